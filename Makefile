@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint benchmarks
+
+demo: .venv/.core
+	$(BIN)/snugbatch demo
+
+test: lint
+	$(BIN)/pytest -n auto --dist loadfile
+
+lint: .venv/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmarks: .venv/.test
+	$(BIN)/pip install --quiet --group benchmarks
+	$(BIN)/python -m benchmarks
+
+.venv/.core: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet "pip>=25.1"
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/.test: .venv/.core
+	$(BIN)/pip install --quiet --no-compile --editable ".[all]" --group test
+	touch $@

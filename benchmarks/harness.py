@@ -1,0 +1,96 @@
+"""What the benchmarks share: their data, fair timing, and writing the results into the docs."""
+
+import argparse
+import gc
+import os
+import re
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+DOCS = Path(__file__).parent.parent / "docs"
+
+
+def data(relative: str) -> Path:
+    folder = os.environ.get("SNUGBATCH_DATA")
+    if not folder:
+        sys.exit("Set SNUGBATCH_DATA to the folder of benchmark data; docs/benchmarks.md lists what it holds.")
+    return Path(folder) / relative
+
+
+def race(
+    runners: Mapping[str, Callable[[], object]], *, rounds: int = 3, clock: Callable[[], float] = time.process_time
+) -> dict[str, float]:
+    """Each runner's best time in seconds. They take turns, so that a busy moment does not fall on one alone.
+
+    The default clock is this process's CPU time over all its threads. Work in other processes needs a wall clock.
+    """
+    best = dict.fromkeys(runners, float("inf"))
+    for _ in range(rounds):
+        for name, run in runners.items():
+            gc.collect()
+            start = clock()
+            run()
+            best[name] = min(best[name], clock() - start)
+    return best
+
+
+def agree(same: bool, what: str) -> None:
+    """Stop unless the outputs were the same: a ratio on different work means nothing."""
+    if not same:
+        sys.exit(f"Outputs differ: {what}")
+
+
+@contextmanager
+def scratch(gigabytes: float) -> Iterator[Path]:
+    """A temporary folder with that much room, removed afterwards."""
+    with tempfile.TemporaryDirectory(prefix="snugbatch-benchmark-") as folder:
+        free = shutil.disk_usage(folder).free / 1e9
+        if free < gigabytes:
+            sys.exit(f"This benchmark needs {gigabytes:g} GB in {folder}, which has {free:.1f}; set TMPDIR.")
+        yield Path(folder)
+
+
+@dataclass
+class Table:
+    columns: Sequence[str]
+    rows: list[Sequence[str]] = field(default_factory=list)
+
+    def add(self, *cells: str) -> None:
+        self.rows.append(cells)
+
+    def __str__(self) -> str:
+        rule = "|" + "---|" * len(self.columns)
+        header, *body = (f"| {' | '.join(row)} |" for row in [self.columns, *self.rows])
+        return "\n".join([header, rule, *body])
+
+
+def run(benchmarks: Mapping[str, Callable[[], Table]]) -> None:
+    """The command line of a benchmark module: run the named benchmarks, or all, and print their tables."""
+    parser = argparse.ArgumentParser()
+    parser.add_argument("names", nargs="*", help=f"any of {', '.join(benchmarks)}; default: all")
+    parser.add_argument("--write", action="store_true", help="put each table in its place in the docs")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(benchmarks):
+        parser.error(f"no benchmark is called {', '.join(sorted(unknown))}")
+    for name in arguments.names or benchmarks:
+        table = benchmarks[name]()
+        print(f"\n{name}\n\n{table}", flush=True)
+        if arguments.write:
+            _write_into_docs(name, table)
+
+
+def _write_into_docs(name: str, table: Table) -> None:
+    opening, closing = f"<!-- benchmark: {name} -->", "<!-- end -->"
+    block = re.compile(f"{re.escape(opening)}.*?{closing}", re.DOTALL)
+    for page in DOCS.glob("*.md"):
+        text, found = block.subn(lambda _: f"{opening}\n{table}\n{closing}", page.read_text("utf-8"))
+        if found:
+            page.write_text(text, "utf-8")
+            return
+    sys.exit(f"No page in {DOCS} has the marker {opening}")

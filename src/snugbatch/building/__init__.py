@@ -1,0 +1,1 @@
+"""What every build shares: one task a shard, problems collected, finished shards kept."""

@@ -1,0 +1,1 @@
+"""Errors, randomness and small tools that every layer uses."""

@@ -1,0 +1,99 @@
+"""What can be wrong with data, and how it reaches the user."""
+
+import reprlib
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+SHOWN_PROBLEMS = 20
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One thing wrong with the data. The message gives the value, the rule it breaks and the fix."""
+
+    file: str
+    line: int | None
+    message: str
+    severity: Literal["error", "warning"] = "error"
+
+    def __str__(self) -> str:
+        place = self.file if self.line is None else f"{self.file}:{self.line}"
+        label = "warning: " if self.severity == "warning" else ""
+        return f"{place}: {label}{self.message}"
+
+    def shifted(self, lines: int) -> "Problem":
+        """The same problem, found in a part of its file that has `lines` lines before it."""
+        return self if self.line is None else replace(self, line=self.line + lines)
+
+
+class Problems(list[Problem]):
+    """Collects problems, so that one pass can name them all."""
+
+    def error(self, file: str | Path, line: int | None, message: str) -> None:
+        self.append(Problem(str(file), line, message))
+
+    def warning(self, file: str | Path, line: int | None, message: str) -> None:
+        self.append(Problem(str(file), line, message, "warning"))
+
+    @property
+    def errors(self) -> list[Problem]:
+        return [problem for problem in self if problem.severity == "error"]
+
+    def settle(self) -> None:
+        """Raise if there is an error; otherwise pass on the warnings."""
+        if self.errors:
+            raise DataError(problems=self)
+        if self:
+            warn(listing(self))
+
+
+class DataError(ValueError):
+    """The data is at fault, not the call. `problems` lists all that was found."""
+
+    def __init__(self, summary: str = "", problems: Iterable[Problem] = ()) -> None:
+        self.summary = summary
+        self.problems = list(problems)
+        super().__init__("\n".join(filter(None, [listing(self.problems), summary])))
+
+    @classmethod
+    def at(cls, file: str | Path, line: int | None, message: str) -> "DataError":
+        return cls(problems=[Problem(str(file), line, message)])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.summary, self.problems), self.__dict__
+
+
+class DataWarning(UserWarning):
+    """Something about the data that the user should know, though work goes on."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, DataWarning, stacklevel=3)
+
+
+def listing(problems: Sequence[Problem]) -> str:
+    """The first problems, one a line, errors before warnings."""
+    first = sorted(problems, key=lambda problem: problem.severity != "error")[:SHOWN_PROBLEMS]
+    lines = [str(problem) for problem in first]
+    if len(problems) > len(first):
+        lines.append(f"... and {len(problems) - len(first):,} more")
+    return "\n".join(lines)
+
+
+_short = reprlib.Repr()
+_short.maxstring = _short.maxother = 80
+_short.maxlist = _short.maxdict = 8
+_short.maxlevel = 3
+
+
+def quote(value: object) -> str:
+    """A user's value for a message: short, on one line, with control characters escaped."""
+    return _short.repr(value)
+
+
+def count(number: int, noun: str, plural: str | None = None) -> str:
+    """`count(1, "file")` is "1 file", and `count(1200, "file")` is "1,200 files"."""
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"

@@ -1,0 +1,10 @@
+"""Names for the types that every layer passes around."""
+
+import os
+from typing import Any, TypeAlias
+
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Batch: TypeAlias = dict[str, Any]
+StrPath: TypeAlias = str | os.PathLike[str]

@@ -1,0 +1,1 @@
+"""What a dataset is, the ways to combine them, and one package for each kind of data."""

@@ -1,0 +1,1 @@
+"""Images of text lines with their labels."""

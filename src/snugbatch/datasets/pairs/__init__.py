@@ -1,0 +1,1 @@
+"""Parallel text, with or without frames of features."""

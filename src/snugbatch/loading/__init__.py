@@ -1,0 +1,1 @@
+"""The loader: position in the epoch, resume state and prefetching."""

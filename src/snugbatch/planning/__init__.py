@@ -1,0 +1,1 @@
+"""From sizes to the plan of an epoch."""

@@ -1,0 +1,1 @@
+"""The store on disk: Arrow shards and their manifest."""

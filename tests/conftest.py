@@ -1,0 +1,21 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+# No deadline: the first example of a test may compile a kernel.
+settings.register_profile(
+    "quick", max_examples=60, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.register_profile("thorough", settings.get_profile("quick"), max_examples=3000, derandomize=False)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+@pytest.fixture(scope="session")
+def outside_data():
+    """The folder of real and legacy data, which is not part of the repository."""
+    folder = os.environ.get("SNUGBATCH_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("set SNUGBATCH_DATA to the folder of outside data to run this test")
+    return Path(folder).resolve()
