@@ -1,0 +1,101 @@
+"""Running a function over tasks, side by side, with the results in order."""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import closing
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+from snugbatch.core.checks import one_of, whole_number
+from snugbatch.engines import cluster
+from snugbatch.engines.local import ProcessPool, usable_cores
+from snugbatch.engines.outcomes import Outcome
+
+S = TypeVar("S")
+T = TypeVar("T")
+R = TypeVar("R")
+
+ENGINES = ("local", "ray")
+# Less input than this is done before a worker would have started.
+SMALL_INPUT_BYTES = 8 << 20
+# Bounds for each worker. A task may carry its input, so few are unfinished; results are small, so many may wait
+# behind a slow task before the other workers have to.
+_UNFINISHED_TASKS = 2
+_UNDELIVERED_RESULTS = 16
+
+
+class _Pool(Protocol):
+    def submit(self, task: object) -> Future[Outcome]: ...
+    def close(self) -> None: ...
+
+
+def worker_count(engine: str, jobs: int | None) -> int:
+    """How many tasks run at once: `jobs`, or else one for each core of this machine or of the cluster."""
+    one_of("engine", engine, ENGINES)
+    if jobs is not None:
+        return whole_number("jobs", jobs)
+    return cluster.cores() if engine == "ray" else usable_cores()
+
+
+def run_tasks(
+    function: Callable[[S, T], R],
+    shared: S,
+    tasks: Iterable[T],
+    *,
+    engine: str = "local",
+    jobs: int | None = None,
+    paths: Sequence[Path] = (),
+    input_bytes: int | None = None,
+) -> Generator[R, None, None]:
+    """Yield `function(shared, task)` for each task, in order, raising and warning as those calls would.
+
+    `tasks` is read on the calling thread, a little ahead of the results. `shared` travels once to each worker. A task
+    whose worker dies runs again, so running twice must do no harm. Each of `paths` must be visible to every worker.
+    Close the generator to stop the workers early.
+    """
+    workers = worker_count(engine, jobs)
+    work = partial(function, shared)
+    if engine == "ray":
+        return _on_cluster(work, tasks, workers, paths)
+    small = input_bytes is not None and input_bytes < SMALL_INPUT_BYTES
+    return (work(task) for task in tasks) if workers == 1 or small else _on_this_machine(work, iter(tasks), workers)
+
+
+def _on_cluster(
+    work: Callable[[T], R], tasks: Iterable[T], workers: int, paths: Sequence[Path]
+) -> Generator[R, None, None]:
+    cluster.check_visible(paths)
+    with closing(cluster.ClusterPool(work, workers)) as pool:
+        yield from _in_order(pool, tasks, workers)
+
+
+def _on_this_machine(work: Callable[[T], R], tasks: Iterator[T], workers: int) -> Generator[R, None, None]:
+    first = deque(islice(tasks, 2))
+    if len(first) < 2:
+        yield from map(work, first)
+        return
+    with closing(ProcessPool(work, workers)) as pool:
+        yield from _in_order(pool, _put_back(first, tasks), workers)
+
+
+def _put_back(first: deque[T], rest: Iterator[T]) -> Iterator[T]:
+    while first:
+        yield first.popleft()
+    yield from rest
+
+
+def _in_order(pool: _Pool, tasks: Iterable[object], workers: int) -> Iterator[Any]:
+    undelivered: deque[Future[Outcome]] = deque()
+    unfinished: set[Future[Outcome]] = set()
+    for future in map(pool.submit, tasks):
+        undelivered.append(future)
+        unfinished.add(future)
+        if len(unfinished) >= _UNFINISHED_TASKS * workers:
+            unfinished = wait(unfinished, return_when=FIRST_COMPLETED).not_done
+        while undelivered and (undelivered[0].done() or len(undelivered) >= _UNDELIVERED_RESULTS * workers):
+            yield undelivered.popleft().result().unwrap()
+    while undelivered:
+        yield undelivered.popleft().result().unwrap()
