@@ -1,0 +1,85 @@
+"""What goes into one batch."""
+
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from snugbatch.core.types import Array
+from snugbatch.planning.strategies import Strategy
+
+
+class Updates(Protocol):
+    """What a batch asks of the plan that it came from."""
+
+    accumulation: int
+
+    def update_batches(self, step: int) -> tuple["BatchPlan", ...]: ...
+
+    def update_entries(self, step: int, rank: int) -> "BatchPlan": ...
+
+
+@dataclass(eq=False, kw_only=True, slots=True)
+class BatchPlan:
+    """The `m` entries of one batch. An entry is a sample, or under `Packed` a piece of one."""
+
+    indices: Array
+    """int64 `[m]`: sample numbers."""
+    copies: Array
+    """int64 `[m]`: which repeat of its sample each entry is."""
+    filler: Array
+    """bool `[m]`: a repeat that only fills a slot, and carries no loss."""
+    truncated: Array
+    """bool `[m]`: the sample's tail is cut off after this entry."""
+    shape: tuple[int, ...]
+    """Packed: (rows, capacity). Padded: one length a column. AspectBuckets: (width, height)."""
+    lengths: Array
+    """int64: what is kept of each sample. Packed `[m]`, Padded `[m, k]`; AspectBuckets `[m, 2]`, the shape."""
+    sizes: Array
+    """int64, shaped like `lengths`: the whole size of each entry's sample."""
+    strategy: Strategy
+    starts: Array | None = None
+    """Packed, int64 `[m]`: where in its sample each piece starts."""
+    row_offsets: Array | None = None
+    """Packed, int64 `[rows + 1]`: row `r` is the entries `row_offsets[r]:row_offsets[r + 1]`."""
+    seed: int = 0
+    epoch: int = 0
+    step: int = 0
+    rank: int = 0
+    world_size: int = 1
+    source: Updates | None = field(default=None, repr=False)
+    """The plan that made this batch. Without one, the batch is an update of its own."""
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    @property
+    def update(self) -> tuple["BatchPlan", ...]:
+        """The batch plans of the same optimizer update on all ranks, by step and then by rank."""
+        return (self,) if self.source is None else self.source.update_batches(self.step)
+
+    def whole_update(self) -> "BatchPlan":
+        """The entries of all of `update` as one batch plan, fillers left out or marked. For counting, not collating."""
+        if self.source is None or self.world_size * self.source.accumulation == 1:
+            return self
+        return self.source.update_entries(self.step, self.rank)
+
+    def take(self, where: ArrayLike, indices: ArrayLike | None = None) -> "BatchPlan":
+        """The entries that a mask or rising positions pick, in the same shape; `indices` gives them new numbers.
+
+        The result is an update of its own.
+        """
+        chosen = np.arange(len(self))[np.asarray(where)]
+        return replace(
+            self,
+            indices=self.indices[chosen] if indices is None else np.asarray(indices, np.int64),
+            copies=self.copies[chosen],
+            filler=self.filler[chosen],
+            truncated=self.truncated[chosen],
+            lengths=self.lengths[chosen],
+            sizes=self.sizes[chosen],
+            starts=None if self.starts is None else self.starts[chosen],
+            row_offsets=None if self.row_offsets is None else np.searchsorted(chosen, self.row_offsets),
+            source=None,
+        )

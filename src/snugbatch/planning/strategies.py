@@ -1,0 +1,258 @@
+"""The three ways of grouping samples into batches. Each checks its options when it is made."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
+from typing import Any, Literal, TypeAlias, TypeVar
+
+import numpy as np
+
+from snugbatch.core.checks import fraction, one_of, whole_number
+from snugbatch.core.problems import quote
+from snugbatch.core.types import Array
+
+# Sizes and limits stay below this, so that no sum or product in a plan overflows.
+LARGEST_SIZE = 2**40
+
+Caps: TypeAlias = int | Sequence[int | None] | Mapping[str, int | None] | None
+Tail: TypeAlias = Literal["short", "fill"]
+
+
+@dataclass(frozen=True)
+class Packed:
+    """Several samples share each row of `capacity` tokens, and a batch has `rows` rows.
+
+    With a capacity of 8, lengths 5, 6 and 3 give the rows `5 3` and `6` under `"fit"`, which keeps samples whole in
+    as few rows as it can, and `5 3` and `3 3` under `"concat"`, which joins them and cuts every 8 tokens.
+
+    No piece is longer than `max_length`. Under `"fit"`, `overlong` says what becomes of a longer sample; `"concat"`
+    always splits. Samples under `min_length` are skipped. `tail="fill"` completes short batches with empty rows.
+    """
+
+    capacity: int
+    _: KW_ONLY
+    rows: int = 1
+    method: Literal["fit", "concat"] = "fit"
+    max_length: int | None = None
+    min_length: int = 1
+    overlong: Literal["error", "truncate", "skip", "split"] = "error"
+    tail: Tail = "short"
+
+    def __post_init__(self) -> None:
+        one_of("method", self.method, ("fit", "concat"))
+        one_of("overlong", self.overlong, ("error", "truncate", "skip", "split"))
+        _settle(
+            self,
+            capacity=_size("capacity", self.capacity),
+            rows=_size("rows", self.rows),
+            max_length=_cap("max_length", self.max_length),
+            min_length=_size("min_length", self.min_length, minimum=0),
+        )
+
+
+@dataclass(frozen=True)
+class Padded:
+    """Samples of similar size share a batch, and each column is padded to its longest.
+
+    For each column, samples × padded length ≤ `budget`: under a budget of 40, lengths 3, 3, 3, 3 and 18 make two
+    batches. `batch_size` caps the count. `budget` and `max_length` are one number, a tuple with one a column (`None`:
+    no cap), or with a dataset a mapping by column name. Padded lengths are multiples of `multiple_of`.
+
+    `slack` is the share of padding that may be spent to mix batches anew each epoch; 0 is tightest. With `same_size`
+    only equal sizes share a batch. Samples under `min_length` in every column are skipped, and `overlong` says what
+    becomes of those over a limit. `tail="fill"` adds fillers to a batch until one more would not fit.
+    """
+
+    budget: Caps = field(default=None, hash=False)
+    _: KW_ONLY
+    batch_size: int | None = None
+    max_length: Caps = field(default=None, hash=False)
+    multiple_of: int = 1
+    slack: float = 0.05
+    same_size: bool = False
+    min_length: int = 1
+    overlong: Literal["error", "truncate", "skip"] = "error"
+    tail: Tail = "short"
+
+    def __post_init__(self) -> None:
+        if self.overlong == "split":  # type: ignore[comparison-overlap]
+            raise ValueError("overlong='split' needs Packed; Padded takes 'error', 'truncate' or 'skip'")
+        one_of("overlong", self.overlong, ("error", "truncate", "skip"))
+        _settle(
+            self,
+            budget=_caps("budget", self.budget),
+            batch_size=_cap("batch_size", self.batch_size),
+            max_length=_caps("max_length", self.max_length),
+            multiple_of=_size("multiple_of", self.multiple_of),
+            slack=fraction("slack", self.slack),
+            same_size=bool(one_of("same_size", self.same_size, (False, True))),
+            min_length=_size("min_length", self.min_length, minimum=0),
+        )
+        budgets = _given(self.budget)
+        if not budgets and self.batch_size is None:
+            raise ValueError("Padded needs a budget, a batch_size, or both")
+        if budgets and min(budgets) < self.multiple_of:
+            raise ValueError(f"a budget of {min(budgets):,} holds no sample padded to multiple_of={self.multiple_of:,}")
+
+
+@dataclass(frozen=True)
+class AspectBuckets:
+    """Images of similar ratio share a batch of one shape, whose area is at most `resolution`² and near it.
+
+    Given `shapes` as (width, height), an image takes the nearest in ratio. Otherwise shapes are chosen to suit the
+    data, with sides that are multiples of `multiple_of`. An image that no shape fits within `max_crop` is kept and
+    counted. `tail="fill"` completes short batches with fillers.
+    """
+
+    resolution: int
+    batch_size: int
+    _: KW_ONLY
+    multiple_of: int = 64
+    max_crop: float = 0.2
+    shapes: Sequence[tuple[int, int]] | None = None
+    tail: Tail = "short"
+
+    def __post_init__(self) -> None:
+        _settle(
+            self,
+            resolution=whole_number("resolution", self.resolution, maximum=2**16),
+            batch_size=_size("batch_size", self.batch_size),
+            multiple_of=_size("multiple_of", self.multiple_of),
+            max_crop=fraction("max_crop", self.max_crop),
+            shapes=None if self.shapes is None else _shapes(self.shapes),
+        )
+        if self.shapes is None and self.resolution < self.multiple_of:
+            raise ValueError(
+                f"no shape with sides that are multiples of {self.multiple_of} fits resolution {self.resolution}; "
+                "raise resolution or lower multiple_of"
+            )
+
+
+Strategy: TypeAlias = Packed | Padded | AspectBuckets
+S = TypeVar("S", bound=Strategy)
+
+_BY_NAME = {kind.__name__: kind for kind in (Packed, Padded, AspectBuckets)}
+
+
+def check_strategy(strategy: object) -> Strategy:
+    if not isinstance(strategy, Strategy):
+        raise TypeError(f"strategy must be a Packed(...), Padded(...) or AspectBuckets(...), not {quote(strategy)}")
+    return strategy
+
+
+def strategy_to_json(strategy: Strategy) -> dict[str, Any]:
+    """The strategy's class under "type", and each of its options, as JSON would give them back."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return [plain(item) for item in value]
+        return dict(value) if isinstance(value, dict) else value
+
+    options = {option.name: plain(getattr(strategy, option.name)) for option in fields(strategy)}
+    return {"type": type(strategy).__name__, **options}
+
+
+def strategy_from_json(value: Any) -> Strategy:
+    """Undoes `strategy_to_json`. Anything else is a ValueError."""
+    if not isinstance(value, Mapping):
+        raise ValueError(f"not a saved strategy: {quote(value)}")
+    options = dict(value)
+    kind = _BY_NAME[one_of("a saved strategy's type", options.pop("type", None), _BY_NAME)]
+    try:
+        strategy: Strategy = kind(**options)
+    except TypeError as error:
+        raise ValueError(f"not a saved {kind.__name__}: {error}") from None
+    return strategy
+
+
+def for_columns(strategy: S, names: Sequence[str], text_names: Collection[str]) -> S:
+    """The strategy with a tuple for each cap, one entry a column. A single number covers `text_names` only."""
+    if not isinstance(strategy, Padded):
+        return strategy
+
+    def spread(option: str, caps: Caps) -> tuple[int | None, ...] | None:
+        if isinstance(caps, int):
+            return tuple(caps if name in text_names else None for name in names)
+        if isinstance(caps, Mapping):
+            for name in caps:
+                one_of(f"a column named in {option}", name, names)
+            return tuple(caps.get(name) for name in names)
+        if caps is not None and len(caps) != len(names):
+            raise ValueError(f"{option} {caps} must have one entry for each of the columns {', '.join(names)}")
+        return None if caps is None else tuple(caps)
+
+    budget, max_length = spread("budget", strategy.budget), spread("max_length", strategy.max_length)
+    return replace(strategy, budget=budget, max_length=max_length)  # type: ignore[return-value]
+
+
+def column_caps(strategy: Padded, option: Literal["budget", "max_length"], columns: int) -> list[int | None]:
+    """One of the two options with an entry for each column."""
+    caps: Caps = getattr(strategy, option)
+    if isinstance(caps, Mapping):
+        raise ValueError(f"{option} {caps} names columns, which only a dataset has; give a tuple with one a column")
+    if caps is None or isinstance(caps, int):
+        return [caps] * columns
+    if len(caps) != columns:
+        raise ValueError(f"{option} {caps} must have one entry a column, and the sizes have {columns}")
+    return list(caps)
+
+
+def length_limits(strategy: Packed | Padded, columns: int) -> Array:
+    """For each column, the longest that a piece may be."""
+    if isinstance(strategy, Packed):
+        return np.array([min(strategy.capacity, strategy.max_length or LARGEST_SIZE)], np.int64)
+    step = strategy.multiple_of
+    caps = zip(column_caps(strategy, "budget", columns), column_caps(strategy, "max_length", columns), strict=True)
+    limits = [min(budget // step * step if budget else LARGEST_SIZE, most or LARGEST_SIZE) for budget, most in caps]
+    return np.array(limits, np.int64)
+
+
+def overlong_cells(strategy: Strategy, sizes: Array) -> Array:
+    """Which of the sizes, `[n]` or `[n, k]`, are too long to be delivered whole."""
+    if isinstance(strategy, AspectBuckets):
+        return np.zeros(sizes.shape, bool)
+    cells: Array = sizes > length_limits(strategy, 1 if sizes.ndim == 1 else sizes.shape[1])
+    return cells
+
+
+def _settle(strategy: Strategy, **checked: object) -> None:
+    """Replace the options by their checked, plain values."""
+    one_of("tail", strategy.tail, ("short", "fill"))
+    for name, value in checked.items():
+        object.__setattr__(strategy, name, value)
+
+
+def _size(name: str, value: Any, *, minimum: int = 1) -> int:
+    return whole_number(name, value, minimum=minimum, maximum=LARGEST_SIZE)
+
+
+def _cap(name: str, value: Any) -> int | None:
+    return None if value is None else _size(name, value)
+
+
+def _caps(name: str, value: Any) -> Caps:
+    if isinstance(value, Mapping):
+        return {str(column): _cap(f"{name}[{quote(column)}]", cap) for column, cap in value.items()}
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return tuple(_cap(f"{name}[{column}]", cap) for column, cap in enumerate(value))
+    return _cap(name, value)
+
+
+def _given(caps: Caps) -> list[int]:
+    values = caps.values() if isinstance(caps, Mapping) else caps if isinstance(caps, Sequence) else [caps]
+    return [cap for cap in values if cap is not None]
+
+
+def _shapes(value: Any) -> tuple[tuple[int, int], ...]:
+    try:
+        pairs = [(width, height) for width, height in value]
+    except (TypeError, ValueError):
+        raise TypeError(f"shapes must be a list of (width, height), not {quote(value)}") from None
+    if not pairs:
+        raise ValueError("shapes is empty; give at least one (width, height), or None to have them chosen")
+
+    def side(length: Any) -> int:
+        return whole_number("each side in shapes", length, maximum=2**20)
+
+    return tuple((side(width), side(height)) for width, height in pairs)
