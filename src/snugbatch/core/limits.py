@@ -1,0 +1,21 @@
+"""The stated limits. Each lies well above real data, so that what passes one can be refused before it fills memory."""
+
+# One line, paragraph, JSON value, table row or file read whole, after decompression.
+MAX_RECORD_BYTES = 128 << 20
+
+# Arrays and objects inside one another.
+MAX_JSON_DEPTH = 100
+
+# Width times height. Pillow itself refuses a little above this.
+MAX_IMAGE_PIXELS = 175_000_000
+
+# A tokenizer's file, and all its tokens spelled out end to end.
+MAX_TOKENIZER_BYTES = 128 << 20
+
+# A tokenizer's highest id plus one.
+MAX_VOCAB_SIZE = 1 << 22
+
+
+def mebibytes(limit: int) -> str:
+    """A limit in bytes as messages give it, such as "128 MiB"."""
+    return f"{limit / (1 << 20):g} MiB"

@@ -1,0 +1,108 @@
+"""Listing a folder, and telling its data from what merely lies beside it."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+
+from snugbatch.core.problems import count, warn
+from snugbatch.core.types import StrPath
+from snugbatch.reading.compression import ByteStream, head_of, plain_suffix
+
+RECORD_SUFFIXES = frozenset({".jsonl", ".ndjson", ".jsonlines", ".parquet", ".pq", ".bin"})
+DATA_SUFFIXES = RECORD_SUFFIXES | {".json", ".txt", ".text", ".csv", ".tsv"}
+
+_HIDDEN_NAMES = frozenset({"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "$recycle.bin"})
+_STRAY_NAME = re.compile(
+    r"""(readme|licen[cs]e|copying|notice|changelog|citation)([._-][\w-]+)?(\.(md|rst|txt))
+      | readme | licen[cs]e | copying | notice | changelog | citation\.cff | (md5|sha\d+)sums(\.txt)? | _success
+      | (dataset_infos?|dataset_dict|state|manifest|tokenizer|tokenizer_config|special_tokens_map|merges_vocab)\.json
+      | .*\.(meta|idx|md5|sha\d+|crc|lock|log|bak|tmp|part|crdownload|incomplete) | .*~""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_WORTH_A_WARNING_BYTES = 1 << 20
+
+
+def walk(folder: StrPath, *, skip: StrPath | None = None) -> Iterator[Path]:
+    """Every file below `folder` that is not hidden, sorted by path. Links are followed, but no folder twice.
+
+    A broken link is listed too, so that whoever opens it can report it.
+    """
+    top = Path(folder)
+    real_top = top.resolve()
+    seen = {real_top} if skip is None else {real_top, Path(skip).resolve()}
+    stack = [_entries(top)]
+    while stack:
+        entry = next(stack[-1], None)
+        if entry is None:
+            stack.pop()
+        elif not os.path.isdir(entry):  # noqa: PTH112 - unlike the entry's own test, it survives a link to itself
+            if entry.is_symlink() or entry.is_file():
+                yield Path(entry)
+        elif (real := Path(entry).resolve()) not in seen and not real_top.is_relative_to(real):
+            # A folder inside the tree is listed under its own name, not under that of a link to it.
+            if not (entry.is_symlink() and _is_visible_below(real, real_top)):
+                seen.add(real)
+                stack.append(_entries(Path(entry)))
+
+
+def data_files(folder: Path, *, skip: StrPath | None = None) -> list[Path]:
+    """The files with a data extension or, if there are none, all text files. Known strays are never among them."""
+    files = list(walk(folder, skip=skip))
+    stores = {path.parent for path in files if path.name == "manifest.json" and _is_store(path.parent)}
+    files = [
+        path
+        for path in files
+        if not _STRAY_NAME.fullmatch(path.name)
+        and not (path.parent in stores and path.name in ("sources.json", "problems.jsonl"))
+    ]
+    data = [path for path in files if _is_data(path)]
+    if any(_is_internlm_shard(path) for path in data):
+        return [path for path in data if plain_suffix(path) in RECORD_SUFFIXES]
+    others = [path for path in files if plain_suffix(path) not in DATA_SUFFIXES and _is_text(path)]
+    if data and (len(others) > 10 * len(data) or sum(path.stat().st_size for path in others) > _WORTH_A_WARNING_BYTES):
+        warn(
+            f"{folder}: passed over {count(len(others), 'text file')} without a data extension, such as"
+            f" {others[0].relative_to(folder)}; to read them, name them as inputs"
+        )
+    return data or others
+
+
+def _entries(folder: Path) -> Iterator[os.DirEntry[str]]:
+    with os.scandir(folder) as entries:
+        visible = [entry for entry in entries if not _is_hidden(entry.name)]
+    return iter(sorted(visible, key=lambda entry: (unicodedata.normalize("NFC", entry.name), entry.name)))
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith((".", "~$")) or name.lower() in _HIDDEN_NAMES
+
+
+def _is_visible_below(path: Path, top: Path) -> bool:
+    return path.is_relative_to(top) and not any(map(_is_hidden, path.relative_to(top).parts))
+
+
+def _is_store(folder: Path) -> bool:
+    return (folder / "sources.json").exists() or any(folder.glob("*.arrow"))
+
+
+def _is_data(path: Path) -> bool:
+    suffix = plain_suffix(path)
+    if suffix == ".arrow":  # Only what Hugging Face's `save_to_disk` wrote: not its caches, nor a store's shards.
+        return path.name.startswith("data-") and (path.parent / "state.json").exists()
+    if suffix == ".bin":  # Also the extension of model weights.
+        return _is_internlm_shard(path) or _is_text(path)
+    return suffix in DATA_SUFFIXES
+
+
+def _is_internlm_shard(path: Path) -> bool:
+    return plain_suffix(path) == ".bin" and (path.name.lower() == "train.bin" or Path(f"{path}.meta").exists())
+
+
+def _is_text(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    start = head_of(ByteStream(path).chunks(), 4096)
+    is_utf16 = start.startswith((b"\xff\xfe", b"\xfe\xff"))
+    return is_utf16 or (b"\0" not in start and not start.startswith((b"%PDF", b"\x89PNG", b"\xff\xd8\xff")))
