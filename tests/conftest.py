@@ -1,8 +1,12 @@
+import json
 import os
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from snugbatch.cli.main import main
 
 # No deadline: the first example of a test may compile a kernel.
 settings.register_profile(
@@ -19,3 +23,26 @@ def outside_data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("set SNUGBATCH_DATA to the folder of outside data to run this test")
     return Path(folder).resolve()
+
+
+@dataclass
+class Ran:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs the command line in this process: `cli("plan", store, "--json").json`."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        status = main([str(argument) for argument in arguments])
+        return Ran(status, *capsys.readouterr())
+
+    return run

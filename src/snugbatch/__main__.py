@@ -1,4 +1,4 @@
 from snugbatch.cli.main import main
 
 if __name__ == "__main__":
-    main()
+    raise SystemExit(main())

@@ -1,9 +1,83 @@
-"""The `snugbatch` command: its subcommands, and how errors become exit statuses."""
+"""The entry point: finds the command, and turns errors into a message and an exit status."""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Annotated, Any
 
 import typer
 
-app = typer.Typer()
+from snugbatch import __version__
+from snugbatch.cli import build
+from snugbatch.cli.output import note, say
+from snugbatch.core.extras import MissingExtraError
+from snugbatch.core.problems import DataError
+
+BAD_DATA, BAD_USAGE = 1, 2
+
+# Plain help: Rich's takes longer to import than the rest of the command line together.
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
+for _name in ("demo", "plan", "show", "check", "export"):
+    if find_spec(f"snugbatch.cli.{_name}"):
+        app.command(_name)(import_module(f"snugbatch.cli.{_name}").command)
+app.add_typer(build.app, name="build")
+if find_spec("snugbatch.cli.bpe") and hasattr(import_module("snugbatch.cli.bpe"), "app"):
+    app.add_typer(import_module("snugbatch.cli.bpe").app, name="bpe")
 
 
-def main() -> None:
-    app()
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        say(f"snugbatch {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Tight, exact, resumable batches from variable-size training data. Start with: snugbatch demo"""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):  # A terminal that cannot show a script gets escapes, not a crash.
+            stream.reconfigure(errors="backslashreplace")
+    with warnings.catch_warnings():
+        warnings.showwarning = _show_warning
+        try:
+            app(arguments, prog_name="snugbatch")
+        except SystemExit as done:
+            return int(done.code or 0)
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit complains
+            return BAD_DATA
+        except DataError as error:
+            return _fail(error, str(error), BAD_DATA)
+        except OSError as error:
+            cause = f"{error.filename}: {error.strerror}" if error.filename and error.strerror else error
+            return _fail(error, f"error: {cause}", BAD_DATA)
+        except (ValueError, TypeError, IndexError, MissingExtraError) as error:
+            return _fail(error, f"error: {error}", BAD_USAGE)
+    return 0
+
+
+def _fail(error: Exception, message: str, status: int) -> int:
+    if os.environ.get("SNUGBATCH_TRACEBACK"):
+        raise error
+    note("\n".join([message, *getattr(error, "__notes__", [])]))
+    return status
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    note(message)

@@ -4,7 +4,8 @@ import os
 import re
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
@@ -16,23 +17,40 @@ def unfinished_path(folder: Path) -> Path:
     return folder / f".snugbatch-{secrets.token_hex(8)}.tmp"
 
 
+@dataclass(frozen=True)
+class UnfinishedFile:
+    path: Path
+    file: BinaryIO
+
+    def finish(self, name: str) -> Path:
+        """Sync the file, and only then give it its name."""
+        self.file.flush()
+        os.fsync(self.file.fileno())
+        return self.path.replace(self.path.with_name(name))
+
+
+@contextmanager
+def unfinished_file(folder: Path, *, known_as: Path | None = None) -> Iterator[UnfinishedFile]:
+    """A file to write, which is removed unless the block finishes it. Errors name `known_as`, or else the folder."""
+    path = unfinished_path(folder)
+    try:
+        with path.open("xb") as file:
+            yield UnfinishedFile(path, file)
+    except OSError as error:
+        if error.errno is not None and error.filename in (None, str(path)):
+            raise OSError(error.errno, error.strerror, str(known_as or folder)) from error
+        raise
+    finally:
+        with suppress(OSError):
+            path.unlink()
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file to write, which takes the place of `path` only if the block ends well."""
-    unfinished = unfinished_path(path.parent)
-    try:
-        with unfinished.open("xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        unfinished.replace(path)
-    except OSError as error:
-        if error.errno is not None and error.filename in (None, str(unfinished)):
-            raise OSError(error.errno, error.strerror, str(path)) from error
-        raise
-    finally:
-        if unfinished.exists():
-            unfinished.unlink()
+    with unfinished_file(path.parent, known_as=path) as unfinished:
+        yield unfinished.file
+        unfinished.finish(path.name)
 
 
 def write_whole(path: Path, content: bytes | memoryview) -> None:

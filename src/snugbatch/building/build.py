@@ -1,0 +1,262 @@
+"""What every build shares: one job a shard, collecting problems, keeping finished shards, publishing by rename.
+
+A kind of data drives it like this:
+
+    build = Build(out, "kind", options, files, skip_bad=..., overwrite=..., jobs=..., engine=...)
+    with build:
+        if not build.up_to_date:
+            finished = build.run(jobs, shared)
+            build.publish(info={...}, assets={...})
+    return Kind._from_build(build)
+"""
+
+import json
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
+from dataclasses import astuple, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from snugbatch.building import changes, folder
+from snugbatch.building.jobs import Finished, Task, Workshop, refuse_changed
+from snugbatch.core.digests import digest_bytes, digest_json
+from snugbatch.core.files import sync_folder, write_whole
+from snugbatch.core.problems import SHOWN_PROBLEMS, DataError, Problem, Problems, count, listing, warn
+from snugbatch.core.types import StrPath
+from snugbatch.engines.progress import Progress
+from snugbatch.engines.tasks import run_tasks, worker_count
+from snugbatch.reading.inputs import InputFile
+from snugbatch.storage.manifest import (
+    FORMAT_VERSION,
+    MANIFEST,
+    FileEntry,
+    ForeignManifestError,
+    Manifest,
+    ShardEntry,
+    read_manifest,
+)
+from snugbatch.storage.sources import SOURCES, Sources, read_sources, stamp
+from snugbatch.storage.store import Store, with_paths
+
+_INPUTS_IN_MANIFEST = 1000
+_log = logging.getLogger("snugbatch")
+
+
+@dataclass
+class BuildSummary:
+    """What a call to `build` did."""
+
+    unchanged: bool = False
+    kept_shards: int = 0
+    new_shards: int = 0
+
+
+class Build:
+    """`options` is JSON, and holds all that shapes the shards; a tokenizer or an alphabet goes in by its hash.
+
+    `files` are all the inputs, those that are missing too. One without a path, such as an iterable, can only be
+    compared by its content. `root` is remembered for a kind that stores paths relative to it.
+    """
+
+    def __init__(
+        self,
+        out: StrPath,
+        kind: str,
+        options: Mapping[str, Any],
+        files: Sequence[InputFile],
+        *,
+        skip_bad: bool,
+        overwrite: bool,
+        jobs: int | None,
+        engine: str,
+        root: Path | None = None,
+    ) -> None:
+        self.folder = Path(out)
+        #: For what the driver finds itself. `run` adds what the jobs find.
+        self.problems = Problems()
+        self.summary = BuildSummary()
+        self._kind, self._options = kind, json.loads(json.dumps(options, sort_keys=True))
+        self._skip_bad, self._overwrite = skip_bad, overwrite
+        self._engine, self._jobs = engine, worker_count(engine, jobs)
+        self._root = None if root is None else str(root.absolute())
+        self._paths = {file.name: str(file.path) for file in files if file.path is not None}
+        self._stamps = {name: stamp(path) for name, path in self._paths.items()}
+        self._only_files = all(file.path is not None for file in files)
+        self._old: Manifest | None = None
+        self._digests: dict[str, list[str]] = defaultdict(list)
+        self._shards: list[ShardEntry] = []
+        self._lock = ExitStack()
+
+    def __enter__(self) -> Self:
+        # Looking comes before locking, so that ranks may all call `build`, even on a read-only folder.
+        if not self._overwrite and (store := self._unchanged_store()):
+            self.summary.unchanged = True
+            self._settle(store.problems, self.folder / folder.PROBLEMS)
+            return self
+        with ExitStack() as lock:
+            lock.enter_context(folder.locked(self.folder))
+            self._old = self._earlier_manifest()
+            self._lock = lock.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.close()
+
+    @property
+    def up_to_date(self) -> bool:
+        return self.summary.unchanged
+
+    def note_input(self, name: str, digest: str) -> None:
+        """Record the content of an input that no job's `digests` covers."""
+        self._digests[name].append(digest)
+
+    def run(
+        self, tasks: Iterable[Task], shared: Any = None, *, depends_on: object = None, total_bytes: int | None = None
+    ) -> list[Finished]:
+        """Make or keep one shard for each job, in order. May be called more than once.
+
+        `shared` goes to each job's `make`. If it holds something beyond the options that shapes the shards, such as
+        a vocabulary learnt from the data, give that as JSON in `depends_on`. `total_bytes` is the jobs' sizes in sum.
+        """
+        guarded = self._old is not None and not self._overwrite
+        workshop = Workshop(
+            self.folder.absolute(),
+            digest_json([FORMAT_VERSION, self._kind, self._options, depends_on]),
+            shared,
+            folder.shards_by_key(self.folder),
+            frozenset(entry.key for entry in self._old.shards) if self._old and guarded else None,
+        )
+        present = [Path(path).absolute() for name, path in self._paths.items() if self._stamps[name] != "missing"]
+        results = run_tasks(
+            Workshop.run,
+            workshop,
+            tasks,
+            engine=self._engine,
+            jobs=self._jobs,
+            paths=[workshop.folder, *present],
+            input_bytes=total_bytes,
+        )
+        finished: list[Finished] = []
+        lines_before: Counter[str] = Counter()
+        with closing(results), Progress(f"building {self._kind}", total_bytes) as progress:
+            for result in (result for task_results in results for result in task_results):
+                self._record(result, lines_before)
+                finished.append(result)
+                progress.advance(result.input_bytes)
+        if any(result.file is None for result in finished):
+            raise self._needs_overwrite(complete=False)
+        return finished
+
+    def publish(self, *, info: Mapping[str, Any] | None = None, assets: Mapping[str, Any] | None = None) -> None:
+        """Make the store appear, unless there are errors. `info` is small JSON; each asset is JSON of any size."""
+        refuse_changed(path for name, path in self._paths.items() if stamp(path) != self._stamps[name])
+        named = with_paths(self.problems, {path: name for name, path in self._paths.items()})
+        shown = with_paths(named, self._paths)
+        errors = sum(problem.severity == "error" for problem in named)
+        if errors and not self._skip_bad:
+            listed = self.folder / (folder.UNPUBLISHED_PROBLEMS if self._old else folder.PROBLEMS)
+            write_whole(listed, folder.problem_lines(shown))
+            self._settle(shown, listed)
+
+        inputs = self._inputs()
+        listed_apart = len(inputs) > _INPUTS_IN_MANIFEST
+        values = {
+            **(assets or {}),
+            "problems": [astuple(problem) for problem in named] or None,
+            "inputs": inputs if listed_apart else None,
+        }
+        contents = {name: json.dumps(value).encode() for name, value in values.items() if value is not None}
+        manifest = Manifest(
+            self._kind,
+            self._options,
+            {} if listed_apart else inputs,
+            json.loads(json.dumps(info or {})),
+            errors,
+            len(named) - errors,
+            {name: FileEntry(f"{name}-{digest_bytes(data)}.json", len(data)) for name, data in contents.items()},
+            self._shards,
+        )
+        if self._old not in (None, manifest) and not self._overwrite:
+            raise self._needs_overwrite(complete=True)
+        self._write(manifest, contents, shown)
+        self.summary.unchanged = self._old == manifest and not self.summary.new_shards
+        _log.info("%s: kept %d finished shards, made %d", self.folder, *astuple(self.summary)[1:])
+        self._settle(shown, self.folder / folder.PROBLEMS)
+
+    def _unchanged_store(self) -> Store | None:
+        sources = read_sources(self.folder)
+        if not self._only_files or (sources.stamps, sources.root) != (self._stamps, self._root):
+            return None
+        with suppress(DataError):
+            store = Store(self.folder)
+            same_order = list(sources.stamps) == list(self._stamps)
+            same_recipe = not changes.changed_recipe(self.folder, store.manifest, self._kind, self._options)
+            if same_order and same_recipe and sources.fingerprint == store.manifest.fingerprint:
+                return store
+        return None
+
+    def _earlier_manifest(self) -> Manifest | None:
+        try:
+            old = read_manifest(self.folder)
+        except DataError as error:
+            folder.refuse_strangers(self.folder)
+            if isinstance(error, ForeignManifestError) or ((self.folder / MANIFEST).exists() and not self._overwrite):
+                raise
+            return None
+        if not self._overwrite and (changed := changes.changed_recipe(self.folder, old, self._kind, self._options)):
+            raise changes.needs_overwrite(self.folder, changed)
+        return old
+
+    def _record(self, result: Finished, lines_before: Counter[str]) -> None:
+        for name, digest in result.digests.items():
+            self.note_input(name, digest)
+        if result.file is None:
+            return
+        name = next(iter(result.digests), "")
+        offset = lines_before[name]
+        lines_before[name] += result.line_count
+        self.problems.extend(problem.shifted(offset) for problem in with_paths(result.problems, self._paths))
+        self._shards.append(ShardEntry(result.file, result.bytes, result.table, result.rows, offset))
+        self.summary.kept_shards += result.kept
+        self.summary.new_shards += not result.kept
+
+    def _inputs(self) -> dict[str, str]:
+        return {name: parts[0] if len(parts) == 1 else digest_json(parts) for name, parts in self._digests.items()}
+
+    def _needs_overwrite(self, *, complete: bool) -> DataError:
+        new, old = self._inputs(), Store(self.folder).inputs
+        if not complete:  # A later `run` might have read the inputs that no job has met yet.
+            old = {name: digest for name, digest in old.items() if name in new or name not in self._paths}
+        paths = {**read_sources(self.folder).paths, **self._paths}
+        return changes.needs_overwrite(self.folder, changes.changed_inputs(old, new, paths))
+
+    def _write(self, manifest: Manifest, assets: Mapping[str, bytes], problems: Sequence[Problem]) -> None:
+        """Only the last rename changes what a reader sees: all that it needs has a name of its own until then."""
+        for name, content in assets.items():
+            self._write_if_new(manifest.assets[name].file, content)
+        self._write_if_new(folder.PROBLEMS, folder.problem_lines(problems))
+        self._write_if_new(SOURCES, Sources(manifest.fingerprint, self._root, self._paths, self._stamps).to_bytes())
+        sync_folder(self.folder)
+        self._write_if_new(MANIFEST, manifest.to_bytes())
+        sync_folder(self.folder)
+        folder.sweep(self.folder, {entry.file for entry in manifest.files})
+
+    def _write_if_new(self, name: str, content: bytes) -> None:
+        path = self.folder / name
+        if not path.is_file() or path.read_bytes() != content:
+            write_whole(path, content)
+
+    def _settle(self, problems: Sequence[Problem], listed: Path) -> None:
+        """Raise if there are errors that the user has not chosen to skip; else warn of whatever there is."""
+        errors = sum(problem.severity == "error" for problem in problems)
+        where = f"All are listed in {listed}."
+        if errors and not self._skip_bad:
+            outcome = "the store was built without them" if self.up_to_date else "nothing was published"
+            fix = "Mend the input, or pass skip_bad=True (--skip-bad) to go on without the bad records."
+            raise DataError(f"{count(errors, 'error')}; {outcome}. {where} {fix}", problems)
+        if problems:
+            skipped = f"Skipped {count(errors, 'bad record')}. " if errors else ""
+            closing_line = f"{skipped}{where if errors or len(problems) > SHOWN_PROBLEMS else ''}"
+            warn(f"{listing(problems)}\n{closing_line}".strip())

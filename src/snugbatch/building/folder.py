@@ -1,0 +1,99 @@
+"""The folder that a build writes into: who may write there, and which of its files are the store's."""
+
+import errno
+import fcntl
+import json
+import os
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path
+
+from snugbatch.core.files import UNFINISHED_NAME, sync_folder
+from snugbatch.core.problems import DataError, Problem
+from snugbatch.storage.manifest import ASSET_NAME, MANIFEST, SHARD_NAME
+from snugbatch.storage.sources import SOURCES, read_sources
+
+PROBLEMS = "problems.jsonl"
+# Where a failed build lists its problems if `problems.jsonl` belongs to an earlier store.
+UNPUBLISHED_PROBLEMS = "problems.unpublished.jsonl"
+_LOCK = ".snugbatch.lock"
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Make the folder if need be, and keep other builds out. The system drops the lock when its holder dies."""
+    if folder.exists() and not folder.is_dir():
+        raise NotADirectoryError(errno.ENOTDIR, "is a file, but a store is a folder; choose another", str(folder))
+    if not folder.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        sync_folder(folder.absolute().parent)
+    descriptor = _take_lock(folder)
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            (folder / _LOCK).unlink()
+        os.close(descriptor)
+
+
+def _take_lock(folder: Path) -> int:
+    path = folder / _LOCK
+    while True:
+        try:
+            descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+        except OSError as error:
+            raise OSError(error.errno, f"cannot write a store here ({error.strerror})", str(folder)) from None
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(descriptor)
+            message = "another build is writing into this folder; wait for it to end, or choose another folder"
+            raise BlockingIOError(errno.EAGAIN, message, str(folder)) from None
+        except OSError as error:
+            if error.errno not in (errno.ENOSYS, errno.ENOTSUP, errno.ENOLCK):  # Some cluster file systems have none.
+                os.close(descriptor)
+                raise
+        with suppress(FileNotFoundError):  # The last holder may have removed the file that we opened.
+            if os.path.samestat(os.fstat(descriptor), path.stat()):
+                return descriptor
+        os.close(descriptor)
+
+
+def shards_by_key(folder: Path) -> dict[str, list[str]]:
+    found = defaultdict(list)
+    for name in sorted(path.name for path in folder.iterdir()):
+        if match := SHARD_NAME.fullmatch(name):
+            found[match["key"]].append(name)
+    return dict(found)
+
+
+def refuse_strangers(folder: Path) -> None:
+    """For a folder with no readable manifest: a file of the user's must not be replaced because of its name."""
+    if shards_by_key(folder) or read_sources(folder).fingerprint:
+        return
+    for path in (folder / MANIFEST, folder / SOURCES, folder / PROBLEMS):
+        if path.exists() and not (path.name == PROBLEMS and _lists_problems(path)):
+            raise DataError.at(path, None, "is not a store's, and a build would replace it; choose another folder")
+
+
+def _lists_problems(path: Path) -> bool:
+    with path.open("rb") as file, suppress(ValueError, TypeError):
+        Problem(**json.loads(file.readline(1 << 20) or '{"file": "", "line": 0, "message": ""}'))
+        return True
+    return False
+
+
+def problem_lines(problems: Sequence[Problem]) -> bytes:
+    lines = (json.dumps(asdict(problem), ensure_ascii=False) + "\n" for problem in problems)
+    return "".join(lines).encode(errors="backslashreplace")
+
+
+def sweep(folder: Path, keep: Collection[str]) -> None:
+    """Remove what earlier builds left, and nothing else."""
+    for path in list(folder.iterdir()):
+        ours = any(pattern.fullmatch(path.name) for pattern in (SHARD_NAME, ASSET_NAME, UNFINISHED_NAME))
+        if (ours or path.name == UNPUBLISHED_PROBLEMS) and path.name not in keep:
+            with suppress(OSError):  # The store is published: a leftover costs room, and the next build tries again.
+                path.unlink()

@@ -1,0 +1,73 @@
+"""Planning an epoch of a dataset, or of bare sizes."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from snugbatch.core.types import Array
+from snugbatch.datasets.base import BaseDataset
+from snugbatch.datasets.protocol import Dataset
+from snugbatch.planning import planner
+from snugbatch.planning.errors import OverlongError
+from snugbatch.planning.plan import Plan
+from snugbatch.planning.strategies import Strategy, check_strategy, for_columns, overlong_cells
+
+
+def plan(
+    sizes: ArrayLike | Dataset,
+    strategy: Strategy,
+    *,
+    world_size: int = 1,
+    accumulation: int = 1,
+    seed: int = 0,
+    epoch: int = 0,
+    shuffle: bool = True,
+    repeats: ArrayLike | None = None,
+) -> Plan:
+    """Plan one epoch: which samples each rank gets at each step. No sample is read.
+
+    `sizes` has one size a sample, or one row of sizes. A dataset in its place gives its own sizes and repeats.
+
+    Every rank gets `len(plan)` batches, a multiple of `accumulation`. `repeats` says how often each sample appears:
+    2.5 means 2 or 3 times in an epoch, and 2.5 in the long run. `shuffle=False` is for evaluation: it gives one plan
+    for every seed and epoch, with each sample once.
+    """
+    options: dict[str, Any] = {
+        "world_size": world_size,
+        "accumulation": accumulation,
+        "seed": seed,
+        "epoch": epoch,
+        "shuffle": shuffle,
+    }
+    if not isinstance(sizes, Dataset):
+        return planner.plan(sizes, strategy, repeats=repeats, **options)
+
+    data, strategy = sizes, strategy_for(sizes, strategy)
+    drawn = epoch_sizes(data, strategy, seed=seed, epoch=epoch)
+    try:
+        planned = planner.plan(drawn, strategy, repeats=data.repeats() if repeats is None else repeats, **options)
+    except OverlongError as error:
+        raise (error.renamed(data.place) if isinstance(data, BaseDataset) else error) from None
+    if isinstance(data, BaseDataset):
+        data._check_plan(planned)
+    return planned
+
+
+def strategy_for(data: Dataset, strategy: Strategy) -> Strategy:
+    """The strategy with each cap spread over the dataset's columns, if it names them in `size_columns`."""
+    strategy = check_strategy(strategy)
+    if isinstance(data, BaseDataset):
+        data._check_strategy(strategy)
+    names = getattr(data, "size_columns", ())
+    return for_columns(strategy, names, getattr(data, "text_columns", ()) or names) if names else strategy
+
+
+def epoch_sizes(data: Dataset, strategy: Strategy, *, seed: int, epoch: int) -> Array:
+    """The dataset's sizes for one epoch. Whether a sample is overlong never depends on a draw."""
+    sizes = data.sizes(seed=seed, epoch=epoch)
+    undrawn = data._undrawn_sizes() if isinstance(data, BaseDataset) else None
+    if undrawn is None:
+        return sizes
+    strategy = strategy_for(data, strategy)
+    return np.where(overlong_cells(strategy, sizes) | overlong_cells(strategy, undrawn), undrawn, sizes)

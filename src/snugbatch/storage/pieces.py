@@ -1,0 +1,127 @@
+"""Copying pieces of many rows out of many shards in one compiled call."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numba import carray, types
+from numba.extending import intrinsic
+
+from snugbatch.core.jit import kernel, subroutine
+from snugbatch.core.ragged import Ragged
+from snugbatch.core.types import Array
+from snugbatch.storage.shards import Shard
+
+# A kernel cannot take thousands of arrays cheaply, so it gets a table of where they are: one row a shard.
+_OFFSETS, _VALUES, _COUNT, _BITS = range(4)
+_WIDTHS = {pa.bool_(): 1, pa.uint8(): 8, pa.uint16(): 16, pa.uint32(): 32, pa.uint64(): 64}
+
+
+class PieceReader:
+    """A shard that lacks a column of booleans reads as true throughout."""
+
+    def __init__(self, shards: Sequence[Shard], first_rows: Array, name: str) -> None:
+        self._shards = shards  # They keep the memory mapped.
+        self._first_rows, self._name = first_rows, name
+        self._addresses = np.array([_addresses(shard, name) for shard in shards], np.int64).reshape(-1, 4)
+        if (self._addresses[:, _BITS] > 1).any():
+            for shard in shards:
+                if len(shard) and not shard.has(name):
+                    raise shard.damaged(f"it has no column {name}")
+
+    def read(self, rows: Array, starts: Array, lengths: Array) -> Ragged:
+        """`lengths[i]` values from `starts[i]` on of each row, as int64."""
+        rows, starts, lengths = (np.ascontiguousarray(array, np.int64) for array in (rows, starts, lengths))
+        if not rows.shape == starts.shape == lengths.shape == (len(rows),):
+            raise ValueError("each piece needs one row, one start and one length")
+        offsets = np.empty(len(rows) + 1, np.int64)
+        places = np.empty((len(rows), 2), np.int64)
+        bad = _find_pieces(self._addresses, self._first_rows, rows, starts, lengths, places, offsets)
+        if bad >= 0:
+            raise ValueError(
+                f"sample {rows[bad]} has no {self._name} {starts[bad]} to {starts[bad] + lengths[bad]};"
+                " this batch was planned for other data"
+            )
+        values = np.empty(offsets[-1], np.int64)
+        _copy_pieces(self._addresses, places, offsets, values)
+        return Ragged(values, offsets)
+
+
+def _addresses(shard: Shard, name: str) -> tuple[int, int, int, int]:
+    if not len(shard) or not shard.has(name):
+        return 0, 0, 0, 0
+    offsets = shard.offsets(name)
+    with shard.reading():
+        values = getattr(shard.column(name), "values", None)
+        if values is None or values.type not in _WIDTHS:
+            raise ValueError(f"column {name} holds {shard.column(name).type}")
+        buffer, bits = values.buffers()[1], _WIDTHS[values.type]
+        address, room = (0, 0) if buffer is None else (buffer.address, buffer.size * 8 // bits)
+        if (offsets.ctypes.data | address) % 8 and room:
+            raise ValueError(f"column {name} is not aligned")
+        return offsets.ctypes.data, address, min(len(values), room), bits
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _pointer(_context: Any, _address: Any) -> Any:
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(types.voidptr))
+
+    return types.voidptr(types.int64), generate
+
+
+@kernel
+def _find_pieces(
+    addresses: Array, first_rows: Array, rows: Array, starts: Array, lengths: Array, places: Array, offsets: Array
+) -> int:
+    """Note each piece's shard and first value. Returns the first piece that is out of bounds, or -1."""
+    offsets[0] = 0
+    for i in range(len(rows)):
+        if not 0 <= rows[i] < first_rows[-1] or starts[i] < 0 or lengths[i] < 0:
+            return i
+        shard, beyond = 0, len(first_rows) - 1
+        while beyond - shard > 1:
+            middle = (shard + beyond) // 2
+            if first_rows[middle] <= rows[i]:
+                shard = middle
+            else:
+                beyond = middle
+        places[i, 0], places[i, 1] = shard, 0
+        if addresses[shard, _BITS]:
+            row = rows[i] - first_rows[shard]
+            bounds = carray(_pointer(addresses[shard, _OFFSETS]), row + 2, np.int64)
+            low, high = bounds[row], bounds[row + 1]
+            if not 0 <= low <= high <= addresses[shard, _COUNT] or lengths[i] > high - low - starts[i]:
+                return i
+            places[i, 1] = low + starts[i]
+        offsets[i + 1] = offsets[i] + lengths[i]
+    return -1
+
+
+@kernel
+def _copy_pieces(addresses: Array, places: Array, offsets: Array, out: Array) -> None:
+    for i in range(len(places)):
+        shard, first = places[i, 0], places[i, 1]
+        piece = out[offsets[i] : offsets[i + 1]]
+        bits = addresses[shard, _BITS]
+        source = _pointer(addresses[shard, _VALUES] + first * bits // 8)
+        if bits == 16:
+            _widen(carray(source, len(piece), np.uint16), piece)
+        elif bits == 32:
+            _widen(carray(source, len(piece), np.uint32), piece)
+        elif bits == 8:
+            _widen(carray(source, len(piece), np.uint8), piece)
+        elif bits == 64:
+            _widen(carray(source, len(piece), np.int64), piece)
+        else:
+            packed = carray(source, (first % 8 + len(piece) + 7) // 8, np.uint8)
+            for j in range(len(piece)):
+                bit = first % 8 + j
+                piece[j] = (packed[bit >> 3] >> (bit & 7)) & 1 if bits else 1
+
+
+@subroutine
+def _widen(source: Array, out: Array) -> None:
+    for j in range(len(out)):
+        out[j] = source[j]

@@ -1,0 +1,171 @@
+"""One shard: an uncompressed Arrow IPC file with a single record batch, read through a memory map."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+
+from snugbatch.core.digests import hasher
+from snugbatch.core.files import unfinished_file
+from snugbatch.core.problems import DataError
+from snugbatch.core.ragged import Ragged
+from snugbatch.core.types import Array
+from snugbatch.storage.manifest import REBUILD, ShardEntry
+
+_RECEIPT = b"snugbatch"
+
+
+def write_shard(folder: Path, key: str, columns: Mapping[str, Any], receipt: Mapping[str, Any]) -> Path:
+    """Write and sync a shard, and name it by `key` and its content. Doing so twice at once does no harm.
+
+    A column is a NumPy array, a `Ragged`, a list of `str` or of `bytes`, or an Arrow array.
+    """
+    batch = pa.record_batch(
+        [_to_arrow(column) for column in columns.values()],
+        names=list(columns),
+        metadata={_RECEIPT: json.dumps(receipt, sort_keys=True, allow_nan=False)},
+    )
+    with unfinished_file(folder) as unfinished:
+        sink = _HashingSink(unfinished.file)
+        with pa.ipc.new_file(sink, batch.schema) as writer:
+            writer.write_batch(batch)
+        return unfinished.finish(f"{key}-{sink.hash.hexdigest()}.arrow")
+
+
+def _to_arrow(column: Any) -> pa.Array:
+    if isinstance(column, Ragged):
+        return pa.LargeListArray.from_arrays(_to_arrow(column.offsets), _to_arrow(column.values))
+    if isinstance(column, np.ndarray):
+        # Not `pa.array`, which imports pandas if it is installed.
+        data = np.packbits(column, bitorder="little") if column.dtype == bool else np.ascontiguousarray(column)
+        return pa.Array.from_buffers(pa.from_numpy_dtype(column.dtype), len(column), [None, pa.py_buffer(data)])
+    if isinstance(column, list):
+        binary = bool(column) and isinstance(column[0], bytes)
+        items = column if binary else [text.encode() for text in column]
+        offsets = np.cumsum([0, *map(len, items)], dtype=np.int64)
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(items))]
+        return pa.Array.from_buffers(pa.large_binary() if binary else pa.large_string(), len(items), buffers)
+    return column
+
+
+class _HashingSink:
+    closed = False
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self.hash = hasher()
+
+    def write(self, content: Any) -> None:
+        self.hash.update(content)
+        self._file.write(content)
+
+
+def map_file(path: Path) -> pa.Buffer:
+    """The file's bytes. They outlast its deletion, and hold no file descriptor."""
+    with pa.memory_map(os.fsencode(path)) as file:
+        return file.read_buffer()
+
+
+def read_receipt(content: pa.Buffer) -> dict[str, Any]:
+    receipt: dict[str, Any] = json.loads(pa.ipc.open_file(content).schema.metadata[_RECEIPT])
+    return receipt
+
+
+class Shard:
+    """Parsed and validated on first use. Whatever is wrong with the file comes out as a `DataError` that names it."""
+
+    def __init__(self, folder: Path, entry: ShardEntry, content: pa.Buffer) -> None:
+        self.entry = entry
+        self._folder, self._content = folder, content
+        self._batch: pa.RecordBatch | None = None
+        self._info: dict[str, Any] | None = None
+        self._lists: dict[str, Ragged] = {}
+
+    def __len__(self) -> int:
+        return self.entry.rows
+
+    @property
+    def info(self) -> dict[str, Any]:
+        """What the job that made this shard noted of it."""
+        if self._info is None:
+            with self.reading():
+                self._info = dict(read_receipt(self._content)["info"])
+        return self._info
+
+    def has(self, name: str) -> bool:
+        with self.reading():
+            return name in self._parsed().schema.names
+
+    def column(self, name: str) -> pa.Array:
+        with self.reading():
+            return self._parsed().column(name)
+
+    def numbers(self, name: str) -> Array:
+        """A column of numbers, as a read-only view. Booleans are copied."""
+        with self.reading():
+            return _to_numpy(self.column(name))
+
+    def lists(self, name: str) -> Ragged:
+        """A column of lists, `str` or `bytes`, as read-only views of numbers or of bytes. Booleans are copied."""
+        if name not in self._lists:
+            with self.reading():
+                column = self.column(name)
+                if pa.types.is_large_list(column.type):
+                    values = _to_numpy(column.values)
+                else:
+                    values = _view(column.buffers()[2], np.uint8)
+                self._lists[name] = Ragged(values, self.offsets(name))
+        return self._lists[name]
+
+    def offsets(self, name: str) -> Array:
+        """Where each row of a column of lists starts. No value is touched."""
+        with self.reading():
+            column = self.column(name)
+            if not (pa.types.is_large_list(column.type) or column.type in (pa.large_string(), pa.large_binary())):
+                raise ValueError(f"column {name} holds {column.type}")
+            return _view(column.buffers()[1], np.int64)[: len(column) + 1] if len(column) else np.zeros(1, np.int64)
+
+    def damaged(self, cause: object) -> DataError:
+        return DataError.at(self._folder / self.entry.file, None, f"this shard is damaged ({cause}); {REBUILD}")
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Blames the file for what goes wrong in the block."""
+        try:
+            yield
+        except DataError:
+            raise
+        except (pa.ArrowException, OSError, ValueError, TypeError, LookupError) as error:
+            raise self.damaged(error) from error
+
+    def _parsed(self) -> pa.RecordBatch:
+        if self._batch is None:
+            # On this thread: Arrow's pool of threads would not survive a fork.
+            batch = pa.ipc.open_file(self._content, options=pa.ipc.IpcReadOptions(use_threads=False)).get_batch(0)
+            batch.validate(full=True)
+            if batch.num_rows != self.entry.rows:
+                raise ValueError(f"it has {batch.num_rows:,} rows, not {self.entry.rows:,}")
+            self._batch = batch
+        return self._batch
+
+
+def _to_numpy(array: pa.Array) -> Array:
+    if pa.types.is_boolean(array.type):
+        return np.unpackbits(_view(array.buffers()[1], np.uint8), count=len(array), bitorder="little").view(bool)
+    if pa.types.is_integer(array.type):
+        kind = "u" if pa.types.is_unsigned_integer(array.type) else "i"
+    elif pa.types.is_floating(array.type):
+        kind = "f"
+    else:
+        raise ValueError(f"a column holds {array.type}, not numbers")
+    return _view(array.buffers()[1], f"<{kind}{array.type.bit_width // 8}")[: len(array)]
+
+
+def _view(buffer: pa.Buffer | None, dtype: Any) -> Array:
+    content = b"" if buffer is None else buffer
+    return np.frombuffer(content, dtype, len(content) // np.dtype(dtype).itemsize)

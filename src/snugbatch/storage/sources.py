@@ -1,0 +1,44 @@
+"""`sources.json`: where the inputs were and how they looked, to tell at a glance that nothing has changed.
+
+It is a convenience. A store opens without it, and a build without it compares content instead.
+"""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+SOURCES = "sources.json"
+_FORMAT = "snugbatch sources"
+
+
+def stamp(path: str | Path) -> str:
+    """Changes whenever the file does, even if its size and modification time are put back."""
+    try:
+        status = os.stat(path)  # noqa: PTH116
+    except (OSError, ValueError):
+        return "missing"
+    return f"{status.st_size}/{status.st_mtime_ns}/{status.st_ctime_ns}/{status.st_ino}"
+
+
+@dataclass(frozen=True)
+class Sources:
+    fingerprint: str = ""  # of the manifest that this describes
+    root: str | None = None  # the folder that a kind's stored paths are relative to
+    paths: Mapping[str, str] = field(default_factory=dict)  # by input name, as the user gave them
+    stamps: Mapping[str, str] = field(default_factory=dict)  # by input name
+
+    def to_bytes(self) -> bytes:
+        return json.dumps({"format": _FORMAT, **vars(self)}, indent=1).encode() + b"\n"
+
+
+def read_sources(folder: Path) -> Sources:
+    """Empty if the file is missing or damaged."""
+    try:
+        document = json.loads((folder / SOURCES).read_bytes())
+        sources = Sources(**{key: value for key, value in document.items() if key != "format"})
+        texts = [sources.fingerprint, sources.root or "", *sources.paths.values(), *sources.stamps.values()]
+    except (OSError, ValueError, TypeError, AttributeError, RecursionError):
+        return Sources()
+    return sources if document.get("format") == _FORMAT and all(type(text) is str for text in texts) else Sources()
