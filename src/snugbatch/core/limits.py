@@ -6,8 +6,9 @@ MAX_RECORD_BYTES = 128 << 20
 # Arrays and objects inside one another.
 MAX_JSON_DEPTH = 100
 
-# Width times height. Pillow itself refuses a little above this.
+# Width times height, and either of the two. Pillow itself refuses a little above the first.
 MAX_IMAGE_PIXELS = 175_000_000
+MAX_IMAGE_SIDE = 1_000_000
 
 # A tokenizer's file, and all its tokens spelled out end to end.
 MAX_TOKENIZER_BYTES = 128 << 20

@@ -40,11 +40,9 @@ def walk(folder: StrPath, *, skip: StrPath | None = None) -> Iterator[Path]:
         elif not os.path.isdir(entry):  # noqa: PTH112 - unlike the entry's own test, it survives a link to itself
             if entry.is_symlink() or entry.is_file():
                 yield Path(entry)
-        elif (real := Path(entry).resolve()) not in seen and not real_top.is_relative_to(real):
-            # A folder inside the tree is listed under its own name, not under that of a link to it.
-            if not (entry.is_symlink() and _is_visible_below(real, real_top)):
-                seen.add(real)
-                stack.append(_entries(Path(entry)))
+        elif (real := Path(entry).resolve()) not in seen and not (entry.is_symlink() and _leads_back(real, real_top)):
+            seen.add(real)
+            stack.append(_entries(Path(entry)))
 
 
 def data_files(folder: Path, *, skip: StrPath | None = None) -> list[Path]:
@@ -79,8 +77,11 @@ def _is_hidden(name: str) -> bool:
     return name.startswith((".", "~$")) or name.lower() in _HIDDEN_NAMES
 
 
-def _is_visible_below(path: Path, top: Path) -> bool:
-    return path.is_relative_to(top) and not any(map(_is_hidden, path.relative_to(top).parts))
+def _leads_back(target: Path, top: Path) -> bool:
+    """Whether a link leads above the tree, or to a folder that is listed under its own name."""
+    if target.is_relative_to(top):
+        return not any(map(_is_hidden, target.relative_to(top).parts))
+    return top.is_relative_to(target)
 
 
 def _is_store(folder: Path) -> bool:

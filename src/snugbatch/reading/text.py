@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 
 from snugbatch.core import limits
@@ -40,7 +40,7 @@ def read_lines(path: StrPath, problems: Problems, *, encoding: str | None = None
     return lines_of(TextStream(Path(path), encoding), str(path), problems)
 
 
-def lines_of(stream: TextStream, name: str, problems: Problems) -> Iterator[tuple[int, str]]:
+def lines_of(stream: TextStream, name: str, problems: Problems) -> Generator[tuple[int, str]]:
     number = 0
     try:
         for number, line in enumerate(_byte_lines(stream), 1):

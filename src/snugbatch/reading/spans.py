@@ -1,0 +1,151 @@
+"""Finding the records in a stretch of UTF-8, and checking them, at close to the speed of memory."""
+
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+from numba import types
+
+from snugbatch.core.jit import kernel, subroutine
+from snugbatch.core.types import Array
+
+# What one record is. A "value" is a JSON value on any number of lines, with or without a comma after it.
+Unit: TypeAlias = Literal["line", "paragraph", "file", "value"]
+
+_BLANK_LINES_WITHIN = {"line": -1, "paragraph": 0, "file": 1 << 62}
+_LF, _CR, _QUOTE, _COMMA, _BACKSLASH = b'\n\r",\\'
+_OPEN_ARRAY, _CLOSE_ARRAY, _OPEN_OBJECT, _CLOSE_OBJECT = b"[]{}"
+_memchr = types.ExternalFunction("memchr", types.intp(types.intp, types.int32, types.intp))
+
+
+class Spans(NamedTuple):
+    """Record `i` is `data[starts[i]:ends[i]]` and begins on line `lines[i]`. `line_count` counts the line ends."""
+
+    starts: Array
+    ends: Array
+    lines: Array
+    line_count: int
+
+
+def as_array(buffer: bytes | bytearray | memoryview) -> Array:
+    """Always read-only, so that each kernel is compiled once."""
+    return np.frombuffer(memoryview(buffer).toreadonly(), np.uint8)
+
+
+def find_records(data: Array, unit: Unit) -> Spans:
+    """The records that are not blank, each without its last line end. The last one may be unfinished."""
+    room = len(data) // 32 + 16
+    while True:
+        starts, ends, lines = np.empty((3, room), np.int64)
+        if unit == "value":
+            found, line_count = _find_values(data, starts, ends, lines)
+        else:
+            found, line_count = _find_lines(data, _BLANK_LINES_WITHIN[unit], starts, ends, lines)
+        if found <= room:
+            return Spans(starts[:found], ends[:found], lines[:found], line_count)
+        room = found
+
+
+def invalid_utf8(data: Array, starts: Array, ends: Array) -> Array:
+    """Whether each span breaks the rules of UTF-8."""
+    invalid = np.empty(len(starts), np.bool_)
+    _check_utf8(data, starts, ends, invalid)
+    return invalid
+
+
+def is_utf8(data: Array) -> bool:
+    return not invalid_utf8(data, np.array([0]), np.array([len(data)]))[0]
+
+
+@subroutine
+def _is_blank(data: Array, at: int, end: int) -> bool:
+    """Whether there is only whitespace, as `str.isspace` defines it."""
+    while at < end:
+        first = data[at]
+        if first == 0x20 or 0x09 <= first <= 0x0D or 0x1C <= first <= 0x1F:
+            at += 1
+        elif first == 0xC2 and at + 1 < end and (data[at + 1] == 0x85 or data[at + 1] == 0xA0):
+            at += 2
+        elif 0xE1 <= first <= 0xE3 and at + 2 < end:
+            code = (np.int64(first) << 16) | (np.int64(data[at + 1]) << 8) | np.int64(data[at + 2])
+            if not (
+                0xE28080 <= code <= 0xE2808A or code in (0xE19A80, 0xE280A8, 0xE280A9, 0xE280AF, 0xE2819F, 0xE38080)
+            ):
+                return False
+            at += 3
+        else:
+            return False
+    return True
+
+
+@kernel
+def _find_lines(data: Array, blank_lines_within: int, starts: Array, ends: Array, lines: Array) -> tuple[int, int]:
+    """Counts all records, and writes as many as there is room for."""
+    address, size = np.int64(data.ctypes.data), len(data)
+    found = line_count = previous_line = start = 0
+    while start < size:
+        hit = _memchr(address + start, _LF, size - start)
+        stop = hit - address if hit else size
+        end = stop - 1 if stop > start and data[stop - 1] == _CR else stop
+        # Files joined with `cat` have byte order marks in the middle.
+        if end - start >= 3 and data[start] == 0xEF and data[start + 1] == 0xBB and data[start + 2] == 0xBF:
+            start += 3
+        if not _is_blank(data, start, end):
+            if found == 0 or line_count - previous_line - 1 > blank_lines_within:
+                found += 1
+                if found <= len(starts):
+                    starts[found - 1], lines[found - 1] = start, line_count + 1
+            if found <= len(starts):
+                ends[found - 1] = end
+            previous_line = line_count
+        line_count += stop < size
+        start = stop + 1
+    return found, line_count
+
+
+@kernel
+def _find_values(data: Array, starts: Array, ends: Array, lines: Array) -> tuple[int, int]:
+    """Only follows strings and brackets; the parser judges the rest. A `]` that closes no value is a value itself."""
+    found = line_count = depth = 0
+    in_value = in_string = escaped = False
+    for at in range(len(data)):
+        byte = data[at]
+        if byte == _LF:
+            line_count += 1
+            in_string = escaped = False  # No JSON string holds a line end, so a lost quote spoils only its own line.
+        if in_string:
+            in_string = escaped or byte != _QUOTE
+            escaped = byte == _BACKSLASH and not escaped
+        elif depth == 0 and (byte <= 0x20 or byte == _COMMA):
+            in_value = False
+            continue
+        else:
+            opens, closes = byte in (_OPEN_ARRAY, _OPEN_OBJECT), byte in (_CLOSE_ARRAY, _CLOSE_OBJECT)
+            if depth == 0 and (opens or byte == _CLOSE_ARRAY or not in_value):
+                in_value = True
+                found += 1
+                if found <= len(starts):
+                    starts[found - 1], lines[found - 1] = at, line_count + 1
+            in_string = byte == _QUOTE
+            depth = max(depth + int(opens) - int(closes), 0)
+        if found <= len(starts):
+            ends[found - 1] = at + 1
+    return found, line_count
+
+
+@kernel
+def _check_utf8(data: Array, starts: Array, ends: Array, invalid: Array) -> None:
+    """Each byte is judged by the three before it alone, without a branch, so the compiler can take dozens at once."""
+    for i in range(len(starts)):
+        span = data[starts[i] : ends[i]]
+        bad = False
+        back1 = back2 = back3 = np.uint8(0)
+        for at in range(len(span)):
+            byte = span[at]
+            must_continue = (back1 >= 0xC0) | (back2 >= 0xE0) | (back3 >= 0xF0)
+            bad |= must_continue != ((byte >= 0x80) & (byte < 0xC0))
+            bad |= (
+                (byte == 0xC0) | (byte == 0xC1) | ((back1 == 0xE0) & (byte < 0xA0)) | ((back1 == 0xF0) & (byte < 0x90))
+            )
+            bad |= ((back1 == 0xED) & (byte >= 0xA0)) | ((back1 == 0xF4) & (byte >= 0x90)) | (byte >= 0xF5)
+            back1, back2, back3 = byte, back1, back2
+        invalid[i] = bad | (back1 >= 0xC0) | (back2 >= 0xE0) | (back3 >= 0xF0)
