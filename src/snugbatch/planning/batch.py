@@ -1,7 +1,7 @@
 """What goes into one batch."""
 
 from dataclasses import dataclass, field, replace
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,15 +9,8 @@ from numpy.typing import ArrayLike
 from snugbatch.core.types import Array
 from snugbatch.planning.strategies import Strategy
 
-
-class Updates(Protocol):
-    """What a batch asks of the plan that it came from."""
-
-    accumulation: int
-
-    def update_batches(self, step: int) -> tuple["BatchPlan", ...]: ...
-
-    def update_entries(self, step: int, rank: int) -> "BatchPlan": ...
+if TYPE_CHECKING:
+    from snugbatch.planning.plan import Plan
 
 
 @dataclass(eq=False, kw_only=True, slots=True)
@@ -48,7 +41,7 @@ class BatchPlan:
     step: int = 0
     rank: int = 0
     world_size: int = 1
-    source: Updates | None = field(default=None, repr=False)
+    _plan: "Plan | None" = field(default=None, repr=False)
     """The plan that made this batch. Without one, the batch is an update of its own."""
 
     def __len__(self) -> int:
@@ -57,13 +50,13 @@ class BatchPlan:
     @property
     def update(self) -> tuple["BatchPlan", ...]:
         """The batch plans of the same optimizer update on all ranks, by step and then by rank."""
-        return (self,) if self.source is None else self.source.update_batches(self.step)
+        return (self,) if self._plan is None else self._plan._update_batches(self.step)
 
     def whole_update(self) -> "BatchPlan":
-        """The entries of all of `update` as one batch plan, fillers left out or marked. For counting, not collating."""
-        if self.source is None or self.world_size * self.source.accumulation == 1:
+        """The entries of all of `update` as one batch plan, fillers included. For counting, not collating."""
+        if self._plan is None or self.world_size * self._plan.accumulation == 1:
             return self
-        return self.source.update_entries(self.step, self.rank)
+        return self._plan._update_entries(self.step, self.rank)
 
     def take(self, where: ArrayLike, indices: ArrayLike | None = None) -> "BatchPlan":
         """The entries that a mask or rising positions pick, in the same shape; `indices` gives them new numbers.
@@ -81,5 +74,5 @@ class BatchPlan:
             sizes=self.sizes[chosen],
             starts=None if self.starts is None else self.starts[chosen],
             row_offsets=None if self.row_offsets is None else np.searchsorted(chosen, self.row_offsets),
-            source=None,
+            _plan=None,
         )

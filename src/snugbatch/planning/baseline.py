@@ -1,0 +1,24 @@
+"""What plain random batches would waste, to set a plan's figures against."""
+
+import numpy as np
+
+from snugbatch.planning.ordering import Chance
+from snugbatch.planning.plan import Plan
+from snugbatch.planning.strategies import AspectBuckets
+
+
+def random_batch_fill(plan: Plan) -> float:
+    """The fill of the same samples in as many batches, drawn at random and each padded to its longest.
+
+    Under `AspectBuckets`, each batch is padded to its widest and its tallest image.
+    """
+    pieces = plan._pieces
+    if not len(pieces):
+        return 1.0
+    order = Chance(plan.seed, plan.epoch, shuffle=True).permutation("baseline", len(pieces))
+    batches = min(len(plan) * plan.world_size, len(pieces))
+    offsets = np.arange(batches + 1) * len(pieces) // batches
+    longest = np.maximum.reduceat(pieces.lengths.take(order, axis=0), offsets[:-1]).astype(np.float64)
+    each = longest.prod(axis=1) if isinstance(plan.strategy, AspectBuckets) else longest.sum(axis=1)
+    area = float((np.diff(offsets) * each).sum())
+    return plan.stats.tokens / area if area else 1.0

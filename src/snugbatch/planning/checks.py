@@ -1,0 +1,87 @@
+"""Checks on the arrays that a plan is made from. No kernel sees what has not passed them."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from snugbatch.core.problems import count, quote
+from snugbatch.core.types import Array
+from snugbatch.planning.strategies import LARGEST_SIZE, AspectBuckets, Packed, Padded, Strategy
+
+# Entries are numbered in 32 bits, which halves the memory of a large plan.
+MOST_ENTRIES = 2**31 - 2
+
+_LONGEST_IMAGE_SIDE = 2**24
+
+
+def checked_sizes(sizes: ArrayLike, strategy: Strategy | None = None) -> Array:
+    """A copy of the sizes, `[n]` or `[n, k]` as the strategy needs, in 32 bits if they fit."""
+    array = _numbers("sizes", sizes)
+    if array.shape == (0,):
+        columns = _expected_columns(strategy)
+        return np.empty(0 if columns == 1 else (0, columns), np.int32)
+    if isinstance(strategy, Packed):
+        fits, wanted = array.ndim == 1, "[n] for Packed, one length a sample"
+    elif isinstance(strategy, AspectBuckets):
+        fits, wanted = (
+            array.ndim == 2 and array.shape[1] == 2,
+            "[n, 2] for AspectBuckets, a width and a height for each image",
+        )
+    else:
+        fits, wanted = array.ndim == 1 or (array.ndim == 2 and array.shape[1] > 0), "[n] or [n, columns]"
+    if not fits:
+        raise ValueError(f"sizes must have shape {wanted}, not {list(array.shape)}")
+    check_entry_count(len(array))
+
+    least, most = (1, _LONGEST_IMAGE_SIDE) if isinstance(strategy, AspectBuckets) else (0, LARGEST_SIZE)
+    if array.dtype.kind == "f":
+        _refuse("sizes", array, ~np.isfinite(array) | (array != np.floor(array)), "whole numbers")
+    smallest, largest = int(array.min(initial=1)), int(array.max(initial=0))
+    if smallest < least:
+        _refuse("sizes", array, array < least, "positive" if least else "0 or more, not negative")
+    if largest > most:
+        _refuse("sizes", array, array > most, f"at most {most:,}")
+    return np.array(array, np.int32 if largest < 2**30 else np.int64, order="C")
+
+
+def checked_repeats(repeats: ArrayLike, samples: int) -> Array:
+    array = _numbers("repeats", repeats)
+    if array.shape != (samples,):
+        raise ValueError(f"repeats must have shape [{samples}], one number a sample, not {list(array.shape)}")
+    _refuse("repeats", array, ~np.isfinite(array) | (array < 0), "finite and not negative")
+    floats = np.array(array, np.float64)
+    check_entry_count(int(np.minimum(floats, 2.0**53).sum()))
+    return floats
+
+
+def check_entry_count(entries: int) -> None:
+    if entries > MOST_ENTRIES:
+        raise ValueError(
+            f"this epoch would have {entries:,} entries (samples, repeats, pieces and fillers), and a plan holds at "
+            f"most {MOST_ENTRIES:,}; plan a part of the data at a time"
+        )
+
+
+def _numbers(name: str, values: ArrayLike) -> Array:
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise ValueError(f"{name} must have the same number of columns in every row: {quote(values)}") from None
+    if array.dtype.kind == "O" and array.ndim and all(type(value) in (int, float) for value in array.flat):
+        return array.astype(np.float64)
+    if array.dtype.kind not in "iuf":
+        raise TypeError(f"{name} must be an array or list of numbers, not {quote(values)}")
+    return array
+
+
+def _refuse(name: str, array: Array, wrong: Array, rule: str) -> None:
+    if wrong.any():
+        first = int(np.unravel_index(wrong.argmax(), wrong.shape)[0])
+        others = int(np.count_nonzero(wrong)) - 1
+        also = f" (and {count(others, 'more such value')})" if others else ""
+        raise ValueError(f"{name} must be {rule}, but sample {first} has {array[first].tolist()}{also}")
+
+
+def _expected_columns(strategy: Strategy | None) -> int:
+    if isinstance(strategy, Padded):
+        return next((len(caps) for caps in (strategy.budget, strategy.max_length) if isinstance(caps, tuple)), 1)
+    return 2 if isinstance(strategy, AspectBuckets) else 1

@@ -1,0 +1,127 @@
+"""Deals groups to steps and ranks: equal step counts, no empty batch, and similar cost within a step."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from snugbatch.core.types import Array
+from snugbatch.planning.checks import check_entry_count
+from snugbatch.planning.costs import batch_costs, most_samples, padded_lengths
+from snugbatch.planning.groups import Groups
+from snugbatch.planning.ordering import Chance, offsets32
+from snugbatch.planning.strategies import AspectBuckets, Packed, Padded
+
+# Batches that cost at least this share of the dearest count as full.
+_FULL = 0.8
+# Full batches of similar length are sorted by cost over this many steps.
+_STEPS_LEVELLED = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """An epoch in the order of delivery. Batch `step * world_size + rank` is a slice of it, and so is an update."""
+
+    groups: Groups
+    filler: Array | None = None
+    """One flag an entry; None if there is no filler."""
+    batch_rows: Array | None = None
+    """Packed: batch `b` is the groups `batch_rows[b]:batch_rows[b + 1]`. Otherwise a group is a batch."""
+    shapes: Array | None = None
+    """Unless Packed: `[batches, k]`."""
+
+    def __len__(self) -> int:
+        return len(self.groups) if self.batch_rows is None else len(self.batch_rows) - 1
+
+    def first_entry(self, batch: int) -> int:
+        return int(self.groups.offsets[batch if self.batch_rows is None else self.batch_rows[batch]])
+
+    def row_offsets(self, first: int, stop: int, strategy: Packed) -> Array:
+        """Where the rows of consecutive batches start among their entries. Empty rows come last."""
+        assert self.batch_rows is not None
+        rows = self.groups.offsets[self.batch_rows[first] : self.batch_rows[stop] + 1]
+        offsets: Array = np.subtract(rows, rows[0], dtype=np.int64)
+        missing = (stop - first) * strategy.rows + 1 - len(offsets) if strategy.tail == "fill" else 0
+        return np.append(offsets, np.full(missing, offsets[-1])) if missing else offsets
+
+    def shape(self, first: int, stop: int) -> tuple[int, ...]:
+        """The shape that holds each of these batches."""
+        assert self.shapes is not None
+        return tuple((self.shapes[first] if stop == first + 1 else self.shapes[first:stop].max(axis=0)).tolist())
+
+
+def round_up(number: int, multiple: int) -> int:
+    return -(-number // multiple) * multiple
+
+
+def deal_rows(rows: Groups, strategy: Packed, per_update: int) -> Layout:
+    """Batches of consecutive rows. All are full but those of the last update, or of the last two."""
+    batches = round_up(-(-len(rows) // strategy.rows), per_update)
+    check_entry_count(batches)
+    rows, filler = rows.split_to(batches, from_the_end=True), None
+    if len(rows) < batches:
+        starts, counts = _with_empty_groups(rows, batches)
+        rows, filler = _with_fillers(rows, starts, counts, np.maximum(counts, 1))
+    if len(rows) == batches:
+        return Layout(rows, filler, batch_rows=np.arange(batches + 1, dtype=np.int32))
+
+    # The last update takes the rows left over. Where those are under one a batch, it shares with the one before.
+    last = per_update if len(rows) - (batches - per_update) * strategy.rows >= per_update else 2 * per_update
+    each, extra = divmod(len(rows) - (batches - last) * strategy.rows, last)
+    counts = np.repeat([strategy.rows, each + 1, each], [batches - last, extra, last - extra])
+    return Layout(rows, filler, batch_rows=offsets32(counts))
+
+
+def deal_batches(
+    batches: Groups,
+    lengths: Array,
+    strategy: Padded | AspectBuckets,
+    world_size: int,
+    accumulation: int,
+    chance: Chance,
+) -> Layout:
+    """Steps of batches that are alike, in random order. `lengths` has a row for each entry of `batches`."""
+    wanted = round_up(len(batches), world_size * accumulation)
+    check_entry_count(wanted)
+    batches = batches.split_to(wanted, from_the_end=False)
+    shapes = padded_lengths(np.maximum.reduceat(lengths, batches.offsets[:-1]), strategy)
+    starts, counts = _with_empty_groups(batches, wanted)
+    if len(batches) < wanted:
+        shapes = shapes[starts]  # Each batch has one entry.
+    slots = most_samples(shapes, strategy) if strategy.tail == "fill" else np.maximum(counts, 1)
+
+    order = chance.permutation("batches", wanted)
+    if world_size > 1:
+        order = _level(order, slots, shapes, strategy, world_size)
+        chance.shuffle_runs("ranks", order, np.arange(0, wanted + 1, world_size, dtype=np.int32))
+        order = order.reshape(-1, world_size)[chance.permutation("steps", wanted // world_size)].ravel()
+    groups, filler = _with_fillers(batches, starts[order], counts[order], slots[order])
+    return Layout(groups, filler, shapes=shapes[order])
+
+
+def _level(order: Array, slots: Array, shapes: Array, strategy: Padded | AspectBuckets, world_size: int) -> Array:
+    """Reorder the batches so that each `world_size` in a row cost about the same.
+
+    Full batches go by length, which keeps ranks level when attention makes cost grow with its square.
+    """
+    costs = batch_costs(slots, shapes, strategy)
+    full = costs >= _FULL * costs.max()
+    keys = np.where(full, costs.max() + batch_costs(np.ones(1), shapes, strategy), costs)
+    order = order[np.argsort(-keys[order], kind="stable")]
+    neighbourhoods = np.arange(len(order)) // (_STEPS_LEVELLED * world_size)
+    return order[np.lexsort((-costs[order], neighbourhoods))]
+
+
+def _with_empty_groups(groups: Groups, wanted: int) -> tuple[Array, Array]:
+    """Starts and counts of `wanted` groups. Those that are added have no entry, and start at one to repeat."""
+    missing = wanted - len(groups)
+    starts = np.append(groups.offsets[:-1], np.arange(missing, dtype=np.int32) % len(groups.entries))
+    return starts, np.append(groups.counts, np.zeros(missing, np.int32))
+
+
+def _with_fillers(groups: Groups, starts: Array, counts: Array, slots: Array) -> tuple[Groups, Array | None]:
+    """The groups with their spare slots taken by their own entries again, and which entries those are."""
+    filled = groups.resized(starts, counts, slots)
+    if len(filled.entries) == len(groups.entries):
+        return filled, None
+    stretches = np.column_stack([counts, slots - counts]).ravel()
+    return filled, np.repeat(np.tile([False, True], len(counts)), stretches)

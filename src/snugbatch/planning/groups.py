@@ -1,0 +1,68 @@
+"""Pieces that go together: the rows of `Packed`, and the batches of the other strategies."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from snugbatch.core.jit import kernel
+from snugbatch.core.types import Array
+from snugbatch.planning.checks import check_entry_count
+from snugbatch.planning.ordering import offsets32
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    """Group `i` is the pieces `entries[offsets[i]:offsets[i + 1]]`. Both arrays are int32."""
+
+    entries: Array
+    offsets: Array
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def counts(self) -> Array:
+        return np.diff(self.offsets)
+
+    def take(self, chosen: Array) -> "Groups":
+        return self.resized(self.offsets[chosen], self.counts[chosen])
+
+    def resized(self, starts: Array, counts: Array, wanted: Array | None = None) -> "Groups":
+        """New groups of `counts` entries from each of `starts`, each going round again until it has `wanted`."""
+        wanted = counts if wanted is None else wanted
+        check_entry_count(int(wanted.sum(dtype=np.int64)))
+        offsets = offsets32(wanted)
+        entries = np.empty(offsets[-1], np.int32)
+        _copy_groups(self.entries, starts, counts, offsets, entries)
+        return Groups(entries, offsets)
+
+    def split_to(self, wanted: int, *, from_the_end: bool) -> "Groups":
+        """Halve groups, the last or the largest first, until there are `wanted` or each has one entry."""
+        offsets = self.offsets
+        while (missing := min(wanted, len(self.entries)) - (len(offsets) - 1)) > 0:
+            counts = np.diff(offsets)
+            if from_the_end:
+                halved = np.flatnonzero(counts > 1)[-missing:]
+            else:
+                largest = np.argsort(counts, kind="stable")[-missing:]
+                halved = np.sort(largest[2 * counts[largest] > max(2, counts[largest[-1]])])
+            offsets = np.insert(offsets, halved + 1, offsets[halved] + counts[halved] // 2)
+        return Groups(self.entries, offsets)
+
+
+def cut_runs(offsets: Array, most: Array) -> Array:
+    """Offsets that cut each run into groups of its `most`, and one for what is left over."""
+    lengths = np.diff(offsets)
+    groups = -(-lengths // most)
+    counts = np.repeat(most, groups)
+    counts[np.cumsum(groups) - 1] = lengths - (groups - 1) * most
+    return offsets32(counts)
+
+
+@kernel
+def _copy_groups(source: Array, starts: Array, counts: Array, offsets: Array, entries: Array) -> None:
+    for group in range(len(starts)):
+        start, taken = starts[group], 0
+        for i in range(offsets[group], offsets[group + 1]):
+            entries[i] = source[start + taken]
+            taken = taken + 1 if taken + 1 < counts[group] else 0

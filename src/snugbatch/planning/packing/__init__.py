@@ -1,0 +1,1 @@
+"""Groups samples into the rows of `Packed`."""

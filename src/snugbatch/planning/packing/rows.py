@@ -1,0 +1,84 @@
+"""From pieces to rows, by either method."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from snugbatch.core.jit import kernel
+from snugbatch.core.types import Array
+from snugbatch.planning.groups import Groups
+from snugbatch.planning.ordering import Chance, sort_into_runs
+from snugbatch.planning.packing.best_fit import best_fit
+from snugbatch.planning.packing.placements import Histogram, Packing, fewest_rows
+from snugbatch.planning.packing.programme import solve_patterns
+from snugbatch.planning.packing.row_search import Guides, search_rows
+from snugbatch.planning.pieces import Pieces
+from snugbatch.planning.strategies import Packed, length_limits
+
+# A packing within one row in so many of the lower bound is not worth improving.
+_CLOSE_ENOUGH = 10_000
+
+
+def pack_rows(pieces: Pieces, strategy: Packed, chance: Chance) -> tuple[Pieces, Groups]:
+    """The pieces, cut as the strategy needs, and their rows in the order of delivery."""
+    longest = int(length_limits(strategy, 1)[0])
+    if strategy.method == "concat":
+        pieces, offsets = pieces.cut(
+            chance.permutation("concat", len(pieces)), longest=longest, every=strategy.capacity
+        )
+        return pieces, Groups(np.arange(len(pieces), dtype=np.int32), offsets)
+    if int(pieces.lengths.max()) > longest:
+        pieces, _ = pieces.cut(np.arange(len(pieces), dtype=np.int32), longest=longest)
+    rows = _fit(pieces.lengths[:, 0], strategy.capacity, chance)
+    return pieces, rows.take(chance.permutation("rows", len(rows)))
+
+
+def tightest_packing(histogram: Histogram) -> Packing:
+    """The best of several packings. The dearer ones are tried only while a gap to the lower bound remains."""
+    bound = fewest_rows(histogram)
+    best = best_fit(histogram)
+    attempts = _attempts(histogram)
+    while best.rows > bound + bound // _CLOSE_ENOUGH and (guides := next(attempts, None)):
+        best = min(best, search_rows(histogram, guides), key=lambda packing: packing.rows)
+    return best
+
+
+def _attempts(histogram: Histogram) -> Iterator[Guides]:
+    yield Guides()
+    work = min(4000 * int(histogram.counts.sum()) + 10**6, 10**9)
+    yield solve_patterns(histogram, grid=512, work=work, round_up=False)
+
+
+def _fit(lengths: Array, capacity: int, chance: Chance) -> Groups:
+    """Pack the histogram of the lengths, then deal the samples of each length into their places at random."""
+    order, bars = sort_into_runs(lengths)
+    chance.shuffle_runs("ties", order, bars)
+    if lengths[order[0]]:
+        bars = np.append(np.int32(0), bars)
+    distinct = np.append(0, lengths[order[bars[1:-1]]]).astype(np.int64)
+    packing = tightest_packing(Histogram(distinct, np.diff(bars).astype(np.int64), capacity))
+
+    # Empty samples take no room, and go into the first row.
+    placements = np.append(packing.placements, np.array([[0, 1, 0, bars[1]]], np.int32), axis=0)
+    offsets, entries = np.zeros(max(packing.rows, 1) + 2, np.int32), np.empty(len(order), np.int32)
+    _deal(placements, order, bars, offsets, entries)
+    return Groups(entries, offsets[:-1])
+
+
+@kernel
+def _deal(placements: Array, order: Array, bars: Array, offsets: Array, entries: Array) -> None:
+    """While entries are written, `offsets[row + 1]` moves from the row's start to its end, and `bars` is used up."""
+    for p in range(len(placements)):
+        for row in range(placements[p, 0], placements[p, 0] + placements[p, 1]):
+            offsets[row + 2] += placements[p, 3]
+    for row in range(2, len(offsets)):
+        offsets[row] += offsets[row - 1]
+    for p in range(len(placements)):
+        bar, each = placements[p, 2], placements[p, 3]
+        taken = np.int64(bars[bar])
+        for row in range(placements[p, 0], placements[p, 0] + placements[p, 1]):
+            for i in range(each):
+                entries[offsets[row + 1] + i] = order[taken + i]
+            offsets[row + 1] += each
+            taken += each
+        bars[bar] = taken

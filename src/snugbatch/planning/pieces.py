@@ -1,0 +1,122 @@
+"""What an epoch has to deliver: a list of (sample, copy, token range)."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from snugbatch.core.jit import kernel
+from snugbatch.core.randomness import draw, stream_key, uniform
+from snugbatch.core.types import Array
+from snugbatch.planning.checks import check_entry_count
+
+
+@dataclass(frozen=True, eq=False)
+class Pieces:
+    """One row a piece. A column that is None has its plain value throughout, so an ordinary epoch stores none."""
+
+    lengths: Array
+    """`[p, k]`"""
+    samples: Array | None = None
+    """None: piece i is of sample i."""
+    copies: Array | None = None
+    starts: Array | None = None
+    truncated: Array | None = None
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def samples_of(self, chosen: Array) -> Array:
+        return chosen if self.samples is None else self.samples[chosen]
+
+    def take(self, chosen: Array, lengths: Array | None = None) -> "Pieces":
+        """The pieces at the given positions, with new lengths if those are given."""
+        return Pieces(
+            self.lengths[chosen] if lengths is None else lengths,
+            self.samples_of(chosen),
+            *(None if column is None else column[chosen] for column in (self.copies, self.starts, self.truncated)),
+        )
+
+    def where(self, mask: Array) -> "Pieces":
+        return self if mask.all() else self.take(np.arange(len(self), dtype=np.int32)[mask])
+
+    def repeated(self, repeats: Array, seed: int, epoch: int) -> "Pieces":
+        """Each sample as often as its repeats give it in this epoch."""
+        counts = np.empty(len(repeats), np.int32)
+        _count_copies(stream_key(seed, 0, "plan/repeats"), repeats, epoch, counts)
+        if self.samples is not None:
+            counts = counts[self.samples]
+        check_entry_count(int(counts.sum(dtype=np.int64)))
+        chosen = np.repeat(np.arange(len(self), dtype=np.int32), counts)
+        copies = np.arange(len(chosen), dtype=np.int32)
+        copies -= (np.cumsum(counts, dtype=np.int32) - counts)[chosen]
+        return replace(self.take(chosen), copies=copies)
+
+    def cut(self, order: Array, *, longest: int, every: int | None = None) -> tuple["Pieces", Array]:
+        """Join the pieces in that order, cut a row off `every` so many tokens, and cut what is over `longest`.
+
+        Also gives the offsets of the rows among the new pieces.
+        """
+        whole = self.lengths[:, 0]
+        total = int(whole.sum(dtype=np.int64))
+        every = every or total + 1
+        rows = max(1, -(-total // every))
+        most = len(self) + rows - 1 + (int(((whole - 1).clip(0) // np.int64(longest)).sum()) if longest < every else 0)
+        check_entry_count(most)
+        parents, row_offsets = np.empty(most, np.int32), np.zeros(rows + 1, np.int32)
+        starts, lengths = np.empty(most, whole.dtype), np.empty(most, whole.dtype)
+        _cut(whole, order, every, longest, parents, starts, lengths, row_offsets)
+        made = row_offsets[-1]
+        parents, starts, lengths = parents[:made], starts[:made], lengths[:made]
+
+        pieces = self.take(parents, lengths[:, None])
+        if pieces.truncated is not None:
+            pieces.truncated[:-1] &= parents[:-1] != parents[1:]
+        if pieces.starts is not None:
+            starts += pieces.starts
+        return replace(pieces, starts=starts), row_offsets
+
+    def joined(self) -> "Pieces":
+        """In the order of the samples, with pieces that touch made one."""
+        if self.starts is None or not len(self):
+            return self
+        owners = self.owners()
+        order = np.lexsort((self.starts, owners)).astype(np.int32)
+        owners, starts, lengths = owners[order], self.starts[order], self.lengths[order, 0]
+        apart = (owners[1:] != owners[:-1]) | (starts[1:] != starts[:-1] + lengths[:-1])
+        firsts, lasts = np.flatnonzero(np.append(True, apart)), np.flatnonzero(np.append(apart, True))
+        spans = starts[lasts] + lengths[lasts] - starts[firsts]
+        return replace(self.take(order[lasts], spans[:, None]), starts=starts[firsts])
+
+    def owners(self) -> Array:
+        """For each piece, its sample × 2³¹ + its copy."""
+        samples = self.samples_of(np.arange(len(self))).astype(np.int64)
+        owners: Array = (samples << 31) + (0 if self.copies is None else self.copies)
+        return owners
+
+
+@kernel
+def _count_copies(key: np.uint64, repeats: Array, epoch: int, counts: Array) -> None:
+    """The fraction adds up over the epochs from a random start, and each whole number it passes is one more copy."""
+    for sample in range(len(repeats)):
+        whole = int(repeats[sample])
+        part, phase = repeats[sample] - whole, uniform(draw(key, sample, 0))
+        counts[sample] = whole + int(phase + part * (epoch + 1)) - int(phase + part * epoch)
+
+
+@kernel
+def _cut(
+    whole: Array, order: Array, every: int, longest: int, parents: Array, starts: Array, lengths: Array, rows: Array
+) -> None:
+    made, row, room = 0, 1, every
+    for parent in order:
+        start, left = 0, np.int64(whole[parent])
+        while True:
+            if left and not room:
+                rows[row] = made
+                row, room = row + 1, every
+            length = min(left, min(room, longest))
+            parents[made], starts[made], lengths[made] = parent, start, length
+            made, start, left, room = made + 1, start + length, left - length, room - length
+            if not left:
+                break
+    rows[row] = made

@@ -1,0 +1,135 @@
+"""Makes plans: decide what the epoch delivers, let the strategy group it, and deal the groups to the ranks."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from snugbatch.core.checks import one_of, whole_number
+from snugbatch.core.types import Array
+from snugbatch.planning.checks import checked_repeats, checked_sizes
+from snugbatch.planning.dealing import Layout, deal_batches, deal_rows
+from snugbatch.planning.groups import Groups
+from snugbatch.planning.limits import within_limits
+from snugbatch.planning.ordering import Chance
+from snugbatch.planning.packing.rows import pack_rows
+from snugbatch.planning.padding import group_equal, group_similar
+from snugbatch.planning.pieces import Pieces
+from snugbatch.planning.plan import Plan
+from snugbatch.planning.shapes import assign_shapes
+from snugbatch.planning.strategies import AspectBuckets, Packed, Padded, Strategy, check_strategy
+
+# Saved loader states replay plans, so any change to what a plan holds needs a new version.
+PLANNER_VERSION = 1
+
+_MOST_RANKS = 2**20
+_MOST_EPOCHS = 2**40
+
+
+def plan(
+    sizes: ArrayLike,
+    strategy: Strategy,
+    *,
+    world_size: int = 1,
+    accumulation: int = 1,
+    seed: int = 0,
+    epoch: int = 0,
+    shuffle: bool = True,
+    repeats: ArrayLike | None = None,
+) -> Plan:
+    """The batches of one epoch, as a pure function of the arguments."""
+    strategy = check_strategy(strategy)
+    world_size, accumulation = _checked_ranks(world_size, accumulation)
+    chance = Chance(
+        whole_number("seed", seed, minimum=None),
+        whole_number("epoch", epoch, minimum=0, maximum=_MOST_EPOCHS),
+        bool(one_of("shuffle", shuffle, (True, False))),
+    )
+    sizes = checked_sizes(sizes, strategy)
+    if sizes.ndim == 1:
+        sizes = sizes[:, None]
+    repeats = None if repeats is None else checked_repeats(repeats, len(sizes))
+    if not chance.shuffle:
+        repeats = None
+
+    # Limits apply to every sample that some epoch will draw, so that no error waits for a later one.
+    pieces = Pieces(sizes) if repeats is None else Pieces(sizes).where(repeats > 0)
+    pieces, skipped, sample_shapes = _admit(pieces, sizes, strategy)
+    if repeats is not None:
+        pieces = pieces.repeated(repeats, chance.seed, chance.epoch)
+        del repeats
+    return _arrange(pieces, sizes, skipped, sample_shapes, strategy, world_size, accumulation, chance)
+
+
+def plan_rest(plan: Plan, steps_done: int, strategy: Strategy, *, world_size: int = 1, accumulation: int = 1) -> Plan:
+    """A plan of exactly what `plan` has not delivered after `steps_done` steps, under other settings.
+
+    What was skipped or cut off stays so. What is left must meet the new limits, and `overlong` applies to it afresh.
+    """
+    if type(check_strategy(strategy)) is not type(plan.strategy):
+        raise ValueError(f"an epoch begun with {type(plan.strategy).__name__} cannot go on with {strategy}")
+    world_size, accumulation = _checked_ranks(world_size, accumulation)
+    steps_done = whole_number("steps_done", steps_done, minimum=0, maximum=len(plan))
+
+    layout = plan._layout
+    first = layout.first_entry(steps_done * plan.world_size)
+    left = layout.groups.entries[first:]
+    if layout.filler is not None:
+        left = left[~layout.filler[first:]]
+    pieces, skipped, sample_shapes = _admit(plan._pieces.take(np.sort(left)).joined(), plan._sizes, strategy)
+    skipped = np.union1d(plan.skipped, skipped)
+    chance = Chance(plan.seed, plan.epoch, plan.shuffle, plan._stretch + 1)
+    return _arrange(pieces, plan._sizes, skipped, sample_shapes, strategy, world_size, accumulation, chance)
+
+
+def _checked_ranks(world_size: int, accumulation: int) -> tuple[int, int]:
+    world_size = whole_number("world_size", world_size, maximum=_MOST_RANKS)
+    return world_size, whole_number("accumulation", accumulation, maximum=16 * _MOST_RANKS // world_size)
+
+
+def _admit(pieces: Pieces, sizes: Array, strategy: Strategy) -> tuple[Pieces, Array, Array | None]:
+    """The pieces at the lengths that they will be delivered at, the samples skipped, and each image's shape."""
+    if not isinstance(strategy, AspectBuckets):
+        return *within_limits(pieces, sizes, strategy), None
+    # All the images have a say, drawn this epoch or not, so that none ever moves to another shape.
+    shapes, choices = assign_shapes(sizes.astype(np.int64), strategy)
+    sample_shapes = shapes.astype(np.int32)[choices]
+    lengths = sample_shapes if pieces.samples is None else sample_shapes[pieces.samples]
+    return Pieces(lengths, pieces.samples, pieces.copies), np.empty(0, np.int64), sample_shapes
+
+
+def _arrange(
+    pieces: Pieces,
+    sizes: Array,
+    skipped: Array,
+    sample_shapes: Array | None,
+    strategy: Strategy,
+    world_size: int,
+    accumulation: int,
+    chance: Chance,
+) -> Plan:
+    per_update = world_size * accumulation
+    if not len(pieces):
+        nothing = Groups(np.empty(0, np.int32), np.zeros(1, np.int32))
+        layout = Layout(nothing, batch_rows=nothing.offsets, shapes=pieces.lengths)
+    elif isinstance(strategy, Packed):
+        pieces, rows = pack_rows(pieces, strategy, chance)
+        layout = deal_rows(rows, strategy, per_update)
+    else:
+        if isinstance(strategy, Padded) and not strategy.same_size:
+            batches, lengths = group_similar(pieces.lengths, strategy, per_update, chance)
+        else:
+            batches, lengths = group_equal(pieces.lengths, strategy, chance)
+        layout = deal_batches(batches, lengths, strategy, world_size, accumulation, chance)
+    return Plan(
+        strategy=strategy,
+        world_size=world_size,
+        accumulation=accumulation,
+        seed=chance.seed,
+        epoch=chance.epoch,
+        shuffle=chance.shuffle,
+        skipped=skipped,
+        _stretch=chance.stretch,
+        _sizes=sizes,
+        _sample_shapes=sample_shapes,
+        _pieces=pieces,
+        _layout=layout,
+    )

@@ -1,0 +1,136 @@
+"""What a plan delivers and what it wastes."""
+
+from dataclasses import asdict, dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from snugbatch.core.types import Array
+from snugbatch.planning.costs import batch_costs
+from snugbatch.planning.dealing import Layout
+from snugbatch.planning.ordering import sort_by_columns
+from snugbatch.planning.pieces import Pieces
+from snugbatch.planning.shapes import crop_fractions
+from snugbatch.planning.strategies import AspectBuckets, Packed
+
+if TYPE_CHECKING:
+    from snugbatch.planning.plan import Plan
+
+
+@dataclass(frozen=True)
+class Bucket:
+    width: int
+    height: int
+    samples: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stats:
+    """The figures of one epoch, over all ranks. Shares are fractions."""
+
+    samples: int
+    """Samples delivered: each repeat counts, and no filler does."""
+    steps: int
+    """Batches on each rank."""
+    fill: float
+    """Real size ÷ batch area."""
+    padding: tuple[float, ...]
+    """For each column, the share of its area that is not real."""
+    idle: float
+    """The share of their time that ranks wait for the slowest, if time goes with area."""
+    tokens: int
+    """The real size delivered, over all columns; pixels under `AspectBuckets`."""
+    skipped: int
+    truncated: int
+    tokens_cut: int
+    """What truncation loses."""
+    split: int
+    repeated: int
+    fillers: int
+    shapes: int
+    """How many different shapes the batches have."""
+    crop: float = 0.0
+    """The mean share of an image that is cut away."""
+    over_max_crop: int = 0
+    enlarged: int = 0
+    buckets: tuple[Bucket, ...] = ()
+
+    def as_dict(self) -> dict[str, Any]:
+        """The same figures as plain JSON values."""
+        return {name: list(value) if isinstance(value, tuple) else value for name, value in asdict(self).items()}
+
+
+def measure(plan: "Plan", sizes: Array, pieces: Pieces, layout: Layout) -> Stats:
+    strategy = plan.strategy
+    slots, shapes, distinct_shapes = _batch_shapes(plan, layout)
+    if isinstance(strategy, AspectBuckets):
+        real = [int(pieces.lengths.prod(axis=1, dtype=np.int64).sum())]
+        areas = [float(batch_costs(slots, shapes, strategy).sum())]
+    else:
+        real = [int(column.sum(dtype=np.int64)) for column in pieces.lengths.T]
+        areas = [float((slots * column.astype(np.float64)).sum()) for column in shapes.T]
+    costs = batch_costs(slots, shapes, strategy).reshape(-1, plan.world_size)
+    slowest = float(costs.max(axis=1).sum()) * plan.world_size
+
+    stats = Stats(
+        samples=_deliveries(pieces),
+        steps=len(plan),
+        fill=_share(sum(real), sum(areas)),
+        padding=tuple(1 - _share(part, area) for part, area in zip(real, areas, strict=True)),
+        idle=1 - _share(float(costs.sum()), slowest),
+        tokens=sum(real),
+        skipped=len(plan.skipped),
+        truncated=len(plan.truncated),
+        tokens_cut=_tokens_cut(sizes, pieces),
+        split=len(plan.split),
+        repeated=len(plan.repeated),
+        fillers=len(plan.fillers),
+        shapes=distinct_shapes,
+    )
+    return _with_crops(stats, sizes, pieces, strategy) if isinstance(strategy, AspectBuckets) and len(pieces) else stats
+
+
+def _share(part: float, whole: float) -> float:
+    return min(part / whole, 1.0) if whole else 1.0
+
+
+def _batch_shapes(plan: "Plan", layout: Layout) -> tuple[Array, Array, int]:
+    """For each batch, its rows or samples and the shape of one of them; and the count of different batch shapes."""
+    strategy = plan.strategy
+    if isinstance(strategy, Packed):
+        assert layout.batch_rows is not None
+        rows = np.diff(layout.batch_rows) if strategy.tail == "short" else np.full(len(layout), strategy.rows)
+        return rows, np.full((len(rows), 1), strategy.capacity), len(np.unique(rows))
+    assert layout.shapes is not None
+    return layout.groups.counts, layout.shapes, len(sort_by_columns(layout.shapes)[1]) - 1 if len(layout) else 0
+
+
+def _deliveries(pieces: Pieces) -> int:
+    if pieces.starts is None:
+        return len(pieces)
+    # The pieces of one copy of a sample lie side by side, unless a resume has left it a gap and shuffled them.
+    return int(np.count_nonzero(np.diff(np.sort(pieces.owners()), prepend=-1)))
+
+
+def _tokens_cut(sizes: Array, pieces: Pieces) -> int:
+    if pieces.truncated is None:
+        return 0
+    cut = np.flatnonzero(pieces.truncated)
+    before = 0 if pieces.starts is None else int(pieces.starts[cut].sum(dtype=np.int64))
+    return int((sizes[pieces.samples_of(cut)] - pieces.lengths[cut]).sum(dtype=np.int64)) - before
+
+
+def _with_crops(stats: Stats, sizes: Array, pieces: Pieces, strategy: AspectBuckets) -> Stats:
+    shapes = pieces.lengths
+    originals = sizes if pieces.samples is None else sizes[pieces.samples]
+    crops = crop_fractions(originals, shapes)
+    order, runs = sort_by_columns(shapes)
+    counted = zip(shapes[order[runs[:-1]]].tolist(), np.diff(runs).tolist(), strict=True)
+    buckets = [Bucket(width, height, samples) for (width, height), samples in counted]
+    return replace(
+        stats,
+        crop=float(crops.mean()),
+        over_max_crop=int(np.count_nonzero(crops > strategy.max_crop + 1e-9)),
+        enlarged=int(np.count_nonzero((shapes > originals).any(axis=1))),
+        buckets=tuple(sorted(buckets, key=lambda bucket: bucket.width / bucket.height)),
+    )
