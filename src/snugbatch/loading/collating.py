@@ -1,0 +1,48 @@
+"""Collating a batch so that a failure names the sample at fault."""
+
+from contextlib import suppress
+
+from snugbatch.core.problems import DataError
+from snugbatch.core.types import Batch
+from snugbatch.datasets.protocol import Dataset
+from snugbatch.planning.batch import BatchPlan
+
+_LISTED_SAMPLES = 64
+
+
+def collate(data: Dataset, batch: BatchPlan) -> Batch:
+    try:
+        return data.collate(batch)
+    except Exception as error:
+        place = f"while loading {_suspects(data, batch, error)} in epoch {batch.epoch}"
+        raise _with_place(error, place) from error
+
+
+def listed(batch: BatchPlan) -> str:
+    numbers = ", ".join(map(str, batch.indices[:_LISTED_SAMPLES]))
+    if len(batch) > _LISTED_SAMPLES:
+        numbers += f" and {len(batch) - _LISTED_SAMPLES:,} more"
+    return f"sample {numbers}" if len(batch) == 1 else f"the batch of samples {numbers}"
+
+
+def _suspects(data: Dataset, batch: BatchPlan, error: Exception) -> str:
+    """The first sample that fails alone as the batch did, or else all of them."""
+    for entry, sample in enumerate(batch.indices):
+        try:
+            data.collate(batch.take([entry]))
+        except Exception as alone:  # noqa: BLE001
+            if type(alone) is type(error) and str(alone) == str(error):
+                return f"sample {sample}"
+    return listed(batch)
+
+
+def _with_place(error: Exception, place: str) -> Exception:
+    """An error of the same class, so that the caller's handlers still apply, if that class takes a message."""
+    if type(error) is DataError:
+        return DataError(f"{error.summary} ({place})".lstrip(), error.problems)
+    if not isinstance(error, StopIteration):  # which would pass for the end of the epoch
+        with suppress(Exception):
+            named = type(error)(f"{error} ({place})".lstrip())
+            if place in str(named):
+                return named
+    return RuntimeError(f"{type(error).__name__}: {error} ({place})")

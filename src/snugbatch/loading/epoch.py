@@ -1,0 +1,130 @@
+"""One epoch, as it is run: perhaps begun under other settings, and finished under the present ones."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from snugbatch.core.digests import hasher
+from snugbatch.core.problems import DataError
+from snugbatch.core.types import Array
+from snugbatch.datasets.epochs import plan as plan_epoch
+from snugbatch.datasets.protocol import Dataset
+from snugbatch.loading.state import Begun, Settings, Stretch
+from snugbatch.planning.batch import BatchPlan
+from snugbatch.planning.plan import Plan
+from snugbatch.planning.planner import plan_rest
+
+_HASHED_AT_ONCE = 1 << 20
+
+
+@dataclass
+class Epoch:
+    """Plans itself on first use. Two are equal if they give the same batches.
+
+    Steps are numbered through the whole epoch. Each update of an `earlier` stretch counts as one of the present
+    accumulation, so that an update still ends wherever the number of steps is a multiple of it.
+    """
+
+    data: Dataset = field(compare=False)
+    number: int
+    seed: int
+    shuffle: bool
+    settings: Settings
+    earlier: tuple[Stretch, ...] = ()
+    _plan: Plan | None = field(default=None, init=False, compare=False)
+    _sizes_digest: str | None = field(default=None, init=False, compare=False)
+
+    @property
+    def first_step(self) -> int:
+        """The number of the first step under the present settings."""
+        return sum(map(_updates, self.earlier)) * self.settings.accumulation
+
+    @property
+    def plan(self) -> Plan:
+        """What the earlier stretches left, under the present settings."""
+        if self._plan is None:
+            for plan in self._replay():
+                self._plan = plan
+        assert self._plan is not None
+        return self._plan
+
+    @property
+    def length(self) -> int:
+        return self.first_step + len(self.plan)
+
+    def batch(self, step: int, rank: int) -> BatchPlan:
+        if step >= (first_step := self.first_step):
+            return self.plan.batch(step - first_step, rank=rank)
+        update, part = divmod(step, self.settings.accumulation)
+        for stretch, plan in zip(self.earlier, self._replay(), strict=False):
+            then = stretch.settings
+            if update < _updates(stretch):
+                return plan.batch(update * then.accumulation + part % then.accumulation, rank=rank % then.world_size)
+            update -= _updates(stretch)
+        raise AssertionError("the earlier stretches cover all steps before the first")
+
+    def begun(self, step: int) -> Begun | None:
+        """What to save once `step` steps are done."""
+        own_steps = step - self.first_step
+        stretches = (*self.earlier, Stretch(self.settings, own_steps)) if own_steps else self.earlier
+        return Begun(self.seed, self.shuffle, self.sizes_digest, stretches) if stretches else None
+
+    @property
+    def sizes_digest(self) -> str:
+        """The hash of the sizes and repeats that the epoch was planned from."""
+        if self._sizes_digest is None:
+            state = hasher()
+            for chunk in _chunks(self.plan._sizes, "<i8"):
+                state.update(chunk)
+            if self.shuffle and (repeats := self.data.repeats()) is not None:
+                for chunk in _chunks(repeats, "<f8"):
+                    state.update(chunk)
+            self._sizes_digest = state.hexdigest()
+        return self._sizes_digest
+
+    def _replay(self) -> Iterator[Plan]:
+        """The plan of each stretch in turn, and last the present one."""
+        first, *later = *(stretch.settings for stretch in self.earlier), self.settings
+        plan = plan_epoch(
+            self.data,
+            first.strategy,
+            world_size=first.world_size,
+            accumulation=first.accumulation,
+            seed=self.seed,
+            epoch=self.number,
+            shuffle=self.shuffle,
+        )
+        yield plan
+        for stretch, settings in zip(self.earlier, later, strict=True):
+            if stretch.steps >= len(plan):
+                raise mismatch(self.number)
+            plan = plan_rest(
+                plan,
+                stretch.steps,
+                settings.strategy,
+                world_size=settings.world_size,
+                accumulation=settings.accumulation,
+            )
+            yield plan
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**self.__dict__, "_plan": None}
+
+
+def mismatch(epoch: int) -> DataError:
+    return DataError(
+        f"the state was saved within epoch {epoch} under other sizes or repeats, such as another dropout rate or mix "
+        "weight; finish that epoch with the old ones, or resume from a state saved between epochs"
+    )
+
+
+def _updates(stretch: Stretch) -> int:
+    return stretch.steps // stretch.settings.accumulation
+
+
+def _chunks(values: Array, dtype: str) -> Iterator[memoryview]:
+    """The values in one type, whatever they came in, without a copy of them all."""
+    values = np.asarray(values)
+    for start in range(0, len(values), _HASHED_AT_ONCE):
+        yield np.ascontiguousarray(values[start : start + _HASHED_AT_ONCE], dtype).data

@@ -1,0 +1,188 @@
+"""A position in a run of planned epochs, which can be saved and restored."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, TypeVar
+
+from snugbatch.core.checks import one_of, whole_number
+from snugbatch.core.problems import DataError, count, quote
+from snugbatch.datasets.epochs import strategy_for
+from snugbatch.datasets.protocol import Dataset
+from snugbatch.loading.epoch import Epoch, mismatch
+from snugbatch.loading.ranks import find_rank
+from snugbatch.loading.state import Begun, Settings, State, state_from_json, state_to_json
+from snugbatch.planning.plan import Plan
+from snugbatch.planning.strategies import Strategy, check_strategy
+
+T = TypeVar("T")
+
+
+class Schedule:
+    """What a loader and a batch sampler share: they differ only in what they hand over at each step."""
+
+    def __init__(
+        self,
+        data: Dataset,
+        strategy: Strategy,
+        *,
+        seed: int,
+        shuffle: bool,
+        rank: int | None,
+        world_size: int | None,
+        accumulation: int,
+    ) -> None:
+        self._data = data
+        self._seed = whole_number("seed", seed, minimum=None)
+        self._shuffle = bool(one_of("shuffle", shuffle, (False, True)))
+        self._rank, world_size = find_rank(rank, world_size)
+        strategy = strategy_for(data, check_strategy(strategy))
+        self._settings = Settings(strategy, world_size, whole_number("accumulation", accumulation))
+
+        self._epoch = self._whole_epoch(0)
+        self._step = 0
+        self._resuming = False  # The position was loaded, and no batch has been handed over since.
+        self._seeks = 0  # Lets an iterator notice that the position was moved under it.
+        self._lengths = {0: self._epoch.length}  # Planning now finds bad data before training.
+
+    @property
+    def data(self) -> Dataset:
+        return self._data
+
+    @property
+    def strategy(self) -> Strategy:
+        return self._settings.strategy
+
+    @property
+    def rank(self) -> int:
+        return self._rank
+
+    @property
+    def world_size(self) -> int:
+        return self._settings.world_size
+
+    @property
+    def accumulation(self) -> int:
+        return self._settings.accumulation
+
+    @property
+    def epoch(self) -> int:
+        """The current epoch. It advances when its last batch is handed over."""
+        return self._epoch.number
+
+    @property
+    def step(self) -> int:
+        """The batches of the current epoch that have been handed over. An update ends at each `accumulation`."""
+        return self._step
+
+    @property
+    def remaining(self) -> int:
+        """The batches of the current epoch that follow `step`."""
+        return len(self) - self._step
+
+    @property
+    def plan(self) -> Plan:
+        """The current epoch's plan. After a resume under other settings, the plan of what was left."""
+        return self._epoch.plan
+
+    def __len__(self) -> int:
+        """The batches of the whole current epoch on each rank."""
+        return self._epoch.length
+
+    def set_epoch(self, epoch: int) -> None:
+        """Go to the start of an epoch. Just after `load_state_dict`, the loaded epoch keeps its position."""
+        epoch = whole_number("epoch", epoch, minimum=0)
+        if self._resuming and epoch < self.epoch:
+            raise ValueError(
+                f"set_epoch({epoch}) would repeat data, since the loaded state is in epoch {self.epoch}; "
+                "loop over range(loader.epoch, epochs)"
+            )
+        if not (self._resuming and epoch == self.epoch):
+            self._seek(self._reuse(self._whole_epoch(epoch)), 0, resuming=False)
+
+    def total_updates(self, epochs: int) -> int:
+        """The optimizer updates in the first `epochs` epochs, for a learning rate schedule. Plans each of them."""
+        epochs = whole_number("epochs", epochs, minimum=0)
+        return sum(map(self._length_of, range(epochs))) // self.accumulation
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go to a saved position, whatever world size, accumulation or budget it was saved under.
+
+        A state that is refused changes nothing.
+        """
+        saved = state_from_json(state)
+        if saved.fingerprint != self._data.fingerprint:
+            raise DataError(
+                f"the state was saved on other data: its fingerprint is {quote(saved.fingerprint)}, and this data's is "
+                f"{quote(self._data.fingerprint)}; open the same data, or start without the state"
+            )
+        if saved.strategy_type != (strategy_type := type(self.strategy).__name__):
+            raise ValueError(
+                f"the state was saved under the strategy {quote(saved.strategy_type)} and cannot go on under "
+                f"{strategy_type!r}; a strategy's options may change, but not its class"
+            )
+        if saved.begun is None:
+            self._seek(self._reuse(self._whole_epoch(saved.epoch)), 0, resuming=True)
+        else:
+            self._seek(*self._continuation(saved.epoch, saved.begun), resuming=True)
+
+    def _state_at(self, epoch: Epoch, step: int) -> dict[str, Any]:
+        state = State(self._data.fingerprint, type(self.strategy).__name__, epoch.number, epoch.begun(step))
+        return state_to_json(state)
+
+    def _continuation(self, number: int, begun: Begun) -> tuple[Epoch, int]:
+        """The epoch that finishes a begun one, and the step at which it goes on."""
+        last = begun.stretches[-1]
+        if last.settings == self._settings:
+            earlier, steps = begun.stretches[:-1], last.steps
+        elif part := last.steps % last.settings.accumulation:
+            raise ValueError(
+                f"the state was saved in the middle of an update, after {part} of its "
+                f"{count(last.settings.accumulation, 'batch', 'batches')}, so it needs the settings that it was saved "
+                f"under: {last.settings.strategy}, world_size={last.settings.world_size}, "
+                f"accumulation={last.settings.accumulation}; to change them, save after an optimizer step"
+            )
+        else:
+            earlier, steps = begun.stretches, 0
+        epoch = self._reuse(Epoch(self._data, number, begun.seed, begun.shuffle, self._settings, earlier))
+        if epoch.sizes_digest != begun.sizes_digest or (steps and steps >= len(epoch.plan)):
+            raise mismatch(number)
+        return epoch, epoch.first_step + steps
+
+    def _pass_start(self) -> tuple[Epoch, int]:
+        """Where an iteration that begins now starts."""
+        return (self._epoch, self._step) if self._resuming else (self._reuse(self._whole_epoch(self.epoch)), 0)
+
+    def _hand_over(self, items: Iterable[T], epoch: Epoch, start: int, following: Epoch) -> Iterator[T]:
+        """Passes on an item for each step from `start`, moving the position along, and with the last to `following`."""
+        seeks, length = self._seeks, epoch.length
+        if start == length:
+            self._move(following, 0)
+        for done, item in enumerate(items, start + 1):
+            if self._seeks != seeks:
+                raise RuntimeError("set_epoch or load_state_dict was called during this iteration; start a new one")
+            if done < length:
+                self._move(epoch, done)
+            else:
+                self._move(following, 0)
+            yield item
+
+    def _seek(self, epoch: Epoch, step: int, *, resuming: bool) -> None:
+        self._seeks += 1
+        self._move(epoch, step)
+        self._resuming = resuming
+
+    def _move(self, epoch: Epoch, step: int) -> None:
+        self._epoch, self._step, self._resuming = epoch, step, False
+
+    def _whole_epoch(self, number: int) -> Epoch:
+        return Epoch(self._data, number, self._seed, self._shuffle, self._settings)
+
+    def _reuse(self, epoch: Epoch) -> Epoch:
+        """The current epoch if it is the same, since that one may be planned already."""
+        return self._epoch if epoch == self._epoch else epoch
+
+    def _length_of(self, number: int) -> int:
+        if number == self.epoch:
+            return len(self)
+        if number not in self._lengths:
+            self._lengths[number] = self._whole_epoch(number).length
+        return self._lengths[number]

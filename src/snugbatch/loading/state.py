@@ -1,0 +1,161 @@
+"""The saved position of a loader. This is a stored format: docs/loading.md describes it, and old states must load."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from snugbatch.core.checks import whole_number
+from snugbatch.core.digests import digest_json
+from snugbatch.core.problems import DataError, quote
+from snugbatch.planning.planner import PLANNER_VERSION
+from snugbatch.planning.strategies import Strategy, strategy_from_json, strategy_to_json
+
+FORMAT_VERSION = 1
+
+_FIELDS = ("format", "planner", "fingerprint", "strategy_type", "epoch", "begun", "checksum")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What may change within an epoch."""
+
+    strategy: Strategy
+    world_size: int
+    accumulation: int
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Steps that were taken under one set of settings."""
+
+    settings: Settings
+    steps: int
+
+
+@dataclass(frozen=True)
+class Begun:
+    """All that it takes to replay the first part of an epoch."""
+
+    seed: int
+    shuffle: bool
+    sizes_digest: str
+    stretches: tuple[Stretch, ...]
+
+
+@dataclass(frozen=True)
+class State:
+    fingerprint: str
+    strategy_type: str
+    epoch: int
+    begun: Begun | None  # None between epochs
+
+
+def state_to_json(state: State) -> dict[str, Any]:
+    content = {
+        "format": FORMAT_VERSION,
+        "planner": PLANNER_VERSION,
+        "fingerprint": state.fingerprint,
+        "strategy_type": state.strategy_type,
+        "epoch": state.epoch,
+        "begun": None if state.begun is None else _begun_to_json(state.begun),
+    }
+    return {**content, "checksum": _checksum(content)}
+
+
+def state_from_json(value: Any) -> State:
+    """Undoes `state_to_json`, and leaves `value` alone. Anything else is a DataError."""
+    if not isinstance(value, Mapping) or "format" not in value:
+        raise DataError(f"not a loader's state: {quote(value)}; pass the dict that state_dict() returned")
+    for name, newest in (("format", FORMAT_VERSION), ("planner", PLANNER_VERSION)):
+        if type(version := value.get(name)) is int and version > newest:
+            raise DataError(
+                f"the loader's state has {name} version {version}, but this snugbatch knows versions up to {newest}; "
+                "upgrade snugbatch"
+            )
+    try:
+        return _parse(value)
+    except (TypeError, ValueError, OverflowError, RecursionError) as error:
+        raise DataError(f"the loader's state is damaged: {error}; resume from another checkpoint") from None
+
+
+def _begun_to_json(begun: Begun) -> dict[str, Any]:
+    stretches = [
+        {
+            "strategy": strategy_to_json(stretch.settings.strategy),
+            "world_size": stretch.settings.world_size,
+            "accumulation": stretch.settings.accumulation,
+            "steps": stretch.steps,
+        }
+        for stretch in begun.stretches
+    ]
+    return {"seed": begun.seed, "shuffle": begun.shuffle, "sizes": begun.sizes_digest, "stretches": stretches}
+
+
+def _parse(value: Mapping[str, Any]) -> State:
+    version, planner, fingerprint, strategy_type, epoch, begun, checksum = _fields("it", value, *_FIELDS)
+    whole_number("format", version)
+    whole_number("planner", planner)
+    state = State(
+        fingerprint=_of_type("fingerprint", fingerprint, str),
+        strategy_type=_of_type("strategy_type", strategy_type, str),
+        epoch=whole_number("epoch", epoch, minimum=0),
+        begun=None if begun is None else _parse_begun(begun, strategy_type),
+    )
+    if checksum != _checksum({name: value[name] for name in _FIELDS if name != "checksum"}):
+        raise ValueError("it does not match its checksum")
+    return state
+
+
+def _parse_begun(value: Any, strategy_type: str) -> Begun:
+    seed, shuffle, sizes, listed = _fields("begun", value, "seed", "shuffle", "sizes", "stretches")
+    if not isinstance(listed, list | tuple) or not listed:
+        raise ValueError(f"stretches must be a list of one or more, not {quote(listed)}")
+    stretches = tuple(map(_parse_stretch, listed))
+    if any(type(stretch.settings.strategy).__name__ != strategy_type for stretch in stretches):
+        raise ValueError(f"a stretch's strategy is not {quote(strategy_type)}")
+    if any(stretch.steps % stretch.settings.accumulation for stretch in stretches[:-1]):
+        raise ValueError("an earlier stretch ends in the middle of an update")
+    return Begun(
+        seed=whole_number("seed", seed, minimum=None),
+        shuffle=_of_type("shuffle", shuffle, bool),
+        sizes_digest=_of_type("sizes", sizes, str),
+        stretches=stretches,
+    )
+
+
+def _parse_stretch(value: Any) -> Stretch:
+    strategy, ranks, accumulation, steps = _fields(
+        "a stretch", value, "strategy", "world_size", "accumulation", "steps"
+    )
+    settings = Settings(
+        strategy_from_json(strategy), whole_number("world_size", ranks), whole_number("accumulation", accumulation)
+    )
+    return Stretch(settings, whole_number("steps", steps))
+
+
+def _fields(what: str, value: Any, *names: str) -> list[Any]:
+    if not isinstance(value, Mapping):
+        raise TypeError(f"{what} must be a dict, not {quote(value)}")
+    if missing := [name for name in names if name not in value]:
+        raise ValueError(f"{what} lacks {', '.join(missing)}")
+    return [value[name] for name in names]
+
+
+def _of_type(name: str, value: Any, kind: type) -> Any:
+    if not isinstance(value, kind):
+        raise TypeError(f"{name} must be a {kind.__name__}, not {quote(value)}")
+    return value
+
+
+def _checksum(content: Mapping[str, Any]) -> str:
+    """A changed digit would give a valid state that repeats or skips data, so the state vouches for itself."""
+
+    def canonical(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {key: canonical(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [canonical(item) for item in value]
+        # Some JSON writers turn 0.0 into 0.
+        return int(value) if isinstance(value, float) and value.is_integer() else value
+
+    return digest_json(canonical(content))
