@@ -1,27 +1,92 @@
 """The Ray engine: tasks on a cluster that the user has started, over a file system that its nodes share."""
 
-from collections.abc import Callable, Sequence
+import logging
+import os
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import ExitStack, chdir, contextmanager, suppress
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-from snugbatch.engines.outcomes import Outcome
+from snugbatch.core.extras import require
+from snugbatch.engines.outcomes import ONE_THREAD, Outcome, outcome_of, pack, unpack
+
+_RETRIES = 3
+_HOW_TO_START = (
+    "start one with `ray start --head` and join other machines with `ray start --address HOST:6379`,"
+    ' set RAY_ADDRESS to one that is running, or use engine="local" (--engine local)'
+)
+
+
+def connect() -> Any:
+    """The `ray` module, joined to the running cluster. A connection that the user has made is used as it is."""
+    ray = require("ray", extra="ray", purpose="The Ray engine")
+    if not ray.is_initialized():
+        address = os.environ.get("RAY_ADDRESS") or "auto"
+        where = "" if address == "auto" else f" at RAY_ADDRESS={address}"
+        missing = ConnectionError(f"no Ray cluster is running{where}, and snugbatch starts none; {_HOW_TO_START}")
+        if address == "local":  # Ray's word for "start one".
+            raise missing
+        try:
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+        except ConnectionError as error:
+            raise missing from error
+    return ray
 
 
 def cores() -> int:
-    raise NotImplementedError
-
-
-def check_visible(paths: Sequence[Path]) -> None:
-    raise NotImplementedError
+    return int(connect().cluster_resources().get("CPU", 0))
 
 
 class ClusterPool:
-    def __init__(self, work: Callable[[Any], Any], size: int) -> None:
-        raise NotImplementedError
+    """Each task takes one CPU of the cluster. Ray runs it again elsewhere if its worker or its node is lost."""
+
+    def __init__(self, work: Callable[[Any], Any]) -> None:
+        self._ray = connect()
+        self._remote = self._ray.remote(num_cpus=1, max_retries=_RETRIES)(_answer)
+        self._work = self._ray.put(pack(work))
+        self._folder = Path.cwd()
+        self._running: set[Any] = set()
 
     def submit(self, task: object) -> Future[Outcome]:
-        raise NotImplementedError
+        outcome: Future[Outcome] = Future()
+        reference = self._remote.remote(self._work, pack(task), self._folder)
+        self._running.add(reference)
+        reference.future().add_done_callback(partial(self._deliver, reference, outcome))
+        return outcome
 
     def close(self) -> None:
-        raise NotImplementedError
+        if self._ray.is_initialized():
+            for reference in self._running.copy():
+                self._ray.cancel(reference, force=True)
+
+    def _deliver(self, reference: Any, outcome: Future[Outcome], answer: Future[Outcome]) -> None:
+        self._running.discard(reference)
+        if (error := answer.exception()) is None:
+            outcome.set_result(answer.result())
+        else:  # What a task itself raises is within its outcome.
+            lost = ChildProcessError(f"Ray could not finish a task in {_RETRIES + 1} tries: {error}")
+            lost.__cause__ = error
+            outcome.set_exception(lost)
+
+
+def _answer(work: bytes, task: bytes, folder: Path) -> Outcome:
+    with _as_on_the_driver(folder):
+        return outcome_of(lambda: _unpack_once(work)(unpack(task)))
+
+
+_unpack_once = lru_cache(maxsize=1)(unpack)
+
+
+@contextmanager
+def _as_on_the_driver(folder: Path) -> Iterator[None]:
+    """Relative paths start at the driver's folder. All is put back, since the worker may run the user's tasks too."""
+    added = {name: value for name, value in ONE_THREAD.items() if name not in os.environ}
+    with ExitStack() as undo:
+        with suppress(OSError):  # Then no input is below it, or the nodes would have been refused.
+            undo.enter_context(chdir(folder))
+        for name, value in added.items():
+            os.environ[name] = value
+            undo.callback(os.environ.pop, name, None)
+        yield

@@ -12,6 +12,7 @@ from typing import Any, Protocol, TypeVar
 from snugbatch.core.checks import one_of, whole_number
 from snugbatch.engines import cluster
 from snugbatch.engines.local import ProcessPool, usable_cores
+from snugbatch.engines.nodes import check_nodes
 from snugbatch.engines.outcomes import Outcome
 
 S = TypeVar("S")
@@ -21,10 +22,10 @@ R = TypeVar("R")
 ENGINES = ("local", "ray")
 # Less input than this is done before a worker would have started.
 SMALL_INPUT_BYTES = 8 << 20
-# Bounds for each worker. A task may carry its input, so few are unfinished; results are small, so many may wait
-# behind a slow task before the other workers have to.
+# A task may carry its input, so few are unfinished for each worker. Results are small, so for each of those tasks
+# several may wait behind a slow one before the other workers have to.
 _UNFINISHED_TASKS = 2
-_UNDELIVERED_RESULTS = 16
+_UNDELIVERED_RESULTS = 8
 
 
 class _Pool(Protocol):
@@ -37,7 +38,11 @@ def worker_count(engine: str, jobs: int | None) -> int:
     one_of("engine", engine, ENGINES)
     if jobs is not None:
         return whole_number("jobs", jobs)
-    return cluster.cores() if engine == "ray" else usable_cores()
+    if engine == "local":
+        return usable_cores()
+    if cores := cluster.cores():
+        return cores
+    raise ValueError("the Ray cluster has no CPU; add a node, or set jobs (--jobs) for an autoscaler to supply")
 
 
 def run_tasks(
@@ -67,9 +72,11 @@ def run_tasks(
 def _on_cluster(
     work: Callable[[T], R], tasks: Iterable[T], workers: int, paths: Sequence[Path]
 ) -> Generator[R, None, None]:
-    cluster.check_visible(paths)
-    with closing(cluster.ClusterPool(work, workers)) as pool:
-        yield from _in_order(pool, tasks, workers)
+    check_nodes(paths)
+    # Ray runs whatever it is given if it has the room, so a queue forms only once the cluster is full.
+    unfinished = workers if workers < cluster.cores() else _UNFINISHED_TASKS * workers
+    with closing(cluster.ClusterPool(work)) as pool:
+        yield from _in_order(pool, tasks, unfinished)
 
 
 def _on_this_machine(work: Callable[[T], R], tasks: Iterator[T], workers: int) -> Generator[R, None, None]:
@@ -78,7 +85,7 @@ def _on_this_machine(work: Callable[[T], R], tasks: Iterator[T], workers: int) -
         yield from map(work, first)
         return
     with closing(ProcessPool(work, workers)) as pool:
-        yield from _in_order(pool, _put_back(first, tasks), workers)
+        yield from _in_order(pool, _put_back(first, tasks), _UNFINISHED_TASKS * workers)
 
 
 def _put_back(first: deque[T], rest: Iterator[T]) -> Iterator[T]:
@@ -87,15 +94,15 @@ def _put_back(first: deque[T], rest: Iterator[T]) -> Iterator[T]:
     yield from rest
 
 
-def _in_order(pool: _Pool, tasks: Iterable[object], workers: int) -> Iterator[Any]:
+def _in_order(pool: _Pool, tasks: Iterable[object], most_unfinished: int) -> Iterator[Any]:
     undelivered: deque[Future[Outcome]] = deque()
     unfinished: set[Future[Outcome]] = set()
     for future in map(pool.submit, tasks):
         undelivered.append(future)
         unfinished.add(future)
-        if len(unfinished) >= _UNFINISHED_TASKS * workers:
+        if len(unfinished) >= most_unfinished:
             unfinished = wait(unfinished, return_when=FIRST_COMPLETED).not_done
-        while undelivered and (undelivered[0].done() or len(undelivered) >= _UNDELIVERED_RESULTS * workers):
+        while undelivered and (undelivered[0].done() or len(undelivered) >= _UNDELIVERED_RESULTS * most_unfinished):
             yield undelivered.popleft().result().unwrap()
     while undelivered:
         yield undelivered.popleft().result().unwrap()
