@@ -1,7 +1,8 @@
 """A job turns some input into one shard. This is the part of a build that runs in the workers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import astuple, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -44,7 +45,7 @@ class Job(ABC):
 
     @abstractmethod
     def digests(self) -> Mapping[str, str]:
-        """By input name, a hash of all that this job takes from that input, line numbers included if it is told them."""
+        """By input name, a hash of all that this job takes from that input, with any line numbers that it is told."""
 
     @abstractmethod
     def make(self, shared: Any, problems: Problems) -> Made:
@@ -107,6 +108,14 @@ class Workshop:
             "rows": len(next(iter(made.columns.values()))),
         }
         return _finished(job, digests, write_shard(self.folder, key, made.columns, receipt), kept=False)
+
+
+@contextmanager
+def unchanging(paths: Iterable[Path]) -> Iterator[None]:
+    """For files that the driver reads to learn what the inputs are. Make the `Build` in the same block."""
+    before = {path: stamp(path) for path in paths}
+    yield
+    refuse_changed(path for path, was in before.items() if stamp(path) != was)
 
 
 def refuse_changed(paths: Iterable[str | Path]) -> None:

@@ -13,13 +13,12 @@ from typing import IO, TypeAlias
 
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
+from snugbatch.core.limits import MAX_IMAGE_PIXELS, MAX_IMAGE_SIDE
 from snugbatch.reading.colours import WHITE, Colour, resizable, to_srgb
 
 Size: TypeAlias = tuple[int, int]
 Box: TypeAlias = tuple[float, float, float, float]  # Left, top, right, bottom.
 
-MAX_IMAGE_PIXELS = 175_000_000
-MAX_IMAGE_SIDE = 1_000_000
 
 # Pillow knows more, but some of them run other programs on the file.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "JPEG2000", "PPM")

@@ -22,6 +22,14 @@ def stamp(path: str | Path) -> str:
     return f"{status.st_size}/{status.st_mtime_ns}/{status.st_ctime_ns}/{status.st_ino}"
 
 
+def file_size(path: str | Path) -> int:
+    """0 for a file that cannot be seen: whoever opens it will report that."""
+    try:
+        return os.stat(path).st_size  # noqa: PTH116
+    except (OSError, ValueError):
+        return 0
+
+
 @dataclass(frozen=True)
 class Sources:
     fingerprint: str = ""  # of the manifest that this describes

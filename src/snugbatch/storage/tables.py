@@ -34,6 +34,11 @@ class Table:
         """A read-only copy of a whole column of numbers."""
         return _joined([shard.numbers(name) for shard in self._filled], dtype)
 
+    def number(self, name: str, row: int) -> int:
+        """One row of a column of whole numbers."""
+        shard, row = self.find(row)
+        return int(shard.numbers(name)[row])
+
     def lengths(self, name: str) -> Array:
         """The length of each row of a column of lists, read-only: int32 if that holds them all."""
         lengths = np.empty(len(self), np.int32)

@@ -1,0 +1,40 @@
+"""`snugbatch build images`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from snugbatch.cli.built import print_built
+from snugbatch.cli.options import Encoding, Engine, Jobs, Json, Out, Overwrite, SkipBad
+
+
+def command(
+    folder: Annotated[Path, Argument(metavar="FOLDER", help="A folder tree of photos.", show_default=False)],
+    out: Out,
+    quick: Annotated[
+        bool, Option("--quick", help="Read headers only. A cut-off photo is not found until loaded.")
+    ] = False,
+    field: Annotated[str | None, Option(metavar="NAME", help="The captions' column in metadata.jsonl or .csv.")] = None,
+    encoding: Encoding = None,
+    skip_bad: SkipBad = False,
+    overwrite: Overwrite = False,
+    jobs: Jobs = None,
+    engine: Engine = "local",
+    as_json: Json = False,
+) -> None:
+    """Captioned photos, for aspect buckets."""
+    from snugbatch.datasets.images.dataset import Images
+
+    data = Images.build(
+        folder,
+        out,
+        quick=quick,
+        field=field,
+        encoding=encoding,
+        skip_bad=skip_bad,
+        overwrite=overwrite,
+        jobs=jobs,
+        engine=engine,
+    )
+    print_built(data, as_json=as_json)

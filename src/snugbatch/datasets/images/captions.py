@@ -1,0 +1,35 @@
+"""Captions from a file beside the image, or from its name."""
+
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+
+from snugbatch.core.problems import DataError, Problem
+from snugbatch.reading.text import read_text
+
+CAPTION_SUFFIXES = (".txt", ".caption")  # The first that can be read applies.
+_MOST_BYTES = 1 << 20
+
+
+def read_note(path: Path, encoding: str | None) -> str | Problem:
+    """A small text file without its outer whitespace, or why it cannot be read.
+
+    A folder's files were often saved by several programs, so `encoding` is only for those that are not Unicode.
+    """
+    try:
+        with path.open("rb", buffering=0) as file, suppress(UnicodeDecodeError):
+            content = file.read(4096)
+            if len(content) < 4096 and (text := content.decode().strip()).isprintable():
+                return text  # Nearly every caption, for a tenth of the time that the full reader takes.
+        try:
+            return read_text(path, limit=_MOST_BYTES).strip()
+        except DataError:
+            return read_text(path, encoding=encoding, limit=_MOST_BYTES).strip()
+    except DataError as error:
+        return error.problems[0]
+    except OSError as error:
+        return Problem(str(path), None, f"cannot be read ({error.strerror}); mend it, or remove it")
+
+
+def caption_in_name(name: str) -> str:
+    """`cats/a red fox_001.png` gives "a red fox"."""
+    return PurePosixPath(name).stem.partition("_")[0].strip()
