@@ -1,6 +1,6 @@
 """Input that comes as a stream of Arrow tables: Hugging Face datasets, data frames, Arrow files, CSV and TSV."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,7 +13,7 @@ from snugbatch.core.types import Array
 from snugbatch.reading.blocks import ArrowBlock
 from snugbatch.reading.compression import UnreadableError
 from snugbatch.reading.decoding import TextStream
-from snugbatch.reading.delimited import find_header, rows_below
+from snugbatch.reading.delimited import Header, rows_below
 from snugbatch.reading.inputs import InputFile
 from snugbatch.reading.sources import Cutting, Part, Source
 
@@ -86,12 +86,12 @@ class TablesSource(Source):
 
 
 class DelimitedSource(Source):
-    """CSV or TSV. `expected` are names of columns, by which the header is known."""
+    """CSV or TSV. `header` is None for a file without a row."""
 
-    def __init__(self, file: InputFile, cutting: Cutting, stream: TextStream, expected: Collection[str]) -> None:
+    def __init__(self, file: InputFile, cutting: Cutting, stream: TextStream, header: Header | None) -> None:
         super().__init__(file, cutting)
         self._stream = stream
-        self._header = find_header(stream, expected)
+        self._header = header
 
     def parts(self) -> Iterator[ArrowPart]:
         rows: list[tuple[int, list[str]]] = []

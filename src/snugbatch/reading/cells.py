@@ -62,7 +62,7 @@ class _Lookahead(Iterator[tuple[int, str]]):
 
 def _row_over_lines(first: str, lookahead: _Lookahead, delimiter: str, width: int) -> list[str] | None:
     """Takes the further lines of a row whose first line leaves a quote open, unless that quote proves to be stray."""
-    taken, size, cells = [], len(first), None
+    taken, size, closed, cells = [], len(first), 0, None
     for number, text in lookahead:
         taken.append((number, text))
         size += len(text) + 128  # Short lines take far more memory than their text.
@@ -72,7 +72,8 @@ def _row_over_lines(first: str, lookahead: _Lookahead, delimiter: str, width: in
         if closing is None:
             continue
         end = _end_of_cell(text, closing + 1, delimiter)
-        if end is None:
+        closed += 1
+        if end is None or closed > width:
             break
         try:
             split_row(text[end:], delimiter)

@@ -4,7 +4,7 @@ import shutil
 import tempfile
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -13,19 +13,22 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from snugbatch.core import limits
 from snugbatch.core.digests import hasher
-from snugbatch.core.problems import Problem, Problems
+from snugbatch.core.problems import Problem, Problems, count
 from snugbatch.reading.arrow_parts import ArrowPart, parts_of_tables, sized_as_shares
 from snugbatch.reading.blocks import ArrowBlock
 from snugbatch.reading.compression import CHUNK_BYTES, ByteStream, UnreadableError
 from snugbatch.reading.inputs import InputFile
 from snugbatch.reading.sources import Cutting, Part, Source
+from snugbatch.reading.text import too_long
 
 # Rows can only be decoded from the start of their row group. If one spans more parts than this, workers would mostly
 # repeat each other's decoding, so the file is decoded once instead and its parts carry their rows.
 _MOST_PARTS_IN_A_ROW_GROUP = 4
 _BATCH_BYTES = 2 << 20
 _SAMPLED_ROWS = 8
+_WRONG_COUNT = "its footer counts the rows wrongly"
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +56,7 @@ class _ParquetPart(Part):
         return state.hexdigest()
 
     def read(self, problems: Problems) -> ArrowBlock:
-        batches, start, fault = [], -self.skip, "the Parquet file has fewer rows than its footer says"
+        batches, start = [], -self.skip
         try:
             with _damage_reported("Parquet"), _open_parquet(self.path) as parquet:
                 for batch in parquet.iter_batches(self.batch_rows, row_groups=self.groups, use_threads=False):
@@ -62,12 +65,14 @@ class _ParquetPart(Part):
                     start += len(batch)
                     if start >= self.rows:
                         break
+                else:
+                    raise pa.ArrowInvalid(_WRONG_COUNT)
         except UnreadableError as error:
-            fault = str(error)
+            done = max(start, 0)
+            problems.error(
+                self.file.name, done + 1, f"{count(self.rows - done, 'row')} from here on cannot be read: {error}"
+            )
         table = pa.Table.from_batches(batches) if batches else pa.table({})
-        if len(table) < self.rows:
-            lost = self.rows - len(table)
-            problems.error(self.file.name, len(table) + 1, f"{lost:,} rows from here on cannot be read: {fault}")
         return ArrowBlock(self.file, np.arange(1, len(table) + 1), self.rows, table)
 
 
@@ -77,10 +82,8 @@ class ParquetSource(Source):
         self._stream = stream
         self._layout: _Layout | None = None
         if not stream.compression:
-            try:
+            with suppress(UnreadableError):  # It comes up again, as the problem of the file's only part.
                 self._layout = _Layout.of(stream.path)
-            except UnreadableError:
-                self._layout = None
 
     @property
     def sequential(self) -> bool:
@@ -138,6 +141,10 @@ class _Layout:
     def of(cls, path: Path) -> "_Layout":
         with _damage_reported("Parquet"), _open_parquet(path) as parquet:
             groups = [parquet.metadata.row_group(i) for i in range(parquet.num_row_groups)]
+            if sum(max(group.num_rows, 0) for group in groups) != parquet.metadata.num_rows:
+                raise pa.ArrowInvalid(_WRONG_COUNT)
+            if any(_decoded_bytes(group) > max(group.num_rows, 1) * limits.MAX_RECORD_BYTES for group in groups):
+                raise UnreadableError(too_long("file has a row that"))
             # The footer counts a repeated string once, so the first rows are measured too.
             sample = next(parquet.iter_batches(_SAMPLED_ROWS, use_threads=False), None) if groups else None
             row_bytes = sample.nbytes // len(sample) if sample else 0
@@ -176,7 +183,12 @@ def _open_parquet(path: Path) -> pq.ParquetFile:
 def _parquet_batches(path: Path, batch_rows: int) -> Iterator[pa.RecordBatch]:
     with _damage_reported("Parquet"), _open_parquet(path) as parquet:
         for group in range(parquet.num_row_groups):
-            yield from parquet.iter_batches(batch_rows, row_groups=[group], use_threads=False)
+            missing = parquet.metadata.row_group(group).num_rows
+            for batch in parquet.iter_batches(batch_rows, row_groups=[group], use_threads=False):
+                missing -= len(batch)
+                yield batch
+            if missing:
+                raise pa.ArrowInvalid(_WRONG_COUNT)
 
 
 def _arrow_batches(mapped: pa.MemoryMappedFile) -> Iterator[pa.RecordBatch]:
@@ -189,7 +201,7 @@ def _arrow_batches(mapped: pa.MemoryMappedFile) -> Iterator[pa.RecordBatch]:
             batches = pa.ipc.open_stream(mapped)
         for batch in batches:
             batch.validate(full=True)  # Offsets come straight from the file, and kernels will trust them.
-            yield batch
+            yield batch.rename_columns(batch.schema.names)  # Names are not decoded until they are asked for.
 
 
 @contextmanager

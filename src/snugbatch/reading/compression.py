@@ -5,13 +5,17 @@ import gzip
 import lzma
 import re
 import zlib
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
+from functools import partial
 from pathlib import Path, PurePath
 from typing import Any, BinaryIO
 
 SUFFIXES = frozenset({".gz", ".gzip", ".zst", ".zstd", ".xz", ".bz2"})
 CHUNK_BYTES = 256 << 10
 
+_READ_BYTES = 32 << 10
+_ZSTD_READ_BYTES = 32 << 10  # A read that meets damage loses all that it had.
+_XZ_MEMORY_BYTES = 512 << 20  # `xz -9` needs 65 MiB.
 _SIGNATURES = {
     "gzip": re.compile(rb"\x1f\x8b"),
     "zstd": re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"),
@@ -43,23 +47,14 @@ class ByteStream:
     def chunks(self) -> Generator[bytes]:
         """All that can be read. A damaged archive then raises `UnreadableError`."""
         with self.path.open("rb") as file:
-            read = _reader(file, self.compression)
-            while chunk := self._next_chunk(read):
-                self.position = file.tell()
-                yield chunk
-
-    def _next_chunk(self, read: Callable[[int], bytes]) -> bytes:
-        try:
-            return read(CHUNK_BYTES)
-        except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
-            if isinstance(error, OSError) and error.errno is not None:
-                raise
-            cut_off = isinstance(error, EOFError) or "Truncated" in str(error)
-            state = "cut off" if cut_off else f"damaged ({str(error).strip()})"
-            raise UnreadableError(
-                f"the {self.compression} archive is {state}, and nothing from here on can be read;"
-                " download or compress the file again"
-            ) from error
+            try:
+                for chunk in _decompressed(file, self.compression):
+                    self.position = file.tell()
+                    yield chunk
+            except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+                if isinstance(error, OSError) and error.errno is not None:
+                    raise
+                raise UnreadableError(_damage(error, self.compression)) from error
 
 
 def head_of(chunks: Generator[bytes], size: int = CHUNK_BYTES) -> bytes:
@@ -76,15 +71,39 @@ def head_of(chunks: Generator[bytes], size: int = CHUNK_BYTES) -> bytes:
     return bytes(head[:size])
 
 
-def _reader(file: BinaryIO, compression: str | None) -> Callable[[int], bytes]:
-    if compression is None:
-        return file.read
+def _decompressed(file: BinaryIO, compression: str | None) -> Iterator[bytes]:
+    if compression == "gzip":
+        return iter(partial(gzip.GzipFile(fileobj=file).read1, CHUNK_BYTES), b"")
     if compression == "zstd":
         import pyarrow as pa
 
-        stream = pa.CompressedInputStream(file, "zstd")
-        # A read that meets damage loses all it had, so reads are short.
-        return lambda size: stream.read(min(size, 32 << 10))
-    openers: dict[str, Any] = {"gzip": gzip.open, "xz": lzma.open, "bzip2": bz2.open}
-    read: Callable[[int], bytes] = openers[compression](file).read1
-    return read
+        return iter(partial(pa.CompressedInputStream(file, "zstd").read, _ZSTD_READ_BYTES), b"")
+    if compression == "xz":
+        return _streams(file, partial(lzma.LZMADecompressor, memlimit=_XZ_MEMORY_BYTES))
+    if compression == "bzip2":
+        return _streams(file, bz2.BZ2Decompressor)
+    return iter(partial(file.read, CHUNK_BYTES), b"")
+
+
+def _streams(file: BinaryIO, new_decompressor: Callable[[], Any]) -> Iterator[bytes]:
+    """`lzma.open` and `bz2.open` would end without a word at padding, or at a later stream whose start is damaged."""
+    unused = b""
+    while unused := unused or file.read(_READ_BYTES):
+        if not (unused := unused.lstrip(b"\0")):
+            continue
+        decompressor = new_decompressor()
+        while not decompressor.eof:
+            if decompressor.needs_input and not (unused := unused or file.read(_READ_BYTES)):
+                raise EOFError
+            chunk, unused = decompressor.decompress(unused, CHUNK_BYTES), b""
+            if chunk:
+                yield chunk
+        unused = decompressor.unused_data
+
+
+def _damage(error: Exception, compression: str | None) -> str:
+    reason = str(error).strip()
+    if "memory" in reason.lower():
+        return f"the {compression} archive needs more memory to unpack than is allowed; decompress it first"
+    state = "cut off" if isinstance(error, EOFError) or "Truncated" in reason else f"damaged ({reason})"
+    return f"the {compression} archive is {state}, and nothing from here on can be read; download or compress it again"

@@ -1,6 +1,6 @@
 """CSV and TSV files: finding the delimiter and the header, and streaming the rows below it."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Collection, Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -14,13 +14,17 @@ from snugbatch.reading.fields import folded, list_fields
 from snugbatch.reading.text import lines_of
 
 _DELIMITER_NAMES = {"\t": "tab", ",": "comma", ";": "semicolon", "|": "bar"}
+_TITLE_ROWS = 5
 _LINES_JUDGED = 60
 _CHARACTERS_JUDGED = 1 << 20
 
 
 @dataclass(frozen=True)
 class Header:
-    """`names` are trimmed, and empty for a column without one. `padded` tables have a space after each delimiter."""
+    """`names` are trimmed, and empty for a column without one. `padded` tables have a space after each delimiter.
+
+    A caller who names the columns of a table that has no header gives line 0.
+    """
 
     line: int
     delimiter: str
@@ -45,13 +49,14 @@ def rows_below(
 ) -> Iterator[tuple[int, list[str]]]:
     """Streams (line, cells), with a cell for each column. Blank rows and repeats of the header are passed over."""
     lines = lines_of(stream, name, problems)
-    for number, text in lines:
-        if header is not None and number >= header.line:
-            break
-        if header is not None and 1 < len(header.names) <= sum(map(bool, text.split(header.delimiter))):
-            problems.warning(name, number, f"{quote(text)} is above the header, and is not read; move or remove it")
     if header is None:
+        deque(lines, maxlen=0)  # Whatever kept the lines from being read is still a problem.
         return
+    for number, text in lines if header.line else ():
+        if number >= header.line:
+            break
+        if 1 < len(header.names) <= sum(map(bool, text.split(header.delimiter))):
+            problems.warning(name, number, f"{quote(text)} is above the header, and is not read; move or remove it")
     for twice in sorted({column for column, uses in Counter(header.names).items() if column and uses > 1}):
         problems.warning(name, header.line, f"two columns are called {quote(twice)}, and the first is read; rename one")
     width, names = len(header.names), list(header.names)
@@ -61,7 +66,7 @@ def rows_below(
                 name, number, 'a quote opens a cell and never closes it; close it, and write a " within as ""'
             )
             continue
-        if not any(map(str.strip, cells)) or (cells == names and width > 1):
+        if not any(map(str.strip, cells)) or (cells == names and width > 1 and header.line):
             continue
         if len(cells) != width and not _fit(cells, header):
             problems.error(name, number, _wrong_width(cells, header))
@@ -84,7 +89,7 @@ def _best_header(
     lines: list[tuple[int, str]], delimiter: str, wanted: set[str]
 ) -> tuple[tuple[float, ...], Header] | None:
     """The header if cells are parted by `delimiter`, and a score for how well that explains the lines."""
-    rows = [(number, cells) for number, cells in split_rows(lines, delimiter, 0) if cells]
+    rows = [(number, cells) for number, cells in split_rows(lines, delimiter, _LINES_JUDGED) if cells]
     if not rows:
         return None
     widths = Counter(len(cells) for _, cells in rows)
@@ -92,13 +97,22 @@ def _best_header(
     full = [i for i, (_, cells) in enumerate(rows) if len(cells) == width and _looks_like_names(cells)]
     at = full[0] if full else 0
     named = [len(wanted.intersection(map(folded, cells))) for _, cells in rows]
-    plausible = [i for i, (_, cells) in enumerate(rows) if named[i] and (i <= at or not named[at])]
+    # Below a full row, a wanted name is more likely a cell of data, unless that row can be a title.
+    reach = at if named[at] or _holds_name_again(rows[at:], wanted) else at + _TITLE_ROWS
+    plausible = [i for i in range(len(rows)) if named[i] and i <= reach]
     at = max(plausible, key=lambda i: (named[i], len(rows[i][1]) == width, _looks_like_names(rows[i][1])), default=at)
     number, cells = rows[at]
     agreement = sum(len(below) == len(cells) for _, below in rows[at:]) / len(rows)
     padded = len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
     header = Header(number, delimiter, tuple(cell.strip() for cell in cells), padded)
-    return (named[at], len(cells) > 1 and agreement > 0.3, agreement), header
+    is_table = len(cells) > 1 and agreement > 0.3
+    # Commas may come evenly in any text; tabs do not.
+    return (named[at], is_table, is_table and delimiter == "\t", agreement), header
+
+
+def _holds_name_again(rows: list[tuple[int, list[str]]], wanted: set[str]) -> bool:
+    uses = Counter(name for _, cells in rows for name in wanted.intersection(map(folded, cells)))
+    return any(times > 1 for times in uses.values())
 
 
 def _looks_like_names(cells: list[str]) -> bool:

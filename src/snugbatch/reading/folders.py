@@ -15,8 +15,8 @@ DATA_SUFFIXES = RECORD_SUFFIXES | {".json", ".txt", ".text", ".csv", ".tsv"}
 
 _HIDDEN_NAMES = frozenset({"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "$recycle.bin"})
 _STRAY_NAME = re.compile(
-    r"""(readme|licen[cs]e|copying|notice|changelog|citation)([._-][\w-]+)?(\.(md|rst|txt))
-      | readme | licen[cs]e | copying | notice | changelog | citation\.cff | (md5|sha\d+)sums(\.txt)? | _success
+    r"""(readme([._-][\w-]+)? | licen[cs]e([._-](mit|apache))? | copying | notice | changelog)(\.(md|rst|txt))?
+      | citation\.cff | (md5|sha\d+)sums(\.txt)? | _success
       | (dataset_infos?|dataset_dict|state|manifest|tokenizer|tokenizer_config|special_tokens_map|merges_vocab)\.json
       | .*\.(meta|idx|md5|sha\d+|crc|lock|log|bak|tmp|part|crdownload|incomplete) | .*~""",
     re.IGNORECASE | re.VERBOSE,

@@ -23,12 +23,12 @@ _LINES_JUDGED = 50
 
 def columnar_format(stream: ByteStream) -> Literal["parquet", "arrow"] | None:
     """None for a file that is to be read as text."""
-    start = head_of(stream.chunks(), 8)
+    start = head_of(stream.chunks(), 64)
     if _PARQUET_START.match(start):
         return "parquet"
     if start.startswith(b"ARROW1\0\0") or (plain_suffix(stream.path) == ".arrow" and start.startswith(b"\xff" * 4)):
         return "arrow"
-    is_text = start.lstrip(b"\xef\xbb\xbf").startswith((b"{", b"[", b"version "))
+    is_text = start.lstrip(b"\xef\xbb\xbf \r\n").startswith((b"{", b"[", b"version "))
     return "parquet" if plain_suffix(stream.path) in _PARQUET_SUFFIXES and not is_text else None
 
 

@@ -20,6 +20,7 @@ _STRINGS_JUDGED = 200
 _ROWS_AT_A_TIME = 1000
 _LONGEST_PATH = 4096
 _STARTS_AS_A_PATH = re.compile(r"(~|\.\.?|[A-Za-z]:)?[/\\][^\s/*]")
+_ONE_WORD = re.compile(r"[\w.-]+", re.ASCII)
 _ONE_WORD_WITH_A_SLASH = re.compile(r"[\w.*-]+([/\\][\w.*-]*)+", re.ASCII)
 
 
@@ -82,7 +83,7 @@ def _are_paths(items: list[Any]) -> bool:
     if 2 * len(like_paths) >= len(items):
         return True
     doubtful = [text for text in like_paths if os.path.isfile(text)]  # noqa: PTH113 - survives a name that is too long
-    if doubtful or (len(items) < _STRINGS_JUDGED and all(re.fullmatch(r"[\w.-]+", text) for text in strings)):
+    if doubtful or (len(items) < _STRINGS_JUDGED and all(_ONE_WORD.fullmatch(text) for text in strings)):
         warn(
             f"{quote((doubtful or strings)[0])} is taken as a text, not as a path; to leave no doubt, give paths as"
             " pathlib.Path objects and texts as {'text': ...} records"
@@ -93,7 +94,8 @@ def _are_paths(items: list[Any]) -> bool:
 def _is_like_a_path(text: str) -> bool:
     if len(text) > _LONGEST_PATH or "\n" in text or "\0" in text:
         return False
-    if os.path.lexists(text) and text.strip("./"):
+    folder = text.rpartition("/")[0]
+    if os.path.lexists(text) or (folder.strip("/") and os.path.lexists(folder)):
         return True
     has_data_suffix = PurePath(text).suffix.lower() in DATA_SUFFIXES | SUFFIXES
     return has_data_suffix or bool(_STARTS_AS_A_PATH.match(text) or _ONE_WORD_WITH_A_SLASH.fullmatch(text))

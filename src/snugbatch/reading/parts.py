@@ -7,6 +7,7 @@ from snugbatch.core.types import StrPath
 from snugbatch.reading.arrow_parts import DelimitedSource, TablesSource
 from snugbatch.reading.compression import ByteStream
 from snugbatch.reading.decoding import TextStream, checked_encoding
+from snugbatch.reading.delimited import find_header
 from snugbatch.reading.formats import columnar_format, format_of
 from snugbatch.reading.inputs import InputFile, find_inputs
 from snugbatch.reading.iterables import arrow_tables, items_of, paths_or_records
@@ -77,6 +78,6 @@ def open_file(
     stream = TextStream(file.path, encoding)
     text_format = format_of(file.path, stream.head(), whole_documents=document != "line")
     if text_format == "table":
-        return DelimitedSource(file, cutting, stream, _USUAL_COLUMNS if field is None else (field,))
+        return DelimitedSource(file, cutting, stream, find_header(stream, _USUAL_COLUMNS if field is None else [field]))
     unit: Unit = document if text_format == "text" else "line" if text_format == "json lines" else "value"
     return TextSource(file, cutting, stream, Syntax(text_format, unit, stream.encoding))

@@ -16,6 +16,11 @@ class Part(ABC):
     file: InputFile
     size: int
 
+    @property
+    def offset(self) -> int | None:
+        """Where the part starts in its file, if that is plain UTF-8 text."""
+        return None
+
     @abstractmethod
     def digest(self) -> str:
         """A hash of all that `read` depends on, apart from the file's name and the part's place in it."""

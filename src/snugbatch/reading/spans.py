@@ -102,33 +102,39 @@ def _find_lines(data: Array, blank_lines_within: int, starts: Array, ends: Array
     return found, line_count
 
 
+@subroutine
+def _after_string(data: Array, at: int) -> int:
+    """No JSON string holds a line end, so a lost quote spoils only its own line."""
+    while at < len(data):
+        byte = data[np.uint64(at)]
+        if byte in (_QUOTE, _LF):
+            return at + int(byte == _QUOTE)
+        if byte == _BACKSLASH and at + 1 < len(data) and data[at + 1] != _LF:
+            at += 1
+        at += 1
+    return at
+
+
 @kernel
 def _find_values(data: Array, starts: Array, ends: Array, lines: Array) -> tuple[int, int]:
     """Only follows strings and brackets; the parser judges the rest. A `]` that closes no value is a value itself."""
-    found = line_count = depth = 0
-    in_value = in_string = escaped = False
-    for at in range(len(data)):
+    found = line_count = depth = at = 0
+    in_value = False
+    while at < len(data):
         byte = data[at]
-        if byte == _LF:
-            line_count += 1
-            in_string = escaped = False  # No JSON string holds a line end, so a lost quote spoils only its own line.
-        if in_string:
-            in_string = escaped or byte != _QUOTE
-            escaped = byte == _BACKSLASH and not escaped
-        elif depth == 0 and (byte <= 0x20 or byte == _COMMA):
-            in_value = False
+        line_count += byte == _LF
+        if depth == 0 and (byte <= 0x20 or byte == _COMMA):
+            at, in_value = at + 1, False
             continue
-        else:
-            opens, closes = byte in (_OPEN_ARRAY, _OPEN_OBJECT), byte in (_CLOSE_ARRAY, _CLOSE_OBJECT)
-            if depth == 0 and (opens or byte == _CLOSE_ARRAY or not in_value):
-                in_value = True
-                found += 1
-                if found <= len(starts):
-                    starts[found - 1], lines[found - 1] = at, line_count + 1
-            in_string = byte == _QUOTE
-            depth = max(depth + int(opens) - int(closes), 0)
+        opens, closes = byte in (_OPEN_ARRAY, _OPEN_OBJECT), byte in (_CLOSE_ARRAY, _CLOSE_OBJECT)
+        if depth == 0 and (opens or byte == _CLOSE_ARRAY or not in_value):
+            found, in_value = found + 1, True
+            if found <= len(starts):
+                starts[found - 1], lines[found - 1] = at, line_count + 1
+        depth = max(depth + int(opens) - int(closes), 0)
+        at = _after_string(data, at + 1) if byte == _QUOTE else at + 1
         if found <= len(starts):
-            ends[found - 1] = at + 1
+            ends[found - 1] = at
     return found, line_count
 
 

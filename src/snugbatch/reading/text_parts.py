@@ -111,6 +111,10 @@ class _PartOnDisk(TextPart):
     start: int
     length: int
 
+    @property
+    def offset(self) -> int:
+        return self.start
+
     def content(self) -> bytes:
         with self.path.open("rb") as file:
             file.seek(self.start)
@@ -121,7 +125,7 @@ class _PartOnDisk(TextPart):
 
 
 @dataclass(frozen=True, eq=False)
-class _CarriedPart(TextPart):
+class CarriedPart(TextPart):
     payload: bytes
 
     def content(self) -> bytes:
@@ -155,7 +159,7 @@ class TextSource(Source):
                     if length := self._glance(file, start, window) or self._cut(_stretch(file, start, window)):
                         break
                 else:
-                    yield _CarriedPart(self.file, size - counted, self._syntax, self._endless(), True, b"")
+                    yield CarriedPart(self.file, size - counted, self._syntax, self._endless(), True, b"")
                     return
                 yield _PartOnDisk(self.file, start + length - counted, self._syntax, None, False, path, start, length)
                 start = counted = start + length
@@ -168,12 +172,12 @@ class TextSource(Source):
         try:
             while length := self._next_length(chunks, held):
                 size, counted = self._stream.raw.position - counted, self._stream.raw.position
-                yield _CarriedPart(self.file, size, self._syntax, None, False, _pop_front(held, length))
+                yield CarriedPart(self.file, size, self._syntax, None, False, _pop_front(held, length))
         except UnreadableError as error:
             fault = str(error)
             by_lines = self._syntax.unit == "line"
             del held[held.rfind(b"\n") + 1 if by_lines else _last_start(as_array(held), self._syntax.unit, 1) :]
-        yield _CarriedPart(self.file, (self.size or 0) - counted, self._syntax, fault, True, bytes(held))
+        yield CarriedPart(self.file, (self.size or 0) - counted, self._syntax, fault, True, bytes(held))
 
     def _next_length(self, chunks: Iterator[bytes], held: bytearray) -> int:
         """Reads on until a part can be cut from the front of `held`. 0 if what is held is the last."""
@@ -205,7 +209,7 @@ class TextSource(Source):
         file.seek(start + window - _GLANCE_BYTES)
         _, _, whole_lines = file.read(_GLANCE_BYTES).partition(b"\n")
         cut = self._cut(as_array(whole_lines))
-        return cut and window - len(whole_lines) + cut
+        return window - len(whole_lines) + cut if b"\n" in whole_lines[:cut] else 0
 
     def _endless(self) -> str:
         unit, group = self._syntax.unit, self.cutting.group

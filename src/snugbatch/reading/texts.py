@@ -5,11 +5,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from snugbatch.core import limits
 from snugbatch.core.problems import Problems, quote
 from snugbatch.core.ragged import offsets_of
-from snugbatch.reading.blocks import ArrowBlock, Block, TextBlock
+from snugbatch.reading.blocks import BROKEN, ArrowBlock, Block, JsonBlock, TextBlock
 from snugbatch.reading.fields import find_field, list_fields
+from snugbatch.reading.json_strings import field_strings
 from snugbatch.reading.spans import as_array, invalid_utf8
+from snugbatch.reading.text import too_long
 
 DEFAULT_FIELD = "text"
 
@@ -26,6 +29,8 @@ def texts_of(block: Block, field: str | None, problems: Problems) -> TextBlock:
     if isinstance(block, TextBlock):
         return block
     wanted = DEFAULT_FIELD if field is None else field
+    if isinstance(block, JsonBlock):
+        return _texts_of_json(block, wanted, problems)
     if isinstance(block, ArrowBlock) and (texts := _column_as_it_is(block, wanted)) is not None:
         return texts
     lines, encoded = [], []
@@ -42,12 +47,15 @@ def texts_of(block: Block, field: str | None, problems: Problems) -> TextBlock:
 
 def utf8_of(text: str) -> bytes:
     try:
-        return text.encode()
+        encoded = text.encode()
     except UnicodeEncodeError as error:
         nearby = quote(text[max(error.start - 30, 0) : error.start + 20])
         raise NoTextError(
             f"{nearby} has the lone surrogate U+{ord(text[error.start]):04X}, which is half a character; remove it"
         ) from None
+    if len(encoded) > limits.MAX_RECORD_BYTES:
+        raise NoTextError(too_long("text"))
+    return encoded
 
 
 def _text_in(record: Any, wanted: str) -> str:
@@ -66,6 +74,22 @@ def _text_in(record: Any, wanted: str) -> str:
     raise NoTextError(f"{place} is {quote(value)}, not a string; mend or remove the record")
 
 
+def _texts_of_json(block: JsonBlock, wanted: str, problems: Problems) -> TextBlock:
+    out, starts, ends = field_strings(block.data, block.starts, block.ends, wanted)
+    for i in np.flatnonzero(ends < 0).tolist():
+        if (record := block.parse(i, problems)) is BROKEN:
+            continue
+        try:
+            text = utf8_of(_text_in(record, wanted))
+        except NoTextError as error:
+            problems.error(block.file.name, int(block.lines[i]), str(error))
+        else:
+            starts[i], ends[i] = block.starts[i], block.starts[i] + len(text)
+            out[starts[i] : ends[i]] = as_array(text)
+    keep = ends >= 0
+    return TextBlock(block.file, block.lines[keep], block.line_count, as_array(out.data), starts[keep], ends[keep])
+
+
 def _column_as_it_is(block: ArrowBlock, wanted: str) -> TextBlock | None:
     """None unless the column is all sound strings."""
     name = find_field(block.table.column_names, wanted)
@@ -79,6 +103,6 @@ def _column_as_it_is(block: ArrowBlock, wanted: str) -> TextBlock | None:
     _, offset_buffer, bytes_buffer = strings.buffers()
     offsets = np.frombuffer(offset_buffer, np.int64, len(strings) + 1, 8 * strings.offset).copy()
     data = as_array(bytes_buffer or b"")
-    if invalid_utf8(data, offsets[:-1], offsets[1:]).any():
+    if np.diff(offsets).max() > limits.MAX_RECORD_BYTES or invalid_utf8(data, offsets[:-1], offsets[1:]).any():
         return None
     return TextBlock(block.file, block.lines, block.line_count, data, offsets[:-1], offsets[1:])
