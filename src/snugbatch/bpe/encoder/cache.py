@@ -1,0 +1,71 @@
+"""The ids of recent words. The cache has a fixed size, and starts afresh when it is full.
+
+A slot holds up to four ids, or else where they start in `ids`. Its top byte is their number plus one.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from snugbatch.bpe.lowlevel import load8, store8, subroutine, u64
+from snugbatch.bpe.word_table import BYTES, SLOT, WORDS, WordTable, new_word_table
+from snugbatch.core.types import Array
+
+LONGEST_CACHED = 240
+# Ids are copied four at a time, so an array of them needs this many to spare.
+SPARE_IDS = 4
+_SLOTS = 1 << 18
+_TEXT_BYTES = 8 << 20
+_IDS = 2 << 20
+_BELOW_TOP_BYTE = u64((1 << 56) - 1)
+
+
+class Cache(NamedTuple):
+    words: WordTable
+    ids: Array
+    ids_used: Array
+
+
+def new_cache() -> Cache:
+    return Cache(new_word_table(_SLOTS, _TEXT_BYTES), np.empty(_IDS, np.int32), np.zeros(1, np.int64))
+
+
+@subroutine
+def recall(cache: Cache, slot: np.uint64, out: Array, at: int) -> int:
+    """Write the slot's ids from `out[at]` on, and return their number: -1 if the slot is new."""
+    first, second = cache.words.slots[slot + u64(2)], cache.words.slots[slot + u64(3)]
+    count = np.int64(second >> u64(56)) - 1
+    if count <= 4:
+        store8(out, at, first)
+        store8(out, at + 2, second & _BELOW_TOP_BYTE)
+    else:
+        _copy(cache.ids, np.int64(first), out, at, count)
+    return int(count)
+
+
+@subroutine
+def remember(cache: Cache, slot: np.uint64, out: Array, at: int, count: int) -> None:
+    slots, text, used = cache.words
+    first, second = load8(out, at), load8(out, at + 2)
+    if count > 4:
+        first = u64(cache.ids_used[0])
+        _copy(out, at, cache.ids, cache.ids_used[0], count)
+        cache.ids_used[0] += count
+    slots[slot + u64(2)], slots[slot + u64(3)] = first, second & _BELOW_TOP_BYTE | u64(count + 1) << u64(56)
+    if (
+        used[WORDS] * SLOT * 8 > len(slots) * 5
+        or used[BYTES] + LONGEST_CACHED > len(text)
+        or cache.ids_used[0] + LONGEST_CACHED + 2 * SPARE_IDS > len(cache.ids)
+    ):
+        for i in range(len(slots)):
+            slots[i] = 0
+        used[WORDS] = used[BYTES] = cache.ids_used[0] = 0
+
+
+@subroutine
+def _copy(source: Array, start: int, out: Array, at: int, count: int) -> None:
+    done = 0
+    while done < count:
+        store8(out, at + done, load8(source, start + done))
+        store8(out, at + done + 2, load8(source, start + done + 2))
+        done += 4

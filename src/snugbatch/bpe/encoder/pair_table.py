@@ -1,0 +1,79 @@
+"""A hash table from pairs of numbers to numbers: filled with NumPy, read by kernels. Also a trie made of one."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from snugbatch.bpe.lowlevel import subroutine, u64
+from snugbatch.core.types import Array
+
+ABSENT = (1 << 31) - 1
+_FREE = -1
+_ODD = u64(0x9E3779B97F4A7C15)
+
+
+def new_pair_table(pairs: int) -> Array:
+    """Room for that many pairs, as keys and values in turn. It stays sparse, since most look-ups find nothing."""
+    return np.tile(np.array([_FREE, ABSENT], np.int64), 1 << (3 * pairs).bit_length())
+
+
+def insert(table: Array, lefts: ArrayLike, rights: ArrayLike, values: ArrayLike) -> Array:
+    """Add pairs that differ from each other and from those present."""
+    keys = np.asarray(lefts, np.int64) << 32 | np.asarray(rights, np.int64)
+    values = np.asarray(values, np.int64)
+    slots = (keys.view(u64) * _ODD >> u64(36)).view(np.int64)
+    while len(keys):
+        slots &= len(table) - 2
+        free = table[slots] == _FREE
+        table[slots[free]] = keys[free]
+        placed = table[slots] == keys
+        table[slots[placed] + 1] = values[placed]
+        keys, values, slots = keys[~placed], values[~placed], slots[~placed] + 2
+    return table
+
+
+@subroutine
+def look_up(table: Array, left: int, right: int) -> int:
+    key = np.int64(left) << 32 | np.int64(right)
+    mask = u64(len(table) - 2)
+    slot = u64(key) * _ODD >> u64(36) & mask
+    # Negative if the slot is free and zero if it has the key: one test, which nearly always comes out the same way.
+    while table[slot] ^ key > 0:
+        slot = slot + u64(2) & mask
+    value: int = table[slot + u64(1)]
+    return value
+
+
+class Trie(NamedTuple):
+    children: Array  # A pair table from (node, byte) to node. The root is node 0.
+    values: Array  # For each node; -1 if no string ends there.
+
+
+def trie_of(strings: Mapping[bytes, int]) -> Trie:
+    children: dict[tuple[int, int], int] = {}
+    ends = []
+    for string in strings:
+        node = 0
+        for byte in string:
+            node = children.setdefault((node, byte), len(children) + 1)
+        ends.append(node)
+    values = np.full(len(children) + 1, -1, np.int64)
+    values[ends] = list(strings.values())
+    parents, labels = np.array(list(children), np.int64).reshape(-1, 2).T
+    return Trie(insert(new_pair_table(len(children)), parents, labels, list(children.values())), values)
+
+
+@subroutine
+def longest_prefix(trie: Trie, data: Array, position: int, end: int) -> tuple[int, int]:
+    """The value and the end of the longest string that starts at `position`; the value is -1 if there is none."""
+    value, stop, node = -1, position, 0
+    while position < end:
+        node = look_up(trie.children, node, np.int64(data[u64(position)]))
+        if node == ABSENT:
+            break
+        position += 1
+        if trie.values[node] >= 0:
+            value, stop = trie.values[node], position
+    return value, stop

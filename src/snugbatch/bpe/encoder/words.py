@@ -1,0 +1,110 @@
+"""Encoding text that holds no added token: find the words, and recall or merge each."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from snugbatch.bpe.encoder.cache import LONGEST_CACHED, SPARE_IDS, Cache, new_cache, recall, remember
+from snugbatch.bpe.encoder.merging import SHORT_WORD, Scratch, encode_word, new_scratch
+from snugbatch.bpe.encoder.tables import SEPARATE_MARK, Tables
+from snugbatch.bpe.lowlevel import frozen, kernel, u64
+from snugbatch.bpe.splitting.automaton import Scanner
+from snugbatch.bpe.splitting.scanning import find_words, room_for_cuts
+from snugbatch.bpe.word_table import hash_bytes, slot_of
+from snugbatch.core.problems import warn
+from snugbatch.core.ragged import Ragged
+from snugbatch.core.randomness import mix
+from snugbatch.core.types import Array
+
+_LONGEST_WORD = (1 << 31) - 2
+NO_KEYS = frozen(np.empty(0), u64)
+
+
+class Workspace(NamedTuple):
+    """What one thread needs for itself."""
+
+    cache: Cache
+    scratch: Scratch
+    cuts: Array
+
+
+def new_workspace() -> Workspace:
+    return Workspace(new_cache(), new_scratch(SHORT_WORD), room_for_cuts())
+
+
+def encode_words(
+    tables: Tables,
+    scanner: Scanner,
+    workspace: Workspace,
+    data: Array,
+    starts: Array,
+    ends: Array,
+    dropout: float = 0.0,
+    keys: Array = NO_KEYS,
+) -> Ragged:
+    """A row of ids for each span. The arrays are `frozen`, and the spans lie within the data."""
+    size = int(ends[0] - starts[0] if len(starts) == 1 else (ends - starts).sum())
+    # A byte gives one id at most, and so does a separate mark. Pages that stay untouched cost nothing.
+    ids = np.empty(size * (2 if tables.marking == SEPARATE_MARK else 1) + SPARE_IDS, np.int32)
+    offsets = np.zeros(len(starts) + 1, np.int64)
+    cursor = np.zeros(3, np.int64)
+    cache, scratch, cuts = workspace
+    while length := _encode(
+        tables, scanner, cache, scratch, cuts, data, starts, ends, dropout, keys, ids, offsets, cursor
+    ):
+        if length > _LONGEST_WORD:
+            raise ValueError(f"a word of {length:,} bytes is longer than the limit of 2 GiB; break it up")
+        scratch = new_scratch(2 * length)._replace(left_out=scratch.left_out)
+    if scratch.left_out[0]:
+        scratch.left_out[0] = 0
+        warn("the tokenizer has no token for some of this text, which is left out, as Hugging Face's library does")
+    ids.resize(offsets[-1], refcheck=False)
+    return Ragged(ids, offsets)
+
+
+@kernel
+def _encode(
+    tables: Tables,
+    scanner: Scanner,
+    cache: Cache,
+    scratch: Scratch,
+    cuts: Array,
+    data: Array,
+    starts: Array,
+    ends: Array,
+    dropout: float,
+    keys: Array,
+    out: Array,
+    offsets: Array,
+    cursor: Array,
+) -> int:
+    """Go on from `cursor`: a span, the bytes done of it, and the ids written.
+
+    Returns 0 at the end, or else the length of a word that needs more scratch space.
+    """
+    done, at = cursor[1], cursor[2]
+    longest_cached = 0 if dropout else LONGEST_CACHED
+    for span in range(cursor[0], len(starts)):
+        first, last = starts[span], ends[span]
+        # The text is part of the key, so that different texts under one seed do not lose the same places.
+        key = mix(keys[span] ^ hash_bytes(data, first, last)) if dropout else u64(0)
+        end, done = first + done, 0
+        while end < last:
+            for word in range(find_words(scanner, data, end, last, cuts)):
+                start, end = end, cuts[u64(word)]
+                slot = u64(0)
+                if end - start <= longest_cached:
+                    slot = slot_of(cache.words, data, start, end)
+                    count = recall(cache, slot, out, at)
+                    if count >= 0:
+                        at += count
+                        continue
+                elif end - start >= len(scratch.symbols):
+                    cursor[0], cursor[1], cursor[2] = span, start - first, at
+                    return int(end - start)
+                stop = encode_word(tables, scratch, data, start, end, dropout, mix(key + u64(start - first)), out, at)
+                if end - start <= longest_cached:
+                    remember(cache, slot, out, at, stop - at)
+                at = stop
+        offsets[span + 1] = at
+    return 0

@@ -1,0 +1,61 @@
+"""What the tokenizer's kernels need beyond plain Numba. They spend a few nanoseconds on a word, so these count."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.extending import intrinsic
+
+from snugbatch.core.types import Array
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# An unsigned index spares Numba's test for a negative one.
+u64 = np.uint64
+
+# These kernels allocate nothing. Without Numba's runtime, passing an array costs no atomic reference count.
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+
+def kernel(function: F) -> F:
+    try:
+        return cast(F, numba.njit(nogil=True, cache=True, **_OPTIONS)(function))
+    except RuntimeError:  # Neither the install nor the home folder can hold the cache.
+        return cast(F, numba.njit(nogil=True, **_OPTIONS)(function))
+
+
+def subroutine(function: F) -> F:
+    return cast(F, numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
+
+
+def frozen(array: Array, dtype: Any) -> Array:
+    """A contiguous, read-only view. Numba compiles a kernel anew for each kind of array, so all are made one kind."""
+    view = np.ascontiguousarray(array, dtype).view()
+    view.flags.writeable = False
+    return view
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, arguments[0])
+    return builder.bitcast(builder.gep(array.data, [arguments[1]]), ir.IntType(64).as_pointer())
+
+
+def _load(_: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_address(context, builder, signature, arguments), align=1)
+
+    return numba.uint64(array, numba.int64), generate
+
+
+def _store(_: Any, array: Any, index: Any, bits: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.store(arguments[2], _address(context, builder, signature, arguments), align=1)
+
+    return numba.void(array, numba.int64, numba.uint64), generate
+
+
+# The eight bytes that start at `array[index]`, as one little-endian number.
+load8: Callable[[Array, int], np.uint64] = intrinsic(_load)
+store8: Callable[[Array, int, np.uint64], None] = intrinsic(_store)

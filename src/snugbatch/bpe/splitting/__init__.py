@@ -1,0 +1,1 @@
+"""Cutting text into words: a pattern becomes a table, which one kernel walks."""

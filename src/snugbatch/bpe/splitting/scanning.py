@@ -1,0 +1,52 @@
+"""Walking a scanner's table over UTF-8."""
+
+import numpy as np
+
+from snugbatch.bpe.lowlevel import subroutine, u64
+from snugbatch.bpe.splitting.automaton import MOST_OPEN_CUTS, Scanner
+from snugbatch.core.types import Array
+
+# Words are found this many at a time, so that their ends are still in the processor's cache when they are used.
+_WORDS_AT_ONCE = 1024
+
+
+def room_for_cuts() -> Array:
+    return np.empty(2 * _WORDS_AT_ONCE + 2, np.int64)
+
+
+@subroutine
+def character_at(data: Array, position: int, end: int) -> tuple[int, int]:
+    """A code point and where the next starts. Damaged UTF-8 gives some character, and is never read past `end`."""
+    lead = np.int64(data[u64(position)])
+    if lead < 0xC0 or position + 1 >= end:
+        return int(lead), position + 1
+    code = (lead & 0x1F) << 6 | data[u64(position + 1)] & 0x3F
+    if lead < 0xE0 or position + 2 >= end:
+        return code, position + 2
+    code = (code & 0x3FF) << 6 | data[u64(position + 2)] & 0x3F
+    if lead < 0xF0 or position + 3 >= end:
+        return code, position + 3
+    code = (code & 0x7FFF) << 6 | data[u64(position + 3)] & 0x3F
+    return (code if code < 0x110000 else 0), position + 4
+
+
+@subroutine
+def find_words(scanner: Scanner, data: Array, position: int, end: int, cuts: Array) -> int:
+    """Put the ends of the next words, at least one, into `cuts`, and return their number."""
+    classes, successors, moves, end_class = scanner
+    state = u64(0)
+    pointer = np.int64(0)
+    while position < end:
+        if pointer > _WORDS_AT_ONCE:
+            return int(pointer - MOST_OPEN_CUTS - 1)
+        pause = end if end < position + _WORDS_AT_ONCE else position + _WORDS_AT_ONCE
+        while position < pause:
+            code, following = character_at(data, position, end)
+            cell = state + u64(classes[u64(code)])
+            pointer += moves[cell]
+            cuts[u64(pointer)] = position
+            state = u64(successors[cell])
+            position = following
+    pointer += moves[state + u64(end_class)]
+    cuts[u64(pointer)] = end
+    return int(pointer + 1)
