@@ -79,7 +79,7 @@ class Build:
         self.summary = BuildSummary()
         self._kind, self._options = kind, json.loads(json.dumps(options, sort_keys=True))
         self._skip_bad, self._overwrite = skip_bad, overwrite
-        self._engine, self._jobs = engine, worker_count(engine, jobs)
+        self._engine, self.workers = engine, worker_count(engine, jobs)
         self._root = None if root is None else str(root.absolute())
         self._paths = {file.name: str(file.path) for file in files if file.path is not None}
         self._stamps = {name: stamp(path) for name, path in self._paths.items()}
@@ -101,8 +101,10 @@ class Build:
             self._lock = lock.pop_all()
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
         self._lock.close()
+        if isinstance(error, Exception):  # A file that changes under its reader can make it fail in any way.
+            self._refuse_changed_inputs()
 
     @property
     def up_to_date(self) -> bool:
@@ -134,8 +136,8 @@ class Build:
             workshop,
             tasks,
             engine=self._engine,
-            jobs=self._jobs,
-            paths=[workshop.folder, *present],
+            jobs=self.workers,
+            paths=[workshop.folder / folder.LOCK, *present],  # Only the very same folder holds our lock.
             input_bytes=total_bytes,
         )
         finished: list[Finished] = []
@@ -151,7 +153,7 @@ class Build:
 
     def publish(self, *, info: Mapping[str, Any] | None = None, assets: Mapping[str, Any] | None = None) -> None:
         """Make the store appear, unless there are errors. `info` is small JSON; each asset is JSON of any size."""
-        refuse_changed(path for name, path in self._paths.items() if stamp(path) != self._stamps[name])
+        self._refuse_changed_inputs()
         named = with_paths(self.problems, {path: name for name, path in self._paths.items()})
         shown = with_paths(named, self._paths)
         errors = sum(problem.severity == "error" for problem in named)
@@ -184,6 +186,9 @@ class Build:
         self.summary.unchanged = self._old == manifest and not self.summary.new_shards
         _log.info("%s: kept %d finished shards, made %d", self.folder, *astuple(self.summary)[1:])
         self._settle(shown, self.folder / folder.PROBLEMS)
+
+    def _refuse_changed_inputs(self) -> None:
+        refuse_changed(path for name, path in self._paths.items() if stamp(path) != self._stamps[name])
 
     def _unchanged_store(self) -> Store | None:
         sources = read_sources(self.folder)
@@ -237,7 +242,10 @@ class Build:
         for name, content in assets.items():
             self._write_if_new(manifest.assets[name].file, content)
         self._write_if_new(folder.PROBLEMS, folder.problem_lines(problems))
-        self._write_if_new(SOURCES, Sources(manifest.fingerprint, self._root, self._paths, self._stamps).to_bytes())
+        sources = Sources(manifest.fingerprint, self._root, self._paths, self._stamps)
+        if self._old is not None:
+            sources = sources.succeeding(read_sources(self.folder), self._old.fingerprint)
+        self._write_if_new(SOURCES, sources.to_bytes())
         sync_folder(self.folder)
         self._write_if_new(MANIFEST, manifest.to_bytes())
         sync_folder(self.folder)

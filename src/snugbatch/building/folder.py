@@ -5,7 +5,7 @@ import fcntl
 import json
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -18,7 +18,7 @@ from snugbatch.storage.sources import SOURCES, read_sources
 PROBLEMS = "problems.jsonl"
 # Where a failed build lists its problems if `problems.jsonl` belongs to an earlier store.
 UNPUBLISHED_PROBLEMS = "problems.unpublished.jsonl"
-_LOCK = ".snugbatch.lock"
+LOCK = ".snugbatch.lock"
 
 
 @contextmanager
@@ -34,12 +34,13 @@ def locked(folder: Path) -> Iterator[None]:
         yield
     finally:
         with suppress(OSError):
-            (folder / _LOCK).unlink()
+            _remove(path for path in folder.iterdir() if UNFINISHED_NAME.fullmatch(path.name))  # of killed workers
+        _remove([folder / LOCK])
         os.close(descriptor)
 
 
 def _take_lock(folder: Path) -> int:
-    path = folder / _LOCK
+    path = folder / LOCK
     while True:
         try:
             descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
@@ -92,8 +93,14 @@ def problem_lines(problems: Sequence[Problem]) -> bytes:
 
 def sweep(folder: Path, keep: Collection[str]) -> None:
     """Remove what earlier builds left, and nothing else."""
-    for path in list(folder.iterdir()):
-        ours = any(pattern.fullmatch(path.name) for pattern in (SHARD_NAME, ASSET_NAME, UNFINISHED_NAME))
-        if (ours or path.name == UNPUBLISHED_PROBLEMS) and path.name not in keep:
-            with suppress(OSError):  # The store is published: a leftover costs room, and the next build tries again.
-                path.unlink()
+
+    def is_ours(name: str) -> bool:
+        return bool(SHARD_NAME.fullmatch(name) or ASSET_NAME.fullmatch(name)) or name == UNPUBLISHED_PROBLEMS
+
+    _remove(path for path in folder.iterdir() if path.name not in keep and is_ours(path.name))
+
+
+def _remove(paths: Iterable[Path]) -> None:
+    for path in list(paths):
+        with suppress(OSError):  # A leftover costs only room, and the next build tries again.
+            path.unlink()

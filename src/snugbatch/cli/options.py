@@ -16,3 +16,4 @@ Encoding = Annotated[
     str | None, Option(metavar="NAME", help="The encoding of text that is neither UTF-8 nor UTF-16, such as cp1252.")
 ]
 Seed = Annotated[int, Option(metavar="N", help="The same seed gives the same result.")]
+Root = Annotated[Path | None, Option(metavar="FOLDER", help="Where the photos of an image store are, if they moved.")]

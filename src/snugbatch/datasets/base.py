@@ -141,6 +141,10 @@ class BaseDataset(ABC):
     def _check_plan(self, plan: Plan, source: "BaseDataset | None" = None) -> None:  # noqa: B027
         """Warn, before training starts, of what the plan costs this kind of data. `source` is as in `_collate_from`."""
 
+    def _plan_figures(self, plan: Plan, source: "BaseDataset | None" = None) -> dict[str, int]:
+        """Counts that this kind of data adds to a plan's report."""
+        return {}
+
 
 def _checked_indices(indices: ArrayLike, length: int) -> Array:
     chosen = np.asarray(indices)

@@ -73,6 +73,11 @@ class Mix(BaseDataset):
         """In a mix of `Tokens`: the highest id in any part."""
         return int(max(part.max_id for part in self.parts))  # type: ignore[attr-defined]
 
+    @property
+    def pad_id(self) -> int:
+        """In a mix of `Tokens`: the first part's, which pads every batch."""
+        return int(self.parts[0].pad_id)  # type: ignore[attr-defined]
+
     def first_sample_with_id_from(self, limit: int) -> int | None:
         """In a mix of `Tokens`: the first sample with an id of `limit` or more."""
         found = []
@@ -145,6 +150,9 @@ class Mix(BaseDataset):
 
     def _check_plan(self, plan: Plan, source: BaseDataset | None = None) -> None:
         self.parts[0]._check_plan(plan, self if source is None else source)
+
+    def _plan_figures(self, plan: Plan, source: BaseDataset | None = None) -> dict[str, int]:
+        return self.parts[0]._plan_figures(plan, self if source is None else source)
 
 
 def _alike(given: Iterable[BaseDataset]) -> tuple[BaseDataset, ...]:

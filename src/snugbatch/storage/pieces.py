@@ -1,13 +1,12 @@
 """Copying pieces of many rows out of many shards in one compiled call."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numba import carray, types
-from numba.extending import intrinsic
+from numba import carray
 
+from snugbatch.core.intrinsics import pointer
 from snugbatch.core.jit import kernel, subroutine
 from snugbatch.core.ragged import Ragged
 from snugbatch.core.types import Array
@@ -63,14 +62,6 @@ def _addresses(shard: Shard, name: str) -> tuple[int, int, int, int]:
         return offsets.ctypes.data, address, min(len(values), room), bits
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _pointer(_context: Any, _address: Any) -> Any:
-    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        return builder.inttoptr(arguments[0], context.get_value_type(types.voidptr))
-
-    return types.voidptr(types.int64), generate
-
-
 @kernel
 def _find_pieces(
     addresses: Array, first_rows: Array, rows: Array, starts: Array, lengths: Array, places: Array, offsets: Array
@@ -90,7 +81,7 @@ def _find_pieces(
         places[i, 0], places[i, 1] = shard, 0
         if addresses[shard, _BITS]:
             row = rows[i] - first_rows[shard]
-            bounds = carray(_pointer(addresses[shard, _OFFSETS]), row + 2, np.int64)
+            bounds = carray(pointer(addresses[shard, _OFFSETS]), row + 2, np.int64)
             low, high = bounds[row], bounds[row + 1]
             if not 0 <= low <= high <= addresses[shard, _COUNT] or lengths[i] > high - low - starts[i]:
                 return i
@@ -105,7 +96,7 @@ def _copy_pieces(addresses: Array, places: Array, offsets: Array, out: Array) ->
         shard, first = places[i, 0], places[i, 1]
         piece = out[offsets[i] : offsets[i + 1]]
         bits = addresses[shard, _BITS]
-        source = _pointer(addresses[shard, _VALUES] + first * bits // 8)
+        source = pointer(addresses[shard, _VALUES] + first * bits // 8)
         if bits == 16:
             _widen(carray(source, len(piece), np.uint16), piece)
         elif bits == 32:

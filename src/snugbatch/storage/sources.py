@@ -6,7 +6,7 @@ It is a convenience. A store opens without it, and a build without it compares c
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 SOURCES = "sources.json"
@@ -36,6 +36,17 @@ class Sources:
     root: str | None = None  # the folder that a kind's stored paths are relative to
     paths: Mapping[str, str] = field(default_factory=dict)  # by input name, as the user gave them
     stamps: Mapping[str, str] = field(default_factory=dict)  # by input name
+    earlier_roots: Mapping[str, str] = field(default_factory=dict)  # by fingerprint
+
+    def succeeding(self, earlier: "Sources", fingerprint: str) -> "Sources":
+        """This file is replaced just before the manifest, so after a crash it must still serve the earlier store."""
+        root = earlier.seen_from(fingerprint).root
+        if root is None or root == self.root or fingerprint == self.fingerprint:
+            return self
+        return replace(self, earlier_roots={fingerprint: root})
+
+    def seen_from(self, fingerprint: str) -> "Sources":
+        return replace(self, root=self.earlier_roots.get(fingerprint, self.root))
 
     def to_bytes(self) -> bytes:
         return json.dumps({"format": _FORMAT, **vars(self)}, indent=1).encode() + b"\n"
@@ -46,7 +57,8 @@ def read_sources(folder: Path) -> Sources:
     try:
         document = json.loads((folder / SOURCES).read_bytes())
         sources = Sources(**{key: value for key, value in document.items() if key != "format"})
-        texts = [sources.fingerprint, sources.root or "", *sources.paths.values(), *sources.stamps.values()]
+        texts = [sources.fingerprint, "" if sources.root is None else sources.root]
+        texts += [*sources.paths.values(), *sources.stamps.values(), *sources.earlier_roots.values()]
     except (OSError, ValueError, TypeError, AttributeError, RecursionError):
         return Sources()
     return sources if document.get("format") == _FORMAT and all(type(text) is str for text in texts) else Sources()

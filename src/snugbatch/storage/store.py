@@ -1,7 +1,9 @@
 """An opened store."""
 
+import errno
 import json
-from collections.abc import Iterable, Mapping
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -49,7 +51,7 @@ class Store:
 
     @cached_property
     def sources(self) -> Sources:
-        return read_sources(self._absolute_path)
+        return read_sources(self._absolute_path).seen_from(self.manifest.fingerprint)
 
     @property
     def inputs(self) -> dict[str, str]:
@@ -87,12 +89,29 @@ def _open(folder: Path) -> tuple[Manifest, dict[str, pa.Buffer]]:
         try:
             if problems:
                 raise DataError(problems=problems)
-            return manifest, {entry.file: map_file(folder / entry.file) for entry in manifest.files}
+            return manifest, _map_all(folder, manifest.files)
         except (DataError, FileNotFoundError):
             # A build may have replaced the store since the manifest was read.
             earlier, manifest = manifest, read_manifest(folder)
             if manifest == earlier:
                 raise
+
+
+def _map_all(folder: Path, files: Sequence[FileEntry]) -> dict[str, pa.Buffer]:
+    contents = {}
+    try:
+        for entry in files:
+            contents[entry.file] = map_file(folder / entry.file)
+    except OSError as error:
+        contents.clear()  # Until the maps are given back, nothing else can get memory.
+        if os.strerror(errno.ENOMEM) not in str(error):  # Arrow keeps the text, not the number.
+            raise
+        message = (
+            f"the system refuses to map its {len(files):,} files; raise `sysctl vm.max_map_count` well above that,"
+            " lift any `ulimit -v`, or build larger shards"
+        )
+        raise OSError(errno.ENOMEM, message, str(folder)) from error
+    return contents
 
 
 def _reopen(path: Path, fingerprint: str) -> Store:

@@ -1,0 +1,73 @@
+"""`snugbatch build tokens`"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from snugbatch.cli.built import print_built
+from snugbatch.cli.options import Encoding, Engine, Jobs, Json, Out, Overwrite, SkipBad
+
+
+def command(
+    inputs: Annotated[list[Path], Argument(metavar="INPUT...", help="Files or folders.", show_default=False)],
+    out: Out,
+    tokenizer: Annotated[
+        str | None, Option(metavar="T", help="'bytes', a tokenizer file, or a Hugging Face model's folder or name.")
+    ] = None,
+    field: Annotated[str | None, Option(metavar="NAME", help="The field to read, if it is no usual one.")] = None,
+    group: Annotated[int, Option(metavar="N", help="Join this many records into each sample.")] = 1,
+    eos: Annotated[
+        str | None,
+        Option(metavar="ID|TOKEN|auto", help="Add this token after each record; 'auto' is the tokenizer's EOS."),
+    ] = None,
+    dtype: Annotated[str | None, Option(metavar="TYPE", help="Store ids so.  [default: the narrowest]")] = None,
+    document: Annotated[
+        str, Option(metavar="line|paragraph|file", help="What one record of a plain text file is.")
+    ] = "line",
+    chat_template: Annotated[
+        str | None, Option(metavar="FILE|none", help="A Jinja chat template in place of the tokenizer's.")
+    ] = None,
+    allow_special: Annotated[
+        bool, Option("--allow-special", help="Let special tokens in the text become those tokens.")
+    ] = False,
+    add_special_tokens: Annotated[
+        bool, Option(help="Keep what a Hugging Face tokenizer puts around any text, such as a BOS.")
+    ] = True,
+    encoding: Encoding = None,
+    shard_bytes: Annotated[int, Option(metavar="N", help="About how much input goes into one shard.")] = 16 << 20,
+    skip_bad: SkipBad = False,
+    overwrite: Overwrite = False,
+    jobs: Jobs = None,
+    engine: Engine = "local",
+    as_json: Json = False,
+) -> None:
+    """Text, token ids or dialogues, from JSON Lines, plain text, CSV, Parquet or InternLM folders."""
+    from snugbatch import Tokens
+
+    data = Tokens.build(
+        inputs,
+        out,
+        tokenizer=tokenizer,
+        field=field,
+        group=group,
+        eos=_eos(eos),
+        dtype=dtype,
+        document=document,  # type: ignore[arg-type]
+        chat_template=False if chat_template == "none" else chat_template,
+        allow_special=allow_special,
+        add_special_tokens=add_special_tokens,
+        encoding=encoding,
+        shard_bytes=shard_bytes,
+        skip_bad=skip_bad,
+        overwrite=overwrite,
+        jobs=jobs,
+        engine=engine,
+    )
+    print_built(data, as_json=as_json)
+
+
+def _eos(text: str | None) -> Any:
+    if text is not None and text.isascii() and text.removeprefix("-").isdigit():
+        return int(text)
+    return text is not None and (text.lower() in ("auto", "true") or text)

@@ -1,0 +1,32 @@
+"""`snugbatch check`"""
+
+from dataclasses import asdict
+
+from snugbatch.cli.options import Json, Root, Store
+from snugbatch.cli.output import note, print_json, say
+from snugbatch.core.problems import DataError, count, listing
+
+
+def command(store: Store, root: Root = None, as_json: Json = False) -> None:
+    """Verify every file of a store against its hash, and name each that is damaged or missing."""
+    from snugbatch.cli.opening import open_with_root
+    from snugbatch.storage.store import find_damage
+
+    try:
+        # Before opening, which would stop at the files of a wrong size.
+        faults = list(find_damage(store))
+        data = None if faults else open_with_root(store, root)
+        faults = faults or (data._check_inputs() if data is not None else [])
+    except DataError as error:
+        data, faults = None, error.problems
+    if as_json:
+        print_json({"store": str(store), "ok": not faults, "problems": [asdict(fault) for fault in faults]})
+    if faults or data is None:
+        for fault in faults:
+            note(fault)
+        raise DataError(f"{store}: {count(len(faults), 'fault')}")
+    if data.problems:
+        note(f"The build met {count(len(data.problems), 'problem')}:\n{listing(data.problems)}")
+    if not as_json:
+        shards = count(data.summary()["shards"], "shard")
+        say(f"{store} is ok: {count(len(data), 'sample')} in {shards}, and every hash matches")

@@ -1,0 +1,113 @@
+"""`snugbatch plan`"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from snugbatch.cli.options import Json, Root, Seed
+from snugbatch.cli.output import note, print_json, print_table, say
+
+if TYPE_CHECKING:
+    from snugbatch.datasets.base import BaseDataset
+
+
+def _number(text: str, flag: str | None = None) -> Any:
+    return Option(*([flag] if flag else []), metavar="N", help=text)
+
+
+def command(
+    stores: Annotated[list[Path], Argument(metavar="STORE...", help="A store, or several to mix.", show_default=False)],
+    pack: Annotated[int | None, _number("Pack samples into rows of this many tokens.")] = None,
+    budget: Annotated[
+        str | None, _number("Pad; samples x length stays within N. By column: 1024,1024,4096 or frames=4096.")
+    ] = None,
+    resolution: Annotated[int | None, _number("Put images into aspect buckets of about N x N pixels.")] = None,
+    batch_size: Annotated[int | None, _number("Samples in a batch at most; with --pack, its rows.")] = None,
+    rows: Annotated[int | None, _number("With --pack: rows in a batch.")] = None,
+    method: Annotated[str | None, Option(metavar="fit|concat", help="With --pack: keep samples whole, or not.")] = None,
+    max_length: Annotated[str | None, _number("The longest that a piece may be; by column like --budget.")] = None,
+    min_length: Annotated[int | None, _number("Skip shorter samples.")] = None,
+    overlong: Annotated[
+        str | None, Option(metavar="error|truncate|skip|split", help="What becomes of a sample that is too long.")
+    ] = None,
+    multiple_of: Annotated[int | None, _number("Padded lengths and bucket sides are multiples of this.")] = None,
+    slack: Annotated[float | None, Option(metavar="SHARE", help="Padding to spend on mixing batches anew.")] = None,
+    same_size: Annotated[bool, Option("--same-size", help="Only equal sizes share a batch.")] = False,
+    max_crop: Annotated[float | None, Option(metavar="SHARE", help="The most that a bucket should crop.")] = None,
+    shapes: Annotated[str | None, Option(metavar="WxH,...", help="Your own buckets.")] = None,
+    tail: Annotated[str | None, Option(metavar="short|fill", help="Leave short batches so, or complete them.")] = None,
+    world_size: Annotated[int, _number("Ranks.")] = 1,
+    accumulation: Annotated[int, _number("Batches in one optimizer update, on each rank.")] = 1,
+    seed: Seed = 0,
+    epoch: Annotated[int, _number("The epoch to plan.")] = 0,
+    shuffle: Annotated[bool, Option(help="Without it, plan as for evaluation.")] = True,
+    weights: Annotated[str | None, Option(metavar="W,...", help="Each store's share of a mix.")] = None,
+    by: Annotated[str, Option(metavar="size|samples", help="What the weights are shares of.")] = "size",
+    total: Annotated[float | None, _number("A mix's epoch, in tokens or samples.")] = None,
+    root: Root = None,
+    html: Annotated[Path | None, Option(metavar="FILE", help="Also write a page that draws the batches.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Say how many steps an epoch takes, what it wastes and what it leaves out. No sample is read."""
+    import snugbatch as sb
+    from snugbatch.cli.strategy_flags import strategy_from_flags
+    from snugbatch.report.verdict import figures, in_words
+
+    data = _open(stores, root, weights, by, total)
+    flags = {
+        "capacity": pack,
+        "budget": budget,
+        "resolution": resolution,
+        "batch_size": batch_size,
+        "rows": rows,
+        "method": method,
+        "max_length": max_length,
+        "min_length": min_length,
+        "overlong": overlong,
+        "multiple_of": multiple_of,
+        "slack": slack,
+        "same_size": same_size or None,
+        "max_crop": max_crop,
+        "shapes": shapes,
+        "tail": tail,
+    }
+    strategy = strategy_from_flags(data.kind, flags)
+    plan = sb.plan(
+        data, strategy, world_size=world_size, accumulation=accumulation, seed=seed, epoch=epoch, shuffle=shuffle
+    )
+    found = figures(data, plan)
+    if as_json:
+        print_json(found)
+    else:
+        print_table(in_words(found, plan))
+        _print_breakdowns(found)
+    if html is not None:
+        from snugbatch.report.page import Report
+
+        Report(data, plan).save(html)
+        note(f"Wrote {html}")
+
+
+def _open(stores: list[Path], root: Path | None, weights: str | None, by: str, total: float | None) -> "BaseDataset":
+    import snugbatch as sb
+    from snugbatch.cli.opening import open_with_root
+    from snugbatch.cli.strategy_flags import numbers
+
+    parts = [open_with_root(store, root) for store in stores]
+    if len(parts) == 1 and weights is None and total is None:
+        return parts[0]
+    return sb.Mix(parts, None if weights is None else numbers("--weights", weights), by=by, total=total)
+
+
+def _print_breakdowns(found: dict[str, Any]) -> None:
+    if parts := found.get("parts"):
+        say()
+        rows = [
+            (part["name"], f"{part['samples']:,}", f"{part['share']:.1%}", f"{part['repeats']:.3g}") for part in parts
+        ]
+        print_table(rows, ["part", "samples", "share", "repeats"])
+    if buckets := found["buckets"]:
+        say()
+        rows = [(f"{bucket['width']} x {bucket['height']}", f"{bucket['samples']:,}") for bucket in buckets]
+        print_table(rows, ["bucket", "samples"])

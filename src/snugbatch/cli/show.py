@@ -1,0 +1,70 @@
+"""`snugbatch show`"""
+
+from typing import Annotated, Any
+
+from typer import Option
+
+from snugbatch.cli.options import Json, Root, Store
+from snugbatch.cli.output import has_colour, print_json, print_spans, print_table, say
+
+_FIRST_SAMPLES = 3
+_GLIMPSE_CHARACTERS = 300
+_SHOWN_NUMBERS = 24
+
+
+def command(
+    store: Store,
+    sample: Annotated[int | None, Option(metavar="I", help="Show this sample in full, counting from 0.")] = None,
+    root: Root = None,
+    as_json: Json = False,
+) -> None:
+    """Print what a store holds and its first samples. Text that is trained on is green."""
+    from snugbatch.cli.opening import open_with_root
+
+    data = open_with_root(store, root)
+    if sample is not None:
+        described = data.describe(sample)
+        return print_json(described) if as_json else _print_sample(described, limit=None)
+    summary, first = data.summary(), [data.describe(index) for index in range(min(len(data), _FIRST_SAMPLES))]
+    if as_json:
+        return print_json({**summary, "first_samples": first})
+    options = {name: value for name, value in summary.pop("options").items() if value is not None}
+    print_table((name.replace("_", " "), _cell(value)) for name, value in summary.items() if value is not None)
+    say(f"built with {', '.join(f'{name}={_cell(value)}' for name, value in options.items())}" if options else "")
+    for described in first:
+        say()
+        _print_sample(described, limit=_GLIMPSE_CHARACTERS)
+    return None
+
+
+def _print_sample(described: dict[str, Any], limit: int | None) -> None:
+    number, file, line = (described.pop(key) for key in ("sample", "file", "line"))
+    print_spans([(f"sample {number}", "bold"), (f"  {file}" + ("" if line is None else f":{line}"), "dim")])
+    if (spans := described.pop("spans", None)) is not None:
+        described.pop("text", None)
+    print_table((f"  {name}", _cell(value, limit)) for name, value in described.items() if value is not None)
+    if spans:
+        _print_text(spans, limit)
+
+
+def _print_text(spans: list[tuple[str, bool]], limit: int | None) -> None:
+    """Without colour, brackets stand around what is trained on, unless that is everything."""
+    mixed = not all(trained for _, trained in spans)
+    bracketed = mixed and not has_colour()
+    shown, room = [], limit or sum(len(text) for text, _ in spans)
+    for text, trained in spans:
+        if room > 0:
+            piece = text[:room] + "..." * (len(text) > room)
+            shown.append((f"⟦{piece}⟧" if trained and bracketed else piece, "green" if trained else "dim"))
+        room -= len(text)
+    print_spans(shown)
+    if bracketed:
+        say("(⟦brackets⟧ mark what is trained on)")
+
+
+def _cell(value: object, limit: int | None = _GLIMPSE_CHARACTERS) -> str:
+    if isinstance(value, list | tuple):
+        cut = limit is not None and len(value) > _SHOWN_NUMBERS
+        return " ".join(map(str, value[:_SHOWN_NUMBERS] if cut else value)) + " ..." * cut
+    text = f"{value:,}" if type(value) is int else str(value)
+    return text if limit is None or len(text) <= limit else text[:limit] + "..."

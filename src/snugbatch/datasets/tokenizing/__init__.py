@@ -1,0 +1,1 @@
+"""Any tokenizer that a user may hand to a build, behind one interface."""

@@ -1,0 +1,229 @@
+"""The four ways that a build can turn text into ids."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from snugbatch.bpe.encoding import encode_spans, token_byte_lengths
+from snugbatch.bpe.spans import spans_of_texts
+from snugbatch.bpe.tokenizer import Tokenizer
+from snugbatch.core.digests import digest_json
+from snugbatch.core.extras import require
+from snugbatch.core.ragged import Ragged, offsets_of, ranges
+from snugbatch.core.types import Array
+
+# Hugging Face's encodings take about 100 bytes a token, so few are held at once.
+_TEXTS_AT_A_TIME = 256
+
+
+class Encoder(ABC):
+    """Adds no token of its own, such as a BOS. `runner` and `definition` are what a store keeps of it."""
+
+    runner: str
+    #: The object that does the work, for the user to have.
+    tokenizer: Any = None
+
+    @property
+    @abstractmethod
+    def definition(self) -> str: ...
+
+    @abstractmethod
+    def encode(self, data: Array, starts: Array, ends: Array, *, allow_special: bool) -> Ragged:
+        """A row of ids for each span of UTF-8."""
+
+    @abstractmethod
+    def encode_located(self, texts: Sequence[str]) -> tuple[Ragged, Array]:
+        """Ids with special tokens allowed, and `[tokens, 2]`: each one's characters in the texts joined together."""
+
+    @abstractmethod
+    def decode(self, ids: Array) -> str:
+        """For people to read: special tokens are shown, and an unknown id does no harm."""
+
+    @abstractmethod
+    def token_id(self, text: str) -> int | None: ...
+
+    @cached_property
+    def digest(self) -> str:
+        return digest_json([self.runner, self.definition])
+
+    @cached_property
+    def added_tokens(self) -> dict[str, bool]:
+        """The tokens that are matched whole, before any splitting, and whether each is special."""
+        added = json.loads(self.definition).get("added_tokens") or []
+        return {token["content"]: bool(token.get("special")) for token in added}
+
+    def encode_texts(self, texts: Sequence[str], *, allow_special: bool) -> Ragged:
+        return self.encode(*spans_of_texts(texts), allow_special=allow_special)
+
+
+class BytesEncoder(Encoder):
+    """Each byte of UTF-8 is its own id."""
+
+    runner = "bytes"
+    EOS_ID = 256
+
+    @property
+    def definition(self) -> str:
+        return "{}"
+
+    def encode(self, data: Array, starts: Array, ends: Array, *, allow_special: bool) -> Ragged:
+        edges = np.zeros(len(data) + 1, np.int8)
+        if np.array_equal(starts[1:], ends[:-1]) and len(starts):
+            values = data[starts[0] : ends[-1]]
+        elif (starts[1:] > ends[:-1]).all() and (ends > starts).all():
+            edges[starts], edges[ends] = 1, -1
+            values = data[np.cumsum(edges[:-1], dtype=np.int8).view(bool)]
+        else:
+            values = data[ranges(starts, ends - starts)]
+        return Ragged.from_lengths(values.astype(np.int32), ends - starts)
+
+    def encode_located(self, texts: Sequence[str]) -> tuple[Ragged, Array]:
+        data, starts, ends = spans_of_texts(texts)
+        return self.encode(data, starts, ends, allow_special=True), _characters(data, np.arange(len(data) + 1))
+
+    def decode(self, ids: Array) -> str:
+        return b"".join(bytes([i]) if i < 256 else f"<{i}>".encode() for i in ids.tolist()).decode(errors="replace")
+
+    def token_id(self, text: str) -> int | None:
+        return ord(text) if len(text) == 1 and text.isascii() else None
+
+
+class OwnEncoder(Encoder):
+    runner = "snugbatch"
+    tokenizer: Tokenizer
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self.tokenizer = tokenizer
+
+    @cached_property
+    def definition(self) -> str:
+        return self.tokenizer.to_json()
+
+    def encode(self, data: Array, starts: Array, ends: Array, *, allow_special: bool) -> Ragged:
+        return encode_spans(self.tokenizer, data, starts, ends, allow_special=allow_special)
+
+    def encode_located(self, texts: Sequence[str]) -> tuple[Ragged, Array]:
+        data, starts, ends = spans_of_texts(texts)
+        if (lengths := token_byte_lengths(self.tokenizer)) is not None:
+            ids = self.encode(data, starts, ends, allow_special=True)
+            bounds = offsets_of(lengths[ids.values])
+            if np.array_equal(bounds[ids.offsets[1:]], ends):
+                return ids, _characters(data, bounds)
+        return self._locator.encode_located(texts)
+
+    def decode(self, ids: Array) -> str:
+        try:
+            return self.tokenizer.decode(ids)
+        except ValueError:
+            if len(ids) == 1:
+                return f"<{ids[0]}>"
+            return self.decode(ids[: len(ids) // 2]) + self.decode(ids[len(ids) // 2 :])
+
+    def token_id(self, text: str) -> int | None:
+        return self.tokenizer.token_id(text)
+
+    @cached_property
+    def _locator(self) -> "HuggingFaceEncoder":
+        """Where tokens do not spell out the text byte for byte, only Hugging Face's encoder knows their places."""
+        return HuggingFaceEncoder(self.definition)
+
+
+class HuggingFaceEncoder(Encoder):
+    """A `tokenizer.json` with features that our own encoder lacks, run by the tokenizers library."""
+
+    runner = "tokenizers"
+
+    def __init__(self, definition: str) -> None:
+        tokenizers = require("tokenizers", extra="hf", purpose="This tokenizer")
+        self._definition = definition
+        self.tokenizer = tokenizers.Tokenizer.from_str(definition)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._definition,)
+
+    @property
+    def definition(self) -> str:
+        return self._definition
+
+    def encode(self, data: Array, starts: Array, ends: Array, *, allow_special: bool) -> Ragged:
+        texts = _texts(data, starts, ends)
+        self.tokenizer.encode_special_tokens = not allow_special  # "Encode" here means as ordinary text.
+        batches = (self.tokenizer.encode_batch_fast(batch, add_special_tokens=False) for batch in _batches(texts))
+        return Ragged.from_rows((encoding.ids for encoding in chain.from_iterable(batches)), np.int32)
+
+    def encode_located(self, texts: Sequence[str]) -> tuple[Ragged, Array]:
+        self.tokenizer.encode_special_tokens = False
+        rows, places, before = [], [np.empty((0, 2), np.int64)], 0
+        batches = (self.tokenizer.encode_batch(batch, add_special_tokens=False) for batch in _batches(texts))
+        for text, encoding in zip(texts, chain.from_iterable(batches), strict=True):
+            rows.append(np.array(encoding.ids, np.int32))
+            places.append(np.array(encoding.offsets, np.int64).reshape(-1, 2) + before)
+            before += len(text)
+        return Ragged.from_rows(rows, np.int32), np.concatenate(places)
+
+    def decode(self, ids: Array) -> str:
+        return str(self.tokenizer.decode(ids[ids < 2**32].tolist(), skip_special_tokens=False))
+
+    def token_id(self, text: str) -> int | None:
+        token_id: int | None = self.tokenizer.token_to_id(text)
+        return token_id
+
+
+class PythonEncoder(Encoder):
+    """A tokenizer of transformers that has no `tokenizer.json`. A store keeps its vocabulary, but not its code."""
+
+    runner = "vocabulary"
+
+    def __init__(self, vocabulary: dict[str, int], tokenizer: Any = None) -> None:
+        self._vocabulary = vocabulary
+        self.tokenizer = tokenizer
+
+    @property
+    def definition(self) -> str:
+        return json.dumps({"vocab": self._vocabulary}, sort_keys=True)
+
+    def encode(self, data: Array, starts: Array, ends: Array, *, allow_special: bool) -> Ragged:
+        options = {"add_special_tokens": False, "split_special_tokens": not allow_special, "verbose": False}
+        return Ragged.from_rows(
+            (self.tokenizer.encode(text, **options) for text in _texts(data, starts, ends)), np.int32
+        )
+
+    def encode_located(self, texts: Sequence[str]) -> tuple[Ragged, Array]:
+        raise ValueError(
+            "this tokenizer cannot say where its tokens lie in the text, so the assistant's tokens cannot be found for"
+            " certain; use one that has a tokenizer.json, or give input_ids with labels"
+        )
+
+    def decode(self, ids: Array) -> str:
+        tokens = {token_id: token for token, token_id in self._vocabulary.items()}
+        return "".join(tokens.get(i, f"<{i}>") for i in ids.tolist()).replace("▁", " ")
+
+    def token_id(self, text: str) -> int | None:
+        return self._vocabulary.get(text)
+
+
+def stored_encoder(runner: str, definition: str) -> Encoder:
+    if runner == OwnEncoder.runner:
+        return OwnEncoder(Tokenizer.from_json(definition))
+    if runner == HuggingFaceEncoder.runner:
+        return HuggingFaceEncoder(definition)
+    return PythonEncoder(json.loads(definition)["vocab"]) if runner == PythonEncoder.runner else BytesEncoder()
+
+
+def _characters(data: Array, bounds: Array) -> Array:
+    """For each stretch of UTF-8 between neighbouring bounds, the characters that it touches."""
+    begun = np.cumsum((data & 0xC0) != 0x80, dtype=np.int64)
+    return np.stack([begun[bounds[:-1]] - 1, begun[bounds[1:] - 1]], axis=1)
+
+
+def _texts(data: Array, starts: Array, ends: Array) -> list[str]:
+    return [str(data[start:end].data, "utf-8") for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
+
+
+def _batches(texts: Sequence[str]) -> list[Sequence[str]]:
+    return [texts[start : start + _TEXTS_AT_A_TIME] for start in range(0, len(texts), _TEXTS_AT_A_TIME)]

@@ -1,0 +1,165 @@
+"""Conversations through a chat template, with the spans that the assistant is trained on.
+
+Most templates do not say which text is the assistant's. So each conversation is rendered a second time with a marker
+on both sides of what the assistant said. If taking the markers out gives the true rendering, their places are certain.
+"""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from functools import cached_property
+from typing import Any, NoReturn
+
+from snugbatch.core.extras import require
+from snugbatch.core.problems import quote
+from snugbatch.datasets.tokens.records import BadRecordError, Conversation, encodable
+
+ROLES = ("system", "developer", "user", "assistant", "tool", "function", "ipython")
+Span = tuple[int, int]
+Message = dict[str, Any]
+
+# Noncharacters: Unicode keeps them for a program's own use.
+_OPEN, _CLOSE = "\ufdd0", "\ufdd1"
+_MARKED = re.compile(f"{_OPEN}[^{_OPEN}{_CLOSE}]*{_CLOSE}")
+_GENERATION_TAG = re.compile(r"(\{%[-+]?\s*)(end)?generation(\s*[-+]?%\})")
+_PLAIN_KEYS = {"role", "content", "name"}
+
+
+class ChatTemplate:
+    """`variables` are the special tokens that a template may name. `added_tokens` are those that can close a turn."""
+
+    def __init__(self, source: str, variables: Mapping[str, str], added_tokens: Sequence[str]) -> None:
+        self.source, self.variables = source, dict(variables)
+        self._added_tokens = sorted(filter(str.strip, added_tokens), key=len, reverse=True)
+        self._today = datetime.now()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_compiled"}
+
+    def render(self, conversation: Conversation) -> tuple[str, list[Span]]:
+        """The text, and in it each of the assistant's turns with its closing token."""
+        messages, tools = [_checked(*turn) for turn in enumerate(conversation.messages)], conversation.tools
+        turns = [i for i in range(conversation.prompt_turns, len(messages)) if messages[i]["role"] == "assistant"]
+        if not turns:
+            raise BadRecordError("the conversation has no assistant turn to train on; add one, or remove the record")
+        text = encodable(self._render(messages, tools), "the conversation")
+        plain = [turn for turn in turns if _is_plain(messages[turn])]
+        spans = self._spans_by_markers(messages, tools, plain, text)
+        spans = {} if spans is None else spans
+        return text, [spans.get(turn) or self._span_by_prefixes(messages, tools, turn, text) for turn in turns]
+
+    def _spans_by_markers(
+        self, messages: list[Message], tools: Any, turns: list[int], text: str
+    ) -> dict[int, Span] | None:
+        # A template may trim the content, so if markers around all of it fail, they go inside its outer blanks.
+        for inside_blanks in (False, True):
+            probe = list(messages)
+            for turn in turns:
+                probe[turn] = {**messages[turn], "content": _with_markers(messages[turn]["content"], inside_blanks)}
+            rendered = self._render(probe, tools)
+            found = list(_MARKED.finditer(rendered))
+            if len(found) == len(turns) and _MARKED.sub(lambda match: match[0][1:-1], rendered) == text:
+                spans = [(match.start() - 2 * n, match.end() - 2 * n - 2) for n, match in enumerate(found)]
+                return {turn: (start, self._closed(text, end)) for turn, (start, end) in zip(turns, spans, strict=True)}
+        return None
+
+    def _span_by_prefixes(self, messages: list[Message], tools: Any, turn: int, text: str) -> Span:
+        """For a turn that is more than its content, such as a tool call: all that the model would write in it."""
+        before = self._render(messages[:turn], tools, prompting=True) if turn else None
+        through = self._render(messages[: turn + 1], tools)
+        if before is not None and before != self._render(messages[:turn], tools) and through.startswith(before):
+            closing, trailing = self._ending
+            end = len(through.removesuffix(trailing))
+            if end > len(before) and text.startswith(through[:end]) and closing.strip():
+                return len(before), end
+        raise BadRecordError(
+            f"the chat template rewrites or drops message {turn}, so the tokens to train on cannot be found for"
+            " certain; give another template with chat_template= (--chat-template), or give input_ids with labels"
+        )
+
+    def _closed(self, text: str, end: int) -> int:
+        """Past the closing token, if it follows the content that ends at `end`."""
+        closing, _ = self._ending
+        for candidate in (closing, *self._added_tokens):
+            after_blanks = len(text) - len(text[end:].lstrip()) if candidate.strip() else end
+            if candidate and text.startswith(candidate.lstrip() or candidate, after_blanks):
+                return after_blanks + len(candidate.lstrip() or candidate)
+        return end
+
+    @cached_property
+    def _ending(self) -> tuple[str, str]:
+        """What follows the assistant's last word in a conversation: up to the closing token, and the rest."""
+        probe = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": _OPEN + "Hello" + _CLOSE}]
+        _, marker, tail = self._render(probe, None).rpartition(_CLOSE)
+        tail = tail if marker else ""
+        ends = [(tail.index(token), -len(token)) for token in self._added_tokens if token in tail]
+        length = min(ends)[0] - min(ends)[1] if ends else len(tail.rstrip() or tail)
+        return tail[:length], tail[length:]
+
+    def _render(self, messages: list[Message], tools: Any, *, prompting: bool = False) -> str:
+        template = self._compiled
+        try:
+            text: str = template.render(
+                messages=messages, tools=tools, documents=None, add_generation_prompt=prompting, **self.variables
+            )
+        except Exception as error:  # noqa: BLE001 - A template is a program, and fails as it likes.
+            raise BadRecordError(
+                f"the chat template refuses this conversation ({quote(str(error))}); mend it"
+            ) from None
+        return text
+
+    @cached_property
+    def _compiled(self) -> Any:
+        """In a sandbox, with the settings and helpers that templates on the Hugging Face Hub are written for."""
+        jinja = require("jinja2", extra="hf", purpose="A chat template")
+        sandbox = require("jinja2.sandbox", extra="hf", purpose="A chat template")
+        environment = sandbox.ImmutableSandboxedEnvironment(
+            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+        )
+        environment.filters["tojson"] = _to_json
+        environment.globals.update(raise_exception=_refuse, strftime_now=self._today.strftime)
+        source = _GENERATION_TAG.sub(lambda tag: tag[1] + ("endif" if tag[2] else "if true") + tag[3], self.source)
+        try:
+            return environment.from_string(source)
+        except jinja.TemplateSyntaxError as error:
+            raise ValueError(f"line {error.lineno} of the chat template is not valid Jinja: {error.message}") from None
+
+
+def _checked(number: int, message: Any) -> Message:
+    if not isinstance(message, Mapping) or "role" not in message:
+        raise BadRecordError(f"message {number} is {quote(message)}; it must have a 'role' and a 'content'")
+    # Arrow gives each message every key that any has, as null.
+    checked = {key: value for key, value in message.items() if value is not None}
+    if checked.get("role") not in ROLES:
+        raise BadRecordError(
+            f"message {number} has the unknown role {quote(message['role'])}; use one of {', '.join(ROLES)}"
+        )
+    content = checked.get("content", "" if "tool_calls" in checked else None)
+    if isinstance(content, list) and all(isinstance(part, Mapping) and part.get("type") == "text" for part in content):
+        content = "".join(str(part.get("text") or "") for part in content)
+    if not isinstance(content, str):
+        raise BadRecordError(f"the content of message {number} is {quote(content)}; it must be text")
+    return {**checked, "content": content}
+
+
+def _is_plain(message: Message) -> bool:
+    return not any(isinstance(value, str | list | Mapping) and value for value in _beside_content(message))
+
+
+def _beside_content(message: Message) -> list[Any]:
+    return [value for key, value in message.items() if key not in _PLAIN_KEYS]
+
+
+def _with_markers(content: str, inside_blanks: bool) -> str:
+    core = content.strip() if inside_blanks else content
+    before, _, after = content.partition(core) if core else ("", "", content)
+    return before + _OPEN + core + _CLOSE + after
+
+
+def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
+    return json.dumps(value, ensure_ascii=ensure_ascii, **options)
+
+
+def _refuse(message: str) -> NoReturn:
+    raise ValueError(message)
