@@ -75,7 +75,7 @@ class Epoch:
         """The hash of the sizes and repeats that the epoch was planned from."""
         if self._sizes_digest is None:
             state = hasher()
-            for chunk in _chunks(self.plan._sizes, "<i8"):
+            for chunk in _chunks(self.plan.sizes, "<i8"):
                 state.update(chunk)
             if self.shuffle and (repeats := self.data.repeats()) is not None:
                 for chunk in _chunks(repeats, "<f8"):

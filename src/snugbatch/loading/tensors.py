@@ -26,7 +26,7 @@ class TorchTensors:
     def __init__(self, device: Any) -> None:
         torch = require("torch", extra="torch", purpose='tensors="torch"')
         try:
-            self.device = None if device is None else torch.device(device)
+            self.device: Any = None if device is None else torch.device(device)
         except RuntimeError as error:
             raise ValueError(f"device {quote(device)} is not one that torch knows: {error}") from None
         if self._pins:
@@ -47,7 +47,7 @@ class TorchTensors:
             if array.dtype.kind not in "biufc":
                 return array
             # torch shares the memory, and cannot do so with a read-only or reversed array.
-            return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), "CW"))
+            return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"]))
 
         batch = map_leaves(tensor, batch, np.ndarray)
         if self._pins:

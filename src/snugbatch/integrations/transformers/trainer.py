@@ -1,0 +1,240 @@
+"""transformers' Trainer on a snugbatch Loader."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+import transformers
+from accelerate.utils import recursively_apply
+from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
+
+from snugbatch.core.types import Batch
+from snugbatch.integrations.transformers.checks import check_loader, check_training, check_vocabulary
+from snugbatch.integrations.transformers.feeding import EvaluationFeed, TrainingFeed
+from snugbatch.integrations.transformers.packing import accepted_by, packing_advice
+from snugbatch.loading.loader import Loader
+from snugbatch.loading.tensors import TorchTensors
+from snugbatch.planning.strategies import Packed
+
+if TYPE_CHECKING:
+    from transformers import Trainer as _Host
+else:
+    _Host = object
+
+_NO_LOSS = -100
+
+
+class TrainerMixin(_Host):  # type: ignore[misc]
+    """Makes any subclass of transformers' Trainer train on a Loader: `class Mine(TrainerMixin, SFTTrainer)`.
+
+    The loader decides the batches, so the arguments on batch sizes, sampling and data loading have no effect. The loss
+    of an update is the mean over its targets, and `eval_loss` that over all targets. Each checkpoint holds the loader's
+    state, and resumes under any world size. `verify_packing=False` skips `check_packing`.
+    """
+
+    def __init__(
+        self,
+        *args: Any,
+        train_loader: Loader | None = None,
+        eval_loader: Loader | Mapping[str, Loader] | None = None,
+        verify_packing: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        self.train_loader, self.eval_loader, self._verify_packing = train_loader, eval_loader, verify_packing
+        self.eval_dataset: Any
+        self._feed: TrainingFeed | None = None
+        self._loss_and_targets: Any = None  # their sums, during an evaluation
+        if train_loader is not None and any(base.__module__.startswith("trl.") for base in type(self).__mro__):
+            kwargs.setdefault("train_dataset", _stand_in_dataset())
+        if eval_loader is not None:
+            kwargs.setdefault("eval_dataset", {})  # Trainer refuses an eval_strategy without one.
+        super().__init__(*args, **kwargs)
+        if eval_loader is not None:
+            self.eval_dataset = dict(eval_loader) if isinstance(eval_loader, Mapping) else eval_loader
+        for name, loader in self._loaders().items():
+            check_loader(name, loader, self.args, ranks=self._ranks())
+        if train_loader is not None:
+            check_training(train_loader, self.args)
+
+    def _loaders(self) -> dict[str, Loader]:
+        loaders = {"train_loader": self.train_loader}
+        if isinstance(self.eval_loader, Mapping):
+            loaders |= {f"eval_loader[{name!r}]": loader for name, loader in self.eval_loader.items()}
+        else:
+            loaders["eval_loader"] = self.eval_loader
+        return {name: loader for name, loader in loaders.items() if loader is not None}
+
+    def _ranks(self) -> int:
+        """The processes that take different data: fewer than all under tensor or sequence parallelism."""
+        one_rank = self._train_batch_size * self.args.gradient_accumulation_steps
+        return int(super().get_total_train_batch_size(self.args) // one_rank)
+
+    def _for_model(self, batch: Batch) -> Batch:
+        batch = TorchTensors(None).convert(batch)
+        batch.pop("num_items_in_batch", None)  # Counted here instead, so that any dataset and any model can be used.
+        return accepted_by(self.model, batch) if self.args.remove_unused_columns else batch
+
+    # Training
+
+    def _inner_training_loop(
+        self, batch_size: int | None = None, *, args: Any, resume_from_checkpoint: str | None = None, **kwargs: Any
+    ) -> Any:
+        kwargs |= {"args": args, "resume_from_checkpoint": resume_from_checkpoint}
+        if self.train_loader is None:
+            return super()._inner_training_loop(batch_size, **kwargs)
+        for loader in self._loaders().values():
+            check_vocabulary(loader.data, self.model)
+        feed = TrainingFeed(self.train_loader, self._for_model, self._check_packing)
+        max_steps = feed.start(resume_from_checkpoint, max_steps=args.max_steps, epochs=args.num_train_epochs)
+        with (
+            closing(feed),
+            _set(self, _feed=feed),
+            _set(args, max_steps=max_steps, ignore_data_skip=True, average_tokens_across_devices=True),
+        ):
+            self.callback_handler.callbacks.insert(0, feed)  # first, so that the others see the true epoch
+            try:
+                return super()._inner_training_loop(batch_size, **kwargs)
+            finally:
+                self.remove_callback(feed)
+
+    def _check_packing(self) -> None:
+        packed = [loader for loader in self._loaders().values() if isinstance(loader.strategy, Packed) and len(loader)]
+        if not (self._verify_packing and hasattr(self.model, "get_input_embeddings")):
+            return
+        for masked in sorted({"attention_mask" in loader[0] for loader in packed}):
+            if advice := packing_advice(self.model, attention_mask=masked):
+                raise ValueError(f"{advice}; or pass verify_packing=False to train all the same")
+
+    def get_train_dataloader(self) -> Any:
+        if self.train_loader is None:
+            return super().get_train_dataloader()
+        return self._feed or self.train_loader
+
+    def get_total_train_batch_size(self, args: Any) -> int:
+        """The mean number of samples in an update, from which Trainer reports its speed."""
+        if self.train_loader is None:
+            return int(super().get_total_train_batch_size(args))
+        plan = self.train_loader.plan
+        return round(plan.stats.samples * self.train_loader.accumulation / max(len(plan), 1))
+
+    def _save_checkpoint(self, model: Any, trial: Any) -> None:
+        if self._feed and self.args.should_save:
+            self._feed.save(Path(self._get_output_dir(trial), f"{PREFIX_CHECKPOINT_DIR}-{self.state.global_step}"))
+        super()._save_checkpoint(model, trial)
+
+    # The loss
+
+    def _targets(self, batch: Batch) -> Any:
+        labels = batch["labels"]
+        return (labels[..., 1:] if getattr(self, "_loss_shifts_labels", False) else labels).ne(_NO_LOSS).sum()
+
+    def _get_num_items_in_batch(self, batch_samples: list[Batch], device: Any) -> Any:
+        """The targets of the whole update. None in an evaluation, which weights each batch's mean afterwards."""
+        if self._loss_and_targets is not None:
+            return None
+        if not (self._feed and batch_samples and "labels" in batch_samples[0]):
+            return super()._get_num_items_in_batch(batch_samples, device)
+        targets = self.accelerator.gather(torch.stack(list(map(self._targets, batch_samples))).to(device)).sum()
+        return (targets * self._ranks() // self.accelerator.num_processes).clamp(min=1)
+
+    def compute_loss(
+        self, model: Any, inputs: Batch, return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Any:
+        """The model's own mean, weighted by this batch's share of the update's targets.
+
+        Many models take `num_items_in_batch` and ignore it, so it is not left to them.
+        """
+        if not self._feed or num_items_in_batch is None or self.compute_loss_func is not None:
+            return super().compute_loss(
+                model, inputs, return_outputs=return_outputs, num_items_in_batch=num_items_in_batch
+            )
+        targets = self._targets(inputs)
+        weight = targets * self._ranks() / num_items_in_batch
+        if not (self.model_accepts_loss_kwargs or getattr(self, "loss_is_scaled_for_ga", False)):
+            weight *= self.current_gradient_accumulation_steps  # Trainer is about to divide by it.
+        # A batch of fillers has no mean, but must still go through the model, or the other ranks would wait.
+        divisor = None if targets else num_items_in_batch
+        result = super().compute_loss(model, inputs, return_outputs=return_outputs, num_items_in_batch=divisor)
+        mean = result[0] if return_outputs else result
+        loss = (mean if targets else mean.nan_to_num()) * weight
+        return (loss, result[1]) if return_outputs else loss
+
+    # Evaluation
+
+    def evaluate(self, eval_dataset: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """As Trainer's, where `eval_dataset` may also be a Loader or a dict of them."""
+        given = eval_dataset.values() if isinstance(eval_dataset, dict) else [eval_dataset]
+        if not any(isinstance(one, Loader) for one in given):
+            return super().evaluate(eval_dataset, *args, **kwargs)
+        with _set(self, eval_dataset=eval_dataset):  # A subclass would try to tokenize an argument.
+            return super().evaluate(None, *args, **kwargs)
+
+    def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
+        chosen = self.eval_dataset if eval_dataset is None else eval_dataset
+        if isinstance(chosen, str):
+            chosen = self.eval_dataset[chosen]
+        if not isinstance(chosen, Loader):
+            return super().get_eval_dataloader(eval_dataset)
+        check_loader("the evaluation's loader", chosen, self.args, ranks=self._ranks())
+        check_vocabulary(chosen.data, self.model)
+        return EvaluationFeed(chosen, self._for_model)
+
+    def get_test_dataloader(self, test_dataset: Any) -> Any:
+        if isinstance(test_dataset, Loader):
+            raise TypeError("predict keeps a dataset's order, which a Loader does not; use evaluate, or loop over it")
+        return super().get_test_dataloader(test_dataset)
+
+    def evaluation_loop(self, dataloader: Any, *args: Any, metric_key_prefix: str = "eval", **kwargs: Any) -> Any:
+        kwargs["metric_key_prefix"] = metric_key_prefix
+        if not isinstance(dataloader, EvaluationFeed):
+            return super().evaluation_loop(dataloader, *args, **kwargs)
+        sums = [0.0, 0.0]
+        with _set(self, _loss_and_targets=sums, gather_function=self._gather_rows):
+            output = super().evaluation_loop(dataloader, *args, **kwargs)
+        loss, targets = self.accelerator.gather(torch.tensor([sums], device=self.args.device)).sum(0).tolist()
+        if targets:
+            output.metrics[f"{metric_key_prefix}_loss"] = loss / targets
+        return output
+
+    def prediction_step(self, model: Any, inputs: Batch, *args: Any, **kwargs: Any) -> Any:
+        weighted = self._loss_and_targets is not None and "labels" in inputs
+        targets = int(self._targets(inputs)) if weighted else 0
+        loss, *rest = super().prediction_step(model, inputs, *args, **kwargs)
+        if targets and loss is not None:
+            self._loss_and_targets[0] += float(loss) * targets
+            self._loss_and_targets[1] += targets
+        return loss, *rest
+
+    def _gather_rows(self, tensors: Any) -> Any:
+        """As `Accelerator.gather`, though the ranks' batches differ in their number of rows."""
+
+        def gather(tensor: Any) -> Any:
+            tensor = torch.atleast_1d(tensor)
+            counts = self.accelerator.gather(torch.tensor([len(tensor)], device=tensor.device)).tolist()
+            padded = self.accelerator.gather(self.accelerator.pad_across_processes(tensor)).chunk(len(counts))
+            return torch.cat([rows[:count] for rows, count in zip(padded, counts, strict=True)])
+
+        return recursively_apply(gather, tensors)
+
+
+class Trainer(TrainerMixin, transformers.Trainer):  # type: ignore[misc]
+    """`Trainer(model, args, train_loader=loader, eval_loader=None)`; all else is as in transformers."""
+
+
+@contextmanager
+def _set(target: Any, **values: Any) -> Iterator[None]:
+    """Give attributes other values for the time of a block."""
+    before = {name: getattr(target, name) for name in values}
+    try:
+        vars(target).update(values)
+        yield
+    finally:
+        vars(target).update(before)
+
+
+def _stand_in_dataset() -> Any:
+    """TRL's trainers insist on a dataset, though they never come to read this one."""
+    return import_module("datasets").Dataset.from_dict({"input_ids": [[0, 0]]})

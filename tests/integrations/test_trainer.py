@@ -1,0 +1,226 @@
+import multiprocessing
+import signal
+
+import numpy as np
+import pytest
+import tokenizers
+import torch
+import transformers
+
+import snugbatch as sb
+from snugbatch.integrations.transformers import Trainer, TrainerMixin
+from tests.integrations.tiny import (
+    RECORDS,
+    VOCABULARY,
+    arguments,
+    assert_close,
+    logged,
+    one_at_a_time,
+    tiny_model,
+    train_one_at_a_time,
+    updates_of,
+    weights,
+)
+from tests.loading.toys import workers_alive
+
+PACKED, PADDED = sb.Packed(32, rows=2), sb.Padded(48)
+
+
+def uneven(store):
+    """Data whose epochs differ in length."""
+    data = sb.Tokens(store)
+    return sb.Mix([data], weights=[1], by="samples", total=len(data) // 4)
+
+
+def epochs_of(data, strategy, epochs, **options):
+    return [list(updates_of(sb.plan(data, strategy, epoch=epoch, **options))) for epoch in range(epochs)]
+
+
+def evaluation_loss(model):
+    with torch.no_grad():
+        return one_at_a_time(model, range(len(RECORDS))).item()
+
+
+class Events(transformers.TrainerCallback):
+    def __init__(self):
+        self.epoch_ends = []
+
+    def on_epoch_end(self, args, state, control, **kwargs):
+        self.epoch_ends.append((state.epoch, state.global_step))
+
+
+def test_epochs_of_unequal_length_are_trained_evaluated_and_saved(store, tmp_path):
+    data, strategy, events = uneven(store), sb.Packed(24), Events()
+    epochs = epochs_of(data, strategy, 4, accumulation=2)
+    assert len({len(updates) for updates in epochs}) > 1
+    args = arguments(
+        tmp_path, num_train_epochs=4, gradient_accumulation_steps=2, eval_strategy="epoch", save_strategy="epoch"
+    )
+    loader, held_out = sb.Loader(data, strategy, accumulation=2), sb.Loader(sb.Tokens(store), PADDED, shuffle=False)
+    trainer = Trainer(tiny_model(), args, train_loader=loader, eval_loader=held_out, callbacks=[events])
+    trainer.train()
+
+    reference, losses, evaluations = tiny_model(), [], []
+    for updates in epochs:
+        losses += train_one_at_a_time(reference, updates)
+        evaluations.append(evaluation_loss(reference))
+    ends = np.cumsum([len(updates) for updates in epochs]).tolist()
+    assert_close(logged(trainer), losses)
+    assert_close(logged(trainer, "eval_loss"), evaluations)
+    assert_close(weights(trainer.model), weights(reference))
+    assert events.epoch_ends == list(enumerate(ends, 1))
+    assert logged(trainer, "epoch")[0] == 1 / ends[0]
+    assert {path.name for path in tmp_path.iterdir()} == {f"checkpoint-{end}" for end in ends}
+    assert (args.max_steps, args.ignore_data_skip, workers_alive()) == (-1, False, [])
+
+
+class TakesNoCount(transformers.LlamaForCausalLM):
+    def forward(self, input_ids, attention_mask, labels=None):
+        return super().forward(input_ids, attention_mask, labels=labels)
+
+
+class IgnoresTheCount(transformers.LlamaForCausalLM):
+    def forward(self, input_ids, attention_mask=None, labels=None, **kwargs):
+        return super().forward(input_ids, attention_mask, labels=labels)
+
+
+@pytest.mark.parametrize("kind", [transformers.LlamaForCausalLM, TakesNoCount, IgnoresTheCount])
+def test_the_loss_is_the_mean_over_targets_whatever_the_model_does(store, tmp_path, kind):
+    model, reference = kind(tiny_model().config), tiny_model()
+    model.load_state_dict(reference.state_dict())
+    loader = sb.Loader(sb.Tokens(store, extras=["indices"]).select(range(3)), PADDED, accumulation=4, workers=0)
+    assert any(batch.filler.all() for batch in loader.plan.batch(0).update)
+    trainer = Trainer(model, arguments(tmp_path, gradient_accumulation_steps=4), train_loader=loader)
+    trainer.train()
+    assert_close(logged(trainer), train_one_at_a_time(reference, [range(3)]))
+    assert_close(weights(model), weights(reference))
+
+
+@pytest.mark.parametrize(("changes", "epochs"), [({"num_train_epochs": 1.5}, 1.5), ({"max_steps": 5}, 1.25)])
+def test_the_length_of_a_run(store, tmp_path, changes, epochs):
+    loader = sb.Loader(sb.Tokens(store), sb.Padded(batch_size=10))
+    trainer = Trainer(tiny_model(), arguments(tmp_path, **changes), train_loader=loader)
+    for _ in range(2):  # A second run starts afresh.
+        assert trainer.train().global_step == 4 * epochs
+        assert (trainer.state.epoch, workers_alive()) == (epochs, [])
+
+
+class Kill(transformers.TrainerCallback):
+    def __init__(self, step):
+        self.step = step
+
+    def on_pre_optimizer_step(self, args, state, control, **kwargs):
+        if state.global_step == self.step:
+            signal.raise_signal(signal.SIGKILL)
+
+
+def test_a_killed_run_resumes_with_the_same_losses(store, tmp_path):
+    def run(folder, checkpoint=None, callbacks=()):
+        options = {"optim": "adamw_torch", "learning_rate": 0.01, "lr_scheduler_type": "linear", "num_train_epochs": 2}
+        args = arguments(tmp_path / folder, save_strategy="steps", save_steps=1, **options)
+        loader = sb.Loader(uneven(store), sb.Packed(32))
+        trainer = Trainer(tiny_model("gpt2", resid_pdrop=0.2), args, train_loader=loader, callbacks=list(callbacks))
+        trainer.train(resume_from_checkpoint=checkpoint)
+        return logged(trainer)
+
+    unbroken = run("unbroken")
+    killed = multiprocessing.get_context("fork").Process(target=run, args=("killed", None, [Kill(2)]))
+    killed.start()
+    killed.join()
+    assert killed.exitcode == -signal.SIGKILL
+    assert run("killed", True) == unbroken
+
+    first_epoch = len(sb.plan(uneven(store), sb.Packed(32)))
+    for step in (first_epoch, first_epoch + 1, len(unbroken)):
+        assert run("again", str(tmp_path / f"unbroken/checkpoint-{step}")) == unbroken
+
+    (tmp_path / "unbroken/checkpoint-1/loader_state.json").unlink()
+    with pytest.raises(sb.DataError, match=r"loader_state\.json: missing, so the position in the data is unknown"):
+        run("again", str(tmp_path / "unbroken/checkpoint-1"))
+
+
+def test_evaluation_is_weighted_by_targets_under_any_strategy(store, tmp_path):
+    def count_targets(prediction):
+        return {"targets": int((prediction.label_ids[:, 1:] != -100).sum())}
+
+    data, model = sb.Tokens(store), tiny_model()
+    loaders = {
+        "packed": sb.Loader(data, PACKED, shuffle=False),
+        "filled": sb.Loader(data, sb.Padded(batch_size=8, tail="fill"), accumulation=3),
+    }
+    trainer = Trainer(model, arguments(tmp_path), eval_loader=loaders, compute_metrics=count_targets)
+    metrics = trainer.evaluate() | trainer.evaluate(sb.Loader(data, PADDED), metric_key_prefix="eval_given")
+    targets = sum(label != -100 for record in RECORDS for label in record["labels"][1:])
+    for name in ("packed", "filled", "given"):
+        assert_close(metrics[f"eval_{name}_loss"], evaluation_loss(model))
+        assert metrics[f"eval_{name}_targets"] == targets
+
+
+def test_the_mixin_with_trl(store, tmp_path):
+    import trl
+
+    class PlannedSFT(TrainerMixin, trl.SFTTrainer):
+        pass
+
+    words = tokenizers.models.WordLevel({str(i): i for i in range(VOCABULARY)}, "0")
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizers.Tokenizer(words), eos_token="2")
+    data, reference = sb.Tokens(store), tiny_model()
+    args = arguments(tmp_path, trl.SFTConfig, gradient_accumulation_steps=2, eval_strategy="epoch", bf16=False)
+    trainer = PlannedSFT(
+        model=tiny_model(),
+        args=args,
+        processing_class=tokenizer,
+        train_loader=sb.Loader(data, PACKED, accumulation=2),
+        eval_loader=sb.Loader(data, PADDED, shuffle=False),
+    )
+    trainer.train()
+    assert_close(logged(trainer), train_one_at_a_time(reference, *epochs_of(data, PACKED, 1, accumulation=2)))
+    assert_close(logged(trainer, "eval_loss"), [evaluation_loss(reference)])
+
+
+def test_a_leaking_model_is_refused_only_on_packed_batches(store, tmp_path):
+    def train(strategy, **options):
+        loader = sb.Loader(sb.Tokens(store), strategy)
+        return Trainer(tiny_model("bloom"), arguments(tmp_path, max_steps=1), train_loader=loader, **options).train()
+
+    with pytest.raises(ValueError, match=r"BloomForCausalLM does not keep packed documents apart.*sb\.Padded"):
+        train(PACKED)
+    assert train(PADDED).global_step == train(PACKED, verify_packing=False).global_step == 1
+
+
+@pytest.mark.parametrize("mixed", [False, True])
+def test_an_id_outside_the_vocabulary_is_named_before_the_first_step(store, tmp_path, mixed):
+    (tmp_path / "ids.jsonl").write_text('{"tokens": [1, 2]}\n{"tokens": [3, 700, 4]}\n')
+    data = sb.Tokens.build(tmp_path / "ids.jsonl", tmp_path / "store", jobs=1)
+    loader = sb.Loader(sb.Mix([sb.Tokens(store), data], weights=[1, 1]) if mixed else data, PADDED)
+    trainer = Trainer(tiny_model(), arguments(tmp_path), train_loader=loader)
+    with pytest.raises(sb.DataError, match=r"ids\.jsonl:2: .*token id 700, but the model's vocabulary has 64 ids"):
+        trainer.train()
+    assert trainer.state.global_step == 0
+
+
+@pytest.mark.parametrize(
+    ("options", "changes", "message"),
+    [
+        ({"accumulation": 2}, {}, "accumulation=2, but the training arguments have gradient_accumulation_steps=1"),
+        ({"world_size": 2}, {}, "train_loader has world_size=2, but Trainer runs on 1"),
+        ({"strategy": sb.Padded(48, min_length=40)}, {}, "train_loader has no batch"),
+        ({}, {"auto_find_batch_size": True}, "auto_find_batch_size cannot change planned batches"),
+    ],
+)
+def test_arguments_that_disagree_with_the_loader(store, tmp_path, options, changes, message):
+    loader = sb.Loader(sb.Tokens(store), **{"strategy": PADDED} | options)
+    with pytest.raises(ValueError, match=message):
+        Trainer(tiny_model(), arguments(tmp_path, **changes), train_loader=loader)
+
+
+def test_a_failing_step_leaves_no_worker(store, tmp_path):
+    class Fail(transformers.TrainerCallback):
+        def on_step_end(self, *args, **kwargs):
+            raise KeyboardInterrupt
+
+    trainer = Trainer(tiny_model(), arguments(tmp_path), train_loader=sb.Loader(sb.Tokens(store), PADDED))
+    trainer.add_callback(Fail)
+    with pytest.raises(KeyboardInterrupt):
+        trainer.train()
+    assert workers_alive() == []

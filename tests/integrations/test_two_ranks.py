@@ -1,0 +1,71 @@
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from tests.integrations.tiny import (
+    RECORDS,
+    assert_close,
+    one_at_a_time,
+    tiny_model,
+    train_one_at_a_time,
+    updates_of,
+    weights,
+)
+from tests.integrations.torchrun import torchrun
+from tests.integrations.two_ranks import CASES, Recording, loader_for
+
+
+@pytest.fixture(scope="module")
+def launch(store, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ranks")
+    begun = Recording(store, folder / "one-rank", max_steps=3, save_strategy="steps")
+    begun.train()
+    torchrun("-m", "tests.integrations.two_ranks", store, folder)
+    ranks = [torch.load(folder / f"rank{rank}.pt", weights_only=True) for rank in range(2)]
+    return SimpleNamespace(folder=folder, ranks=ranks, seen_on_one_rank=begun.seen)
+
+
+def in_one_process(store, case):
+    model = tiny_model()
+    return model, train_one_at_a_time(model, updates_of(loader_for(store, case, world_size=2).plan))
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_plain_loop_learns_what_one_process_does(store, launch, case):
+    expected = weights(in_one_process(store, case)[0])
+    for results in launch.ranks:
+        assert_close(results["plain"][case], expected)
+
+
+def test_accelerate_learns_the_same_and_checkpoints_the_loader(store, launch):
+    expected = weights(in_one_process(store, "packed")[0])
+    for results in launch.ranks:
+        trained, epoch_after_loading = results["accelerate"]
+        assert_close(trained, expected)
+        assert epoch_after_loading == 0
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_trainer_learns_logs_and_evaluates_what_one_process_does(store, launch, case):
+    model, losses = in_one_process(store, case)
+    samples = range(CASES[case][1])
+    for results in launch.ranks:
+        trained, logged, metrics = results["trainer"][case]
+        assert_close(trained, weights(model))
+        assert_close(logged, losses)
+        assert_close(metrics["eval_loss"], one_at_a_time(model, samples).item())
+        assert metrics["eval_targets"] == sum(label != -100 for i in samples for label in RECORDS[i]["labels"][1:])
+
+
+def test_resumed_from_one_rank_on_two_each_sample_comes_once_an_epoch(launch):
+    (first, first_epoch), (second, second_epoch) = (results["resumed"] for results in launch.ranks)
+    assert first_epoch == second_epoch == 2
+    assert sorted(launch.seen_on_one_rank + first + second) == sorted(2 * list(range(len(RECORDS))))
+
+
+def test_resumed_on_one_rank_again_the_run_ends_with_its_second_epoch(store, launch, tmp_path):
+    trainer = Recording(store, tmp_path)
+    trainer.train(resume_from_checkpoint=str(launch.folder / "resumed/checkpoint-5"))
+    assert (trainer.state.epoch, trainer.state.global_step) == (2, trainer.state.max_steps)
+    assert sorted(trainer.seen[-len(RECORDS) :]) == list(range(len(RECORDS)))
