@@ -1,0 +1,70 @@
+"""`snugbatch build pairs`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from snugbatch.cli.built import print_built
+from snugbatch.cli.options import Encoding, Engine, Jobs, Json, Out, Overwrite, SkipBad
+
+Tokenizer = Annotated[
+    str | None, Option(metavar="FILE|STORE", help="A tokenizer, subword-nmt codes, or a store to take them from.")
+]
+Vocab = Annotated[
+    Path | None, Option(metavar="FILE|STORE", help="One token a line, or a store to take them from.  [default: learnt]")
+]
+
+
+def command(
+    source: Annotated[
+        Path,
+        Argument(
+            metavar="SOURCE", help="One text a line, or a TSV, CSV or JSONL file with both sides.", show_default=False
+        ),
+    ],
+    out: Out,
+    target: Annotated[
+        Path | None, Argument(metavar="[TARGET]", help="The same lines in the other language.", show_default=False)
+    ] = None,
+    features: Annotated[
+        Path | None, Option(metavar="FILE|FOLDER", help="An HDF5 file, or a folder of .npy files, to copy in.")
+    ] = None,
+    dialect: Annotated[
+        str, Option(metavar="plain|sltunet", help="In sltunet, a source line starts with the index of its features.")
+    ] = "plain",
+    source_tokenizer: Tokenizer = None,
+    target_tokenizer: Tokenizer = None,
+    source_vocab: Vocab = None,
+    target_vocab: Vocab = None,
+    feature_dtype: Annotated[
+        str | None, Option(metavar="float16|float32", help="The type to store features in.  [default: their own]")
+    ] = None,
+    fields: Annotated[
+        str | None, Option(metavar="SOURCE,TARGET[,KEY]", help="The columns of a table, by name or by number.")
+    ] = None,
+    strip_number: Annotated[bool, Option("--strip-number", help="Drop a number at the start of either text.")] = False,
+    encoding: Encoding = None,
+    skip_bad: SkipBad = False,
+    overwrite: Overwrite = False,
+    jobs: Jobs = None,
+    engine: Engine = "local",
+    as_json: Json = False,
+) -> None:
+    """Parallel text, with or without frames of video features."""
+    from snugbatch.datasets.pairs.dataset import Pairs
+
+    options: dict[str, Any] = {
+        "features": features,
+        "dialect": dialect,
+        "source_tokenizer": source_tokenizer,
+        "target_tokenizer": target_tokenizer,
+        "source_vocab": source_vocab,
+        "target_vocab": target_vocab,
+        "feature_dtype": feature_dtype,
+        "fields": None if fields is None else fields.split(","),
+        "strip_number": strip_number,
+        "encoding": encoding,
+    }
+    data = Pairs.build(source, target, out, **options, skip_bad=skip_bad, overwrite=overwrite, jobs=jobs, engine=engine)
+    print_built(data, as_json=as_json)

@@ -1,0 +1,91 @@
+"""A vocabulary of whole tokens, numbered as SLTUNET numbers them."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import chain, repeat
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from snugbatch.core import limits
+from snugbatch.core.files import write_whole
+from snugbatch.core.problems import Problems, quote
+from snugbatch.core.ragged import Ragged
+from snugbatch.core.types import StrPath
+from snugbatch.reading.text import read_text
+
+RESERVED = ("<pad>", "<unk>", "<eos>")
+PAD_ID, UNK_ID, EOS_ID = range(3)
+
+
+class Vocabulary(Sequence[str]):
+    """The tokens in the order of their ids: `<pad>`, `<unk>` and `<eos>`, then each new token given."""
+
+    def __init__(self, tokens: Iterable[str]) -> None:
+        self._tokens = tuple(dict.fromkeys(chain(RESERVED, tokens)))
+        for token in self._tokens:
+            if not isinstance(token, str) or len(token.split()) != 1:
+                raise ValueError(f"a vocabulary lists tokens, which are strings without spaces, not {quote(token)}")
+
+    @classmethod
+    def from_counts(cls, counts: Counter[str]) -> Self:
+        """The most frequent first; of two as frequent, the one that was counted first."""
+        return cls(token for token, _ in counts.most_common())
+
+    @classmethod
+    def load(cls, path: StrPath, *, encoding: str | None = None) -> Self:
+        """One token a line. A count may follow it, as subword-nmt and fairseq write one."""
+        problems, tokens = Problems(), []
+        text = read_text(path, encoding=encoding, limit=limits.MAX_TOKENIZER_BYTES)
+        for number, line in enumerate(text.split("\n"), 1):
+            words = line.split()
+            if len(words) > 2 or (len(words) == 2 and not words[1].isdecimal()):
+                message = f"{quote(line)} is not one token; a vocabulary has one a line, with its count or without"
+                problems.error(Path(path), number, message)
+            tokens += words[:1]
+        if not tokens:
+            problems.error(Path(path), None, "this vocabulary is empty; list the tokens in it, one a line")
+        problems.settle()
+        return cls(tokens)
+
+    def save(self, path: StrPath) -> None:
+        write_whole(Path(path), "".join(f"{token}\n" for token in self).encode())
+
+    def __len__(self) -> int:
+        return len(self._tokens)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._tokens[index]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._tokens)
+
+    def __contains__(self, token: object) -> bool:
+        return token in self._ids
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Vocabulary) and self._tokens == other._tokens
+
+    def __hash__(self) -> int:
+        return hash(self._tokens)
+
+    def __repr__(self) -> str:
+        return f"<Vocabulary of {len(self):,} tokens>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._tokens,)
+
+    def encode_batch(self, texts: Iterable[str]) -> Ragged:
+        """The id of each whitespace-separated token, or that of `<unk>`. No `<eos>` is added."""
+        ids: list[int] = []
+        ends, look_up, unknown = [0], self._ids.get, repeat(UNK_ID)
+        for text in texts:
+            ids += map(look_up, text.split(), unknown)
+            ends.append(len(ids))
+        return Ragged(np.array(ids, np.int32), np.array(ends, np.int64))
+
+    @cached_property
+    def _ids(self) -> dict[str, int]:
+        return {token: number for number, token in enumerate(self._tokens)}
