@@ -17,7 +17,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import astuple, dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 from snugbatch.building import changes, folder
 from snugbatch.building.jobs import Finished, Task, Workshop, refuse_changed
@@ -87,6 +87,7 @@ class Build:
         self._old: Manifest | None = None
         self._digests: dict[str, list[str]] = defaultdict(list)
         self._shards: list[ShardEntry] = []
+        self._held_back = False
         self._lock = ExitStack()
 
     def __enter__(self) -> Self:
@@ -115,12 +116,21 @@ class Build:
         self._digests[name].append(digest)
 
     def run(
-        self, tasks: Iterable[Task], shared: Any = None, *, depends_on: object = None, total_bytes: int | None = None
+        self,
+        tasks: Iterable[Task],
+        shared: Any = None,
+        *,
+        depends_on: object = None,
+        total_bytes: int | None = None,
+        last: bool = True,
     ) -> list[Finished]:
         """Make or keep one shard for each job, in order. May be called more than once.
 
         `shared` goes to each job's `make`. If it holds something beyond the options that shapes the shards, such as
         a vocabulary learnt from the data, give that as JSON in `depends_on`. `total_bytes` is the jobs' sizes in sum.
+
+        Jobs that would need `overwrite` are not run. Only the `last` call raises for them, so that it can name all
+        the inputs that changed; until then their results are empty.
         """
         guarded = self._old is not None and not self._overwrite
         workshop = Workshop(
@@ -147,7 +157,8 @@ class Build:
                 self._record(result, lines_before)
                 finished.append(result)
                 progress.advance(result.input_bytes)
-        if any(result.file is None for result in finished):
+        self._held_back = self._held_back or any(result.file is None for result in finished)
+        if self._held_back and last:
             raise self._needs_overwrite(complete=False)
         return finished
 
@@ -158,9 +169,7 @@ class Build:
         shown = with_paths(named, self._paths)
         errors = sum(problem.severity == "error" for problem in named)
         if errors and not self._skip_bad:
-            listed = self.folder / (folder.UNPUBLISHED_PROBLEMS if self._old else folder.PROBLEMS)
-            write_whole(listed, folder.problem_lines(shown))
-            self._settle(shown, listed)
+            self._settle(shown, self._list_unpublished(shown))
 
         inputs = self._inputs()
         listed_apart = len(inputs) > _INPUTS_IN_MANIFEST
@@ -186,6 +195,16 @@ class Build:
         self.summary.unchanged = self._old == manifest and not self.summary.new_shards
         _log.info("%s: kept %d finished shards, made %d", self.folder, *astuple(self.summary)[1:])
         self._settle(shown, self.folder / folder.PROBLEMS)
+
+    def refuse(self, problem: Problem, reason: str) -> NoReturn:
+        """End the build on an error that `skip_bad` cannot skip, with all else that was found."""
+        shown = with_paths([problem, *self.problems], self._paths)
+        raise DataError(f"Nothing was published: {reason}. All is listed in {self._list_unpublished(shown)}.", shown)
+
+    def _list_unpublished(self, problems: Sequence[Problem]) -> Path:
+        listed = self.folder / (folder.UNPUBLISHED_PROBLEMS if self._old else folder.PROBLEMS)
+        write_whole(listed, folder.problem_lines(problems))
+        return listed
 
     def _refuse_changed_inputs(self) -> None:
         refuse_changed(path for name, path in self._paths.items() if stamp(path) != self._stamps[name])

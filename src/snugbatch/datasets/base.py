@@ -138,6 +138,10 @@ class BaseDataset(ABC):
     def _check_strategy(self, strategy: Strategy) -> None:  # noqa: B027
         """Refuse a strategy whose batches this dataset cannot collate."""
 
+    def _fitted_strategy(self, strategy: Strategy) -> Strategy:
+        """The strategy as this dataset must have it to keep the user's caps. Fitting it twice changes nothing."""
+        return strategy
+
     def _check_plan(self, plan: Plan, source: "BaseDataset | None" = None) -> None:  # noqa: B027
         """Warn, before training starts, of what the plan costs this kind of data. `source` is as in `_collate_from`."""
 

@@ -59,6 +59,7 @@ def strategy_for(data: Dataset, strategy: Strategy) -> Strategy:
     strategy = check_strategy(strategy)
     if isinstance(data, BaseDataset):
         data._check_strategy(strategy)
+        strategy = data._fitted_strategy(strategy)
     names = getattr(data, "size_columns", ())
     return for_columns(strategy, names, getattr(data, "text_columns", ()) or names) if names else strategy
 

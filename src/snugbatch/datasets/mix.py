@@ -45,8 +45,9 @@ class Mix(BaseDataset):
     ) -> None:
         self.parts = _alike(parts)
         self.by = one_of("by", by, ("size", "samples"))
-        first = self.parts[0]
-        self.kind, self.size_columns, self.text_columns = first.kind, first.size_columns, first.text_columns
+        # Pairs without frames may mix with pairs that have them, so the first part with all the columns collates.
+        self._lead = lead = max(self.parts, key=lambda part: len(part.size_columns))
+        self.kind, self.size_columns, self.text_columns = lead.kind, lead.size_columns, lead.text_columns
         self._first_rows = offsets_of([len(part) for part in self.parts])
         # Without the weights, which a resume may change between epochs.
         super().__init__(int(self._first_rows[-1]), digest_json([part.fingerprint for part in self.parts]))
@@ -95,7 +96,12 @@ class Mix(BaseDataset):
         return float(sizes.sum(dtype=np.int64) if repeats is None else (sizes * repeats).sum())
 
     def _joined(self, arrays: Iterable[Array]) -> Array:
-        return self._selected(np.concatenate(list(arrays)))
+        width = len(self.size_columns)
+        widened = [
+            np.pad(each, [(0, 0), (0, width - each.shape[1])]) if each.ndim == 2 and each.shape[1] < width else each
+            for each in arrays
+        ]
+        return self._selected(np.concatenate(widened))
 
     def _find(self, row: int) -> tuple[BaseDataset, int]:
         number = int(self._first_rows.searchsorted(row, "right")) - 1
@@ -128,13 +134,13 @@ class Mix(BaseDataset):
         return self._per_entry(lambda part, entries: part._gather(entries), batch)
 
     def _assemble(self, batch: BatchPlan, samples: Any) -> Batch:
-        return self.parts[0]._assemble(batch, samples)
+        return self._lead._assemble(batch, samples)
 
     def _collate_from(self, source: BaseDataset, batch: BatchPlan) -> Batch:
-        return self.parts[0]._collate_from(source, batch)
+        return self._lead._collate_from(source, batch)
 
     def _likeness(self) -> dict[str, object]:
-        return self.parts[0]._likeness()
+        return self._lead._likeness()
 
     def _undrawn_sizes(self) -> Array | None:
         undrawn = [part._undrawn_sizes() for part in self.parts]
@@ -146,13 +152,16 @@ class Mix(BaseDataset):
         return self._joined(part._mix_sizes() for part in self.parts)
 
     def _check_strategy(self, strategy: Strategy) -> None:
-        self.parts[0]._check_strategy(strategy)
+        self._lead._check_strategy(strategy)
+
+    def _fitted_strategy(self, strategy: Strategy) -> Strategy:
+        return self._lead._fitted_strategy(strategy)
 
     def _check_plan(self, plan: Plan, source: BaseDataset | None = None) -> None:
-        self.parts[0]._check_plan(plan, self if source is None else source)
+        self._lead._check_plan(plan, self if source is None else source)
 
     def _plan_figures(self, plan: Plan, source: BaseDataset | None = None) -> dict[str, int]:
-        return self.parts[0]._plan_figures(plan, self if source is None else source)
+        return self._lead._plan_figures(plan, self if source is None else source)
 
 
 def _alike(given: Iterable[BaseDataset]) -> tuple[BaseDataset, ...]:
@@ -161,15 +170,16 @@ def _alike(given: Iterable[BaseDataset]) -> tuple[BaseDataset, ...]:
     parts = tuple(given)
     if not parts:
         raise ValueError("a Mix needs at least one part")
+    firsts: dict[str, tuple[int, object]] = {}
     for number, part in enumerate(parts):
         if not isinstance(part, BaseDataset):
             raise TypeError(f"part {number} is {quote(part)}; open a store, or pass other data through snugbatch.wrap")
-        first, other = ({"kind": data.kind, **data._likeness()} for data in (parts[0], part))
-        for name, value in first.items():
-            if other.get(name) != value:
+        for name, value in {"kind": part.kind, **part._likeness()}.items():
+            first, expected = firsts.setdefault(name, (number, value))
+            if value != expected:
                 raise ValueError(
-                    f"the parts of a Mix must have the same {name}, but part 0 has {quote(value)}"
-                    f" and part {number} has {quote(other.get(name))}"
+                    f"the parts of a Mix must have the same {name}, but part {first} has {quote(expected)}"
+                    f" and part {number} has {quote(value)}"
                 )
     return parts
 

@@ -52,9 +52,15 @@ def _addresses(shard: Shard, name: str) -> tuple[int, int, int, int]:
         return 0, 0, 0, 0
     offsets = shard.offsets(name)
     with shard.reading():
-        values = getattr(shard.column(name), "values", None)
+        column = shard.column(name)
+        if column.type == pa.large_string():
+            values = pa.Array.from_buffers(
+                pa.uint8(), int(offsets[-1]), [None, column.buffers()[2] or pa.py_buffer(b"")]
+            )
+        else:
+            values = getattr(column, "values", None)
         if values is None or values.type not in _WIDTHS:
-            raise ValueError(f"column {name} holds {shard.column(name).type}")
+            raise ValueError(f"column {name} holds {column.type}")
         buffer, bits = values.buffers()[1], _WIDTHS[values.type]
         address, room = (0, 0) if buffer is None else (buffer.address, buffer.size * 8 // bits)
         if (offsets.ctypes.data | address) % 8 and room:

@@ -61,7 +61,7 @@ class Table:
         return self.values(name, row).tobytes().decode(errors="replace")
 
     def pieces(self, name: str) -> PieceReader:
-        """Reads many rows at once from a column of lists of unsigned integers or booleans."""
+        """Reads many rows at once from a column of lists of unsigned integers or booleans, or of `str`."""
         if name not in self._readers:
             self._readers[name] = PieceReader(self.shards, self.first_rows, name)
         return self._readers[name]

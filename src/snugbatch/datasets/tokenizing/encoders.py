@@ -32,6 +32,11 @@ class Encoder(ABC):
     @abstractmethod
     def definition(self) -> str: ...
 
+    @property
+    @abstractmethod
+    def vocab_size(self) -> int:
+        """The highest id plus one."""
+
     @abstractmethod
     def encode(self, data: Array, starts: Array, ends: Array, *, allow_special: bool) -> Ragged:
         """A row of ids for each span of UTF-8."""
@@ -71,6 +76,10 @@ class BytesEncoder(Encoder):
     def definition(self) -> str:
         return "{}"
 
+    @property
+    def vocab_size(self) -> int:
+        return 256
+
     def encode(self, data: Array, starts: Array, ends: Array, *, allow_special: bool) -> Ragged:
         edges = np.zeros(len(data) + 1, np.int8)
         if np.array_equal(starts[1:], ends[:-1]) and len(starts):
@@ -103,6 +112,10 @@ class OwnEncoder(Encoder):
     @cached_property
     def definition(self) -> str:
         return self.tokenizer.to_json()
+
+    @property
+    def vocab_size(self) -> int:
+        return self.tokenizer.vocab_size
 
     def encode(self, data: Array, starts: Array, ends: Array, *, allow_special: bool) -> Ragged:
         return encode_spans(self.tokenizer, data, starts, ends, allow_special=allow_special)
@@ -150,6 +163,10 @@ class HuggingFaceEncoder(Encoder):
     def definition(self) -> str:
         return self._definition
 
+    @property
+    def vocab_size(self) -> int:
+        return int(max(self.tokenizer.get_vocab().values(), default=-1)) + 1
+
     def encode(self, data: Array, starts: Array, ends: Array, *, allow_special: bool) -> Ragged:
         texts = _texts(data, starts, ends)
         self.tokenizer.encode_special_tokens = not allow_special  # "Encode" here means as ordinary text.
@@ -186,6 +203,10 @@ class PythonEncoder(Encoder):
     @property
     def definition(self) -> str:
         return json.dumps({"vocab": self._vocabulary}, sort_keys=True)
+
+    @property
+    def vocab_size(self) -> int:
+        return max(self._vocabulary.values(), default=-1) + 1
 
     def encode(self, data: Array, starts: Array, ends: Array, *, allow_special: bool) -> Ragged:
         options = {"add_special_tokens": False, "split_special_tokens": not allow_special, "verbose": False}
