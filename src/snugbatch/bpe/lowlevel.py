@@ -56,6 +56,18 @@ def _store(_: Any, array: Any, index: Any, bits: Any) -> Any:
     return numba.void(array, numba.int64, numba.uint64), generate
 
 
+def _prefetch(_: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address, number = _address(context, builder, signature, arguments), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, number, number, number])
+        hint = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+        builder.call(hint, [address, number(0), number(3), number(1)])  # To read, to keep near, and data.
+
+    return numba.void(array, numba.int64), generate
+
+
 # The eight bytes that start at `array[index]`, as one little-endian number.
 load8: Callable[[Array, int], np.uint64] = intrinsic(_load)
 store8: Callable[[Array, int, np.uint64], None] = intrinsic(_store)
+# Start to fetch the memory at `array[index]`, which will be needed soon.
+prefetch: Callable[[Array, int], None] = intrinsic(_prefetch)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from snugbatch.bpe.lowlevel import load8, subroutine, u64
+from snugbatch.core.ragged import Ragged
 from snugbatch.core.types import Array
 
 SLOT = 4
@@ -35,6 +36,19 @@ def new_word_table(slots: int, text_bytes: int) -> WordTable:
     memory = np.zeros(slots * SLOT + 8, u64)
     aligned = memory[-memory.ctypes.data % 64 // 8 :][: slots * SLOT]
     return WordTable(aligned, np.empty(text_bytes, np.uint8), np.zeros(2, np.int64))
+
+
+def contents(table: WordTable) -> tuple[Ragged, Array]:
+    """The words, and a row with the slot of each."""
+    slots = table.slots.reshape(-1, SLOT)
+    slots = slots.take(np.flatnonzero(slots[:, 1]), axis=0)
+    is_long = slots[:, 1] >= _LONG
+    short, long = slots[~is_long], slots[is_long]
+    long = long[np.argsort(long[:, 1])]
+    keys = short.view(np.uint8)[:, : LONGEST_IN_KEY + 1]
+    text = np.concatenate([keys[np.arange(LONGEST_IN_KEY + 1) < keys[:, -1:]], table.text[: table.used[BYTES]]])
+    lengths = np.concatenate([keys[:, -1], long[:, 0].astype(np.uint32)])
+    return Ragged.from_lengths(text, lengths), np.concatenate([short, long])
 
 
 @subroutine
