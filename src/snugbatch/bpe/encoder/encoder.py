@@ -9,9 +9,9 @@ from snugbatch.bpe.encoder.added import Finder, cut_out, finder_of
 from snugbatch.bpe.encoder.pair_table import trie_of
 from snugbatch.bpe.encoder.tables import Tables, tables_of
 from snugbatch.bpe.encoder.words import Workspace, encode_words, new_workspace
-from snugbatch.bpe.names import bytes_named
 from snugbatch.bpe.lowlevel import frozen
 from snugbatch.bpe.model import Model
+from snugbatch.bpe.names import bytes_named
 from snugbatch.bpe.spans import spans_of
 from snugbatch.bpe.splitting.automaton import scanner_for
 from snugbatch.bpe.splitting.patterns import UNSPLIT

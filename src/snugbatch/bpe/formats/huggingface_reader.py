@@ -11,8 +11,8 @@ from snugbatch.bpe.formats.checks import (
     listed,
     merge_array,
 )
-from snugbatch.bpe.names import BYTE_NAME, byte_name, bytes_named, name_of
 from snugbatch.bpe.model import AddedToken, Model, Unit, eos_among, pad_among
+from snugbatch.bpe.names import BYTE_NAME, byte_name, bytes_named, name_of
 from snugbatch.bpe.splitting.patterns import DIGITS_THEN_GPT2, SPLITS, UNSPLIT
 from snugbatch.core.problems import quote
 from snugbatch.core.types import Array
