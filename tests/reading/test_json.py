@@ -1,13 +1,17 @@
 import json
 
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from snugbatch.core import limits
+from snugbatch.core.problems import Problems
 from snugbatch.reading.json_strings import field_strings
 from snugbatch.reading.jsontext import BrokenJsonError, parse_json
+from snugbatch.reading.parts import open_sources
 from snugbatch.reading.spans import as_array, find_records
+from snugbatch.reading.texts import sure_texts
 from tests.reading import twins
 from tests.reading.support import WAYS_TO_SAVE, json_lines, read, save
 
@@ -141,6 +145,7 @@ def test_the_scanner_never_disagrees_with_the_parser_after_any_one_edit():
         r'{"a":[1,-0.5e+3,true,false,null,{"text":"x"},[]],"t\u0065xt":"\u00e9\u672c\ud83d\ude00\n\/é","b":{}}',
         r'{"text":"a","text":"b","texts":10}',
         r'"a\"b"',
+        r'"a long plain run, with é and 本 in it,\tand one more after an escape"',
     ]
     edits = ["", *'"\\{}[],:019-+.eEudDcnt \t\x01']
     lines = [
@@ -152,6 +157,18 @@ def test_the_scanner_never_disagrees_with_the_parser_after_any_one_edit():
     ]
     lines += [line[:at] for line in sound for at in range(1, len(line))]
     assert scanned(lines) == [twins.text_of_json(line, "text") for line in lines]
+
+
+def test_sure_texts_leave_out_whatever_another_field_might_decide(tmp_path):
+    keys = ["id", "tokens", "TOKENS", "token", "tokens2", "Input IDs", "input_ids", "toKens", "meta"]
+    path = save(tmp_path / "a.jsonl", json_lines([*({"text": key, key: {"tokens": 1}} for key in keys), {"text": ""}]))
+    block = next(open_sources(path)[0].parts()).read(Problems())
+    texts, numbers = sure_texts(block, "text", unless=["tokens", "input_ids"])
+    assert list(texts.records(Problems())) == [(1, "id"), (4, "token"), (5, "tokens2"), (9, "meta")]
+    assert numbers.tolist() == [0, 3, 4, 8]
+    for other, expected in [("id", [0, 2]), ("Tokens", [])]:
+        block = next(open_sources(pa.table({"text": ["a", "", "b"], other: [1, 2, 3]}))[0].parts()).read(Problems())
+        assert sure_texts(block, "text", unless=["tokens"])[1].tolist() == expected
 
 
 @given(values, st.integers(1, 3))

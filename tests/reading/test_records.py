@@ -22,6 +22,17 @@ def test_any_cutting_gives_each_record_once_in_whole_groups(ids, group, part_byt
         assert all(count % group == 0 for count in reading.counts[:-1])
 
 
+@given(
+    st.lists(st.text(max_size=4).map("{}\n".format) | st.sampled_from(["\n\ud800", [1], {}]), max_size=20),
+    st.integers(1, 3),
+    st.integers(1, 400),
+)
+def test_strings_keep_their_place_among_other_records(records, group, part_bytes):
+    reading = read(records, group=group, part_bytes=part_bytes)
+    assert reading.records == list(enumerate(records, 1))
+    assert all(count % group == 0 for count in reading.counts[:-1])
+
+
 def test_an_endless_generator_is_streamed():
     parts = open_sources(iter(lambda: "again and again", None), part_bytes=1000)[0].parts()
     assert 0 < len(next(parts).read(Problems())) < 100
@@ -96,7 +107,7 @@ def test_a_mistyped_path_is_no_text(paths, tmp_path, monkeypatch):
     (tmp_path / "my data").mkdir()
     with pytest.raises(FileNotFoundError):
         open_sources(paths)
-    assert next(open_records(paths).parts()).read(Problems()).values == paths
+    assert next(open_records(paths).parts()).read(Problems()).text(0) == paths[0]
 
 
 def test_single_words_are_texts_with_a_warning():

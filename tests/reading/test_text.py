@@ -32,9 +32,11 @@ def test_a_lone_cr_is_text_if_the_file_has_an_lf_however_late(tmp_path):
     assert lines_and_problems(save(tmp_path / "a.txt", first + "\nc"))[0] == [(1, first), (2, "c")]
 
 
-def test_joined_files_lose_their_marks(tmp_path):
-    path = save(tmp_path / "a.txt", "\ufeffa\n\ufeffb\n")
-    assert lines_and_problems(path)[0] == read(path).records == [(1, "a"), (2, "b")]
+def test_joined_files_lose_their_marks_except_where_one_may_be_text(tmp_path):
+    content = '\ufeff"a"\n\ufeff"b"\n'
+    assert lines_and_problems(save(tmp_path / "a.txt", content))[0] == [(1, '"a"'), (2, '"b"')]
+    assert read(save(tmp_path / "a.jsonl", content), part_bytes=8).values == ["a", "b"]
+    assert read(tmp_path / "a.txt").values == ['"a"', '\ufeff"b"']
 
 
 def test_a_zero_byte_does_not_make_utf16(tmp_path):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from snugbatch.core import limits
 from snugbatch.core.problems import quote
+from snugbatch.core.types import StrPath
 from snugbatch.reading.compression import ByteStream, UnreadableError, head_of
 
 # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
@@ -19,6 +20,8 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16-be",
 }
 _CONTROLS = re.compile("[\x00-\x08\x0e-\x1a\x1c-\x1f]")
+_ODD = re.compile("[\x00-\x08\x0b-\x1f\ufeff\ufffd]|^version ")
+_START_BYTES = 4096
 _OTHER_FORMATS = {
     re.compile(rb"PK\x03\x04"): "a zip archive or an Office document; unpack it, or save it as text or CSV",
     re.compile(rb"(?s).{257}ustar(\x00|  \x00)"): "a tar archive; unpack it and give the folder",
@@ -52,7 +55,7 @@ class TextStream:
     def __init__(self, path: Path, encoding: str | None = None) -> None:
         given = checked_encoding(encoding)
         self.raw = ByteStream(path)
-        start = head_of(self.raw.chunks(), 4096)
+        start = head_of(self.raw.chunks(), _START_BYTES)
         self.mark = next((mark for mark in _MARKS if start.startswith(mark)), b"")
         self.encoding = _MARKS.get(self.mark) or _unmarked_encoding(start, given)
         self._refusal = _why_not_text(start, self.encoding)
@@ -94,6 +97,14 @@ class TextStream:
                 if seen > limits.MAX_RECORD_BYTES:
                     break
         return has_cr
+
+
+def small_and_plain(path: StrPath) -> str | None:
+    """The text of a small file with nothing odd about it. Captions come by the thousand, and most are such files."""
+    with open(path, "rb") as file:  # noqa: PTH123 - making a `Path` would take as long as the rest
+        content = file.read(_START_BYTES)
+    text = content.decode(errors="replace")
+    return text if len(content) < _START_BYTES and not _ODD.search(text) else None
 
 
 def undecodable(line: bytes, error: UnicodeDecodeError, encoding: str) -> str:

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from itertools import chain, islice
 from pathlib import PurePath
 from typing import Any
@@ -25,19 +25,16 @@ _ONE_WORD_WITH_A_SLASH = re.compile(r"[\w.*-]+([/\\][\w.*-]*)+", re.ASCII)
 
 
 def arrow_tables(inputs: Any) -> Iterable[Any] | None:
-    """The rows as Arrow tables or record batches, if `inputs` holds them that way. Imports no library to find out."""
-    datasets = sys.modules.get("datasets")
-    if isinstance(inputs, getattr(datasets, "Dataset", ())) and inputs.format["type"] != "custom":
+    """The rows as Arrow tables or record batches, if `inputs` holds them that way."""
+    tables: Iterable[Any] | None = None
+    if _is_a(inputs, "datasets", "Dataset") and inputs.format["type"] != "custom":
         shown = None if inputs.format["output_all_columns"] else inputs.format["columns"]
-        tables: Iterable[Any] = inputs.with_format("arrow", columns=shown).iter(_ROWS_AT_A_TIME)
-        return tables
-    if isinstance(inputs, pa.Table | pa.RecordBatch):
-        return [inputs]
-    if isinstance(inputs, pa.RecordBatchReader):
-        return iter(inputs)
-    if hasattr(inputs, "columns") and hasattr(inputs, "to_arrow"):  # A Polars frame.
-        return [inputs.to_arrow()]
-    return None
+        tables = inputs.with_format("arrow", columns=shown).iter(_ROWS_AT_A_TIME)
+    elif isinstance(inputs, pa.Table | pa.RecordBatch):
+        tables = [inputs]
+    elif isinstance(inputs, pa.RecordBatchReader):
+        tables = inputs
+    return tables
 
 
 def paths_or_records(inputs: Any) -> tuple[list[StrPath], None] | tuple[None, Iterable[Any]]:
@@ -53,7 +50,7 @@ def paths_or_records(inputs: Any) -> tuple[list[StrPath], None] | tuple[None, It
         return None, chain(first, items)
     paths = [*first, *items]
     # What `glob` and `iterdir` give comes in the file system's order, which differs from machine to machine.
-    return paths if isinstance(inputs, Sequence) else sorted(paths, key=str), None
+    return sorted(paths, key=str) if isinstance(inputs, Iterator) else paths, None
 
 
 def items_of(inputs: Any) -> Iterator[Any]:
@@ -62,8 +59,10 @@ def items_of(inputs: Any) -> Iterator[Any]:
             f"inputs is a mapping with the keys {list_fields(inputs)}; give one split or column of it, as in"
             " inputs['train'], or a list of records"
         )
-    if isinstance(inputs, getattr(sys.modules.get("pandas"), "DataFrame", ())):
+    if _is_a(inputs, "pandas", "DataFrame"):
         return (dict(zip(inputs.columns, row, strict=True)) for row in inputs.itertuples(index=False, name=None))
+    if _is_a(inputs, "polars", "DataFrame"):
+        inputs = inputs.iter_rows(named=True)
     if isinstance(inputs, Set):
         return iter(sorted(inputs, key=str))
     if isinstance(inputs, pa.Array | pa.ChunkedArray):
@@ -72,7 +71,13 @@ def items_of(inputs: Any) -> Iterator[Any]:
         raise TypeError(f"inputs must be a path, a list of paths or an iterable of records, not {quote(inputs)}")
     if not hasattr(inputs, "__iter__") and hasattr(inputs, "__len__"):  # PyTorch's datasets need not raise IndexError.
         return map(inputs.__getitem__, range(len(inputs)))
-    return iter(inputs)
+    items: Iterator[Any] = iter(inputs)
+    return items
+
+
+def _is_a(value: Any, module: str, class_name: str) -> bool:
+    """Without importing the module: if nobody has, the value cannot be one of its classes."""
+    return isinstance(value, getattr(sys.modules.get(module), class_name, ()))
 
 
 def _are_paths(items: list[Any]) -> bool:

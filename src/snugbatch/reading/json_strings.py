@@ -4,9 +4,12 @@ The scanner accepts a record only if it is sure that the real parser would give 
 sound or not, it leaves to that parser.
 """
 
+from collections.abc import Collection
+
 import numpy as np
 
 from snugbatch.core import limits
+from snugbatch.core.intrinsics import load_eight, trailing_zeros
 from snugbatch.core.jit import kernel, subroutine
 from snugbatch.core.types import Array
 from snugbatch.reading.spans import as_array
@@ -15,6 +18,7 @@ _QUOTE, _BACKSLASH, _COMMA, _COLON, _MINUS, _PLUS, _POINT, _ZERO, _NINE = b'"\\,
 _OPEN_ARRAY, _CLOSE_ARRAY, _OPEN_OBJECT, _CLOSE_OBJECT = b"[]{}"
 _LETTER_E, _LETTER_U = b"eu"
 _LONGEST_NUMBER = 100
+_EACH = np.uint64(0x0101010101010101)
 
 # What may come next.
 _VALUE, _VALUE_OR_CLOSE, _KEY, _KEY_OR_CLOSE, _COLON_NEXT, _COMMA_OR_CLOSE = range(6)
@@ -26,15 +30,20 @@ _HEX_VALUE[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
 _WORDS = np.frombuffer(b"true\0false\0null\0", np.uint8)
 
 
-def field_strings(data: Array, starts: Array, ends: Array, field: str) -> tuple[Array, Array, Array]:
+def field_strings(
+    data: Array, starts: Array, ends: Array, field: str, unless: Collection[str] = ()
+) -> tuple[Array, Array, Array]:
     """`(out, starts, ends)`: each record's string under `field`, or the record itself if it is a string, in UTF-8.
 
-    The end is -1 for a record that is left to the parser. `out` has room for each string at its record's own span.
+    The end is -1 for a record that is left to the parser, as is one that may have any of the lower-case fields
+    `unless`. `out` has room for each string at its record's own span.
     """
-    out = np.zeros(len(data), np.uint8)
+    out = data.copy()
     out_starts, out_ends = np.empty((2, len(starts)), np.int64)
     key = as_array(field.encode(errors="surrogatepass"))
-    _scan_records(data, starts, ends, key, np.empty(limits.MAX_JSON_DEPTH, np.uint8), out, out_starts, out_ends)
+    rivals = as_array("".join(f"{name} " for name in unless).encode())
+    closers = np.empty(limits.MAX_JSON_DEPTH, np.uint8)
+    _scan_records(data, starts, ends, key, rivals, closers, out, out_starts, out_ends)
     return out, out_starts, out_ends
 
 
@@ -50,13 +59,34 @@ def _hex_escape(data: Array, at: int, end: int) -> int:
 
 
 @subroutine
-def _decode_string(data: Array, at: int, end: int, out: Array, to: int) -> tuple[int, int]:
-    """From just after the opening quote. Gives the place after the closing one, or -1, and where the output ends."""
+def _plain_bytes(data: Array, at: int, end: int) -> int:
+    """How many of the next bytes are surely no quote, backslash or control character, judged eight at a time."""
+    start = at
+    while at + 8 <= end:
+        word = load_eight(data, at)
+        below_space, quotes = word - _EACH * np.uint64(0x20), word ^ _EACH * np.uint64(_QUOTE)
+        backslashes = word ^ _EACH * np.uint64(_BACKSLASH)
+        special = (below_space | (quotes - _EACH) | (backslashes - _EACH)) & ~word & _EACH * np.uint64(0x80)
+        if special:
+            return int(at - start + (trailing_zeros(special) >> 3))
+        at += 8
+    return at - start
+
+
+@subroutine
+def _decode_string(data: Array, at: int, end: int, out: Array) -> tuple[int, int]:
+    """From just after the opening quote. Gives the place after the closing one, or -1, and where the output ends.
+
+    `out` is a copy of `data`, so nothing moves until an escape has made the string shorter.
+    """
+    to = at
     while at < end:
-        byte = data[np.uint64(at)]
+        byte = data[at]
         if byte >= 0x20 and byte != _QUOTE and byte != _BACKSLASH:
-            out[np.uint64(to)] = byte
-            at, to = at + 1, to + 1
+            run = 1 + _plain_bytes(data, at + 1, end)
+            for i in range(run if to < at else 0):
+                out[np.uint64(to + i)] = data[np.uint64(at + i)]
+            at, to = at + run, to + run
         elif byte == _QUOTE:
             return at + 1, to
         elif byte == _BACKSLASH and at + 1 < end and _ESCAPED[data[at + 1]]:
@@ -114,15 +144,40 @@ def _equals(out: Array, start: int, end: int, key: Array) -> bool:
     return same == end - start and same == len(key)
 
 
+@subroutine
+def _may_be_among(out: Array, start: int, end: int, names: Array) -> bool:
+    """Each of `names` ends in a space. Only plain ASCII is compared, in any case: a key with more might fold to one."""
+    for at in range(start, end if len(names) else start):
+        if not 0x20 < out[at] < 0x80:
+            return True
+    at, same = start, True
+    for i in range(len(names)):
+        if names[i] != 0x20:
+            at, same = at + 1, same and at < end and out[at] | 0x20 == names[i] | 0x20
+        elif same and at == end:
+            return True
+        else:
+            at, same = start, True
+    return False
+
+
 @kernel
 def _scan_records(
-    data: Array, starts: Array, ends: Array, key: Array, closers: Array, out: Array, out_starts: Array, out_ends: Array
+    data: Array,
+    starts: Array,
+    ends: Array,
+    key: Array,
+    rivals: Array,
+    closers: Array,
+    out: Array,
+    out_starts: Array,
+    out_ends: Array,
 ) -> None:
-    """Every string is decoded at `to`, which moves on only past a wanted one. `closers` is the stack of brackets."""
+    """`closers` is the stack of brackets."""
     for i in range(len(starts)):
-        at, end, to = starts[i], ends[i], starts[i]
+        at, end = starts[i], ends[i]
         depth, expected, is_wanted = 0, _VALUE, True
-        text_start, text_end = to, -1
+        text_start, text_end = at, -1
         while 0 <= at < end:
             byte = data[at]
             at += 1
@@ -130,10 +185,14 @@ def _scan_records(
             if byte in (0x20, 0x09, 0x0A, 0x0D):
                 continue
             if byte == _QUOTE and expected < _COLON_NEXT:
-                at, written = _decode_string(data, at, end, out, to)
+                opened = at
+                at, written = _decode_string(data, at, end, out)
                 if takes_value and is_wanted:
-                    text_start, text_end, to = to, written, written
-                is_wanted = not takes_value and depth == 1 and _equals(out, to, written, key)
+                    text_start, text_end = opened, written
+                is_field = not takes_value and depth == 1
+                is_wanted = is_field and _equals(out, opened, written, key)
+                if is_field and not is_wanted and _may_be_among(out, opened, written, rivals):
+                    at = -1
                 expected = _COMMA_OR_CLOSE if takes_value else _COLON_NEXT
             elif byte == _COLON and expected == _COLON_NEXT:
                 expected = _VALUE

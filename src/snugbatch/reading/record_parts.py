@@ -3,6 +3,7 @@
 import io
 import pickle
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,14 +12,17 @@ import numpy as np
 from snugbatch.core import limits
 from snugbatch.core.digests import digest_bytes
 from snugbatch.core.problems import Problem, Problems
+from snugbatch.core.ragged import offsets_of
 from snugbatch.core.types import Array
-from snugbatch.reading.blocks import RecordBlock
+from snugbatch.reading.blocks import RecordBlock, TextBlock
 from snugbatch.reading.inputs import InputFile
 from snugbatch.reading.sources import Cutting, Part, Source
+from snugbatch.reading.spans import as_array
 from snugbatch.reading.text import too_long
 
 # A value takes far more memory as a Python object than pickled.
 _MEMORY_FACTOR = 4
+_STRING_OVERHEAD = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +45,21 @@ class RecordPart(Part):
         return RecordBlock(self.file, lines, self.count, [unpickler.load() for _ in lines])
 
 
+@dataclass(frozen=True, eq=False)
+class StringsPart(Part):
+    """Records that are all strings: `payload` is their UTF-8, end to end."""
+
+    payload: bytes
+    offsets: Array
+
+    def digest(self) -> str:
+        return digest_bytes(f"{len(self.offsets)} strings".encode(), self.offsets, self.payload)
+
+    def read(self, problems: Problems) -> TextBlock:
+        count, offsets = len(self.offsets) - 1, self.offsets.copy()
+        return TextBlock(self.file, np.arange(1, count + 1), count, as_array(self.payload), offsets[:-1], offsets[1:])
+
+
 class RecordSource(Source):
     """Each record is copied as it arrives, so a generator may reuse its buffers."""
 
@@ -48,14 +67,30 @@ class RecordSource(Source):
         super().__init__(file, cutting)
         self._records = records
 
-    def parts(self) -> Iterator[RecordPart]:
-        snapshots = _Snapshots(self.file)
+    def parts(self) -> Iterator[Part]:
+        full, group = self.cutting.part_bytes / _MEMORY_FACTOR, self.cutting.group
+        snapshots, strings, characters = _Snapshots(self.file), list[str](), 0
         for record in self._records:
-            if snapshots.size * _MEMORY_FACTOR >= self.cutting.part_bytes and snapshots.count % self.cutting.group == 0:
-                yield snapshots.part()
-                snapshots = _Snapshots(self.file)
-            snapshots.add(record)
-        yield snapshots.part()
+            if snapshots.size + characters >= full and (snapshots.count + len(strings)) % group == 0:
+                yield self._part(snapshots, strings)
+                snapshots, strings, characters = _Snapshots(self.file), [], 0
+            if type(record) is str:  # It cannot change, so it can wait to be encoded with the others.
+                strings.append(record)
+                characters += len(record) + _STRING_OVERHEAD
+            else:
+                snapshots.add(*strings, record)
+                strings, characters = [], 0
+        yield self._part(snapshots, strings)
+
+    def _part(self, snapshots: "_Snapshots", strings: list[str]) -> Part:
+        if strings and not snapshots.count:
+            with suppress(UnicodeEncodeError):
+                encoded = list(map(str.encode, strings))
+                lengths = np.fromiter(map(len, encoded), np.int64, len(encoded))
+                if lengths.max() <= limits.MAX_RECORD_BYTES:
+                    return StringsPart(self.file, int(lengths.sum()), b"".join(encoded), offsets_of(lengths))
+        snapshots.add(*strings)
+        return snapshots.part()
 
 
 @dataclass(frozen=True, repr=False)
@@ -76,7 +111,11 @@ class _Snapshots:
         self._problems = Problems()
         self.count = self.size = 0
 
-    def add(self, record: Any) -> None:
+    def add(self, *records: Any) -> None:
+        for record in records:
+            self._add(record)
+
+    def _add(self, record: Any) -> None:
         self.count += 1
         try:
             self._pickler.dump(record)

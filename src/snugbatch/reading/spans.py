@@ -31,15 +31,18 @@ def as_array(buffer: bytes | bytearray | memoryview) -> Array:
     return np.frombuffer(memoryview(buffer).toreadonly(), np.uint8)
 
 
-def find_records(data: Array, unit: Unit) -> Spans:
-    """The records that are not blank, each without its last line end. The last one may be unfinished."""
+def find_records(data: Array, unit: Unit, *, skip_marks: bool = False) -> Spans:
+    """The records that are not blank, each without its last line end. The last one may be unfinished.
+
+    `skip_marks` leaves out a byte order mark at the start of a line.
+    """
     room = len(data) // 32 + 16
     while True:
         starts, ends, lines = np.empty((3, room), np.int64)
         if unit == "value":
             found, line_count = _find_values(data, starts, ends, lines)
         else:
-            found, line_count = _find_lines(data, _BLANK_LINES_WITHIN[unit], starts, ends, lines)
+            found, line_count = _find_lines(data, _BLANK_LINES_WITHIN[unit], skip_marks, starts, ends, lines)
         if found <= room:
             return Spans(starts[:found], ends[:found], lines[:found], line_count)
         room = found
@@ -78,7 +81,9 @@ def _is_blank(data: Array, at: int, end: int) -> bool:
 
 
 @kernel
-def _find_lines(data: Array, blank_lines_within: int, starts: Array, ends: Array, lines: Array) -> tuple[int, int]:
+def _find_lines(
+    data: Array, blank_lines_within: int, skip_marks: bool, starts: Array, ends: Array, lines: Array
+) -> tuple[int, int]:
     """Counts all records, and writes as many as there is room for."""
     address, size = np.int64(data.ctypes.data), len(data)
     found = line_count = previous_line = start = 0
@@ -86,8 +91,13 @@ def _find_lines(data: Array, blank_lines_within: int, starts: Array, ends: Array
         hit = _memchr(address + start, _LF, size - start)
         stop = hit - address if hit else size
         end = stop - 1 if stop > start and data[stop - 1] == _CR else stop
-        # Files joined with `cat` have byte order marks in the middle.
-        if end - start >= 3 and data[start] == 0xEF and data[start + 1] == 0xBB and data[start + 2] == 0xBF:
+        if (
+            skip_marks
+            and end - start >= 3
+            and data[start] == 0xEF
+            and data[start + 1] == 0xBB
+            and data[start + 2] == 0xBF
+        ):
             start += 3
         if not _is_blank(data, start, end):
             if found == 0 or line_count - previous_line - 1 > blank_lines_within:

@@ -9,7 +9,7 @@ from snugbatch.core import limits
 from snugbatch.core.problems import DataError, Problems, quote
 from snugbatch.core.types import StrPath
 from snugbatch.reading.compression import UnreadableError
-from snugbatch.reading.decoding import TextStream, undecodable
+from snugbatch.reading.decoding import TextStream, small_and_plain, undecodable
 
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
 _THOUSANDS_OR_DECIMALS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
@@ -18,6 +18,8 @@ _THOUSANDS_OR_DECIMALS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 def read_text(path: StrPath, *, encoding: str | None = None, limit: int | None = None) -> str:
     """A whole file, with LF for its line ends. Raises `DataError` if it is undecodable or over `limit` bytes."""
     limit = limits.MAX_RECORD_BYTES if limit is None else limit
+    if encoding is None and (text := small_and_plain(path)) is not None and len(text.encode()) <= limit:
+        return text
     stream = TextStream(Path(path), encoding)
     content = bytearray()
     try:

@@ -39,6 +39,10 @@ class Syntax:
     unit: Unit
     encoding: str
 
+    def find_records(self, data: Array) -> Spans:
+        # Files joined with `cat` have byte order marks in the middle. In plain text, one may as well be a character.
+        return find_records(data, self.unit, skip_marks=self.format != "text")
+
 
 @dataclass(frozen=True, eq=False)
 class TextPart(Part):
@@ -60,7 +64,7 @@ class TextPart(Part):
         if self.syntax.unit in ("paragraph", "file") and b"\r" in content:
             content = content.replace(b"\r\n", b"\n")
         data = as_array(content)
-        spans = find_records(data, self.syntax.unit)
+        spans = self.syntax.find_records(data)
         unfit = self._unfit(content, data, spans, problems)
         if self.syntax.format == "json array":
             unfit |= self._closing_brackets(data, spans, problems)
@@ -176,7 +180,7 @@ class TextSource(Source):
         except UnreadableError as error:
             fault = str(error)
             by_lines = self._syntax.unit == "line"
-            del held[held.rfind(b"\n") + 1 if by_lines else _last_start(as_array(held), self._syntax.unit, 1) :]
+            del held[held.rfind(b"\n") + 1 if by_lines else _last_start(as_array(held), self._syntax, 1) :]
         yield CarriedPart(self.file, (self.size or 0) - counted, self._syntax, fault, True, bytes(held))
 
     def _next_length(self, chunks: Iterator[bytes], held: bytearray) -> int:
@@ -200,7 +204,7 @@ class TextSource(Source):
         yield widest
 
     def _cut(self, data: Array) -> int:
-        return _last_start(data, self._syntax.unit, self.cutting.group)
+        return _last_start(data, self._syntax, self.cutting.group)
 
     def _glance(self, file: BinaryIO, start: int, window: int) -> int:
         """Where no records need counting, a cut is found from the end of the window alone. 0 if not."""
@@ -209,7 +213,7 @@ class TextSource(Source):
         file.seek(start + window - _GLANCE_BYTES)
         _, _, whole_lines = file.read(_GLANCE_BYTES).partition(b"\n")
         cut = self._cut(as_array(whole_lines))
-        return window - len(whole_lines) + cut if b"\n" in whole_lines[:cut] else 0
+        return window - len(whole_lines) + cut if cut else 0
 
     def _endless(self) -> str:
         unit, group = self._syntax.unit, self.cutting.group
@@ -219,9 +223,9 @@ class TextSource(Source):
         return str(endless(_RECORD_NAMES[unit], _LENGTH_FIXES[unit]))
 
 
-def _last_start(data: Array, unit: Unit, group: int) -> int:
+def _last_start(data: Array, syntax: Syntax, group: int) -> int:
     """Where the last group starts, which may be unfinished; if all is blank, where the last line does."""
-    starts = find_records(data, unit).starts
+    starts = syntax.find_records(data).starts
     if len(starts):
         return int(starts[(len(starts) - 1) // group * group])
     tail = data[-_GLANCE_BYTES:].tobytes()

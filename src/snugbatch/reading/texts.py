@@ -1,5 +1,6 @@
 """The text of any block."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import pyarrow as pa
 from snugbatch.core import limits
 from snugbatch.core.problems import Problems, quote
 from snugbatch.core.ragged import offsets_of
+from snugbatch.core.types import Array
 from snugbatch.reading.blocks import BROKEN, ArrowBlock, Block, JsonBlock, TextBlock
 from snugbatch.reading.fields import find_field, list_fields
 from snugbatch.reading.json_strings import field_strings
@@ -43,6 +45,22 @@ def texts_of(block: Block, field: str | None, problems: Problems) -> TextBlock:
     offsets = offsets_of(np.fromiter(map(len, encoded), np.int64, len(encoded)))
     data = as_array(b"".join(encoded))
     return TextBlock(block.file, np.array(lines, np.int64), block.line_count, data, offsets[:-1], offsets[1:])
+
+
+def sure_texts(block: Block, field: str, *, unless: Collection[str] = ()) -> tuple[TextBlock, Array]:
+    """The texts that can be had without Python objects, and their records' numbers. The rest is the caller's to read.
+
+    Each is not empty, and its record has none of the lower-case fields `unless`.
+    """
+    data, starts, ends = as_array(b""), np.zeros(0, np.int64), np.zeros(0, np.int64)
+    if isinstance(block, JsonBlock):
+        out, starts, ends = field_strings(block.data, block.starts, block.ends, field, unless)
+        data = as_array(out.data)
+    elif isinstance(block, ArrowBlock) and not any(find_field(block.table.column_names, name) for name in unless):
+        column = _column_as_it_is(block, field)
+        data, starts, ends = (data, starts, ends) if column is None else (column.data, column.starts, column.ends)
+    numbers = np.flatnonzero(ends > starts)
+    return TextBlock(block.file, block.lines[numbers], block.line_count, data, starts[numbers], ends[numbers]), numbers
 
 
 def utf8_of(text: str) -> bytes:

@@ -1,0 +1,64 @@
+"""From a file to checked UTF-8 texts, ready for the tokenizer."""
+
+import lzma
+from collections.abc import Iterator
+from pathlib import Path
+
+import orjson
+
+from benchmarks.harness import Table, agree, data, race, run, scratch
+from snugbatch.core.problems import Problems
+from snugbatch.reading.blocks import TextBlock
+from snugbatch.reading.parts import open_sources
+from snugbatch.reading.texts import texts_of
+
+
+def blocks(path: Path) -> Iterator[TextBlock]:
+    problems = Problems()
+    for part in open_sources(path)[0].parts():
+        yield texts_of(part.read(problems), None, problems)
+
+
+def python_lines(path: Path) -> Iterator[str]:
+    with path.open(encoding="utf-8", newline="\n") as file:
+        yield from (line.removesuffix("\n") for line in file if not line.isspace())
+
+
+def orjson_texts(path: Path) -> Iterator[str]:
+    with path.open("rb") as file:
+        yield from (orjson.loads(line)["text"] for line in file)
+
+
+def reading() -> Table:
+    table = Table(["input", "snugbatch, MB/s", "peer", "peer, MB/s", "ratio"])
+    with scratch(0.1) as folder:
+        for language, name in [("English", "en"), ("Telugu", "te")]:
+            plain, records = folder / "corpus.txt", folder / "corpus.jsonl"
+            plain.write_bytes(lzma.decompress(data(f"text/{name}.txt.xz").read_bytes()))
+            lines = enumerate(python_lines(plain))
+            records.write_bytes(b"".join(orjson.dumps({"id": i, "text": line}) + b"\n" for i, line in lines))
+            for form, path, peer_name, peer in [
+                ("text", plain, "Python's `open`", python_lines),
+                ("JSON Lines", records, "orjson", orjson_texts),
+            ]:
+                ours = [block.text(i) for block in blocks(path) for i in range(len(block))]
+                agree(ours == list(peer(path)), f"{language} {form}")
+                seconds = race(
+                    {
+                        "ours": lambda path=path: sum(map(len, blocks(path))),
+                        "peer": lambda path=path, peer=peer: sum(map(len, peer(path))),
+                    }
+                )
+                megabytes = path.stat().st_size / 1e6
+                table.add(
+                    f"{language}, {form}",
+                    f"{megabytes / seconds['ours']:,.0f}",
+                    peer_name,
+                    f"{megabytes / seconds['peer']:,.0f}",
+                    f"{seconds['peer'] / seconds['ours']:.1f}",
+                )
+    return table
+
+
+if __name__ == "__main__":
+    run({"reading": reading})
