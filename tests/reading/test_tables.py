@@ -123,6 +123,16 @@ def test_a_missing_header_is_one_problem(tmp_path):
     assert "a.tsv:1: no column is called 'id' or 'text' (found: 'a.jpg', 'a cat'); start the file with" in str(problem)
 
 
+def test_an_undecodable_header_points_to_the_encoding(tmp_path):
+    _, problems = rows_and_problems(save(tmp_path / "a.csv", "größe;text\n1;a\n".encode("cp1252")))
+    assert (problems[0].line, "--encoding" in problems[0].message) == (1, True)
+
+
+def test_an_undecodable_line_within_a_cell_takes_its_row_with_it(tmp_path):
+    rows, (problem,) = rows_and_problems(save(tmp_path / "a.csv", b'id,text\n1,"a\n\xe9\nb"\n2,c\n'))
+    assert (rows, problem.line) == ([(5, {"id": "2", "text": "c"})], 3)
+
+
 def test_of_two_columns_with_one_name_the_first_is_read_with_a_warning(tmp_path):
     rows, (problem,) = rows_and_problems(save(tmp_path / "a.csv", "text,text\na,b\n"))
     assert rows == [(2, {"text": "a"})]

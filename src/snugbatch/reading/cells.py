@@ -4,13 +4,12 @@ The `csv` module is not used, for three reasons: its limit on a cell's size is o
 ends a row at a lone CR, and it lets a stray quote swallow the rows after it, as is common in TSV that nobody quoted.
 """
 
-import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 
 from snugbatch.core import limits
 
-_QUOTED_BODY = re.compile(r'(?:[^"]++|"")*+')
+_LINE_OVERHEAD = 128  # Bytes that a line takes in memory beyond its text.
 
 
 class UnclosedQuoteError(Exception):
@@ -45,7 +44,7 @@ def split_rows(lines: Iterable[tuple[int, str]], delimiter: str, width: int) -> 
         try:
             yield number, split_row(text, delimiter)
         except UnclosedQuoteError:
-            yield number, _row_over_lines(text, lookahead, delimiter, width)
+            yield number, _row_over_lines(number, text, lookahead, delimiter, width)
 
 
 class _Lookahead(Iterator[tuple[int, str]]):
@@ -60,12 +59,14 @@ class _Lookahead(Iterator[tuple[int, str]]):
         self._returned.extendleft(reversed(lines))
 
 
-def _row_over_lines(first: str, lookahead: _Lookahead, delimiter: str, width: int) -> list[str] | None:
+def _row_over_lines(
+    first_number: int, first: str, lookahead: _Lookahead, delimiter: str, width: int
+) -> list[str] | None:
     """Takes the further lines of a row whose first line leaves a quote open, unless that quote proves to be stray."""
     taken, size, closed, cells = [], len(first), 0, None
     for number, text in lookahead:
         taken.append((number, text))
-        size += len(text) + 128  # Short lines take far more memory than their text.
+        size += len(text) + _LINE_OVERHEAD
         if size > limits.MAX_RECORD_BYTES:
             break
         closing = _closing_quote(text, 0)
@@ -84,14 +85,17 @@ def _row_over_lines(first: str, lookahead: _Lookahead, delimiter: str, width: in
     is_tsv = delimiter == "\t"
     each_is_a_row = is_tsv and width > 1 and all(text.count("\t") == width - 1 for _, text in [(0, first), *taken])
     if cells is not None and not each_is_a_row:
-        return cells
+        # A gap is an unreadable line, which has been reported, and which takes its row with it.
+        return cells if taken[-1][0] - first_number == len(taken) else []
     lookahead.give_back(taken)
     return split_row(first, delimiter, unclosed_is_text=True) if is_tsv else None
 
 
 def _closing_quote(text: str, start: int) -> int | None:
-    body = _QUOTED_BODY.match(text, start)
-    return body.end() if body and body.end() < len(text) else None
+    at = text.find('"', start)
+    while at >= 0 and text.startswith('"', at + 1):
+        at = text.find('"', at + 2)
+    return at if at >= 0 else None
 
 
 def _end_of_cell(text: str, at: int, delimiter: str) -> int | None:

@@ -32,17 +32,20 @@ def walk(folder: StrPath, *, skip: StrPath | None = None) -> Iterator[Path]:
     top = Path(folder)
     real_top = top.resolve()
     seen = {real_top} if skip is None else {real_top, Path(skip).resolve()}
-    stack = [_entries(top)]
+    stack = [(top, _entries(top))]
     while stack:
-        entry = next(stack[-1], None)
-        if entry is None:
+        parent, entries = stack[-1]
+        if (entry := next(entries, None)) is None:
             stack.pop()
-        elif not os.path.isdir(entry):  # noqa: PTH112 - unlike the entry's own test, it survives a link to itself
-            if entry.is_symlink() or entry.is_file():
-                yield Path(entry)
-        elif (real := Path(entry).resolve()) not in seen and not (entry.is_symlink() and _leads_back(real, real_top)):
-            seen.add(real)
-            stack.append(_entries(Path(entry)))
+            continue
+        path = parent / entry.name
+        if entry.is_file(follow_symlinks=False) or (entry.is_symlink() and not path.is_dir()):
+            yield path
+        elif path.is_dir():
+            real = path.resolve()
+            if real not in seen and not (entry.is_symlink() and _leads_back(real, real_top)):
+                seen.add(real)
+                stack.append((path, _entries(path)))
 
 
 def data_files(folder: Path, *, skip: StrPath | None = None) -> list[Path]:

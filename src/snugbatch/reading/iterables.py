@@ -97,7 +97,7 @@ def _are_paths(items: list[Any]) -> bool:
 
 
 def _is_like_a_path(text: str) -> bool:
-    if len(text) > _LONGEST_PATH or "\n" in text or "\0" in text:
+    if len(text) > _LONGEST_PATH or "\n" in text or "\0" in text or not text.strip("/"):
         return False
     folder = text.rpartition("/")[0]
     if os.path.lexists(text) or (folder.strip("/") and os.path.lexists(folder)):

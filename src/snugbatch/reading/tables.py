@@ -11,6 +11,7 @@ from snugbatch.reading.delimited import find_header, rows_below
 from snugbatch.reading.fields import find_field, list_fields
 from snugbatch.reading.formats import columnar_format, format_of
 from snugbatch.reading.inputs import InputFile
+from snugbatch.reading.text import lines_of
 
 _PART_BYTES = 1 << 20
 
@@ -36,6 +37,8 @@ def _table_rows(
     header = find_header(stream, wanted)
     names = _respelled(header.names, wanted) if header else []
     if header and wanted and not set(names).intersection(wanted):
+        # The true header may be a line above that could not be decoded.
+        next(number for number, _ in lines_of(stream, name, problems) if number >= header.line)
         message = f"no column is called {' or '.join(map(quote, wanted))} (found: {list_fields(header.names)})"
         problems.error(name, header.line, f"{message}; start the file with a row that names the columns")
         return
