@@ -10,6 +10,8 @@ from PIL import Image, ImageCms, ImageFile, ImageOps
 
 from snugbatch.reading.colours import parse_colour
 from snugbatch.reading.images import BadImageError, check_image, read_image, read_resized, read_size
+from snugbatch.reading.jpeg import plain_jpeg_size
+from snugbatch.reading.resampling import resize_bicubic
 from tests.images.pictures import difference, encoded, png_chunk, raw_png, scene
 
 RED = (255, 0, 0)
@@ -222,3 +224,30 @@ def test_odd_images_give_the_right_pixels(outside_data):
         assert image.size == check_image(content) == read_size(io.BytesIO(content)), path
         assert np.abs(np.asarray(image) - expected).max() <= 1.5, path
         assert difference(read_resized(content, (24, 24), background=RED), image.resize((24, 24))) < 5, path
+
+
+@given(st.data())
+def test_the_resize_is_pillows(data):
+    sides = st.integers(1, 300)
+    width, height, size = data.draw(sides), data.draw(sides), data.draw(st.tuples(sides, sides))
+    left, right, top, bottom = (data.draw(st.floats(0, 0.49)) * side for side in (width, width, height, height))
+    box = (left, top, width - right, height - bottom)
+    image = Image.fromarray(np.random.default_rng(width).integers(0, 256, (height, width, 3), np.uint8))
+    # One direction at a time, as Pillow's releases differ in which they take first.
+    narrowed = image.resize((size[0], height), Image.Resampling.BICUBIC, (left, 0, box[2], height))
+    expected = np.asarray(narrowed.resize(size, Image.Resampling.BICUBIC, (0, top, size[0], box[3])), int)
+    assert np.abs(np.asarray(resize_bicubic(image, size, box)) - expected).max() <= 1
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB", "CMYK"])
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"comment": "hello", "icc_profile": bytes(70_000)}])
+def test_the_size_of_a_plain_jpeg_needs_no_pillow(mode, options):
+    content = encoded(scene(300, 20).convert(mode), "JPEG", **options)
+    assert plain_jpeg_size(io.BytesIO(content)) == (300, 20)
+    assert plain_jpeg_size(io.BytesIO(content[:100])) is None
+
+
+def test_a_jpeg_with_too_many_pixels_is_refused_from_the_header():
+    content = encoded(scene(0x123, 0x45), "JPEG").replace(b"\x08\x00\x45\x01\x23", b"\x08\xf0\x00\xf0\x00")
+    with pytest.raises(BadImageError, match="too large"):
+        read_size(io.BytesIO(content))

@@ -27,18 +27,14 @@ def transform_seeds(batch: BatchPlan) -> list[int]:
     return seeds
 
 
-def transformed(transform: Transform, image: Image.Image, seed: int, *, background: Colour, name: str) -> Image.Image:
+def transformed(transform: Transform, image: Image.Image, seed: int, *, background: Colour) -> Image.Image:
     """The transform's result, in RGB again."""
-    try:
-        result = transform(image, seed)
-        if not isinstance(result, Image.Image):
-            raise TypeError(
-                f"transform must return a Pillow image, not {type(result).__name__};"
-                " for an array, return Image.fromarray(array)"
-            )
-        if 0 in result.size:
-            raise ValueError(f"transform returned an empty image, of size {result.size}")
-    except Exception as error:
-        error.add_note(f"while transforming {name}")
-        raise
+    result = transform(image, seed)
+    if not isinstance(result, Image.Image):
+        raise TypeError(
+            f"transform must return a Pillow image, not {type(result).__name__};"
+            " for an array, return Image.fromarray(array)"
+        )
+    if 0 in result.size:
+        raise ValueError(f"transform returned an empty image, of size {result.size}")
     return to_srgb(resizable(result, background))

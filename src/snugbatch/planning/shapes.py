@@ -95,7 +95,7 @@ def _suited_shapes(ratios: Array, strategy: AspectBuckets) -> tuple[Array, Array
 
 def _candidates(strategy: AspectBuckets, lowest: float, highest: float) -> Array:
     """Shapes near the area limit that images of ratios from `lowest` to `highest` could use, in order of ratio."""
-    cells = strategy.resolution**2 // strategy.multiple_of**2
+    cells = strategy.resolution**2 / strategy.multiple_of**2
     shapes = _fill_gaps(_grid_shapes(cells, _LEAST_AREA), _grid_shapes(cells, _LEAST_AREA_IN_GAPS), strategy.max_crop)
     shapes = _largest_of_each(shapes, _ratios(shapes)) * strategy.multiple_of
     # A shape beyond the data's ratios may be worth some crop for its larger area, but no more than that area is worth.
@@ -112,10 +112,10 @@ def _candidates(strategy: AspectBuckets, lowest: float, highest: float) -> Array
     return shapes
 
 
-def _grid_shapes(cells: int, least_area: float) -> Array:
+def _grid_shapes(cells: float, least_area: float) -> Array:
     """Whole (width, height) of at most `cells` in area: those near it, and those that cannot grow on either side."""
-    short_sides = np.arange(1, math.isqrt(cells) + 1)[:, None]
-    long_sides = cells // short_sides - np.arange(_LONG_SIDES_TRIED)
+    short_sides = np.arange(1, math.isqrt(int(cells)) + 1)[:, None]
+    long_sides = int(cells) // short_sides - np.arange(_LONG_SIDES_TRIED)
     short, long = (sides.ravel() for sides in np.broadcast_arrays(short_sides, long_sides))
     area = short * long
     wanted = (long >= short) & ((area >= least_area * cells) | (area + short > cells))

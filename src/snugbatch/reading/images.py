@@ -9,16 +9,14 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import IO, TypeAlias
+from typing import IO
 
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from snugbatch.core.limits import MAX_IMAGE_PIXELS, MAX_IMAGE_SIDE
 from snugbatch.reading.colours import WHITE, Colour, resizable, to_srgb
-
-Size: TypeAlias = tuple[int, int]
-Box: TypeAlias = tuple[float, float, float, float]  # Left, top, right, bottom.
-
+from snugbatch.reading.jpeg import plain_jpeg_size, was_filled_in
+from snugbatch.reading.resampling import Box, Size, resize_bicubic
 
 # Pillow knows more, but some of them run other programs on the file.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "JPEG2000", "PPM")
@@ -43,6 +41,9 @@ class BadImageError(ValueError):
 
 def read_size(file: IO[bytes]) -> Size:
     """Width and height, from the header alone."""
+    size = plain_jpeg_size(file)
+    if size is not None and size[0] * size[1] <= MAX_IMAGE_PIXELS:
+        return size
     with _explaining_failures():
         return _Picture(file).size
 
@@ -71,7 +72,7 @@ def read_resized(content: bytes, size: Size, *, box: Box | None = None, backgrou
         width, height = size[::-1] if picture.swapped else size
         scale = picture.reduce(min((right - left) / width, (bottom - top) / height))
         scaled_box = (left * scale, top * scale, right * scale, bottom * scale)
-        resized = picture.decode(background).resize((width, height), Image.Resampling.BICUBIC, scaled_box)
+        resized = resize_bicubic(picture.decode(background), (width, height), scaled_box)
         return picture.upright(to_srgb(resized))
 
 
@@ -111,7 +112,7 @@ class _Picture:
             Image.open(io.BytesIO(self.file.getvalue()), formats=["PNG"]).verify()
         self.file.decoding = True
         self.image.load()
-        if self.image.format in ("JPEG", "MPO") and _was_filled_in(self.image, self.file.getvalue()):
+        if self.image.format in ("JPEG", "MPO") and was_filled_in(self.image, self.file.getvalue()):
             raise EOFError("its data stops before the last row")
         return resizable(self.image, background)
 
@@ -186,21 +187,3 @@ def _rescale_transparent_colour(png: ImageFile.ImageFile) -> None:
         png.info["transparency"] = tuple(value >> 8 for value in colour)
     elif colour is not None and stored_mode in ("L;2", "L;4"):
         png.info["transparency"] = min(colour * (85 if stored_mode == "L;2" else 17), 255)
-
-
-def _was_filled_in(jpeg: Image.Image, content: bytes) -> bool:
-    """Whether a JPEG was cut off and then closed with an end marker. The decoder makes the rest grey, and is silent.
-
-    A picture may also end in grey by right. But then its decoder has all it needs, and ignores data added at the end.
-    """
-    corner = jpeg.crop((jpeg.width - 1, jpeg.height - 1, jpeg.width, jpeg.height))
-    if any(abs(level - 128) > 1 for level in corner.tobytes()):
-        return False
-    end = content.rfind(b"\xff\xd9")
-
-    def pixels(data: bytes) -> bytes:
-        image = Image.open(io.BytesIO(data), formats=["JPEG"])
-        image.draft(None, (1, 1))
-        return image.tobytes()
-
-    return pixels(content) != pixels(content[:end] + bytes(range(1, 128)) + content[end:])

@@ -23,7 +23,8 @@ from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.strategies import AspectBuckets, Strategy
 from snugbatch.reading.colours import WHITE, parse_colour
 from snugbatch.reading.decoding import checked_encoding
-from snugbatch.reading.images import BadImageError, Size, read_image, read_resized, read_size
+from snugbatch.reading.images import BadImageError, read_image, read_resized, read_size
+from snugbatch.reading.resampling import Size, resize_bicubic
 from snugbatch.storage.manifest import REBUILD
 from snugbatch.storage.store import Store
 
@@ -238,10 +239,10 @@ class Images(StoredDataset):
                 image = read_resized(content, shape, box=box, background=self._background)
             else:
                 image = read_image(content, background=self._background)
-                image = transformed(self._transform, image, seed, background=self._background, name=self._place(row)[0])
+                image = transformed(self._transform, image, seed, background=self._background)
                 size = image.size
                 box = crop_box(size, shape, position)
-                image = image.resize(shape, Image.Resampling.BICUBIC, box)
+                image = resize_bicubic(image, shape, box)
         left, top, right, _ = box
         if flip:
             image, left = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT), size[0] - right

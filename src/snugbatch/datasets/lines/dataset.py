@@ -13,6 +13,7 @@ from snugbatch.core.checks import fraction, one_of
 from snugbatch.core.problems import quote
 from snugbatch.core.randomness import stream_key, uniforms
 from snugbatch.core.types import Array, Batch, StrPath
+from snugbatch.datasets.base import BaseDataset
 from snugbatch.datasets.exporting import write_json_lines
 from snugbatch.datasets.lines import vietocr
 from snugbatch.datasets.lines.alphabet import (
@@ -25,9 +26,11 @@ from snugbatch.datasets.lines.alphabet import (
     tidy_alphabet,
 )
 from snugbatch.datasets.lines.scaling import LineScale
+from snugbatch.datasets.mix import Mix
 from snugbatch.datasets.stored import StoredDataset
 from snugbatch.datasets.transforms import Transform, checked_transform, transform_seeds, transformed
 from snugbatch.planning.batch import BatchPlan
+from snugbatch.planning.plan import Plan
 from snugbatch.planning.strategies import Padded, Strategy
 from snugbatch.reading.colours import WHITE
 from snugbatch.reading.decoding import checked_encoding
@@ -200,6 +203,11 @@ class Lines(StoredDataset):
         if strategy.overlong == "truncate":
             raise ValueError(_NEVER_TRUNCATED)
 
+    def _plan_figures(self, plan: Plan, source: BaseDataset | None = None) -> dict[str, int]:
+        if isinstance(source, Mix):
+            return {"squeezed": sum(part._plan_figures(plan)["squeezed"] for part in source.parts)}
+        return {"squeezed": len(self.squeezed)}
+
     def _gather(self, batch: BatchPlan) -> list[_Loaded]:
         self._check_strategy(batch.strategy)
         table, rows = self._store.table(), self._rows(batch.indices).tolist()
@@ -216,7 +224,7 @@ class Lines(StoredDataset):
         table = self._store.table()
         with table.find(row)[0].reading():
             image = read_image(table.values("file", row).tobytes())
-        image = transformed(self._transform, image, seed, background=WHITE, name=table.text("path", row))
+        image = transformed(self._transform, image, seed, background=WHITE)
         return self._scale.planes(image, int(self._widths[row]))
 
     def _masks(self, batch: BatchPlan, labels: Sequence[str]) -> Sequence[Array | None]:

@@ -1,0 +1,165 @@
+import math
+import shutil
+import unicodedata
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import snugbatch as sb
+from snugbatch.datasets.lines import build as line_build
+from snugbatch.datasets.lines.scaling import LineScale
+from tests.images.pictures import encoded, halves, scene, write_files
+
+pytestmark = pytest.mark.filterwarnings("ignore::snugbatch.core.problems.DataWarning")
+
+
+def pairs(data):
+    return [(line["path"], line["label"]) for line in data]
+
+
+@given(st.integers(1, 5000), st.integers(1, 200), st.sampled_from([32, 48]), st.sampled_from([1, 8, 10]))
+def test_the_width_rule(width, height, target, step):
+    expected = min(max(math.ceil(int(target * width / height) / step) * step, 32), 512)
+    assert LineScale(target, 32, 512, step).width(width, height) == expected
+
+
+def test_exif_applies_to_both_the_width_and_the_pixels(build, tmp_path):
+    write_files(tmp_path, {"turned.jpg": encoded(halves(40, 120), "JPEG", 6)})
+    data = build("turned.jpg\tx")
+    assert data.sizes().tolist() == [100]
+    assert data.image(0).getpixel((50, 2)) < (9, 9, 9) < (250, 250, 250) < data.image(0).getpixel((50, 30))
+
+
+def test_squeezed_lines_are_counted(build):
+    data = build("a.png\tx\nb.png\ty\nc.png\tz", max_width=99)
+    assert data.sizes().tolist() == [40, 99, 99]
+    assert (data.squeezed.tolist(), data.select([2, 0]).squeezed.tolist(), data.summary()["squeezed"]) == (
+        [1, 2],
+        [0],
+        2,
+    )
+    assert not len(build("b.png\ty", out="fits", max_width=100).squeezed)
+
+
+CLEAN = 'dữ/x.png\tHà "Nội"\na.png\t"so", he said\n'
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("\n", "\r\n\r\n"),
+        CLEAN.replace("\n", " \t\n").rstrip("\n"),
+        CLEAN.replace("/", "\\"),
+        unicodedata.normalize("NFD", CLEAN),
+        f"Image path\tLabel\n{CLEAN}",
+        'dữ/x.png\t"Hà ""Nội"""\n"a.png"\t"""so"", he said"\n',
+    ],
+    ids=["bom", "utf-16", "crlf", "trailing", "backslash", "nfd", "header", "quoted"],
+)
+def test_annotations_as_people_save_them(build, tmp_path, saved):
+    write_files(tmp_path, {"dữ/x.png": scene(64, 32)})
+    assert pairs(build(saved)) == [("dữ/x.png", 'Hà "Nội"'), ("a.png", '"so", he said')]
+
+
+def test_a_label_keeps_its_own_quotes_and_line_separators(build):
+    assert pairs(build('a.png\t"yes"\nb.png\tone\u2028two')) == [("a.png", '"yes"'), ("b.png", "one\u2028two")]
+
+
+def test_a_legacy_code_page_needs_naming(build):
+    with pytest.raises(sb.DataError, match=r"labels.txt:1: byte 0xE9 .* --encoding cp1252"):
+        build(b"a.png\tcaf\xe9")
+    assert build(b"a.png\tcaf\xe9", encoding="cp1252")[0]["label"] == "café"
+
+
+@pytest.mark.parametrize("lines_in_job", [1, 3, 1000])
+def test_one_pass_names_every_bad_line(build, tmp_path, monkeypatch, lines_in_job):
+    monkeypatch.setattr(line_build, "_MEAN_LINES_IN_JOB", lines_in_job)
+    write_files(tmp_path, {"cut.png": encoded(scene(64, 32))[:200], "text.png": "hello"})
+    lines = {
+        "gone.png\tx": "gone.png: the image is missing",
+        "a.png\tfirst": None,
+        "a.png x": "has no tab",
+        "": None,
+        "a.png\t": "has an empty label",
+        "\tx": "has no path",
+        "a.png\tx\ty": "has 2 tabs",
+        "cut.png\tx": "cut.png: the image is cut off",
+        "text.png\t€": "'€' (U+20AC), which the alphabet lacks; extend the alphabet or correct the label; also, not an",
+        "nul\0.png\tx": "the image is missing",
+        "b.png\tlast": None,
+    }
+    with pytest.raises(sb.DataError) as caught:
+        build("\n".join(lines), alphabet="afilrstx")
+    expected = [(number, cause) for number, cause in enumerate(lines.values(), 1) if cause]
+    for problem, (number, cause) in zip(caught.value.problems, expected, strict=True):
+        assert (problem.file, problem.line) == (str(tmp_path / "labels.txt"), number)
+        assert cause in problem.message
+    data = build("\n".join(lines), alphabet="afilrstx", skip_bad=True)
+    assert pairs(data) == [("a.png", "first"), ("b.png", "last")]
+    assert [data.place(index)[1] for index in range(2)] == [2, 11]
+
+
+def test_paths_start_at_root_and_the_store_needs_no_image_afterwards(build, tmp_path):
+    write_files(tmp_path, {"elsewhere/x.png": scene(64, 32)})
+    store = build("x.png\tx", root=tmp_path / "elsewhere").path
+    shutil.rmtree(tmp_path / "elsewhere")
+    data = sb.Lines(store, layout="vietocr", transform=lambda image, seed: image)
+    (batch,) = sb.Loader(data, sb.Padded(batch_size=1), workers=0)
+    assert batch["filenames"] == [str(tmp_path / "elsewhere/x.png")]
+
+
+def test_a_stale_store_is_never_reused(build, tmp_path):
+    build("a.png\tx\nlate.png\ty", skip_bad=True)
+    assert sb.Lines.build(tmp_path / "labels.txt", tmp_path / "store", skip_bad=True).built.unchanged
+    for files, changed in [({"late.png": scene(9, 9)}, "late.png"), ({"a.png": scene(9, 9)}, "a.png")]:
+        with pytest.raises(sb.DataError, match=f"{changed}: this input changed"):
+            sb.Lines.build(write_files(tmp_path, files) / "labels.txt", tmp_path / "store", skip_bad=True)
+    with pytest.raises(sb.DataError, match=r"labels.txt: this input changed"):
+        build("a.png\tz")
+    with pytest.raises(sb.DataError, match="height changed from 32 to 48"):
+        build("a.png\tx", height=48)
+
+
+def test_a_new_line_with_a_new_character_rebuilds_only_its_shard(build, tmp_path, monkeypatch):
+    monkeypatch.setattr(line_build, "_MEAN_LINES_IN_JOB", 5)
+    write_files(tmp_path, {f"{number}.png": scene(9, 9) for number in range(40)})
+    annotations = "".join(f"{number}.png\tz\n" for number in range(40))
+    shards = build(annotations).built.new_shards
+    grown = build(f"a.png\ta\n{annotations}", overwrite=True)
+    assert shards > 4
+    assert grown.built.kept_shards >= shards - 1
+    assert (grown[40]["ids"].tolist(), grown.place(40)[1]) == ([1, 5, 2], 41)
+
+
+def test_wrong_inputs_and_options(build, tmp_path):
+    with pytest.raises(sb.DataError, match="there is no labelled image in it"):
+        build("\n")
+    with pytest.raises(sb.DataError, match="for a folder of images, give its annotation file"):
+        sb.Lines.build(tmp_path, tmp_path / "store")
+    with pytest.raises(FileNotFoundError):
+        sb.Lines.build(tmp_path / "absent.txt", tmp_path / "store")
+    with pytest.raises(ValueError, match="min_width 600 is above max_width 512"):
+        build("a.png\tx", min_width=600)
+    with pytest.raises(ValueError, match="normalize must be one of 'NFC'"):
+        build("a.png\tx", normalize="nfc")
+
+
+def test_commands(build, tmp_path, cli):
+    train, store = build("a.png\tab [x]\nb.png\tb\n", out="train"), tmp_path / "store"
+    command = ["build", "lines", tmp_path / "labels.txt", "-o", store, "--max-width", 64, "--normalize", "none"]
+    assert cli(*command, "--alphabet", "ab").status == 1
+    assert cli(*command, "--alphabet", "ab", "--alphabet-from", train.path).status == 2
+    built = cli(*command, "--alphabet-from", train.path, "--json")
+    assert (built.json["samples"], built.json["alphabet"]) == (2, train.alphabet)
+    assert "Squeezed 1 line to a width of 64" in built.err
+    stats = cli("plan", store, "--batch-size", 2, "--same-size", "--json").json
+    assert (stats["steps"], stats["squeezed"]) == (2, 1)
+    assert "ab [x]" in cli("show", store, "--sample", 0).out
+    assert cli("check", store).status == 0
+    assert cli("export", store, "--format", "vietocr", "-o", tmp_path / "lmdb").status == 0
+    assert cli("build", "lines", tmp_path / "lmdb", "-o", tmp_path / "again", "--json").json["samples"] == 2
+    assert cli("export", store, "--format", "jsonl", "-o", tmp_path / "out.jsonl").status == 0
+    assert (tmp_path / "out.jsonl").read_text().endswith('{"path": "b.png", "label": "b"}\n')
