@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from snugbatch.planning.groups import Groups
 from snugbatch.planning.ordering import Chance
 from snugbatch.planning.plan import Plan
 from snugbatch.planning.strategies import AspectBuckets
@@ -18,7 +19,7 @@ def random_batch_fill(plan: Plan) -> float:
     order = Chance(plan.seed, plan.epoch, shuffle=True).permutation("baseline", len(pieces))
     batches = min(len(plan) * plan.world_size, len(pieces))
     offsets = np.arange(batches + 1) * len(pieces) // batches
-    longest = np.maximum.reduceat(pieces.lengths.take(order, axis=0), offsets[:-1]).astype(np.float64)
+    longest = Groups(order, offsets).longest(pieces.lengths).astype(np.float64)
     each = longest.prod(axis=1) if isinstance(plan.strategy, AspectBuckets) else longest.sum(axis=1)
     area = float((np.diff(offsets) * each).sum())
     return plan.stats.tokens / area if area else 1.0

@@ -61,13 +61,18 @@ def check_entry_count(entries: int) -> None:
         )
 
 
+def check_total(lengths: Array) -> None:
+    if lengths.dtype == np.int64 and lengths.size * int(lengths.max(initial=0)) >= 2**62:
+        raise ValueError(f"{len(lengths):,} sizes of up to {lengths.max():,} overflow 64 bits; use a larger unit")
+
+
 def _numbers(name: str, values: ArrayLike) -> Array:
     try:
         array = np.asarray(values)
     except ValueError:
         raise ValueError(f"{name} must have the same number of columns in every row: {quote(values)}") from None
     if array.dtype.kind == "O" and array.ndim and all(type(value) in (int, float) for value in array.flat):
-        return array.astype(np.float64)
+        array = np.clip(array, -1e300, 1e300).astype(np.float64)  # Python integers beyond 64 bits.
     if array.dtype.kind not in "iuf":
         raise TypeError(f"{name} must be an array or list of numbers, not {quote(values)}")
     return array

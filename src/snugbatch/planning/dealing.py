@@ -14,7 +14,7 @@ from snugbatch.planning.strategies import AspectBuckets, Packed, Padded
 # Batches that cost at least this share of the dearest count as full.
 _FULL = 0.8
 # Full batches of similar length are sorted by cost over this many steps.
-_STEPS_LEVELLED = 3
+_STEPS_LEVELLED = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,11 +79,11 @@ def deal_batches(
     accumulation: int,
     chance: Chance,
 ) -> Layout:
-    """Steps of batches that are alike, in random order. `lengths` has a row for each entry of `batches`."""
+    """Steps of batches that are alike, in random order. `lengths` has a row for each piece."""
     wanted = round_up(len(batches), world_size * accumulation)
     check_entry_count(wanted)
     batches = batches.split_to(wanted, from_the_end=False)
-    shapes = padded_lengths(np.maximum.reduceat(lengths, batches.offsets[:-1]), strategy)
+    shapes = padded_lengths(batches.longest(lengths), strategy)
     starts, counts = _with_empty_groups(batches, wanted)
     if len(batches) < wanted:
         shapes = shapes[starts]  # Each batch has one entry.

@@ -24,6 +24,11 @@ class Groups:
     def counts(self) -> Array:
         return np.diff(self.offsets)
 
+    def longest(self, lengths: Array) -> Array:
+        """`[groups, k]`: each column's greatest length, given the lengths of all pieces. No group is empty."""
+        longest: Array = np.maximum.reduceat(lengths.take(self.entries, axis=0), self.offsets[:-1])
+        return longest
+
     def take(self, chosen: Array) -> "Groups":
         return self.resized(self.offsets[chosen], self.counts[chosen])
 

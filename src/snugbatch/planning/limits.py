@@ -6,6 +6,7 @@ import numpy as np
 
 from snugbatch.core.types import Array
 from snugbatch.planning.errors import OverlongError
+from snugbatch.planning.ordering import any_column
 from snugbatch.planning.pieces import Pieces
 from snugbatch.planning.strategies import Packed, Padded, length_limits
 
@@ -17,11 +18,11 @@ def within_limits(pieces: Pieces, sizes: Array, strategy: Packed | Padded) -> tu
     """
     limits = length_limits(strategy, sizes.shape[1])
     sample_sizes = sizes if pieces.samples is None else sizes[pieces.samples]
-    left_out = _any_column(sample_sizes >= np.int64(strategy.min_length))
+    left_out = any_column(sample_sizes >= np.int64(strategy.min_length))
     np.logical_not(left_out, out=left_out)
 
     splits = isinstance(strategy, Packed) and (strategy.overlong == "split" or strategy.method == "concat")
-    overlong = _any_column(pieces.lengths > limits) & ~left_out
+    overlong = any_column(pieces.lengths > limits) & ~left_out
     if overlong.any() and not splits:
         if strategy.overlong == "error":
             samples = np.unique(pieces.samples_of(np.flatnonzero(overlong)))
@@ -35,11 +36,3 @@ def within_limits(pieces: Pieces, sizes: Array, strategy: Packed | Padded) -> tu
             pieces = replace(pieces, lengths=lengths, truncated=truncated)
     skipped = pieces.samples_of(np.flatnonzero(left_out))
     return pieces.where(~left_out), skipped.astype(np.int64)
-
-
-def _any_column(cells: Array) -> Array:
-    """`cells.any(axis=1)`, which NumPy does slowly for few columns."""
-    rows = cells[:, 0]
-    for column in range(1, cells.shape[1]):
-        rows = rows | cells[:, column]
-    return rows

@@ -52,15 +52,29 @@ def sort_by_columns(keys: Array) -> tuple[Array, Array]:
     if keys.shape[1] == 1:
         return order, offsets
     for column in reversed(range(keys.shape[1] - 1)):
-        order = order[sort_into_runs(keys[order, column])[0]]
-    return order, run_offsets(keys[order])
+        order = sorted_again(order, keys[:, column][order])
+    return order, run_offsets(keys.take(order, axis=0))
+
+
+def sorted_again(order: Array, keys: Array) -> Array:
+    """`order` sorted stably by keys that are given in that order."""
+    again: Array = order[sort_into_runs(keys)[0]]
+    return again
+
+
+def any_column(cells: Array) -> Array:
+    """`cells.any(axis=1)`, which NumPy does slowly for few columns."""
+    rows = cells[:, 0]
+    for column in range(1, cells.shape[1]):
+        rows = rows | cells[:, column]
+    return rows
 
 
 def run_offsets(values: Array) -> Array:
     """`[7, 7, 2, 7]` gives `[0, 2, 3, 4]`. Values may be rows."""
     changes = values[1:] != values[:-1]
     if changes.ndim == 2:
-        changes = changes.any(axis=1)
+        changes = any_column(changes)
     return np.flatnonzero(np.concatenate([[True], changes, [True]])).astype(np.int32)
 
 

@@ -11,54 +11,52 @@ from snugbatch.planning.groups import Groups, cut_runs
 from snugbatch.planning.ordering import Chance, sort_by_columns, sort_into_runs
 from snugbatch.planning.strategies import AspectBuckets, Padded
 from snugbatch.planning.strips import snake_order
+from snugbatch.planning.tightening import tightened
 
-# Budgets are shrunk in steps of one part in so many.
-_BUDGET_STEPS = 1024
+# Shrunk budgets are counted in parts of the whole, and found to within one in _PRECISION.
+_WHOLE_BUDGET = 2**30
+_PRECISION = 1024
+# Blurring one column also widens the strips of the others, which takes the rest of the slack.
+_SHARE_BLURRED = 0.85
+_LOW_BITS = 2**21 - 1
 
 
-def group_equal(lengths: Array, strategy: Padded | AspectBuckets, chance: Chance) -> tuple[Groups, Array]:
-    """Batches of samples whose lengths are the same, and the lengths in the order of the entries."""
+def group_equal(lengths: Array, strategy: Padded | AspectBuckets, chance: Chance) -> Groups:
+    """Batches of samples whose lengths are the same."""
     order, runs = sort_by_columns(lengths)
     chance.shuffle_runs("ties", order, runs)
-    distinct = lengths[order[runs[:-1]]]
-    most = most_samples(padded_lengths(distinct, strategy), strategy)
-    return Groups(order, cut_runs(runs, most)), np.repeat(distinct, np.diff(runs), axis=0)
+    most = most_samples(padded_lengths(lengths[order[runs[:-1]]], strategy), strategy)
+    return Groups(order, cut_runs(runs, most))
 
 
-def group_similar(lengths: Array, strategy: Padded, per_update: int, chance: Chance) -> tuple[Groups, Array]:
-    """Batches of samples of similar lengths, and the lengths in the order of the entries."""
+def group_similar(lengths: Array, strategy: Padded, per_update: int, chance: Chance) -> Groups:
+    """Batches of samples of similar lengths."""
     # From here on, lengths and budgets count in units of multiple_of.
     unit = strategy.multiple_of
     units = lengths if unit == 1 else _in_units(lengths, unit)
     limits = budgets(strategy, lengths.shape[1])
     limits[limits != NO_CAP] //= unit
     most = strategy.batch_size or NO_CAP
+    slack = strategy.slack if chance.shuffle else 0.0
 
-    order, sorts = _order(units, limits, most, strategy.slack if chance.shuffle else 0.0, chance)
-    del units
-    ordered = np.take(lengths, order, axis=0)
-    offsets = _cut(ordered if unit == 1 else _in_units(ordered, unit), sorts, limits, most, per_update)
-    return Groups(order, offsets), ordered
+    if units.shape[1] == 1:
+        order, ties = sort_into_runs(_blurred(units, slack, chance)[:, 0])
+        chance.shuffle_runs("ties", order, ties)
+        whole = np.array([0, len(order)], np.int32)
+        return Groups(order, _cut(units.take(order, axis=0), whole, limits, most, per_update))
+
+    # A sort of sample is a set of empty columns: a pair without video is never padded to the length of one.
+    order, sorts = sort_by_columns(units > 0)
+    chance.shuffle_runs("ties", order, sorts)
+    weights = np.array([1 / max(int(column.sum(dtype=np.int64)), 1) for column in units.T])
+    order = snake_order(_blurred(units, _SHARE_BLURRED * slack, chance), order, sorts, weights, limits, most)
+    batches = Groups(order, _cut(units.take(order, axis=0), sorts, limits, most, per_update))
+    return tightened(batches, units, weights, limits, most)
 
 
 def _in_units(lengths: Array, unit: int) -> Array:
     units: Array = -(-lengths // min(unit, np.iinfo(lengths.dtype).max))
     return units
-
-
-def _order(units: Array, limits: Array, most: int, slack: float, chance: Chance) -> tuple[Array, Array]:
-    """An order in which neighbours are alike, and the offsets in it of the sorts that must not share a batch."""
-    if units.shape[1] == 1:
-        order, ties = sort_into_runs(_blurred(units, slack, chance)[:, 0])
-        chance.shuffle_runs("ties", order, ties)
-        return order, np.array([0, len(order)], np.int32)
-
-    # A sort is a set of empty columns: a pair without video is never padded to the length of one.
-    order, sorts = sort_by_columns((units > 0).astype(np.int32))
-    chance.shuffle_runs("ties", order, sorts)
-    weights = np.count_nonzero(units, axis=0) / np.maximum(units.sum(axis=0, dtype=np.int64), 1)
-    keys = _blurred(units, slack, chance)
-    return snake_order(keys, order, sorts, weights, limits, most), sorts
 
 
 def _blurred(units: Array, slack: float, chance: Chance) -> Array:
@@ -68,39 +66,28 @@ def _blurred(units: Array, slack: float, chance: Chance) -> Array:
     """
     if not slack:
         return units
-    totals = [int(column.sum(dtype=np.int64)) / max(np.count_nonzero(column), 1) for column in units.T]
-    widths = np.array([_blur_width(slack * mean) for mean in totals])
-    longest = np.array([column.max() for column in units.T], np.int64)
     keys = np.empty_like(units)
-    _blur(chance.key("blur"), units, widths, longest, keys)
+    _blur(chance.key("blur"), units, slack, keys)
     return keys
 
 
-def _blur_width(mean: float) -> float:
-    """The w for which the whole part of w × min(u, v) has this mean, where u and v are uniform in [0, 1)."""
-    low, high = 1.0, 3 * mean + 2
-    for _ in range(30):
-        width = (low + high) / 2
-        top = int(width)
-        reached = top - top * (top + 1) / width + top * (top + 1) * (2 * top + 1) / (6 * width * width)
-        low, high = (width, high) if reached <= mean else (low, width)
-    return low
-
-
 def _cut(ordered: Array, sorts: Array, limits: Array, most: int, per_update: int) -> Array:
-    """Offsets of the batches. Budgets shrink until the count divides among the ranks, which beats splitting batches."""
+    """Offsets of batches that span no two `sorts`.
+
+    Budgets shrink until the count divides among the ranks, which leaves them more level than splitting batches does.
+    """
     longest = np.empty(len(limits), np.int64)
 
     def cut(share: int, offsets: Array) -> int:
-        shrunk = np.array([limit if limit == NO_CAP else limit * share // _BUDGET_STEPS for limit in limits.tolist()])
+        shrunk = np.array([limit if limit == NO_CAP else limit * share // _WHOLE_BUDGET for limit in limits.tolist()])
         return _cut_greedily(ordered, sorts, shrunk, most, longest, offsets)
 
     count_only = np.empty(0, np.int32)
-    share, batches = _BUDGET_STEPS, cut(_BUDGET_STEPS, count_only)
+    share, batches = _WHOLE_BUDGET, cut(_WHOLE_BUDGET, count_only)
     wanted = round_up(batches, per_update)
-    if batches < wanted < _BUDGET_STEPS * per_update and (limits != NO_CAP).any():
+    if batches < wanted < _PRECISION * per_update and (limits != NO_CAP).any():
         too_small = 0
-        while share - too_small > 1:
+        while share - too_small > max(share // _PRECISION, 1):
             middle = (share + too_small) // 2
             if (found := cut(middle, count_only)) <= wanted:
                 share, batches = middle, found
@@ -112,15 +99,24 @@ def _cut(ordered: Array, sorts: Array, limits: Array, most: int, per_update: int
 
 
 @kernel
-def _blur(key: np.uint64, units: Array, widths: Array, longest: Array, keys: Array) -> None:
+def _blur(key: np.uint64, units: Array, slack: float, keys: Array) -> None:
     for column in range(units.shape[1]):
-        scale = widths[column] * 2.0**-32
+        total, present, longest = 0, 0, 0
         for i in range(len(units)):
-            bits = draw(key, i, column)
-            # The smaller of two draws: for the same mean, a falling density mixes better than a flat one.
-            smaller = min(np.int64(bits >> np.uint64(32)), np.int64(bits & np.uint64(0xFFFFFFFF)))
             length = units[i, column]
-            keys[i, column] = min(length + int(smaller * scale), longest[column]) if length else 0
+            total, present, longest = total + length, present + (length > 0), max(longest, length)
+        # Batches of short samples hold more, so short samples must spread twice as far to part from their mates.
+        half_mean, short = total // (2 * max(present, 1)), 0
+        for i in range(len(units)):
+            short += 0 < units[i, column] <= half_mean
+        width = 3 * slack * total / max(present + short, 1)
+        for i in range(len(units)):
+            bits = np.int64(draw(key, i, column) >> np.uint64(1))
+            # The smaller of two draws averages a third, and mixes better than one draw. A third draw rounds it.
+            share, rounding = min(bits >> 42, (bits >> 21) & _LOW_BITS), bits & _LOW_BITS
+            length = units[i, column]
+            blur = int((share * width * (1 + (length <= half_mean)) + rounding) / (_LOW_BITS + 1))
+            keys[i, column] = min(length + blur, longest) if length else 0
 
 
 @kernel
@@ -135,7 +131,7 @@ def _cut_greedily(ordered: Array, sorts: Array, limits: Array, most: int, longes
                 longest[column] = 0
             while end < stop:
                 for column in range(len(limits)):
-                    length = max(np.int64(ordered[end, column]), 1)
+                    length = max(ordered[end, column], 1)
                     if length > longest[column]:
                         longest[column] = length
                         room = min(room, limits[column] // length)

@@ -8,6 +8,7 @@ from snugbatch.core.jit import kernel
 from snugbatch.core.randomness import draw, stream_key, uniform
 from snugbatch.core.types import Array
 from snugbatch.planning.checks import check_entry_count
+from snugbatch.planning.ordering import any_column
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +88,13 @@ class Pieces:
         spans = starts[lasts] + lengths[lasts] - starts[firsts]
         return replace(self.take(order[lasts], spans[:, None]), starts=starts[firsts])
 
+    def resized(self, before: Array, after: Array) -> "Pieces":
+        """For samples that are not split: each cell whose size has changed is whole again, at its new size."""
+        samples = self.samples_of(np.arange(len(self)))
+        sizes = after[samples]
+        lengths = np.where(sizes == before[samples], self.lengths, sizes)
+        return replace(self, lengths=lengths, truncated=any_column(lengths < sizes))
+
     def owners(self) -> Array:
         """For each piece, its sample × 2³¹ + its copy."""
         samples = self.samples_of(np.arange(len(self))).astype(np.int64)
@@ -109,7 +117,7 @@ def _cut(
 ) -> None:
     made, row, room = 0, 1, every
     for parent in order:
-        start, left = 0, np.int64(whole[parent])
+        start, left = 0, whole[parent]
         while True:
             if left and not room:
                 rows[row] = made

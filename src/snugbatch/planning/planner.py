@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from snugbatch.core.checks import one_of, whole_number
 from snugbatch.core.types import Array
-from snugbatch.planning.checks import checked_repeats, checked_sizes
+from snugbatch.planning.checks import check_total, checked_repeats, checked_sizes
 from snugbatch.planning.dealing import Layout, deal_batches, deal_rows
 from snugbatch.planning.groups import Groups
 from snugbatch.planning.limits import within_limits
@@ -43,9 +43,7 @@ def plan(
         whole_number("epoch", epoch, minimum=0, maximum=_MOST_EPOCHS),
         bool(one_of("shuffle", shuffle, (True, False))),
     )
-    sizes = checked_sizes(sizes, strategy)
-    if sizes.ndim == 1:
-        sizes = sizes[:, None]
+    sizes = _as_columns(sizes, strategy)
     repeats = None if repeats is None else checked_repeats(repeats, len(sizes))
     if not chance.shuffle:
         repeats = None
@@ -59,10 +57,19 @@ def plan(
     return _arrange(pieces, sizes, skipped, sample_shapes, strategy, world_size, accumulation, chance)
 
 
-def plan_rest(plan: Plan, steps_done: int, strategy: Strategy, *, world_size: int = 1, accumulation: int = 1) -> Plan:
+def plan_rest(
+    plan: Plan,
+    steps_done: int,
+    strategy: Strategy,
+    *,
+    world_size: int = 1,
+    accumulation: int = 1,
+    sizes: ArrayLike | None = None,
+) -> Plan:
     """A plan of exactly what `plan` has not delivered after `steps_done` steps, under other settings.
 
     What was skipped or cut off stays so. What is left must meet the new limits, and `overlong` applies to it afresh.
+    Under `Padded`, `sizes` may give samples other sizes from here on, such as a draw that fits the new limits.
     """
     if type(check_strategy(strategy)) is not type(plan.strategy):
         raise ValueError(f"an epoch begun with {type(plan.strategy).__name__} cannot go on with {strategy}")
@@ -74,10 +81,22 @@ def plan_rest(plan: Plan, steps_done: int, strategy: Strategy, *, world_size: in
     left = layout.groups.entries[first:]
     if layout.filler is not None:
         left = left[~layout.filler[first:]]
-    pieces, skipped, sample_shapes = _admit(plan._pieces.take(np.sort(left)).joined(), plan._sizes, strategy)
+    pieces, planned_sizes = plan._pieces.take(np.sort(left)).joined(), plan._sizes
+    if sizes is not None:
+        planned_sizes = _as_columns(sizes, strategy)
+        if not isinstance(strategy, Padded) or planned_sizes.shape != plan._sizes.shape:
+            raise ValueError("new sizes need Padded, and the shape of the old ones")
+        pieces = pieces.resized(plan._sizes, planned_sizes)
+
+    pieces, skipped, sample_shapes = _admit(pieces, planned_sizes, strategy)
     skipped = np.union1d(plan.skipped, skipped)
     chance = Chance(plan.seed, plan.epoch, plan.shuffle, plan._stretch + 1)
-    return _arrange(pieces, plan._sizes, skipped, sample_shapes, strategy, world_size, accumulation, chance)
+    return _arrange(pieces, planned_sizes, skipped, sample_shapes, strategy, world_size, accumulation, chance)
+
+
+def _as_columns(sizes: ArrayLike, strategy: Strategy) -> Array:
+    checked = checked_sizes(sizes, strategy)
+    return checked[:, None] if checked.ndim == 1 else checked
 
 
 def _checked_ranks(world_size: int, accumulation: int) -> tuple[int, int]:
@@ -107,6 +126,7 @@ def _arrange(
     chance: Chance,
 ) -> Plan:
     per_update = world_size * accumulation
+    check_total(pieces.lengths)
     if not len(pieces):
         nothing = Groups(np.empty(0, np.int32), np.zeros(1, np.int32))
         layout = Layout(nothing, batch_rows=nothing.offsets, shapes=pieces.lengths)
@@ -115,10 +135,10 @@ def _arrange(
         layout = deal_rows(rows, strategy, per_update)
     else:
         if isinstance(strategy, Padded) and not strategy.same_size:
-            batches, lengths = group_similar(pieces.lengths, strategy, per_update, chance)
+            batches = group_similar(pieces.lengths, strategy, per_update, chance)
         else:
-            batches, lengths = group_equal(pieces.lengths, strategy, chance)
-        layout = deal_batches(batches, lengths, strategy, world_size, accumulation, chance)
+            batches = group_equal(pieces.lengths, strategy, chance)
+        layout = deal_batches(batches, pieces.lengths, strategy, world_size, accumulation, chance)
     return Plan(
         strategy=strategy,
         world_size=world_size,

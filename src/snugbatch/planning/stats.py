@@ -73,7 +73,7 @@ def measure(plan: "Plan", sizes: Array, pieces: Pieces, layout: Layout) -> Stats
     slowest = float(costs.max(axis=1).sum()) * plan.world_size
 
     stats = Stats(
-        samples=_deliveries(pieces),
+        samples=_deliveries(pieces, resumed=plan._stretch > 0),
         steps=len(plan),
         fill=_share(sum(real), sum(areas)),
         padding=tuple(1 - _share(part, area) for part, area in zip(real, areas, strict=True)),
@@ -105,11 +105,13 @@ def _batch_shapes(plan: "Plan", layout: Layout) -> tuple[Array, Array, int]:
     return layout.groups.counts, layout.shapes, len(sort_by_columns(layout.shapes)[1]) - 1 if len(layout) else 0
 
 
-def _deliveries(pieces: Pieces) -> int:
+def _deliveries(pieces: Pieces, *, resumed: bool) -> int:
+    """How many (sample, copy) the pieces are of. After a resume, a sample's first piece may be gone."""
     if pieces.starts is None:
         return len(pieces)
-    # The pieces of one copy of a sample lie side by side, unless a resume has left it a gap and shuffled them.
-    return int(np.count_nonzero(np.diff(np.sort(pieces.owners()), prepend=-1)))
+    if resumed:
+        return int(np.count_nonzero(np.diff(np.sort(pieces.owners()), prepend=-1)))
+    return len(pieces) - int(np.count_nonzero(pieces.starts))
 
 
 def _tokens_cut(sizes: Array, pieces: Pieces) -> int:

@@ -181,7 +181,7 @@ def for_columns(strategy: S, names: Sequence[str], text_names: Collection[str]) 
         return None if caps is None else tuple(caps)
 
     budget, max_length = spread("budget", strategy.budget), spread("max_length", strategy.max_length)
-    return replace(strategy, budget=budget, max_length=max_length)  # type: ignore[return-value]
+    return replace(strategy, budget=budget, max_length=max_length)
 
 
 def column_caps(strategy: Padded, option: Literal["budget", "max_length"], columns: int) -> list[int | None]:

@@ -9,27 +9,28 @@ import numpy as np
 
 from snugbatch.core.jit import kernel
 from snugbatch.core.types import Array
-from snugbatch.planning.ordering import sort_by_columns
+from snugbatch.planning.ordering import sort_into_runs, sorted_again
 
-# A column's values are taken to span so many standard deviations.
-_SPAN = 4.0
+# A column's values are taken to span so many standard deviations, since the batches in its tails pad most.
+_SPAN = 6.0
 
 
 def snake_order(keys: Array, order: Array, strips: Array, weights: Array, limits: Array, most: int) -> Array:
     """Reorder within each of `strips`. `weights` puts the columns on one scale; `limits` and `most` bound a batch."""
-    totals = keys.sum(axis=0, dtype=np.int64)
     # Coarse columns come first, since a strip one value wide is not padded at all.
-    columns = np.argsort(totals / np.maximum(np.count_nonzero(keys, axis=0), 1), kind="stable")
-    keys, weights, limits = keys[:, columns].astype(np.int64, order="C"), weights[columns], limits[columns]
+    means = [int(column.sum(dtype=np.int64)) / max(int(np.count_nonzero(column)), 1) for column in keys.T]
+    columns = np.argsort(means, kind="stable")
+    keys, weights, shares = keys.take(columns, axis=1), weights[columns], 1 / limits[columns]
     for column in range(len(columns)):
-        strip_of = np.repeat(np.arange(len(strips) - 1), np.diff(strips))
-        values = keys[order, column]
-        snaked = np.where(strip_of % 2, values.max() - values, values)
-        order = order[sort_by_columns(np.column_stack([strip_of, snaked]))[0]]
+        strip_of = np.repeat(np.arange(len(strips) - 1, dtype=np.int32), np.diff(strips))
+        values = keys[:, column][order]
+        by_value, _ = sort_into_runs(np.where(strip_of & 1, values.max() - values, values))
+        order = order[sorted_again(by_value, strip_of[by_value])]
         if column + 1 < len(columns):
             opens = np.zeros(len(order) + 1, bool)
             opens[strips] = True
-            _open_strips(keys[order], column, weights, 1 / limits, 1 / most, _SPAN, np.empty((2, len(columns))), opens)
+            sums = np.empty((2, len(columns)))
+            _open_strips(keys.take(order, axis=0), column, weights, shares, 1 / most, _SPAN, sums, opens)
             strips = np.flatnonzero(opens)
     return order
 

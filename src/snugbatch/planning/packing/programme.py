@@ -16,26 +16,50 @@ _TOLERANCE = 1e-9
 # Solving stops when the solution is proven to be within this share of the best.
 _CLOSE_ENOUGH = 1e-4
 
+# Work is counted in multiply-adds, of which a core does a few billion a second.
+_WORK_A_SAMPLE = 16_000
+_LEAST_WORK, _MOST_WORK = 2 * 10**6, 10**9
+_FINEST_GRID = 2**14
 
-def solve_patterns(histogram: Histogram, *, grid: int, work: int, round_up: bool) -> Guides:
-    """Guides from the programme on lengths rounded to a grid of at most `grid` units a row."""
-    lengths, capacity = histogram.lengths[1:], histogram.capacity
-    grid = min(grid, capacity)
-    half = 0 if round_up else capacity // 2
-    units = -((half - lengths * grid) // capacity)
-    # Samples that round to nothing are left to fill the gaps.
-    starts = np.flatnonzero(np.diff(units, prepend=0))
+
+def affordable_grid(histogram: Histogram) -> int:
+    """The most units that a row can be divided into, if the programme is to be solved in the work allowed."""
+    work, grid = _work(histogram), min(histogram.capacity, _FINEST_GRID)
+    while True:
+        size = len(_round(histogram, grid, up=True)[1])
+        # It takes some pivots a length, and each updates the inverse and solves a knapsack.
+        if size * size * (12 * size + 4 * grid) <= work:
+            return grid
+        grid = grid * 7 // 8
+
+
+def _work(histogram: Histogram) -> int:
+    return min(_LEAST_WORK + _WORK_A_SAMPLE * int(histogram.counts.sum()), _MOST_WORK)
+
+
+def _round(histogram: Histogram, grid: int, *, up: bool) -> tuple[Array, Array]:
+    """The lengths in units, and where each count of units begins. Those that round to 0 are left to fill gaps."""
+    units = -(((0 if up else histogram.capacity // 2) - histogram.lengths[1:] * grid) // histogram.capacity)
+    return units, np.flatnonzero(np.diff(units, prepend=0))
+
+
+def solve_patterns(histogram: Histogram, grid: int, *, round_up: bool) -> Guides:
+    """Guides from the programme on lengths rounded to the grid.
+
+    Rounding to the nearest suits lengths that vary smoothly, whose errors cancel. Rounding up suits a few fixed ones.
+    """
+    units, starts = _round(histogram, grid, up=round_up)
     if not len(starts):
         return Guides()
     weights, demands = units[starts], np.add.reduceat(histogram.counts[1:], starts)
-    longest = np.maximum.reduceat(lengths, starts)
+    longest = np.maximum.reduceat(histogram.lengths[1:], starts)
 
     # The first basis has one pattern a length, with as many of it as fit. Uneven demands keep pivots from cycling.
     each = grid // weights
     patterns, inverse, prices = np.diag(each), np.diag(1 / each), 1 / each
     amounts = (demands + 1e-4 / np.arange(2, len(each) + 2)) / each
     scratch = np.empty(len(each)), np.empty(len(each), np.int64), np.empty(grid + 1), np.empty(grid + 1, np.int64)
-    _simplex(weights, grid, work, patterns, inverse, prices, amounts, *scratch)
+    _simplex(weights, grid, _work(histogram), patterns, inverse, prices, amounts, *scratch)
 
     real = np.flatnonzero(patterns.min(axis=1) >= 0)
     slots = [np.repeat(longest, patterns[pattern])[::-1] for pattern in real]

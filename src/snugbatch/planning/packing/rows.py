@@ -1,7 +1,5 @@
 """From pieces to rows, by either method."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from snugbatch.core.jit import kernel
@@ -10,7 +8,7 @@ from snugbatch.planning.groups import Groups
 from snugbatch.planning.ordering import Chance, sort_into_runs
 from snugbatch.planning.packing.best_fit import best_fit
 from snugbatch.planning.packing.placements import Histogram, Packing, fewest_rows
-from snugbatch.planning.packing.programme import solve_patterns
+from snugbatch.planning.packing.programme import affordable_grid, solve_patterns
 from snugbatch.planning.packing.row_search import Guides, search_rows
 from snugbatch.planning.pieces import Pieces
 from snugbatch.planning.strategies import Packed, length_limits
@@ -37,16 +35,25 @@ def tightest_packing(histogram: Histogram) -> Packing:
     """The best of several packings. The dearer ones are tried only while a gap to the lower bound remains."""
     bound = fewest_rows(histogram)
     best = best_fit(histogram)
-    attempts = _attempts(histogram)
-    while best.rows > bound + bound // _CLOSE_ENOUGH and (guides := next(attempts, None)):
-        best = min(best, search_rows(histogram, guides), key=lambda packing: packing.rows)
+
+    def gap_over(one_in: int) -> bool:
+        return (best.rows - bound) * one_in > bound
+
+    def improved_by(guides: Guides) -> Packing:
+        return min(best, search_rows(histogram, guides), key=lambda packing: packing.rows)
+
+    if gap_over(_CLOSE_ENOUGH):
+        best = improved_by(Guides())
+    if gap_over(_CLOSE_ENOUGH):
+        grid = affordable_grid(histogram)
+        if grid == histogram.capacity:
+            return improved_by(solve_patterns(histogram, grid, round_up=True))
+        # Rounding itself wastes about half a unit a row, so it cannot close a smaller gap.
+        if gap_over(2 * grid):
+            best = improved_by(solve_patterns(histogram, grid, round_up=False))
+        if gap_over(grid // 2):
+            best = improved_by(solve_patterns(histogram, grid, round_up=True))
     return best
-
-
-def _attempts(histogram: Histogram) -> Iterator[Guides]:
-    yield Guides()
-    work = min(4000 * int(histogram.counts.sum()) + 10**6, 10**9)
-    yield solve_patterns(histogram, grid=512, work=work, round_up=False)
 
 
 def _fit(lengths: Array, capacity: int, chance: Chance) -> Groups:

@@ -1,0 +1,237 @@
+"""What plans waste, and what they cost to make. Peers are imported where they run."""
+
+import lzma
+import os
+import time
+import tracemalloc
+import warnings
+from functools import cache, partial
+
+import numpy as np
+
+import snugbatch as sb
+from benchmarks.harness import Table, agree, data, race, run
+from snugbatch.planning.packing.placements import Histogram, fewest_rows
+from snugbatch.planning.planner import plan_rest
+
+MILLION = 10**6
+
+
+def sample_of(name, samples, longest):
+    """So many lengths drawn from a set, or from its histogram, and cut at `longest`."""
+    values, random = np.load(data(f"lengths/{name}.npy")), np.random.default_rng(0)
+    if name.endswith("_hist"):
+        return random.choice(np.arange(1, len(values) + 1, dtype=np.int32), samples, p=values / values.sum())
+    return random.choice(values.clip(max=longest), samples)
+
+
+@cache
+def parallel_sizes():
+    """Words with `<eos>`, and frames."""
+
+    def words(name):
+        path = data(f"parallel/{name}")
+        content = lzma.decompress(path.read_bytes()) if path.suffix == ".xz" else path.read_bytes()
+        return np.array([len(line.split()) + 1 for line in content.splitlines()])
+
+    frames = np.loadtxt(data("parallel/phoenix2014t/train.frames"), int)
+    glosses, german = words("phoenix2014t/train.gloss"), words("phoenix2014t/train.de")
+    multi30k = np.column_stack([words("multi30k/train.en.xz"), words("multi30k/train.de.xz")])
+    return {
+        "phoenix": np.column_stack([frames, german]),
+        "multi30k": multi30k,
+        "both": np.concatenate([np.column_stack([glosses, german, frames]), np.pad(multi30k, [(0, 0), (0, 1)])]),
+    }
+
+
+def batches_in(plan):
+    """The sample numbers of each batch, by step and then by rank."""
+    return [plan.batch(step, rank).indices for step in range(len(plan)) for rank in range(plan.world_size)]
+
+
+def idle(batches, lengths, world_size, power=1):
+    """The share of time that ranks wait, if a batch costs its count × its longest length to that power."""
+    costs = np.array([len(batch) * int(lengths[batch].max()) ** power for batch in batches]).reshape(-1, world_size)
+    return 1 - costs.mean() / costs.max(axis=1).mean()
+
+
+def mates_meeting_again(first, second):
+    """Of the pairs of samples that share a batch in one epoch, the share that do so in the next."""
+
+    def batch_of(batches):
+        numbers = np.repeat(np.arange(len(batches)), [len(batch) for batch in batches])
+        return numbers[np.unique(np.concatenate(batches), return_index=True)[1]]
+
+    def pairs(labels):
+        counts = np.unique(labels, return_counts=True)[1]
+        return (counts * (counts - 1)).sum()
+
+    return pairs(batch_of(first) * len(second) + batch_of(second)) / pairs(batch_of(first))
+
+
+def timed(work):
+    start = time.process_time()
+    result = work()
+    return result, time.process_time() - start
+
+
+def trl_rows(lengths, capacity):
+    """The rows that TRL's best fit decreasing needs, and its time. It packs tokens, here of one byte each."""
+    os.environ["HF_HUB_OFFLINE"] = "1"
+    import datasets
+    import pyarrow as pa
+    from trl import pack_dataset
+
+    datasets.disable_progress_bars()
+    offsets = np.append(0, lengths.cumsum(dtype=np.int64))
+    tokens = pa.LargeListArray.from_arrays(offsets, np.zeros(offsets[-1], np.int8))
+    dataset = datasets.Dataset(pa.table({"input_ids": tokens}), fingerprint="lengths")
+    packed, seconds = timed(lambda: pack_dataset(dataset, capacity))
+    kept = pa.compute.list_value_length(packed.data.column("input_ids")).to_numpy()
+    agree(kept.sum() == offsets[-1] and kept.max() <= capacity, "TRL did not keep each token, within the capacity")
+    return len(packed), seconds
+
+
+def packing():
+    table = Table(["1M lengths", "capacity", "fill", "target", "upper bound", "TRL's fill", "seconds", "TRL's seconds"])
+    for title, name, capacity, target in [
+        ("instructions", "sft_gpt2", 2048, "99.99%"),
+        ("Wikipedia", "wikipedia_bert512_hist", 512, "99.97%"),
+        ("SQuAD", "squad384_hist", 384, "98.7%"),
+        ("dialogues", "chat_gpt2", 1536, "none"),
+    ]:
+        lengths = sample_of(name, MILLION, capacity)
+        make = partial(sb.plan, lengths, sb.Packed(capacity))
+        plan, (rows, seconds) = make(), trl_rows(lengths, capacity)
+        agree(plan.stats.tokens == lengths.sum(), "the plan lost tokens")
+        distinct, counts = np.unique(lengths, return_counts=True)
+        bound = fewest_rows(Histogram(np.append(0, distinct), np.append(0, counts), capacity))
+        ours, best, theirs = (f"{plan.stats.tokens / (capacity * count):.3%}" for count in (len(plan), bound, rows))
+        table.add(title, str(capacity), ours, target, best, theirs, f"{race({'': make})['']:.2f}", f"{seconds:.1f}")
+    return table
+
+
+def lhotse_epochs(lengths, budget, world_size):
+    """Two epochs of lhotse's `DynamicBucketingSampler` with 30 buckets, and the time that one rank takes for one."""
+    from lhotse import CutSet, MonoCut
+    from lhotse.dataset.sampling import DynamicBucketingSampler
+
+    warnings.filterwarnings("ignore", "You are using DynamicBucketingSampler with an eagerly read CutSet")
+    cuts = CutSet.from_cuts(MonoCut(str(i), 0, float(length), 0) for i, length in enumerate(lengths))
+
+    def of_rank(epoch, rank):
+        options = {"num_buckets": 30, "shuffle": True, "world_size": world_size, "rank": rank}
+        sampler = DynamicBucketingSampler(cuts, max_duration=budget, **options)
+        sampler.set_epoch(epoch)
+        return [np.array([int(cut.id.partition("_dup")[0]) for cut in batch]) for batch in sampler]
+
+    def whole(epoch):
+        steps = zip(*(of_rank(epoch, rank) for rank in range(world_size)), strict=True)
+        return [batch for step in steps for batch in step]
+
+    return whole(0), whole(1), timed(lambda: of_rank(0, 0))[1]
+
+
+def our_epochs(sizes, strategy, world_size, seed=0):
+    make = partial(sb.plan, sizes, strategy, world_size=world_size, seed=seed)
+    return batches_in(make(epoch=0)), batches_in(make(epoch=1)), timed(make)[1]
+
+
+def padding_of(batches, sizes):
+    agree(len(np.unique(np.concatenate(batches))) == len(sizes), "a sample was left out")
+    return 1 - sizes.sum(axis=0) / sum(len(batch) * sizes[batch].max(axis=0) for batch in batches)
+
+
+def padding():
+    lengths, budget, ranks = np.load(data("lengths/sft_gpt2.npy")).clip(max=2048), 16384, 8
+    table = Table(["", "padding", "budget unused", "idle", "idle, cost squared", "mates meet again", "ms", "target"])
+
+    def figures(first, second, seconds):
+        unused = 1 - lengths.sum() / (budget * len(first))
+        waits = (idle(first, lengths, ranks, power) for power in (1, 2))
+        return padding_of(first, lengths), unused, *waits, mates_meeting_again(first, second), seconds
+
+    def add(title, runs, target):
+        *shares, seconds = np.transpose([figures(*epochs) for epochs in runs])
+        table.add(title, *(f"{max(share):.1%}" for share in shares), f"{1000 * min(seconds):,.0f}", target)
+
+    for title, slack, target in [
+        ("`Padded(16384)`", 0.05, "padding 5.5%, unused 10%, idle 1.5%, mates 8%"),
+        ("with `slack=0`", 0, "padding 0.5%"),
+    ]:
+        add(title, [our_epochs(lengths, sb.Padded(budget, slack=slack), ranks, seed) for seed in range(50)], target)
+    add("lhotse, 30 buckets", [lhotse_epochs(lengths, budget, ranks)], "")
+    return table
+
+
+def columns():
+    table = Table(["sizes and budgets", "method", "padding", "fullest budget used", "mates meet again", "target"])
+    for title, name, budgets, ranks, target in [
+        ("PHOENIX frames / words, 8 ranks", "phoenix", (4096, 1024), 8, "6% / 7%, 85% used"),
+        ("Multi30k English / German", "multi30k", (1024, 1024), 1, "2% / 2%"),
+        ("both: source / target / frames", "both", (1024, 1024, 4096), 1, "7% / 7% / 5%"),
+    ]:
+        sizes = parallel_sizes()[name]
+        # lhotse budgets one duration. Each sample's largest share of a budget keeps all of ours.
+        shares = (sizes * (max(budgets) // np.array(budgets))).max(axis=1)
+        for method, (first, second, _), aim in [
+            ("`slack=0`", our_epochs(sizes, sb.Padded(budgets, slack=0), ranks), target),
+            ("default `slack`", our_epochs(sizes, sb.Padded(budgets), ranks), "5 points more, half the mates"),
+            ("lhotse, 30 buckets", lhotse_epochs(shares, max(budgets), ranks), ""),
+        ]:
+            padded = " / ".join(f"{share:.1%}" for share in padding_of(first, sizes))
+            used, mates = (sizes.sum(axis=0) / budgets).max() / len(first), mates_meeting_again(first, second)
+            table.add(f"{title}, {budgets}", method, padded, f"{used:.1%}", f"{mates:.1%}", aim)
+    return table
+
+
+STRATEGIES = {
+    "`Packed(2048)`": sb.Packed(2048),
+    '`Packed(2048, method="concat")`': sb.Packed(2048, method="concat"),
+    "`Padded(16384)`": sb.Padded(16384),
+}
+
+
+def planning_speed():
+    lengths = sample_of("sft_gpt2", MILLION, 2048)
+    runners = {title: partial(sb.plan, lengths, strategy, world_size=8) for title, strategy in STRATEGIES.items()}
+    seconds = race({**runners, "sort": partial(np.argsort, lengths, kind="stable")}, rounds=5)
+    table = Table(["1M lengths, 8 ranks", "ms", "÷ `np.argsort`", "target"])
+    for title in STRATEGIES:
+        table.add(title, f"{1000 * seconds[title]:.0f}", f"{seconds[title] / seconds['sort']:.2f}", "2")
+    return table
+
+
+def planning_scale():
+    lengths = sample_of("sft_gpt2", 100 * MILLION, 2048)
+    sorting = race({"sort": partial(np.argsort, lengths, kind="stable")}, rounds=1)["sort"]
+    table = Table(["100M lengths, 1,024 ranks", "seconds", "÷ `np.argsort`", "bytes a sample", "resume ÷ planning"])
+    for title, strategy in STRATEGIES.items():
+        table.add(title, *at_scale(lengths, strategy, sorting))
+    table.add("target", "", "1", "32", "2")
+    return table
+
+
+def at_scale(lengths, strategy, sorting):
+    def resume():
+        plan = sb.plan(lengths, strategy, world_size=1024)
+        return plan_rest(plan, len(plan) - 1, strategy, world_size=512).batch(0)
+
+    sb.plan(lengths[:MILLION], strategy, world_size=1024)  # Compiles.
+    seconds = race({"plan": partial(sb.plan, lengths, strategy, world_size=1024), "resume": resume}, rounds=1)
+    tracemalloc.start()
+    plan = sb.plan(lengths, strategy, world_size=1024)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    agree(plan.stats.tokens == lengths.sum(dtype=np.int64), "the plan lost tokens")
+    planning = seconds["plan"]
+    return (
+        f"{planning:.1f}",
+        f"{planning / sorting:.2f}",
+        f"{peak / len(lengths):.1f}",
+        f"{seconds['resume'] / planning:.2f}",
+    )
+
+
+if __name__ == "__main__":
+    run({each.__name__: each for each in (packing, padding, columns, planning_speed, planning_scale)})
