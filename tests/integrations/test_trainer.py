@@ -6,6 +6,7 @@ import pytest
 import tokenizers
 import torch
 import transformers
+from torch.nn.functional import cross_entropy
 
 import snugbatch as sb
 from snugbatch.integrations.transformers import Trainer, TrainerMixin
@@ -94,6 +95,19 @@ def test_the_loss_is_the_mean_over_targets_whatever_the_model_does(store, tmp_pa
     trainer.train()
     assert_close(logged(trainer), train_one_at_a_time(reference, [range(3)]))
     assert_close(weights(model), weights(reference))
+
+
+def test_a_loss_function_is_told_the_number_of_targets(store, tmp_path):
+    def summed_loss(outputs, labels, num_items_in_batch):
+        return cross_entropy(outputs.logits[:, :-1].mT, labels[:, 1:], reduction="sum") / num_items_in_batch
+
+    data, reference = sb.Tokens(store), tiny_model()
+    loaders = {"train_loader": sb.Loader(data, PACKED, accumulation=2), "eval_loader": sb.Loader(data, PADDED)}
+    args = arguments(tmp_path, gradient_accumulation_steps=2, eval_strategy="epoch")
+    trainer = Trainer(tiny_model(), args, compute_loss_func=summed_loss, **loaders)
+    trainer.train()
+    assert_close(logged(trainer), train_one_at_a_time(reference, *epochs_of(data, PACKED, 1, accumulation=2)))
+    assert_close(logged(trainer, "eval_loss"), [evaluation_loss(reference)])
 
 
 @pytest.mark.parametrize(("changes", "epochs"), [({"num_train_epochs": 1.5}, 1.5), ({"max_steps": 5}, 1.25)])
@@ -224,3 +238,33 @@ def test_a_failing_step_leaves_no_worker(store, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         trainer.train()
     assert workers_alive() == []
+
+
+def test_options_of_the_data_that_the_model_cannot_take(store, tmp_path):
+    def train(**options):
+        Trainer(tiny_model(), arguments(tmp_path), train_loader=sb.Loader(sb.Tokens(store, **options), PACKED)).train()
+
+    with pytest.raises(ValueError, match="pad_id is 64, but the model's vocabulary has 64 ids"):
+        train(pad_id=64)
+    with pytest.raises(ValueError, match="whose labels transformers would shift again"):
+        train(layout="internlm")
+
+
+def test_a_translation_model_on_pairs(tmp_path):
+    def t5(vocabulary):
+        torch.manual_seed(0)
+        size = {"d_model": 8, "d_kv": 4, "d_ff": 8, "num_layers": 1, "num_heads": 2, "dropout_rate": 0}
+        config = transformers.T5Config(vocab_size=vocabulary, decoder_start_token_id=0, **size)
+        return transformers.T5ForConditionalGeneration(config)
+
+    (tmp_path / "source.txt").write_text("a\nb a\na a b\n")
+    (tmp_path / "target.txt").write_text("x\nx y y x y\nx z\n")
+    sb.Pairs.build(tmp_path / "source.txt", tmp_path / "target.txt", tmp_path / "store", jobs=1)
+    data = sb.Pairs(tmp_path / "store", layout="transformers")
+    loader, args = sb.Loader(data, PADDED, accumulation=4), arguments(tmp_path, gradient_accumulation_steps=4)
+    trainer = Trainer(t5(6), args, train_loader=loader)
+    trainer.train()
+    (all_at_once,) = sb.Loader(data, sb.Padded(batch_size=3), tensors="torch")
+    assert_close(logged(trainer), [t5(6)(**all_at_once).loss.item()])
+    with pytest.raises(sb.DataError, match=r":3: sample 2 has token id 5, but the model's vocabulary has 5 ids"):
+        Trainer(t5(5), args, train_loader=loader).train()

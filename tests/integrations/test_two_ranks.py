@@ -19,7 +19,7 @@ from tests.integrations.two_ranks import CASES, Recording, loader_for
 @pytest.fixture(scope="module")
 def launch(store, tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
-    begun = Recording(store, folder / "one-rank", max_steps=3, save_strategy="steps")
+    begun = Recording(store, folder / "one-rank", max_steps=3, save_strategy="steps", save_steps=3)
     begun.train()
     torchrun("-m", "tests.integrations.two_ranks", store, folder)
     ranks = [torch.load(folder / f"rank{rank}.pt", weights_only=True) for rank in range(2)]
@@ -66,6 +66,6 @@ def test_resumed_from_one_rank_on_two_each_sample_comes_once_an_epoch(launch):
 
 def test_resumed_on_one_rank_again_the_run_ends_with_its_second_epoch(store, launch, tmp_path):
     trainer = Recording(store, tmp_path)
-    trainer.train(resume_from_checkpoint=str(launch.folder / "resumed/checkpoint-5"))
+    trainer.train(resume_from_checkpoint=str(launch.folder / "resumed/checkpoint-6"))
     assert (trainer.state.epoch, trainer.state.global_step) == (2, trainer.state.max_steps)
     assert sorted(trainer.seen[-len(RECORDS) :]) == list(range(len(RECORDS)))

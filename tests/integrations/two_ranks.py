@@ -80,7 +80,7 @@ def main(store, folder):
     results = {"plain": {case: plain_loop(store, case) for case in CASES}}
     results["accelerate"] = with_accelerate(store, folder / "accelerate")
     results["trainer"] = {case: with_trainer(store, case, folder / case) for case in CASES}
-    resumed = Recording(store, folder / "resumed", save_strategy="steps", save_steps=5)
+    resumed = Recording(store, folder / "resumed", save_strategy="steps", save_steps=3)
     resumed.train(resume_from_checkpoint=str(folder / "one-rank/checkpoint-3"))
     results["resumed"] = resumed.seen, resumed.state.epoch
     torch.save(results, folder / f"rank{distributed.get_rank()}.pt")

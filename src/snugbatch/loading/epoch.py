@@ -2,20 +2,29 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from snugbatch.core.digests import hasher
 from snugbatch.core.problems import DataError
 from snugbatch.core.types import Array
+from snugbatch.datasets.base import BaseDataset
+from snugbatch.datasets.epochs import epoch_sizes
 from snugbatch.datasets.epochs import plan as plan_epoch
 from snugbatch.datasets.protocol import Dataset
 from snugbatch.loading.state import Begun, Settings, Stretch
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.plan import Plan
 from snugbatch.planning.planner import plan_rest
+from snugbatch.planning.strategies import Strategy
 
 _HASHED_AT_ONCE = 1 << 20
+
+
+class _Planned(NamedTuple):
+    plan: Plan
+    first_sizes: Array
 
 
 @dataclass
@@ -32,7 +41,7 @@ class Epoch:
     shuffle: bool
     settings: Settings
     earlier: tuple[Stretch, ...] = ()
-    _plan: Plan | None = field(default=None, init=False, compare=False)
+    _result: _Planned | None = field(default=None, init=False, compare=False)
     _sizes_digest: str | None = field(default=None, init=False, compare=False)
 
     @property
@@ -43,11 +52,7 @@ class Epoch:
     @property
     def plan(self) -> Plan:
         """What the earlier stretches left, under the present settings."""
-        if self._plan is None:
-            for plan in self._replay():
-                self._plan = plan
-        assert self._plan is not None
-        return self._plan
+        return self._planned().plan
 
     @property
     def length(self) -> int:
@@ -72,16 +77,21 @@ class Epoch:
 
     @property
     def sizes_digest(self) -> str:
-        """The hash of the sizes and repeats that the epoch was planned from."""
+        """The hash of the sizes and repeats that the epoch was first planned from."""
         if self._sizes_digest is None:
-            state = hasher()
-            for chunk in _chunks(self.plan.sizes, "<i8"):
-                state.update(chunk)
-            if self.shuffle and (repeats := self.data.repeats()) is not None:
-                for chunk in _chunks(repeats, "<f8"):
-                    state.update(chunk)
-            self._sizes_digest = state.hexdigest()
+            self._sizes_digest = _digest(self._planned().first_sizes, self.data.repeats() if self.shuffle else None)
         return self._sizes_digest
+
+    def _planned(self) -> _Planned:
+        # Not a cached_property: in Python 3.11 its lock would make other epochs wait for this one's planning.
+        if self._result is None:
+            plans = self._replay()
+            plan = next(plans)
+            first_sizes = plan.sizes
+            for _ in self.earlier:
+                plan = next(plans)
+            self._result = _Planned(plan, first_sizes)
+        return self._result
 
     def _replay(self) -> Iterator[Plan]:
         """The plan of each stretch in turn, and last the present one."""
@@ -105,11 +115,18 @@ class Epoch:
                 settings.strategy,
                 world_size=settings.world_size,
                 accumulation=settings.accumulation,
+                sizes=self._sizes_under(settings.strategy),
             )
             yield plan
 
+    def _sizes_under(self, strategy: Strategy) -> Array | None:
+        """A drawn size that new limits make overlong falls back, as it would have in an epoch begun under them."""
+        if not isinstance(self.data, BaseDataset) or self.data._undrawn_sizes() is None:
+            return None
+        return epoch_sizes(self.data, strategy, seed=self.seed, epoch=self.number)
+
     def __getstate__(self) -> dict[str, object]:
-        return {**self.__dict__, "_plan": None}
+        return {**self.__dict__, "_result": None}
 
 
 def mismatch(epoch: int) -> DataError:
@@ -123,8 +140,16 @@ def _updates(stretch: Stretch) -> int:
     return stretch.steps // stretch.settings.accumulation
 
 
-def _chunks(values: Array, dtype: str) -> Iterator[memoryview]:
-    """The values in one type, whatever they came in, without a copy of them all."""
-    values = np.asarray(values)
-    for start in range(0, len(values), _HASHED_AT_ONCE):
-        yield np.ascontiguousarray(values[start : start + _HASHED_AT_ONCE], dtype).data
+def _digest(sizes: Array, repeats: Array | None) -> str:
+    """Saved states hold this hash, so the method must never change."""
+    state = hasher()
+    for chunk in _chunks(sizes):
+        width = np.min_scalar_type(chunk.max()).itemsize  # the same for any dtype, and less to hash
+        state.update(bytes([width]) + chunk.astype(f"<u{width}").tobytes())
+    for chunk in () if repeats is None else _chunks(np.asarray(repeats)):
+        state.update(chunk.astype("<f8").tobytes())
+    return state.hexdigest()
+
+
+def _chunks(values: Array) -> Iterator[Array]:
+    return (values[start : start + _HASHED_AT_ONCE] for start in range(0, len(values), _HASHED_AT_ONCE))

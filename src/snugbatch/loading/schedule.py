@@ -123,6 +123,7 @@ class Schedule:
             self._seek(self._reuse(self._whole_epoch(saved.epoch)), 0, resuming=True)
         else:
             self._seek(*self._continuation(saved.epoch, saved.begun), resuming=True)
+            self._lengths[saved.epoch] = len(self)
 
     def _state_at(self, epoch: Epoch, step: int) -> dict[str, Any]:
         state = State(self._data.fingerprint, type(self.strategy).__name__, epoch.number, epoch.begun(step))

@@ -3,6 +3,7 @@
 from typing import Any
 
 from snugbatch.core.problems import DataError, quote
+from snugbatch.datasets.mix import Mix
 from snugbatch.loading.loader import Loader
 
 
@@ -17,6 +18,8 @@ def check_loader(name: str, loader: object, args: Any, *, ranks: int) -> None:
         )
     if ranks == args.world_size and loader.rank != args.process_index:
         raise ValueError(f"{name} has rank={loader.rank} in process {args.process_index}; leave rank to its default")
+    if getattr(_first_part(loader.data), "layout", None) == "internlm":
+        raise ValueError(f"{name} has layout='internlm', whose labels transformers would shift again; use layout=None")
     if args.n_gpu > 1:
         raise ValueError(
             f"one process sees {args.n_gpu} GPUs, and DataParallel would cut planned batches apart; start one process "
@@ -38,19 +41,36 @@ def check_training(loader: Loader, args: Any) -> None:
 
 
 def check_vocabulary(data: Any, model: Any) -> None:
-    """For a dataset that knows its highest id, and a model with a table of embeddings."""
-    if not (hasattr(data, "first_sample_with_id_from") and hasattr(model, "get_input_embeddings")):
+    """For stores of tokens or pairs, and a model with a table of embeddings."""
+    kind = getattr(data, "kind", None)
+    if kind not in ("tokens", "pairs") or not hasattr(model, "get_input_embeddings"):
         return
     size = getattr(model.get_input_embeddings(), "num_embeddings", None)
     if size is None:
         return
-    fix = "build the data with this model's tokenizer, or call model.resize_token_embeddings"
-    if data.max_id >= size and (sample := data.first_sample_with_id_from(size)) is not None:
-        token = abs(data[sample]["tokens"]).max()
-        file, line = data.place(sample)
-        message = f"sample {sample} has token id {token}, but the model's vocabulary has {size:,} ids; {fix}"
-        raise DataError.at(file, line, message)
-    if getattr(data, "pad_id", 0) >= size:
-        raise ValueError(
-            f"pad_id is {data.pad_id}, but the model's vocabulary has {size:,} ids; open the data with another"
-        )
+    if kind == "tokens":
+        if (pad_id := _first_part(data).pad_id) >= size:
+            raise ValueError(f"pad_id is {pad_id}, but the model's vocabulary has {size:,} ids; set a lower pad_id")
+        if (sample := data.first_sample_with_id_from(size)) is not None:
+            _check_sample(data, sample, {"tokens": size})
+    else:
+        sizes = {"source": size, "target": getattr(model.get_output_embeddings(), "out_features", size)}
+        if any(used > known for used, known in zip(_first_part(data).vocab_sizes, sizes.values(), strict=True)):
+            for sample in range(len(data)):
+                _check_sample(data, sample, sizes)
+
+
+def _check_sample(data: Any, sample: int, sizes: dict[str, int]) -> None:
+    for field, size in sizes.items():
+        if (highest := data[sample][field].max(initial=0)) >= size:
+            file, line = data.place(sample)
+            message = (
+                f"sample {sample} has token id {highest}, but the model's vocabulary has {size:,} ids; build the data "
+                "with this model's tokenizer, or call model.resize_token_embeddings"
+            )
+            raise DataError.at(file, line, message)
+
+
+def _first_part(data: Any) -> Any:
+    """The dataset whose options a mix collates with."""
+    return _first_part(data.parts[0]) if isinstance(data, Mix) else data

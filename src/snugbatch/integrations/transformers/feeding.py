@@ -62,7 +62,7 @@ class TrainingFeed(TrainerCallback):  # type: ignore[misc]
     def _one_epoch(self) -> Generator[Batch]:
         if self._updates_left <= 0:
             return
-        while len(self._loader) == 0:  # Fractional repeats can leave an epoch empty.
+        while self._loader.remaining == 0:  # Fractional repeats can leave an epoch empty.
             self._loader.set_epoch(self._loader.epoch + 1)
         with closing(iter(self._loader)) as batches:
             yield from map(self._prepare, batches)

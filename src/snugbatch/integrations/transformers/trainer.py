@@ -101,10 +101,11 @@ class TrainerMixin(_Host):  # type: ignore[misc]
                 self.remove_callback(feed)
 
     def _check_packing(self) -> None:
-        packed = [loader for loader in self._loaders().values() if isinstance(loader.strategy, Packed) and len(loader)]
         if not (self._verify_packing and hasattr(self.model, "get_input_embeddings")):
             return
-        for masked in sorted({"attention_mask" in loader[0] for loader in packed}):
+        loaders = self._loaders().values()
+        batches = [loader[0] for loader in loaders if isinstance(loader.strategy, Packed) and len(loader)]
+        for masked in sorted({"attention_mask" in batch for batch in batches if "position_ids" in batch}):
             if advice := packing_advice(self.model, attention_mask=masked):
                 raise ValueError(f"{advice}; or pass verify_packing=False to train all the same")
 
@@ -132,13 +133,18 @@ class TrainerMixin(_Host):  # type: ignore[misc]
         return (labels[..., 1:] if getattr(self, "_loss_shifts_labels", False) else labels).ne(_NO_LOSS).sum()
 
     def _get_num_items_in_batch(self, batch_samples: list[Batch], device: Any) -> Any:
-        """The targets of the whole update. None in an evaluation, which weights each batch's mean afterwards."""
-        if self._loss_and_targets is not None:
-            return None
-        if not (self._feed and batch_samples and "labels" in batch_samples[0]):
+        """The targets of the whole update. In an evaluation, whatever makes the loss the mean of this batch alone."""
+        evaluating = self._loss_and_targets is not None
+        if not ((self._feed or evaluating) and batch_samples and "labels" in batch_samples[0]):
             return super()._get_num_items_in_batch(batch_samples, device)
-        targets = self.accelerator.gather(torch.stack(list(map(self._targets, batch_samples))).to(device)).sum()
-        return (targets * self._ranks() // self.accelerator.num_processes).clamp(min=1)
+        targets = torch.stack([self._targets(batch) for batch in batch_samples]).sum().to(device)
+        if not evaluating:
+            targets = self.accelerator.gather(targets).sum() * self._ranks() // self.accelerator.num_processes
+        elif self.compute_loss_func is None:
+            return None
+        elif self.args.average_tokens_across_devices:
+            targets *= self._ranks()  # by which Trainer multiplies the function's result
+        return targets.clamp(min=1)
 
     def compute_loss(
         self, model: Any, inputs: Batch, return_outputs: bool = False, num_items_in_batch: Any = None

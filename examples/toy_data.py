@@ -1,0 +1,64 @@
+"""Small stores of made-up data, so that each example runs without an argument."""
+
+import atexit
+import random
+import shutil
+import tempfile
+from pathlib import Path
+
+from PIL import Image, ImageDraw
+
+import snugbatch as sb
+
+ENGLISH = ["one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
+GERMAN = ["eins", "zwei", "drei", "vier", "fünf", "sechs", "sieben", "acht", "neun"]
+
+
+def tokens() -> Path:
+    folder = _scratch_folder()
+    sb.Tokens.build([{"text": " ".join(words)} for words in _phrases(ENGLISH)], folder / "store", tokenizer="bytes")
+    return folder / "store"
+
+
+def pairs() -> Path:
+    folder = _scratch_folder()
+    for name, words in [("train.en", ENGLISH), ("train.de", GERMAN)]:
+        (folder / name).write_text("".join(" ".join(phrase) + "\n" for phrase in _phrases(words)), "utf-8")
+    sb.Pairs.build(folder / "train.en", folder / "train.de", folder / "store")
+    return folder / "store"
+
+
+def lines() -> Path:
+    folder = _scratch_folder()
+    labels = ["".join(digits[:8]) for digits in _phrases(list("123456789"))]
+    for number, label in enumerate(labels):
+        image = Image.new("RGB", (7 * len(label) + 8, 16), "white")
+        ImageDraw.Draw(image).text((4, 2), label, fill="black")
+        image.save(folder / f"{number}.png")
+    (folder / "labels.txt").write_text("".join(f"{i}.png\t{label}\n" for i, label in enumerate(labels)), "utf-8")
+    sb.Lines.build(folder / "labels.txt", folder / "store")
+    return folder / "store"
+
+
+def images() -> Path:
+    folder, chance = _scratch_folder(), random.Random(0)
+    (folder / "images").mkdir()
+    for number in range(40):
+        size, colour = (chance.randint(64, 160), chance.randint(64, 160)), chance.choice(["red", "green", "blue"])
+        image = Image.new("RGB", size, "white")
+        ImageDraw.Draw(image).ellipse((0, 0, *size), fill=colour)
+        image.save(folder / f"images/a {colour} ellipse_{number}.png")
+    sb.Images.build(folder / "images", folder / "store")
+    return folder / "store"
+
+
+def _phrases(words: list[str]) -> list[list[str]]:
+    """The same numbers in each language, from 1 to 12 of them a phrase."""
+    chance = random.Random(0)
+    return [chance.choices(words, k=chance.randint(1, 12)) for _ in range(200)]
+
+
+def _scratch_folder() -> Path:
+    folder = tempfile.mkdtemp(prefix="snugbatch-example-")
+    atexit.register(shutil.rmtree, folder)
+    return Path(folder)
