@@ -20,7 +20,8 @@ accelerator = Accelerator()
 
 data = sb.Tokens(sys.argv[1] if len(sys.argv) > 1 else toy_data.tokens())
 strategy = sb.Packed(128, rows=2, overlong="split")
-loader = sb.Loader(data, strategy, accumulation=ACCUMULATION, tensors="torch", device=accelerator.device)
+place = {"rank": accelerator.process_index, "world_size": accelerator.num_processes, "device": accelerator.device}
+loader = sb.Loader(data, strategy, accumulation=ACCUMULATION, tensors="torch", **place)
 accelerator.register_for_checkpointing(loader)  # for save_state and load_state
 
 model = GPT2LMHeadModel(GPT2Config(vocab_size=data.max_id + 1, n_embd=32, n_layer=1, n_head=2, eos_token_id=None))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from snugbatch.core.digests import hasher
+from snugbatch.core.digests import Hasher
 from snugbatch.core.problems import DataError
 from snugbatch.core.types import Array
 from snugbatch.datasets.base import BaseDataset
@@ -142,7 +142,7 @@ def _updates(stretch: Stretch) -> int:
 
 def _digest(sizes: Array, repeats: Array | None) -> str:
     """Saved states hold this hash, so the method must never change."""
-    state = hasher()
+    state = Hasher()
     for chunk in _chunks(sizes):
         width = np.min_scalar_type(chunk.max()).itemsize  # the same for any dtype, and less to hash
         state.update(bytes([width]) + chunk.astype(f"<u{width}").tobytes())

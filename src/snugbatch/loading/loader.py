@@ -98,11 +98,11 @@ class Loader(Schedule):
         """The workers are gone before the last batch is given, so it does not matter whether anyone asks for more."""
         plan, convert = epoch.plan, self._tensors.convert
         steps = range(start - epoch.first_step, len(plan))
+        processes: WorkerProcesses | None = None
 
         def make(step: int) -> Batch:
             return convert(processes.collate(step) if processes else collate(self._data, plan.batch(step, self._rank)))
 
-        processes = None
         if not (self._workers and steps):
             yield from map(make, steps)
             return

@@ -3,6 +3,7 @@
 from collections import UserDict
 from collections.abc import Callable
 from copy import copy
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -25,19 +26,8 @@ class NumpyArrays:
 class TorchTensors:
     def __init__(self, device: Any) -> None:
         torch = require("torch", extra="torch", purpose='tensors="torch"')
-        try:
-            self.device: Any = None if device is None else torch.device(device)
-        except RuntimeError as error:
-            raise ValueError(f"device {quote(device)} is not one that torch knows: {error}") from None
-        if self._pins:
-            if not torch.cuda.is_available():
-                raise ValueError(f'device is {quote(device)}, but torch finds no CUDA device; try device="cpu"')
-            if self.device.index is None:  # Each thread has a current device of its own.
-                self.device = torch.device("cuda", torch.cuda.current_device())
-
-    @property
-    def _pins(self) -> bool:
-        return self.device is not None and self.device.type == "cuda"
+        self._device = None if device is None else _checked_device(torch, device)
+        self._pins = self._device is not None and self._device.type == "cuda"
 
     def convert(self, batch: Batch) -> Batch:
         """The work that a worker can do ahead: make tensors, in pinned memory if they are bound for a GPU."""
@@ -49,22 +39,35 @@ class TorchTensors:
             # torch shares the memory, and cannot do so with a read-only or reversed array.
             return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"]))
 
-        batch = map_leaves(tensor, batch, np.ndarray)
+        batch = _map_leaves(tensor, batch, np.ndarray)
         if self._pins:
-            with torch.cuda.device(self.device):
-                return map_leaves(torch.Tensor.pin_memory, batch, torch.Tensor)
+            with torch.cuda.device(self._device):
+                return _map_leaves(torch.Tensor.pin_memory, batch, torch.Tensor)
         return batch
 
     def move(self, batch: Batch) -> Batch:
         """Done at the last moment, so that prefetched batches take no memory on the device."""
-        if self.device is None:
+        if self._device is None:
             return batch
         import torch
 
-        return map_leaves(lambda tensor: tensor.to(self.device, non_blocking=self._pins), batch, torch.Tensor)
+        return _map_leaves(lambda tensor: tensor.to(self._device, non_blocking=self._pins), batch, torch.Tensor)
 
 
-def map_leaves(function: Callable[[Any], Any], batch: Batch, kind: type) -> Batch:
+def _checked_device(torch: ModuleType, given: Any) -> Any:
+    try:
+        device = torch.device(given)
+    except RuntimeError as error:
+        raise ValueError(f"device {quote(given)} is not one that torch knows: {error}") from None
+    if device.type != "cuda":
+        return device
+    if not torch.cuda.is_available():
+        raise ValueError(f'device is {quote(given)}, but torch finds no CUDA device; try device="cpu"')
+    # Each thread has a current device of its own, so the workers need the number.
+    return torch.device("cuda", torch.cuda.current_device() if device.index is None else device.index)
+
+
+def _map_leaves(function: Callable[[Any], Any], batch: Batch, kind: type) -> Batch:
     """A copy of the batch with `function` applied to each `kind` in it, within lists, tuples and dicts too."""
 
     def mapped(value: Any) -> Any:
