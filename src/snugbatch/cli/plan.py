@@ -17,7 +17,7 @@ def _number(text: str, flag: str | None = None) -> Any:
 
 
 def command(
-    stores: Annotated[list[Path], Argument(metavar="STORE...", help="A store, or several to mix.", show_default=False)],
+    stores: Annotated[list[Path], Argument(metavar="STORE", help="A store, or several to mix.", show_default=False)],
     pack: Annotated[int | None, _number("Pack samples into rows of this many tokens.")] = None,
     budget: Annotated[
         str | None, _number("Pad; samples x length stays within N. By column: 1024,1024,4096 or frames=4096.")
@@ -109,5 +109,5 @@ def _print_breakdowns(found: dict[str, Any]) -> None:
         print_table(rows, ["part", "samples", "share", "repeats"])
     if buckets := found["buckets"]:
         say()
-        rows = [(f"{bucket['width']} x {bucket['height']}", f"{bucket['samples']:,}") for bucket in buckets]
-        print_table(rows, ["bucket", "samples"])
+        counts = [(f"{bucket['width']} x {bucket['height']}", f"{bucket['samples']:,}") for bucket in buckets]
+        print_table(counts, ["bucket", "samples"])

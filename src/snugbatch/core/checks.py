@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 def whole_number(name: str, value: Any, *, minimum: int | None = 1, maximum: int | None = None) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+    if type(value) is not int and (isinstance(value, bool) or not isinstance(value, numbers.Integral)):
         raise TypeError(f"{name} must be a whole number, not {quote(value)}")
     number = int(value)
     if minimum is not None and number < minimum:

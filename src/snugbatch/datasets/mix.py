@@ -53,10 +53,13 @@ class Mix(BaseDataset):
         super().__init__(int(self._first_rows[-1]), digest_json([part.fingerprint for part in self.parts]))
 
         amounts = [self._amount(part) for part in self.parts]
-        total = sum(amounts) if total is None else real_number("total", total)
+        #: The two options as they were given, checked.
+        self.weights = None if weights is None else _checked_weights(weights, amounts)
+        self.total = None if total is None else real_number("total", total)
+        total = sum(amounts) if self.total is None else self.total
         if not total and any(amounts):
             raise ValueError("total must be above 0")
-        fractions = _fractions(amounts if weights is None else _checked_weights(weights, amounts))
+        fractions = _fractions(self.weights or amounts)
         #: One for each part, for reports.
         self.shares = [
             Share(str(getattr(part, "path", f"part {number}")), len(part), share, share and share * total / amount)

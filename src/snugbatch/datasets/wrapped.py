@@ -58,11 +58,7 @@ class Wrapped(BaseDataset):
         return None if self._repeats is None else self._selected(self._repeats)
 
     def _sample(self, row: int) -> Any:
-        try:
-            return self._dataset[row]
-        except Exception as error:
-            error.add_note(f"while reading sample {row}")
-            raise
+        return self._dataset[row]
 
     def _gather(self, batch: BatchPlan) -> list[Any]:
         return [self._sample(row) for row in self._rows(batch.indices).tolist()]

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from snugbatch.core import limits
-from snugbatch.core.digests import hasher
+from snugbatch.core.digests import Hasher
 from snugbatch.core.problems import Problem, Problems, count
 from snugbatch.reading.arrow_parts import ArrowPart, parts_of_tables, sized_as_shares
 from snugbatch.reading.blocks import ArrowBlock
@@ -42,7 +42,7 @@ class _ParquetPart(Part):
     batch_rows: int
 
     def digest(self) -> str:
-        state = hasher()
+        state = Hasher()
         state.update(f"parquet {self.skip} {self.rows}".encode())
         with self.path.open("rb") as raw, _open_parquet(self.path) as parquet:
             state.update(parquet.schema_arrow.remove_metadata().serialize())

@@ -31,8 +31,8 @@ class PieceReader:
 
     def read(self, rows: Array, starts: Array, lengths: Array) -> Ragged:
         """`lengths[i]` values from `starts[i]` on of each row, as int64."""
-        rows, starts, lengths = (np.ascontiguousarray(array, np.int64) for array in (rows, starts, lengths))
-        if not rows.shape == starts.shape == lengths.shape == (len(rows),):
+        rows, starts, lengths = np.asarray(rows, np.int64), np.asarray(starts, np.int64), np.asarray(lengths, np.int64)
+        if rows.ndim != 1 or not rows.shape == starts.shape == lengths.shape:
             raise ValueError("each piece needs one row, one start and one length")
         offsets = np.empty(len(rows) + 1, np.int64)
         places = np.empty((len(rows), 2), np.int64)
@@ -100,7 +100,8 @@ def _find_pieces(
 def _copy_pieces(addresses: Array, places: Array, offsets: Array, out: Array) -> None:
     for i in range(len(places)):
         shard, first = places[i, 0], places[i, 1]
-        piece = out[offsets[i] : offsets[i + 1]]
+        # Not a slice of `out`, whose reference count would cost more than copying a short piece.
+        piece = carray(pointer(out.ctypes.data + 8 * offsets[i]), offsets[i + 1] - offsets[i], np.int64)
         bits = addresses[shard, _BITS]
         source = pointer(addresses[shard, _VALUES] + first * bits // 8)
         if bits == 16:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,26 +11,27 @@ from typing import Any, BinaryIO
 import numpy as np
 import pyarrow as pa
 
-from snugbatch.core.digests import hasher
+from snugbatch.core.digests import Hasher
 from snugbatch.core.files import unfinished_file
 from snugbatch.core.problems import DataError
 from snugbatch.core.ragged import Ragged
 from snugbatch.core.types import Array
 from snugbatch.storage.manifest import REBUILD, ShardEntry
 
-_RECEIPT = b"snugbatch"
+_RECEIPT, _OUTLINE = b"snugbatch", b"snugbatch outline"
 
 
 def write_shard(folder: Path, key: str, columns: Mapping[str, Any], receipt: Mapping[str, Any]) -> Path:
     """Write and sync a shard, and name it by `key` and its content. Doing so twice at once does no harm.
 
-    A column is a NumPy array, a `Ragged`, a list of `str` or of `bytes`, or an Arrow array.
+    A column is a NumPy array, a `Ragged`, or a list of `str` or of `bytes`.
     """
     batch = pa.record_batch(
         [_to_arrow(column) for column in columns.values()],
         names=list(columns),
         metadata={_RECEIPT: json.dumps(receipt, sort_keys=True, allow_nan=False)},
     )
+    batch = batch.replace_schema_metadata({**batch.schema.metadata, _OUTLINE: _outline(batch)})
     with unfinished_file(folder) as unfinished:
         sink = _HashingSink(unfinished.file)
         with pa.ipc.new_file(sink, batch.schema) as writer:
@@ -44,13 +46,24 @@ def _to_arrow(column: Any) -> pa.Array:
         # Not `pa.array`, which imports pandas if it is installed.
         data = np.packbits(column, bitorder="little") if column.dtype == bool else np.ascontiguousarray(column)
         return pa.Array.from_buffers(pa.from_numpy_dtype(column.dtype), len(column), [None, pa.py_buffer(data)])
-    if isinstance(column, list):
-        binary = bool(column) and isinstance(column[0], bytes)
-        items = column if binary else [text.encode() for text in column]
-        offsets = np.cumsum([0, *map(len, items)], dtype=np.int64)
-        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(items))]
-        return pa.Array.from_buffers(pa.large_binary() if binary else pa.large_string(), len(items), buffers)
-    return column
+    binary = bool(column) and isinstance(column[0], bytes)
+    items = column if binary else [text.encode() for text in column]
+    offsets = np.cumsum([0, *map(len, items)], dtype=np.int64)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(items))]
+    return pa.Array.from_buffers(pa.large_binary() if binary else pa.large_string(), len(items), buffers)
+
+
+def _outline(batch: pa.RecordBatch) -> bytes:
+    """A checksum of all but the values within lists and texts: the receipt, the types, the numbers, the offsets.
+
+    It is cheap enough to verify on every opening, so no plan is made from a damaged size, and no damaged link followed.
+    """
+    checksum = zlib.crc32(batch.schema.metadata[_RECEIPT])
+    for name, column in zip(batch.schema.names, batch.columns, strict=True):
+        form = column.type.value_type if pa.types.is_large_list(column.type) else column.type
+        checksum = zlib.crc32(f"{name}:{form}".encode(), checksum)
+        checksum = zlib.crc32(_offsets(column) if _has_offsets(column) else _to_numpy(column), checksum)
+    return b"%08x" % checksum
 
 
 class _HashingSink:
@@ -58,7 +71,7 @@ class _HashingSink:
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
-        self.hash = hasher()
+        self.hash = Hasher()
 
     def write(self, content: Any) -> None:
         self.hash.update(content)
@@ -94,7 +107,7 @@ class Shard:
         """What the job that made this shard noted of it."""
         if self._info is None:
             with self.reading():
-                self._info = dict(read_receipt(self._content)["info"])
+                self._info = dict(json.loads(self._parsed().schema.metadata[_RECEIPT])["info"])
         return self._info
 
     def has(self, name: str) -> bool:
@@ -126,9 +139,9 @@ class Shard:
         """Where each row of a column of lists starts. No value is touched."""
         with self.reading():
             column = self.column(name)
-            if not (pa.types.is_large_list(column.type) or column.type in (pa.large_string(), pa.large_binary())):
+            if not _has_offsets(column):
                 raise ValueError(f"column {name} holds {column.type}")
-            return _view(column.buffers()[1], np.int64)[: len(column) + 1] if len(column) else np.zeros(1, np.int64)
+            return _offsets(column)
 
     def damaged(self, cause: object) -> DataError:
         return DataError.at(self._folder / self.entry.file, None, f"this shard is damaged ({cause}); {REBUILD}")
@@ -147,11 +160,21 @@ class Shard:
         if self._batch is None:
             # On this thread: Arrow's pool of threads would not survive a fork.
             batch = pa.ipc.open_file(self._content, options=pa.ipc.IpcReadOptions(use_threads=False)).get_batch(0)
-            batch.validate(full=True)
+            batch.validate()  # A full validation would read every text.
+            if batch.schema.metadata[_OUTLINE] != _outline(batch):
+                raise ValueError("its sizes do not match their checksum")
             if batch.num_rows != self.entry.rows:
                 raise ValueError(f"it has {batch.num_rows:,} rows, not {self.entry.rows:,}")
             self._batch = batch
         return self._batch
+
+
+def _has_offsets(column: pa.Array) -> bool:
+    return bool(pa.types.is_large_list(column.type) or column.type in (pa.large_string(), pa.large_binary()))
+
+
+def _offsets(column: pa.Array) -> Array:
+    return _view(column.buffers()[1], np.int64)[: len(column) + 1] if len(column) else np.zeros(1, np.int64)
 
 
 def _to_numpy(array: pa.Array) -> Array:

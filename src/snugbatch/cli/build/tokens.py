@@ -10,7 +10,7 @@ from snugbatch.cli.options import Encoding, Engine, Jobs, Json, Out, Overwrite, 
 
 
 def command(
-    inputs: Annotated[list[Path], Argument(metavar="INPUT...", help="Files or folders.", show_default=False)],
+    inputs: Annotated[list[Path], Argument(metavar="INPUT", help="Files or folders.", show_default=False)],
     out: Out,
     tokenizer: Annotated[
         str | None, Option(metavar="T", help="'bytes', a tokenizer file, or a Hugging Face model's folder or name.")

@@ -71,7 +71,7 @@ def _from_name(name: str | os.PathLike[str]) -> tuple[Encoder, Conventions]:
         tokenizer = transformers.AutoTokenizer.from_pretrained(str(path), trust_remote_code=False)
     except Exception as error:  # noqa: BLE001 - The library raises plain `Exception`s too.
         cause = str(error).strip().partition("\n")[0]
-        raise DataError.at(name, None, f"is no tokenizer file, and transformers cannot load it ({cause})") from None
+        raise DataError.at(path, None, f"is no tokenizer file, and transformers cannot load it ({cause})") from None
     return _from_transformers(tokenizer)
 
 
@@ -92,8 +92,8 @@ def _from_file(path: Path) -> tuple[Encoder, Conventions]:
 
 
 def _from_transformers(tokenizer: Any) -> tuple[Encoder, Conventions]:
-    if hasattr(backend := getattr(tokenizer, "backend_tokenizer", None), "to_str"):
-        encoder, conventions = _from_tokenizers(backend.to_str())
+    if hasattr(getattr(tokenizer, "backend_tokenizer", None), "to_str"):
+        encoder, conventions = _from_tokenizers(tokenizer.backend_tokenizer.to_str())
     else:
         encoder = PythonEncoder(tokenizer.get_vocab(), tokenizer)
         conventions = _around(tokenizer.encode("a", add_special_tokens=False), tokenizer.encode("a"))

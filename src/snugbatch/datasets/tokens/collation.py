@@ -1,7 +1,7 @@
 """From the marked ids of a batch's entries to the arrays that a model takes."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,10 +13,10 @@ from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.strategies import Packed
 
 EXTRAS = ("indices", "segment_ids", "attention_mask")
+_IDS, _LABELS, _POSITIONS = range(3)
 
 
-@dataclass(frozen=True, slots=True)
-class Rows:
+class Rows(NamedTuple):
     """A batch laid out. A segment is one piece of a sample, or a stretch of padding."""
 
     input_ids: Array
@@ -29,35 +29,20 @@ class Rows:
 
 def lay_out(batch: BatchPlan, pieces: Ragged, pad_id: int, *, shifted: bool = False) -> Rows:
     """`pieces` has each entry's marked ids. For `shifted` labels it may add the token that follows the entry."""
-    row_offsets = _row_offsets(batch)
-    shape = (len(row_offsets) - 1, batch.shape[-1])
-    if shape[0] * shape[1] > np.iinfo(np.int32).max:
-        raise ValueError(f"a batch of {shape[0]:,} x {shape[1]:,} tokens is past what int32 boundaries can hold")
+    row_offsets, lengths = _row_offsets(batch), batch.lengths.ravel()
+    height, width = len(row_offsets) - 1, batch.shape[-1]
+    if height * width >= 2**31:
+        raise ValueError(f"a batch of {height:,} x {width:,} tokens is past what int32 boundaries can hold")
     # Padding is cut like a sample, so that no position is higher than the model was promised.
-    longest = batch.strategy.max_length if isinstance(batch.strategy, Packed) else None
-    longest = longest or max(shape[1], 1)
-    input_ids, labels, positions = np.empty(shape, np.int64), np.empty(shape, np.int64), np.empty(shape, np.int64)
-    bounds = np.empty(len(batch) + shape[0] * (shape[1] // longest + 1) + 1, np.int32)
-    lengths = np.ascontiguousarray(batch.lengths.reshape(-1), np.int64)
-    if not len(lengths) == len(pieces) == len(batch.filler):
-        raise ValueError("token batches need one size a sample")
+    longest = (batch.strategy.max_length if isinstance(batch.strategy, Packed) else None) or width or 1
+    out = np.empty((3, height, width), np.int64)
+    bounds = np.empty(len(lengths) + height * (width // longest + 1) + 1, np.int32)
     segments, longest_segment, targets = _lay_out(
-        pieces.values,
-        pieces.offsets,
-        lengths,
-        batch.filler,
-        row_offsets,
-        pad_id,
-        longest,
-        int(shifted),
-        input_ids,
-        labels,
-        positions,
-        bounds,
+        pieces.values, pieces.offsets, lengths, batch.filler, row_offsets, pad_id, longest, int(shifted), out, bounds
     )
     if segments < 0:
         raise ValueError(f"the entries of this batch plan do not fit its shape, {batch.shape}")
-    return Rows(input_ids, labels, positions, bounds[: segments + 1], longest_segment, targets)
+    return Rows(out[_IDS], out[_LABELS], out[_POSITIONS], bounds[: segments + 1], longest_segment, targets)
 
 
 def for_transformers(batch: BatchPlan, rows: Rows, update_targets: int, extras: Collection[str]) -> Batch:
@@ -100,7 +85,7 @@ def _with_extras(collated: Batch, batch: BatchPlan, rows: Rows, extras: Collecti
 
 
 def _row_offsets(batch: BatchPlan) -> Array:
-    return np.arange(len(batch) + 1) if batch.row_offsets is None else np.ascontiguousarray(batch.row_offsets, np.int64)
+    return np.arange(len(batch) + 1) if batch.row_offsets is None else batch.row_offsets
 
 
 def _row_sums(batch: BatchPlan, per_entry: Array) -> Array:
@@ -132,45 +117,43 @@ def _lay_out(
     pad_id: int,
     longest_padding: int,
     shift: int,
-    input_ids: Array,
-    labels: Array,
-    positions: Array,
+    out: Array,
     bounds: Array,
 ) -> tuple[int, int, int]:
-    """Returns the number of segments (-1 if the entries do not fit), the longest of them, and the targets."""
-    height, width = input_ids.shape
+    """Returns the number of segments (-1 if the entries do not fit), the longest of them, and the targets.
+
+    The inner loops index with unsigned numbers: spared the test for a negative index, they use vector instructions.
+    """
+    _, height, width = out.shape
     segments = longest = targets = 0
     for row in range(height):
-        if not 0 <= row_offsets[row] <= row_offsets[row + 1] <= len(lengths):
+        entry, stop, column = row_offsets[row], row_offsets[row + 1], 0
+        if not 0 <= entry <= stop <= len(lengths) == len(filler) == len(offsets) - 1:
             return -1, 0, 0
-        entry, column = row_offsets[row], 0
-        while entry < row_offsets[row + 1] or column < width:
-            real = entry < row_offsets[row + 1]
-            length = lengths[entry] if real else min(longest_padding, width - column)
-            piece = values[offsets[entry] : offsets[entry + 1]] if real else values[:0]
-            if not 0 <= length <= width - column or (real and length > len(piece)):
-                return -1, 0, 0
-            # Slices make the loops below count from 0, which lets them use vector instructions.
-            piece_ids = input_ids[row, column : column + length]
-            piece_labels = labels[row, column : column + length]
-            piece_positions = positions[row, column : column + length]
-            following = piece[shift : shift + length] if real and not filler[entry] else values[:0]
-            for j in range(length):
-                piece_positions[j] = j
-            if real:
-                for j in range(length):
-                    piece_ids[j] = piece[j] ^ (piece[j] >> 63)
+        while entry < stop or column < width:
+            start = np.uint64(column)
+            if entry < stop:
+                length, first, held = lengths[entry], np.uint64(offsets[entry]), offsets[entry + 1] - offsets[entry]
+                if not 0 <= length <= min(held, width - column):
+                    return -1, 0, 0
+                for j in range(np.uint64(length)):
+                    out[_IDS, row, start + j] = values[first + j] ^ (values[first + j] >> 63)
+                labelled = 0 if filler[entry] else max(min(length, held - shift), 0)
+                for j in range(np.uint64(labelled)):
+                    label = values[first + np.uint64(shift) + j]
+                    out[_LABELS, row, start + j] = label if label >= 0 else IGNORED
+                    targets += label >= 0
+                if labelled and not shift:
+                    targets -= values[first] >= 0
+                    out[_LABELS, row, column] = IGNORED
             else:
-                for j in range(length):
-                    piece_ids[j] = pad_id
-            for j in range(len(following)):
-                piece_labels[j] = following[j] if following[j] >= 0 else IGNORED
-                targets += following[j] >= 0
-            for j in range(len(following), length):
-                piece_labels[j] = IGNORED
-            if len(following) and not shift:
-                targets -= following[0] >= 0
-                piece_labels[0] = IGNORED
+                length, labelled = min(longest_padding, width - column), 0
+                for j in range(np.uint64(length)):
+                    out[_IDS, row, start + j] = pad_id
+            for j in range(np.uint64(labelled), np.uint64(length)):
+                out[_LABELS, row, start + j] = IGNORED
+            for j in range(np.uint64(length)):
+                out[_POSITIONS, row, start + j] = j
             if length:
                 bounds[segments] = row * width + column
                 segments += 1

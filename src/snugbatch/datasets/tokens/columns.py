@@ -39,7 +39,7 @@ class TokenColumns:
     def targets(self, rows: Array, starts: Array, lengths: Array) -> Array:
         """How many targets each piece has. Only those that are less than their sample are read."""
         if not self._masked:
-            return np.maximum(lengths - 1, 0)
+            return _all_but_first(lengths)
         targets: Array = self._whole_targets[rows].astype(np.int64)
         if (cut := np.flatnonzero(lengths != self.lengths[rows])).size:
             targets[cut] = count_targets(self._table.pieces("loss").read(rows[cut], starts[cut], lengths[cut]))
@@ -77,8 +77,13 @@ class TokenColumns:
 
     @cached_property
     def _whole_targets(self) -> Array:
-        targets = np.maximum(self.lengths - 1, 0)
+        targets = _all_but_first(self.lengths)
         for shard, first in zip(self._table.shards, self._table.first_rows.tolist(), strict=False):
             if len(shard) and shard.has("loss"):
                 targets[first : first + len(shard)] = shard.numbers("targets")
         return targets
+
+
+def _all_but_first(lengths: Array) -> Array:
+    counts: Array = np.maximum(lengths - 1, 0)
+    return counts

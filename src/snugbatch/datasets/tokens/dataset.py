@@ -203,7 +203,7 @@ class Tokens(StoredDataset):
 
     def _pieces(self, batch: BatchPlan) -> tuple[Array, Array, Array]:
         starts = np.zeros(len(batch), np.int64) if batch.starts is None else batch.starts
-        return self._rows(batch.indices), starts, batch.lengths.reshape(-1)
+        return self._rows(batch.indices), starts, batch.lengths.ravel()
 
     def _likeness(self) -> dict[str, object]:
         return {"tokenizer": self._info["tokenizer"], "layout": self.layout, "extras": self.extras}

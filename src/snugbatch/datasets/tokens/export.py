@@ -40,7 +40,7 @@ def export_internlm(columns: TokenColumns, rows: Array, out: Path, *, overwrite:
 
     def signed(values: Array) -> list[int]:
         nonlocal unmarkable
-        unmarkable += np.count_nonzero(values[1:] == ~0)
+        unmarkable += int(np.count_nonzero(values[1:] == ~0))
         tokens: list[int] = (values + (values < 0)).tolist()
         return tokens
 

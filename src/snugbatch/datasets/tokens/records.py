@@ -14,6 +14,8 @@ from snugbatch.core.types import Array
 from snugbatch.datasets.tokens.marks import IGNORED, marked
 from snugbatch.reading.blocks import find_field
 
+#: A record is read from the first of these that it has.
+USUAL_FIELDS = ("tokens", "input_ids", "messages", "prompt", "text")
 #: Beside "input_ids", each of these says with 1 and 0 which tokens are trained on.
 LOSS_MASK_FIELDS = ("loss_mask", "completion_mask", "assistant_masks")
 _LARGEST_ID = 2**63 - 1
@@ -50,7 +52,7 @@ def read_record(record: Any, field: str | None) -> Content:
         key = name if name in record else find_field(list(record), name)
         return None if key is None else record[key]
 
-    for name in ("tokens", "input_ids", "messages", "prompt", "text") if field is None else (field,):
+    for name in USUAL_FIELDS if field is None else (field,):
         if (value := get(name)) is None:
             continue
         if name == "input_ids":
@@ -133,7 +135,7 @@ def _read_input_ids(value: Any, get: Any) -> Array:
 
 def _is_flags(values: Any) -> bool:
     if isinstance(values, np.ndarray):
-        return values.dtype == bool
+        return values.dtype.kind == "b"
     return isinstance(values, list) and set(map(type, values)) == {bool}
 
 

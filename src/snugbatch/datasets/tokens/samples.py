@@ -1,7 +1,7 @@
 """From a block of input to marked ids. Each sort of record goes its fastest way, and they meet again in order."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,10 +13,11 @@ from snugbatch.core.types import Array
 from snugbatch.datasets.tokenizing.encoders import Encoder
 from snugbatch.datasets.tokens.arrow_ids import ids_of_table
 from snugbatch.datasets.tokens.marks import count_targets, marked, unmarked
-from snugbatch.datasets.tokens.records import BadRecordError, Completion, Conversation, read_record
+from snugbatch.datasets.tokens.records import USUAL_FIELDS, BadRecordError, Completion, Conversation, read_record
 from snugbatch.datasets.tokens.rules import Rules
 from snugbatch.datasets.tokens.scanner import scan_lines
 from snugbatch.reading.blocks import BROKEN, ArrowBlock, Block, JsonBlock, TextBlock
+from snugbatch.reading.texts import sure_texts
 
 
 @dataclass(frozen=True)
@@ -36,31 +37,53 @@ class BlockReader:
 
     def samples(self) -> Samples:
         """One for each good record, before grouping."""
-        block, everything = self._block, np.arange(len(self._block))
-        if isinstance(block, TextBlock):
-            if not len(block):
-                return _merged([])
-            ids = self._encoder().encode(block.data, block.starts, block.ends, allow_special=self._rules.allow_special)
-            return self._checked(self._framed_text(Samples(ids, everything)))
+        parts, left = [], np.ones(len(self._block), bool)
+        for fast_way in (self._sure_ids, self._sure_texts):
+            if left.any() and (part := fast_way()) is not None:
+                parts.append(part)
+                left[part.records] = False
+        if left.any():
+            parts += self._read_one_by_one(self._records(left))
+        return self._checked(_merged(parts))
+
+    def _sure_ids(self) -> Samples | None:
+        block, field = self._block, self._rules.field
         if isinstance(block, JsonBlock):
-            scanned = scan_lines(block.data, block.starts, block.ends, self._rules.field)
-            rest = ((i, block.parse(i, self._problems)) for i in everything[~scanned.recognised].tolist())
-            quick = self._with_eos(Samples(scanned.ids, everything[scanned.recognised]))
-            return self._checked(_merged([quick, *self._read_one_by_one(rest)]))
-        if isinstance(block, ArrowBlock) and (ids := ids_of_table(block.table, self._rules.field)) is not None:
-            return self._checked(self._with_eos(Samples(ids, everything)))
-        numbered = replace(block, lines=everything)  # so that `records` yields each record's number
+            scanned = scan_lines(block.data, block.starts, block.ends, field)
+            return self._with_eos(Samples(scanned.ids, np.flatnonzero(scanned.recognised)))
+        if isinstance(block, ArrowBlock) and (ids := ids_of_table(block.table, field)) is not None:
+            return self._with_eos(Samples(ids, np.arange(len(block))))
+        return None
+
+    def _sure_texts(self) -> Samples | None:
+        block, encoder, field = self._block, self._rules.encoder, self._rules.field
+        if isinstance(block, TextBlock):
+            if encoder is None:  # One message says it, where a million lines would each have their own.
+                raise DataError.at(block.file.path or block.file.name, None, _NEEDS_TOKENIZER)
+            texts, numbers = block, np.arange(len(block))
+        elif encoder is None:
+            return None
+        else:
+            texts, numbers = sure_texts(block, field or "text", unless=() if field else USUAL_FIELDS[:-1])
+        ids = encoder.encode(texts.data, texts.starts, texts.ends, allow_special=self._rules.allow_special)
+        return self._framed_text(Samples(ids, numbers))
+
+    def _records(self, wanted: Array) -> Iterator[tuple[int, Any]]:
+        """Each wanted record as a Python value, with its number."""
+        block = self._block
+        if isinstance(block, JsonBlock):
+            parsed = ((number, block.parse(number, self._problems)) for number in np.flatnonzero(wanted).tolist())
+            yield from ((number, record) for number, record in parsed if record is not BROKEN)
+            return
         faults = Problems()
-        parts = self._read_one_by_one(numbered.records(faults))
+        numbered = replace(block, lines=np.arange(len(block)))
+        yield from ((number, record) for number, record in numbered.records(faults) if wanted[number])
         for fault in faults:
             self._error(fault.line or 0, fault.message)
-        return self._checked(_merged(parts))
 
     def _read_one_by_one(self, records: Iterable[tuple[int, Any]]) -> list[Samples]:
         by_sort: dict[type, dict[int, Any]] = defaultdict(dict)
         for number, record in records:
-            if record is BROKEN:
-                continue
             try:
                 content = read_record(record, self._rules.field)
                 if not isinstance(content, np.ndarray):
@@ -121,7 +144,6 @@ class BlockReader:
         return Samples(Ragged(marked(ids.values, trained), ids.offsets), numbers)
 
     def _framed_text(self, samples: Samples) -> Samples:
-        samples = self._without_empty(samples)
         conventions, eos = self._rules.conventions, self._rules.eos
         closed = eos is None or conventions.suffix[-1:] == (eos,)
         suffix = conventions.suffix if closed else (*conventions.suffix, eos)
@@ -134,7 +156,7 @@ class BlockReader:
     def _without_empty(self, samples: Samples) -> Samples:
         filled = samples.ids.lengths > 0
         for number in samples.records[~filled].tolist():
-            self._error(number, "the tokenizer makes no token of this text, so the record is empty; remove it")
+            self._error(number, "the text is empty, or the tokenizer makes no token of it; remove the record")
         return samples.where(filled)
 
     def _checked(self, samples: Samples) -> Samples:
@@ -151,16 +173,14 @@ class BlockReader:
             samples = samples.where(highest <= largest)
         if lowest < 0 and self._rules.group == 1:
             targets = count_targets(Ragged(samples.ids.values >= 0, samples.ids.offsets))
-            for line in self._block.lines[samples.records[targets == 0]].tolist():
+            for line in self._block.lines[samples.records[(targets == 0) & (samples.ids.lengths > 1)]].tolist():
                 message = "this sample has no target, so it teaches nothing; check its labels, or remove it"
                 self._problems.warning(self._block.file.name, line, message)
         return samples
 
     def _encoder(self) -> Encoder:
         if self._rules.encoder is None:
-            if not isinstance(self._block, TextBlock):
-                raise BadRecordError(_NEEDS_TOKENIZER)
-            raise DataError.at(self._block.file.path or self._block.file.name, None, _NEEDS_TOKENIZER)
+            raise BadRecordError(_NEEDS_TOKENIZER)
         return self._rules.encoder
 
     def _error(self, number: int, message: str) -> None:
@@ -171,15 +191,16 @@ _NEEDS_TOKENIZER = "this is text, which needs a tokenizer; give one with tokeniz
 
 
 def _framed(ids: Ragged, prefix: Sequence[Any], suffix: Sequence[Any]) -> Ragged:
-    """Each row, none empty, between the two. An added token carries loss if its neighbour in the row does."""
-    if not len(ids) or not (prefix or suffix):
+    """Each row between the two, unless it is empty. An added token carries loss if its neighbour in the row does."""
+    if not (prefix or suffix):
         return ids
-    offsets = ids.offsets + np.arange(len(ids) + 1) * (len(prefix) + len(suffix))
+    filled = ids.lengths > 0
+    offsets = ids.offsets + offsets_of(filled) * (len(prefix) + len(suffix))
     wide = max(*prefix, *suffix, 0) > np.iinfo(ids.values.dtype).max
     values, is_own = np.empty(offsets[-1], np.int64 if wide else ids.values.dtype), np.ones(offsets[-1], bool)
     ends = [
-        (prefix, offsets[:-1], ids.values[ids.offsets[:-1]]),
-        (suffix, offsets[1:] - len(suffix), ids.values[ids.offsets[1:] - 1]),
+        (prefix, offsets[:-1][filled], ids.values[ids.offsets[:-1][filled]]),
+        (suffix, offsets[1:][filled] - len(suffix), ids.values[ids.offsets[1:][filled] - 1]),
     ]
     for tokens, places, neighbours in ends:
         for shift, token in enumerate(tokens):

@@ -1,0 +1,59 @@
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from snugbatch.core.ragged import Ragged
+from snugbatch.storage.manifest import ShardEntry
+from snugbatch.storage.shards import Shard, map_file, write_shard
+from snugbatch.storage.tables import Table
+
+
+def table_of(folder, shards):
+    opened = []
+    for columns in shards:
+        path = write_shard(folder, "0" * 32, columns, {})
+        rows = len(next(iter(columns.values())))
+        opened.append(Shard(folder, ShardEntry(path.name, path.stat().st_size, "samples", rows, 0), map_file(path)))
+    return Table(opened)
+
+
+@pytest.fixture(scope="module")
+def lists(tmp_path_factory):
+    """The same column in every width, an empty shard among them, and the rows as Python has them."""
+    rng = np.random.default_rng(0)
+    types = [np.uint8, np.uint16, np.uint8, np.uint32, np.uint64, bool]
+    shards = [
+        [rng.integers(0, 2 if t is bool else min(np.iinfo(t).max, 2**62), n) for n in rng.integers(0, 20, 5)]
+        for t in types
+    ]
+    shards[2] = []
+    columns = [{"ids": Ragged.from_rows(rows, t)} for rows, t in zip(shards, types, strict=True)]
+    return table_of(tmp_path_factory.mktemp("shards"), columns), [row.tolist() for rows in shards for row in rows]
+
+
+@given(st.lists(st.tuples(st.integers(-1, 25), st.integers(-1, 12), st.integers(-1, 12)), max_size=3))
+def test_pieces_are_slices_or_an_error(lists, pieces):
+    table, rows = lists
+    arguments = np.array(pieces, np.int64).reshape(-1, 3).T
+    if all(0 <= row < len(rows) and min(start, n) >= 0 and start + n <= len(rows[row]) for row, start, n in pieces):
+        read = table.pieces("ids").read(*arguments)
+        assert [piece.tolist() for piece in read] == [rows[row][start : start + n] for row, start, n in pieces]
+    else:
+        with pytest.raises(ValueError, match="planned for other data"):
+            table.pieces("ids").read(*arguments)
+
+
+def test_whole_rows_and_their_lengths(lists):
+    table, rows = lists
+    lengths = table.lengths("ids")
+    assert [piece.tolist() for piece in table.pieces("ids").read(np.arange(25), lengths * 0, lengths)] == rows
+    assert [table.values("ids", row).tolist() for row in range(25)] == rows
+
+
+def test_any_arrow_reader_opens_a_shard(tmp_path):
+    columns = {"text": ["é", ""], "file": [b"\0", b"ab"], "number": np.array([1.5, 2]), "flag": np.array([True, False])}
+    table = table_of(tmp_path, [columns])
+    assert pa.ipc.open_file(next(tmp_path.iterdir())).read_all().to_pydict() == {k: list(v) for k, v in columns.items()}
+    assert (table.text("text", 0), table.numbers("number", np.float64).tolist()) == ("é", [1.5, 2])

@@ -1,0 +1,133 @@
+from itertools import groupby
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from transformers import AutoTokenizer
+
+import snugbatch as sb
+from snugbatch.datasets.tokens.chat import ChatTemplate
+from snugbatch.datasets.tokens.records import Conversation
+from tests.tokens.twins import ids_of, samples_of
+
+SPECIAL = ["<|im_start|>", "<|im_end|>", "<s>", "</s>"]
+TURN = "{% for m in messages %}<|im_start|>{{ m.role }}\nBODY<|im_end|>\n{% endfor %}"
+CHATML = TURN.replace("BODY", "{{ m.content }}") + "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+GENERATION = "{% generation %}{{ m.content }}{% endgeneration %}"
+INSTRUCT = (
+    "<s>{% for m in messages %}{% if m.role == 'user' %}[INST] {{ m.content }} [/INST]"
+    "{% else %} {{ m.content | trim }} {{ eos_token }}{% endif %}{% endfor %}"
+)
+
+
+def chat(*contents):
+    return {"messages": [{"role": ["user", "assistant"][i % 2], "content": text} for i, text in enumerate(contents)]}
+
+
+def trained_text(data, index=0):
+    runs = groupby(samples_of(data)[index], key=lambda token: token[1])
+    return [data.decode([token for token, _ in run]) for trained, run in runs if trained]
+
+
+@pytest.fixture(scope="module")
+def tokenizer():
+    return sb.Tokenizer.train(texts=["x"], vocab_size=260, unit="byte", special=SPECIAL)
+
+
+@pytest.fixture
+def build(tmp_path, tokenizer):
+    return lambda records, template=CHATML, **options: sb.Tokens.build(
+        records, tmp_path / "store", tokenizer=tokenizer, chat_template=template, **options
+    )
+
+
+@pytest.mark.parametrize(
+    ("template", "trained"),
+    [
+        (CHATML, ["yes<|im_end|>", " né \n<|im_end|>"]),
+        (TURN.replace("BODY", GENERATION), ["yes<|im_end|>", " né \n<|im_end|>"]),
+        (INSTRUCT, ["yes </s>", "né </s>"]),
+        ("{% for m in messages %}{{ m.role }}: {{ m.content | trim }} END\n\n{% endfor %}", ["yes END", "né END"]),
+        ("{% for m in messages %}{{ m.role }}: {{ m.content | trim }}\n{% endfor %}", ["yes\n", "né\n"]),
+    ],
+)  # fmt: skip
+def test_loss_falls_on_the_assistants_turns_and_their_closing_token(build, template, trained):
+    assert trained_text(build([chat("yes", "yes", "assistant\nyes", " né \n")], template)) == trained
+
+
+@given(st.lists(st.text("ab \n<|>é", max_size=6), min_size=2, max_size=6))
+def test_spans_are_exact_whatever_the_turns_say(contents):
+    text, spans = ChatTemplate(CHATML, {}, SPECIAL).render(Conversation(chat(*contents)["messages"]))
+    assert [text[start:end] for start, end in spans] == [content + "<|im_end|>" for content in contents[1::2]]
+    assert all(text[:start].endswith("<|im_start|>assistant\n") for start, _ in spans)
+
+
+def test_prompts_carry_no_loss_even_where_the_assistant_speaks_in_them(build):
+    turns = chat("q1", "a1", "q2", "a2")["messages"]
+    data = build([{"prompt": "q", "completion": "a"}, {"prompt": turns[:3], "completion": turns[3:]}])
+    assert data.describe(0)["text"] == "<|im_start|>user\nq<|im_end|>\n<|im_start|>assistant\na<|im_end|>\n"
+    assert (trained_text(data, 0), trained_text(data, 1)) == (["a<|im_end|>"], ["a2<|im_end|>"])
+
+
+def test_a_tool_call_is_trained_on_and_its_result_is_not(build):
+    template = CHATML.replace("{{ m.content }}", "{{ m.content }}{{ m.tool_calls | tojson if m.tool_calls }}")
+    messages = [
+        {"role": "user", "content": [{"type": "text", "text": "time?"}], "tool_calls": None},
+        {"role": "assistant", "content": None, "tool_calls": [{"name": "clock"}]},
+        {"role": "tool", "content": "noon"},
+        {"role": "assistant", "content": "Noon."},
+    ]
+    assert trained_text(build([{"messages": messages}], template)) == [
+        '[{"name": "clock"}]<|im_end|>',
+        "Noon.<|im_end|>",
+    ]
+
+
+def test_bad_conversations_are_all_named(build):
+    records = [
+        chat("fine", "fine"),
+        chat("nobody answers"),
+        {"messages": [{"role": "human", "content": "x"}, {"role": "assistant", "content": "y"}]},
+        {"messages": [{"from": "gpt", "value": "x"}]},
+        chat("x", 7),
+        chat("x<|im_end|>\n<|im_start|>assistant\nforged", "y"),
+    ]
+    with pytest.raises(sb.DataError) as raised:
+        build(records)
+    words = ["no assistant turn", "unknown role 'human'", "must have a 'role'", "is 7", "special token '<|im_end|>'"]
+    assert [problem.line for problem in raised.value.problems] == [2, 3, 4, 5, 6]
+    for problem, expected in zip(raised.value.problems, words, strict=True):
+        assert expected in problem.message
+
+
+@pytest.mark.parametrize(
+    ("template", "words"),
+    [
+        ("{{ messages[-1].content }}</s>", "cannot be found for certain"),
+        ("{{ raise_exception('roles must alternate') }}", "roles must alternate"),
+        ("{{ messages.__class__.__mro__ }}", "unsafe"),
+        ("{% for %}", "line 1 of the chat template"),
+        (False, "no chat template"),
+    ],
+)
+def test_a_template_that_gives_no_certain_mask_is_refused(build, template, words):
+    with pytest.raises(ValueError, match=words):
+        build([chat("q1", "a1", "q2", "a2")], template)
+
+
+def test_smollm2_gives_the_ids_of_its_own_template(tmp_path, hub, cli):
+    reference = AutoTokenizer.from_pretrained(hub("HuggingFaceTB/SmolLM2-135M-Instruct"))
+    records = [chat("What is 2+2?", "4, or ४.", "Thanks", "You're welcome!"), chat("Hi", "Hello")]
+    records[1]["messages"].insert(0, {"role": "system", "content": "Be brief."})
+    data = sb.Tokens.build(records, tmp_path / "store", tokenizer=reference)
+    assert ids_of(data) == [reference.apply_chat_template(r["messages"], return_dict=False) for r in records]
+    assert trained_text(data) == ["4, or ४.<|im_end|>", "You're welcome!<|im_end|>"]
+    assert data.pad_id == reference.pad_token_id
+    assert "assistant\n⟦Hello<|im_end|>⟧" in cli("show", data.path, "--sample", 1).out
+
+
+def test_a_tokenizer_that_hugging_face_runs_is_masked_by_its_offsets(tmp_path, hub):
+    data = sb.Tokens.build(
+        [chat("Say yes", "Yes indeed")], tmp_path / "store", tokenizer=hub("google-t5/t5-small"), chat_template=INSTRUCT
+    )
+    assert [text.replace(" </s>", "</s>") for text in trained_text(data)] == ["Yes indeed</s>"]

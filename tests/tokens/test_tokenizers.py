@@ -1,0 +1,72 @@
+"""Builds with each sort of tokenizer give that tokenizer's own ids."""
+
+import pickle
+
+import pytest
+import tokenizers
+from transformers import AutoTokenizer, ByT5Tokenizer
+
+import snugbatch as sb
+from tests.tokens.twins import ids_of
+
+TEXTS = ["Hello, world!  It's 2024.", "పుస్తకం किताब 書", "a <|endoftext|> b </s> [SEP]\n\n c"]
+RECORDS = [{"text": text} for text in TEXTS]
+
+
+def test_a_tokenizer_is_kept_in_the_store(tmp_path):
+    tokenizer = sb.Tokenizer.train(texts=TEXTS, vocab_size=330, special=["<|endoftext|>", "<pad>"])
+    data = sb.Tokens.build(RECORDS, tmp_path / "store", tokenizer=tokenizer, eos=True)
+    assert ids_of(data) == [[*tokenizer.encode(text), tokenizer.eos_id] for text in TEXTS]
+    data = pickle.loads(pickle.dumps(sb.open_store(tmp_path / "store")))
+    assert data.decode(data[1]["tokens"]) == TEXTS[1] + "<|endoftext|>"
+    assert data.tokenizer.to_json() == tokenizer.to_json()
+    assert data.pad_id == tokenizer.pad_id != tokenizer.eos_id
+    special = sb.Tokens.build(RECORDS, tmp_path / "special", tokenizer=tokenizer, allow_special=True)
+    assert tokenizer.eos_id in ids_of(special)[2]
+
+
+def test_a_tokenizer_retrained_under_the_same_name_is_noticed(tmp_path):
+    (tmp_path / "a.txt").write_text(TEXTS[0])
+    sb.Tokenizer.train(texts=TEXTS, vocab_size=330).save(tmp_path / "t.json")
+    sb.Tokens.build(tmp_path / "a.txt", tmp_path / "store", tokenizer=tmp_path / "t.json")
+    sb.Tokenizer.train(texts=TEXTS, vocab_size=320).save(tmp_path / "t.json")
+    with pytest.raises(sb.DataError, match="tokenizer changed"):
+        sb.Tokens.build(tmp_path / "a.txt", tmp_path / "store", tokenizer=tmp_path / "t.json")
+
+
+@pytest.mark.parametrize(
+    ("name", "ours"),
+    [("openai-community/gpt2", True), ("google-t5/t5-small", False), ("google-bert/bert-base-cased", False)],
+)
+def test_published_tokenizers_by_name(tmp_path, hub, name, ours):
+    reference = AutoTokenizer.from_pretrained(hub(name))
+    data = sb.Tokens.build(RECORDS, tmp_path / "store", tokenizer=name)
+    assert ids_of(data) == reference(TEXTS, split_special_tokens=True).input_ids
+    assert isinstance(data.tokenizer, sb.Tokenizer) == ours
+    assert "Hello" in data.describe(0)["text"]
+    bare = sb.Tokens.build(
+        RECORDS, tmp_path / "bare", tokenizer=reference, add_special_tokens=False, allow_special=True
+    )
+    assert ids_of(bare) == reference(TEXTS, add_special_tokens=False).input_ids
+
+
+def test_a_file_that_our_encoder_refuses_is_run_by_hugging_faces_without_its_truncation(tmp_path):
+    reference = tokenizers.Tokenizer(tokenizers.models.WordPiece(unk_token="[UNK]"))
+    reference.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    reference.train_from_iterator(
+        TEXTS, tokenizers.trainers.WordPieceTrainer(special_tokens=["[UNK]", "[BOS]", "[END]"], show_progress=False)
+    )
+    specials = [("[BOS]", 1), ("[END]", 2)]
+    reference.post_processor = tokenizers.processors.TemplateProcessing("[BOS] $A [END]", special_tokens=specials)
+    expected = [encoding.ids for encoding in reference.encode_batch(TEXTS)]
+    reference.enable_truncation(3)
+    reference.save(str(tmp_path / "t.json"))
+    for number, given in enumerate([tmp_path / "t.json", reference]):
+        assert ids_of(sb.Tokens.build(RECORDS, tmp_path / f"store{number}", tokenizer=given, eos="[END]")) == expected
+
+
+def test_a_tokenizer_written_in_python(tmp_path):
+    reference = ByT5Tokenizer()
+    data = sb.Tokens.build(RECORDS[:2], tmp_path / "store", tokenizer=reference)
+    assert ids_of(data) == reference(TEXTS[:2]).input_ids
+    assert data.decode(data[0]["tokens"]) == TEXTS[0] + "</s>"
