@@ -30,6 +30,11 @@ def subroutine(function: F) -> F:
     return cast(F, numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
 
 
+def tight_loop(function: F) -> F:
+    """A subroutine that starts with `keep_apart()`. Inside a large kernel its loop would run out of registers."""
+    return cast(F, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
 def frozen(array: Array, dtype: Any) -> Array:
     """A contiguous, read-only view. Numba compiles a kernel anew for each kind of array, so all are made one kind."""
     view = np.ascontiguousarray(array, dtype).view()
@@ -66,6 +71,14 @@ def _prefetch(_: Any, array: Any, index: Any) -> Any:
     return numba.void(array, numba.int64), generate
 
 
+def _forbid_inlining(_: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.function.attributes.add("noinline")
+
+    return numba.void(), generate
+
+
+keep_apart: Callable[[], None] = intrinsic(_forbid_inlining)
 # The eight bytes that start at `array[index]`, as one little-endian number.
 load8: Callable[[Array, int], np.uint64] = intrinsic(_load)
 store8: Callable[[Array, int, np.uint64], None] = intrinsic(_store)

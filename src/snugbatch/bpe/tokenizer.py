@@ -133,7 +133,7 @@ class Tokenizer:
     def encode(self, text: str, *, dropout: float = 0.0, seed: int = 0, allow_special: bool = False) -> Array:
         """int32 ids. A special token's text is ordinary text unless `allow_special`."""
         dropout, keys = _dropout(dropout, seed, 1)
-        return self._encoder.encode(*span_of(utf8(text, "text")), bool(allow_special), dropout, keys).values
+        return self._encoder.encode(*span_of(text), bool(allow_special), dropout, keys).values
 
     def encode_batch(
         self,

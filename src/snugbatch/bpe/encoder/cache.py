@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from snugbatch.bpe.lowlevel import load8, store8, subroutine, u64
-from snugbatch.bpe.word_table import BYTES, SLOT, WORDS, WordTable, new_word_table
+from snugbatch.bpe.lowlevel import keep_apart, load8, store8, subroutine, tight_loop, u64
+from snugbatch.bpe.word_table import BYTES, SLOT, WORDS, WordTable, new_word_table, slot_of
 from snugbatch.core.types import Array
 
 LONGEST_CACHED = 240
@@ -30,17 +30,32 @@ def new_cache() -> Cache:
     return Cache(new_word_table(_SLOTS, _TEXT_BYTES), np.empty(_IDS, np.int32), np.zeros(1, np.int64))
 
 
-@subroutine
-def recall(cache: Cache, slot: np.uint64, out: Array, at: int) -> int:
-    """Write the slot's ids from `out[at]` on, and return their number: -1 if the slot is new."""
-    first, second = cache.words.slots[slot + u64(2)], cache.words.slots[slot + u64(3)]
-    count = np.int64(second >> u64(56)) - 1
-    if count <= 4:
-        store8(out, at, first)
-        store8(out, at + 2, second & _BELOW_TOP_BYTE)
-    else:
-        _copy(cache.ids, np.int64(first), out, at, count)
-    return int(count)
+@tight_loop
+def recall(
+    cache: Cache, data: Array, start: int, cuts: Array, word: int, words: int, out: Array, at: int
+) -> tuple[int, int, np.uint64]:
+    """Write the ids of known words from `out[at]` on, beginning with `word`, which ends at `cuts[word]`.
+
+    Returns the first word that is not known, where the ids end, and the new slot of that word if it is short enough.
+    """
+    keep_apart()
+    slots, slot = cache.words.slots, u64(0)
+    while word < words:
+        end = cuts[u64(word)]
+        if end - start > LONGEST_CACHED:
+            break
+        slot = slot_of(cache.words, data, start, end)
+        first, second = slots[slot + u64(2)], slots[slot + u64(3)]
+        count = np.int64(second >> u64(56)) - 1
+        if u64(count) <= u64(4):
+            store8(out, at, first)
+            store8(out, at + 2, second & _BELOW_TOP_BYTE)
+        elif count > 4:
+            _copy(cache.ids, np.int64(first), out, at, count)
+        else:
+            break
+        start, word, at = end, word + 1, at + count
+    return word, at, slot
 
 
 @subroutine

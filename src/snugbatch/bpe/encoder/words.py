@@ -10,7 +10,7 @@ from snugbatch.bpe.encoder.tables import SEPARATE_MARK, Tables
 from snugbatch.bpe.lowlevel import frozen, kernel, u64
 from snugbatch.bpe.splitting.automaton import Scanner
 from snugbatch.bpe.splitting.scanning import find_words, room_for_cuts
-from snugbatch.bpe.word_table import hash_bytes, slot_of
+from snugbatch.bpe.word_table import hash_bytes
 from snugbatch.core.problems import warn
 from snugbatch.core.ragged import Ragged
 from snugbatch.core.randomness import mix
@@ -83,28 +83,26 @@ def _encode(
     Returns 0 at the end, or else the length of a word that needs more scratch space.
     """
     done, at = cursor[1], cursor[2]
-    longest_cached = 0 if dropout else LONGEST_CACHED
     for span in range(cursor[0], len(starts)):
         first, last = starts[span], ends[span]
         # The text is part of the key, so that different texts under one seed do not lose the same places.
         key = mix(keys[span] ^ hash_bytes(data, first, last)) if dropout else u64(0)
-        end, done = first + done, 0
-        while end < last:
-            for word in range(find_words(scanner, data, end, last, cuts)):
-                start, end = end, cuts[u64(word)]
-                slot = u64(0)
-                if end - start <= longest_cached:
-                    slot = slot_of(cache.words, data, start, end)
-                    count = recall(cache, slot, out, at)
-                    if count >= 0:
-                        at += count
-                        continue
-                elif end - start >= len(scratch.symbols):
+        start, done = first + done, 0
+        while start < last:
+            word, words, slot = np.int64(0), find_words(scanner, data, start, last, cuts), u64(0)
+            while word < words:
+                if not dropout:
+                    word, at, slot = recall(cache, data, start, cuts, word, words, out, at)
+                    start = cuts[word - 1] if word else start
+                    if word == words:
+                        break
+                end = cuts[u64(word)]
+                if end - start >= len(scratch.symbols):
                     cursor[0], cursor[1], cursor[2] = span, start - first, at
                     return int(end - start)
                 stop = encode_word(tables, scratch, data, start, end, dropout, mix(key + u64(start - first)), out, at)
-                if end - start <= longest_cached:
+                if not dropout and end - start <= LONGEST_CACHED:
                     remember(cache, slot, out, at, stop - at)
-                at = stop
+                start, word, at = end, word + 1, stop
         offsets[span + 1] = at
     return 0

@@ -19,18 +19,22 @@ from snugbatch.core.types import Array
 # No more cuts than this can be taken back.
 MOST_OPEN_CUTS = 16
 _MOST_NODES = 1000
-_MOST_CLASSES = 100
+_MOST_CLASSES = 64
 _MOST_STATES = 500
 _MATCHED = 0
 
 
 class Scanner(NamedTuple):
-    """A state is the start of its row in `successors` and `moves`, and a class is a column."""
+    """A state is the start of its row in `successors` and `moves`, and a class is a column.
+
+    Each step must wait for the state before it, so ASCII is taken two characters a step, by the rows' later columns.
+    """
 
     classes: Array
-    successors: Array
-    moves: Array  # What to add to the pointer before writing this character's position through it.
     end_class: int  # Stands for the end of the text.
+    ascii_pairs: Array  # The column of two bytes, read as one little-endian number.
+    successors: Array
+    moves: Array  # What to add to the pointer before writing a character's position through it: two for each cell.
 
 
 # Nodes that wait for the next character, in order of preference.
@@ -70,12 +74,26 @@ def scanner_for(pattern: str) -> Scanner:
                     raise PatternError("how far it looks ahead")
                 numbers[successor] = len(states)
                 states.append(successor)
-            successors.append(numbers[successor] * len(columns))
+            successors.append(numbers[successor])
+    return _scanner(classes, *np.array([successors, moves]).reshape(2, len(states), len(columns)))
+
+
+def _scanner(classes: Array, successors: Array, moves: Array) -> Scanner:
+    states, columns = successors.shape
+    in_ascii, numbers = np.unique(classes[:128], return_inverse=True)
+    first, second = np.divmod(np.arange(len(in_ascii) ** 2), len(in_ascii))
+    first, second = in_ascii[first], in_ascii[second]
+    between = successors[:, first]
+    all_successors = np.hstack([successors, successors[between, second]])
+    all_moves = [np.hstack([moves, moves[:, first]]), np.hstack([np.zeros_like(moves), moves[between, second]])]
+    pairs = np.zeros((128, 256), np.uint16)
+    pairs[:, :128] = columns + numbers[None, :] * len(in_ascii) + numbers[:, None]
     return Scanner(
-        frozen(classes, np.uint8),
-        frozen(np.array(successors), np.uint16),
-        frozen(np.array(moves), np.int8),
-        len(members),
+        classes=frozen(classes, np.uint8),
+        end_class=columns - 1,
+        ascii_pairs=frozen(pairs.ravel(), np.uint16),
+        successors=frozen(all_successors.ravel() * all_successors.shape[1], np.uint32),
+        moves=frozen(np.stack(all_moves, axis=2).ravel(), np.int8),
     )
 
 

@@ -2,16 +2,19 @@
 
 import numpy as np
 
-from snugbatch.bpe.lowlevel import subroutine, u64
+from snugbatch.bpe.lowlevel import keep_apart, load8, subroutine, tight_loop, u64
 from snugbatch.bpe.splitting.automaton import MOST_OPEN_CUTS, Scanner
 from snugbatch.core.types import Array
 
 # Words are found this many at a time, so that their ends are still in the processor's cache when they are used.
 _WORDS_AT_ONCE = 1024
+# After a character beyond ASCII, this many bytes are taken a character at a time.
+_MIXED_BYTES = 48
+_HIGH_BITS = u64(0x8080808080808080)
 
 
 def room_for_cuts() -> Array:
-    return np.empty(2 * _WORDS_AT_ONCE + 2, np.int64)
+    return np.empty(_WORDS_AT_ONCE + _MIXED_BYTES + 2, np.int64)
 
 
 @subroutine
@@ -30,23 +33,36 @@ def character_at(data: Array, position: int, end: int) -> tuple[int, int]:
     return (code if code < 0x110000 else 0), position + 4
 
 
-@subroutine
+@tight_loop
 def find_words(scanner: Scanner, data: Array, position: int, end: int, cuts: Array) -> int:
     """Put the ends of the next words, at least one, into `cuts`, and return their number."""
-    classes, successors, moves, end_class = scanner
+    keep_apart()
+    classes, end_class, ascii_pairs, successors, moves = scanner
     state = u64(0)
     pointer = np.int64(0)
     while position < end:
         if pointer > _WORDS_AT_ONCE:
             return int(pointer - MOST_OPEN_CUTS - 1)
-        pause = end if end < position + _WORDS_AT_ONCE else position + _WORDS_AT_ONCE
+        eight = load8(data, position) if position + 8 <= end else _HIGH_BITS
+        if not eight & _HIGH_BITS:
+            for offset in range(0, 8, 2):
+                cell = state + u64(ascii_pairs[eight >> u64(8 * offset) & u64(0xFFFF)])
+                pointer += moves[cell + cell]
+                cuts[u64(pointer)] = position + offset
+                pointer += moves[cell + cell + u64(1)]
+                cuts[u64(pointer)] = position + offset + 1
+                state = u64(successors[cell])
+            position += 8
+            continue
+        pause = min(end, position + _MIXED_BYTES)
         while position < pause:
             code, following = character_at(data, position, end)
             cell = state + u64(classes[u64(code)])
-            pointer += moves[cell]
+            pointer += moves[cell + cell]
             cuts[u64(pointer)] = position
             state = u64(successors[cell])
             position = following
-    pointer += moves[state + u64(end_class)]
+    cell = state + u64(end_class)
+    pointer += moves[cell + cell]
     cuts[u64(pointer)] = end
     return int(pointer + 1)
