@@ -184,12 +184,13 @@ def test_one_pass_names_every_bad_image(build, tmp_path):
     assert (len(data), data.problems) == (47, caught.value.problems)
 
 
-def test_quick_gives_the_same_samples_and_finds_a_cut_off_image_on_loading(build):
+def test_quick_gives_the_same_samples_and_finds_a_cut_off_image_later(build, cli):
     files = {"a.jpg": encoded(scene(80, 40), "JPEG", 6), "b.png": PNG}
     assert list(build(files, quick=True)) == list(build(files, out="full"))
     data = build({"c.jpg": JPEG[: len(JPEG) // 2]}, quick=True, overwrite=True)
     with pytest.raises(sb.DataError, match=r"c.jpg: the image is cut off"):
         load_all(data)
+    assert "c.jpg: the image is cut off" in cli("check", data.path).err
 
 
 @pytest.mark.parametrize(("quick", "place"), [(False, -100), (True, 700)])

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import snugbatch as sb
+from snugbatch.building.build import Build
 from snugbatch.datasets.lines import build as line_build
 from snugbatch.datasets.lines.scaling import LineScale
 from tests.images.pictures import encoded, halves, scene, write_files
@@ -114,13 +115,26 @@ def test_paths_start_at_root_and_the_store_needs_no_image_afterwards(build, tmp_
 def test_a_stale_store_is_never_reused(build, tmp_path):
     build("a.png\tx\nlate.png\ty", skip_bad=True)
     assert sb.Lines.build(tmp_path / "labels.txt", tmp_path / "store", skip_bad=True).built.unchanged
-    for files, changed in [({"late.png": scene(9, 9)}, "late.png"), ({"a.png": scene(9, 9)}, "a.png")]:
+    for files, changed in [({"late.png": scene(9, 9)}, "the images of labels.txt"), ({"a.png": scene(9, 9)}, "a.png")]:
         with pytest.raises(sb.DataError, match=f"{changed}: this input changed"):
             sb.Lines.build(write_files(tmp_path, files) / "labels.txt", tmp_path / "store", skip_bad=True)
     with pytest.raises(sb.DataError, match=r"labels.txt: this input changed"):
         build("a.png\tz")
     with pytest.raises(sb.DataError, match="height changed from 32 to 48"):
         build("a.png\tx", height=48)
+
+
+def test_an_image_that_changes_after_it_was_read_is_named(build, tmp_path, monkeypatch):
+    def edit_and_publish(self, **arguments):
+        write_files(tmp_path, {"b.png": scene(9, 9)})
+        publish(self, **arguments)
+
+    publish = Build.publish
+    monkeypatch.setattr(Build, "publish", edit_and_publish)
+    with pytest.raises(sb.DataError) as caught:
+        build("a.png\tx\nb.png\ty\nc.png\tz")
+    assert str(caught.value).startswith(f"{tmp_path}/b.png: changed while the build was reading it")
+    assert len(caught.value.problems) == 1
 
 
 def test_a_new_line_with_a_new_character_rebuilds_only_its_shard(build, tmp_path, monkeypatch):

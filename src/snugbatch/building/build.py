@@ -16,11 +16,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import astuple, dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
 from snugbatch.building import changes, folder
 from snugbatch.building.jobs import Finished, Task, Workshop, refuse_changed
+from snugbatch.building.listed import ListedFiles
 from snugbatch.core.digests import digest_bytes, digest_json
 from snugbatch.core.files import sync_folder, write_whole
 from snugbatch.core.problems import SHOWN_PROBLEMS, DataError, Problem, Problems, count, listing, warn
@@ -57,7 +59,8 @@ class Build:
     """`options` is JSON, and holds all that shapes the shards; a tokenizer or an alphabet goes in by its hash.
 
     `files` are all the inputs, those that are missing too. One without a path, such as an iterable, can only be
-    compared by its content. `root` is remembered for a kind that stores paths relative to it.
+    compared by its content. `root` is remembered for a kind that stores paths relative to it. `listed` are further
+    files, too many to name in the store.
     """
 
     def __init__(
@@ -72,6 +75,7 @@ class Build:
         jobs: int | None,
         engine: str,
         root: Path | None = None,
+        listed: ListedFiles | None = None,
     ) -> None:
         self.folder = Path(out)
         #: For what the driver finds itself. `run` adds what the jobs find.
@@ -83,6 +87,9 @@ class Build:
         self._root = None if root is None else str(root.absolute())
         self._paths = {file.name: str(file.path) for file in files if file.path is not None}
         self._stamps = {name: stamp(path) for name, path in self._paths.items()}
+        self._listed = listed
+        if listed is not None:
+            self._stamps[listed.name] = listed.stamp
         self._only_files = all(file.path is not None for file in files)
         self._old: Manifest | None = None
         self._digests: dict[str, list[str]] = defaultdict(list)
@@ -140,14 +147,15 @@ class Build:
             folder.shards_by_key(self.folder),
             frozenset(entry.key for entry in self._old.shards) if self._old and guarded else None,
         )
-        present = [Path(path).absolute() for name, path in self._paths.items() if self._stamps[name] != "missing"]
+        lock = workshop.folder / folder.LOCK  # No other folder of that name holds it.
+        listed = [self._listed.first_present] if self._listed and self._listed.first_present else []
         results = run_tasks(
             Workshop.run,
             workshop,
             tasks,
             engine=self._engine,
             jobs=self.workers,
-            paths=[workshop.folder / folder.LOCK, *present],  # Only the very same folder holds our lock.
+            paths=chain([lock], listed, map(Path, self._paths.values())),
             input_bytes=total_bytes,
         )
         finished: list[Finished] = []
@@ -208,6 +216,8 @@ class Build:
 
     def _refuse_changed_inputs(self) -> None:
         refuse_changed(path for name, path in self._paths.items() if stamp(path) != self._stamps[name])
+        if self._listed is not None:
+            refuse_changed(self._listed.changed())
 
     def _unchanged_store(self) -> Store | None:
         sources = read_sources(self.folder)
@@ -250,11 +260,16 @@ class Build:
         return {name: parts[0] if len(parts) == 1 else digest_json(parts) for name, parts in self._digests.items()}
 
     def _needs_overwrite(self, *, complete: bool) -> DataError:
-        new, old = self._inputs(), Store(self.folder).inputs
+        store = Store(self.folder)
+        new, old = self._inputs(), store.inputs
         if not complete:  # A later `run` might have read the inputs that no job has met yet.
             old = {name: digest for name, digest in old.items() if name in new or name not in self._paths}
         paths = {**read_sources(self.folder).paths, **self._paths}
-        return changes.needs_overwrite(self.folder, changes.changed_inputs(old, new, paths))
+        changed = changes.changed_inputs(old, new, paths)
+        if (listed := self._listed) is not None and old.get(listed.name) != new.get(listed.name):
+            for path in listed.differing_from(store):
+                changed.error(path, None, "this input changed since the store was built")
+        return changes.needs_overwrite(self.folder, changed)
 
     def _write(self, manifest: Manifest, assets: Mapping[str, bytes], problems: Sequence[Problem]) -> None:
         """Only the last rename changes what a reader sees: all that it needs has a name of its own until then."""

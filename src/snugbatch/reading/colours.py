@@ -20,13 +20,13 @@ def parse_colour(name: str, value: Any) -> Colour:
     """A colour given by name, as "#rrggbb", or as red, green and blue from 0 to 255."""
     forms = f'{name} must be a colour such as "white", "#808080" or (128, 128, 128), not {quote(value)}'
     try:
-        red, green, blue = ImageColor.getrgb(value) if isinstance(value, str) else value
+        parts: Any = ImageColor.getrgb(value) if isinstance(value, str) else value
+        red, green, blue = parts
     except (TypeError, ValueError) as error:
         raise type(error)(forms) from None
-    red, green, blue = (
-        whole_number(f"each part of {name}", part, minimum=0, maximum=255) for part in (red, green, blue)
-    )
-    return red, green, blue
+    for part in (red, green, blue):
+        whole_number(f"each part of {name}", part, minimum=0, maximum=255)
+    return int(red), int(green), int(blue)
 
 
 def resizable(image: Image.Image, background: Colour) -> Image.Image:

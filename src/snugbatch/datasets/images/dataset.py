@@ -19,11 +19,12 @@ from snugbatch.datasets.images.cropping import crop_box
 from snugbatch.datasets.images.files import checksum, stored_path
 from snugbatch.datasets.stored import StoredDataset
 from snugbatch.datasets.transforms import Transform, checked_transform, transform_seeds, transformed
+from snugbatch.engines.progress import Progress
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.strategies import AspectBuckets, Strategy
 from snugbatch.reading.colours import WHITE, parse_colour
 from snugbatch.reading.decoding import checked_encoding
-from snugbatch.reading.images import BadImageError, read_image, read_resized, read_size
+from snugbatch.reading.images import BadImageError, check_image, read_image, read_resized, read_size
 from snugbatch.reading.resampling import Size, resize_bicubic
 from snugbatch.storage.manifest import REBUILD
 from snugbatch.storage.store import Store
@@ -95,7 +96,7 @@ class Images(StoredDataset):
         photos beside it appear in an epoch.
 
         Every photo is decoded, to find the bad ones. `quick` reads headers only, and knows a file by its size and
-        header; a cut-off photo is then an error when it is first loaded.
+        header; a cut-off photo is then found by `snugbatch check`, or else when it is loaded.
         """
         from snugbatch.datasets.images.build import build_images
 
@@ -204,12 +205,15 @@ class Images(StoredDataset):
         if self.root is None or not self.root.is_dir():
             return [Problem(str(self.root or self.path), None, f"the folder of photos is not there; {_MOVED}")]
         problems = []
-        for row in self._rows(np.arange(len(self))).tolist():
-            try:
-                with self._content(row):
-                    pass
-            except DataError as error:
-                problems.extend(error.problems)
+        with Progress("checking photos", len(self), unit="photos") as progress:
+            for row in self._rows(np.arange(len(self))).tolist():
+                try:
+                    with self._content(row) as content:
+                        if self._quick:  # The build did not decode it.
+                            check_image(content)
+                except DataError as error:
+                    problems.extend(error.problems)
+                progress.advance()
         return problems
 
     def _check_strategy(self, strategy: Strategy) -> None:

@@ -4,7 +4,6 @@ import os
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -86,15 +85,16 @@ class AnnotationJob(_LinesJob):
     annotations: Sequence[Annotation]
     lines_before: int
 
-    @cached_property
+    @property
     def files(self) -> Sequence[InputFile]:
         return [self.source, *(InputFile(annotation.path, annotation.name) for annotation in self.annotations)]
 
     def digests(self) -> Mapping[str, str]:
         entries = self._entries()
-        images = {entry.path: digest_bytes(entry.fault.encode(), entry.content) for entry in entries}
-        images.pop(self.source.name, None)
-        return {self.source.name: digest_json([[entry.line, entry.path, entry.label] for entry in entries]), **images}
+        return {
+            self.source.name: digest_json([[entry.line, entry.path, entry.label] for entry in entries]),
+            images_name(self.source): digest_json([entry.fault or digest_bytes(entry.content) for entry in entries]),
+        }
 
     def _entries(self) -> Sequence[_Entry]:
         return [self._read(annotation) for annotation in self.annotations]
@@ -143,6 +143,11 @@ class DatabaseJob(_LinesJob):
         except UnicodeDecodeError as error:
             fix = "name the labels' encoding with --encoding (encoding=)"
             return entry._replace(fault=f"the label {quote(record.label)} is not valid {error.encoding}; {fix}")
+
+
+def images_name(annotations: InputFile) -> str:
+    """What the store calls all the images of an annotation file, which are one input to it."""
+    return f"the images of {annotations.name}"
 
 
 def _row(entry: _Entry, recipe: Recipe) -> _Row:
