@@ -57,7 +57,7 @@ class Pieces:
 
         Also gives the offsets of the rows among the new pieces.
         """
-        whole = self.lengths[:, 0]
+        whole = self.lengths[:, 0][order]  # Gathered here, the cache misses overlap.
         total = int(whole.sum(dtype=np.int64))
         every = every or total + 1
         rows = max(1, -(-total // every))
@@ -66,6 +66,7 @@ class Pieces:
         parents, row_offsets = np.empty(most, np.int32), np.zeros(rows + 1, np.int32)
         starts, lengths = np.empty(most, whole.dtype), np.empty(most, whole.dtype)
         _cut(whole, order, every, longest, parents, starts, lengths, row_offsets)
+        del whole
         made = row_offsets[-1]
         parents, starts, lengths = parents[:made], starts[:made], lengths[:made]
 
@@ -116,14 +117,14 @@ def _cut(
     whole: Array, order: Array, every: int, longest: int, parents: Array, starts: Array, lengths: Array, rows: Array
 ) -> None:
     made, row, room = 0, 1, every
-    for parent in order:
-        start, left = 0, whole[parent]
+    for i in range(len(order)):
+        start, left = 0, whole[i]
         while True:
             if left and not room:
                 rows[row] = made
                 row, room = row + 1, every
             length = min(left, min(room, longest))
-            parents[made], starts[made], lengths[made] = parent, start, length
+            parents[made], starts[made], lengths[made] = order[i], start, length
             made, start, left, room = made + 1, start + length, left - length, room - length
             if not left:
                 break
