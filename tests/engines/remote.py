@@ -1,15 +1,19 @@
-"""What the tests of the Ray engine run inside the sealed process."""
+"""What the tests of the Ray engine run inside the sealed process, and in its workers."""
 
 import os
 import signal
 import subprocess
 import sys
 from contextlib import chdir
+from functools import partial
 from itertools import count, islice
 from unittest import mock
 
+import snugbatch as sb
 from snugbatch.engines.tasks import run_tasks
 from tests.engines import work
+from tests.resilience.corpora import CORPORA
+from tests.resilience.stalling import around_each_job
 
 
 def results(*arguments, folder=".", environment=(), **options):
@@ -42,18 +46,54 @@ def as_release(release):
         results(work.add, 0, [1])
 
 
-def command(*arguments):
-    done = subprocess.run([sys.executable, "-m", "snugbatch", *arguments], capture_output=True, text=True)
-    return done.returncode, done.stdout, done.stderr
+def shell(script):
+    """`snugbatch` in the script is a process that has not joined the cluster."""
+    done = subprocess.run(
+        ["sh", "-c", script.replace("snugbatch", f"{sys.executable} -m snugbatch")], capture_output=True
+    )
+    return done.returncode, done.stderr.decode()
 
 
-def node_id(*_):
+def build(kind, inputs, out, meddler=None):
+    with around_each_job(partial(meddler or on_both_nodes, _node())):
+        CORPORA[kind].build(inputs, out, engine="ray", jobs=None)
+
+
+def build_tokens(file, out, **options):
+    with around_each_job(partial(on_both_nodes, _node())):
+        sb.Tokens.build(file, out, engine="ray", **options)
+
+
+def train(file, **options):
+    return sb.Tokenizer.train(file, engine="ray", **options).to_json()
+
+
+def on_both_nodes(head, run, workshop, task):
+    """Each node leaves a note, and holds its task until the other has one too."""
+    notes = workshop.folder.parent
+    (notes / f"{_node()}.node").touch()
+    work.eventually(lambda: len(list(notes.glob("*.node"))) > 1, 20)
+    return run(workshop, task)
+
+
+def kill_a_worker(head, run, workshop, task):
+    """After its shard is written, so that the task runs twice."""
+    finished = run(workshop, task)
+    if work.first_time(workshop.folder.with_name("killed")):
+        os.kill(os.getpid(), signal.SIGKILL)
+    return finished
+
+
+def kill_a_node(head, run, workshop, task):
+    killed = workshop.folder.with_name("killed")
+    if _node() != head and work.first_time(killed):
+        os.kill(os.getppid(), signal.SIGKILL)  # A worker's parent is its node's raylet.
+        os.kill(os.getpid(), signal.SIGKILL)
+    work.eventually(killed.exists)
+    return run(workshop, task)
+
+
+def _node():
     import ray
 
     return ray.get_runtime_context().get_node_id()
-
-
-def kill_own_node():
-    """A worker's parent is its node's raylet."""
-    os.kill(os.getppid(), signal.SIGKILL)
-    os.kill(os.getpid(), signal.SIGKILL)

@@ -1,15 +1,19 @@
-"""The Ray engine, on a real cluster of two nodes. One file, so that it starts once."""
+"""The Ray engine, on a real cluster of two nodes. One file, so that it starts once; the last test loses a node."""
 
 import sys
 from itertools import pairwise
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
+import snugbatch as sb
 from benchmarks import offline_ray
 from snugbatch.core.extras import MissingExtraError
 from snugbatch.core.problems import DataError, DataWarning
 from snugbatch.engines.tasks import run_tasks
 from tests.engines import remote, work
+from tests.resilience.corpora import CORPORA, NEW, shards, stored_bytes
 
 
 def sealed():
@@ -75,6 +79,50 @@ def test_a_node_with_another_release_is_refused(on_ray):
         on_ray(remote.as_release, "0.0.1")
 
 
+def built_here(kind, folder):
+    inputs = CORPORA[kind].write(folder / "inputs", NEW)
+    return inputs, stored_bytes(CORPORA[kind].build(inputs, folder / "local").path)
+
+
+@pytest.mark.parametrize("kind", CORPORA)
+def test_two_nodes_give_the_same_bytes_as_one_job(on_ray, kind, tmp_path):
+    inputs, expected = built_here(kind, tmp_path)
+    on_ray(remote.build, kind, inputs, tmp_path / "store")
+    assert stored_bytes(tmp_path / "store") == expected
+    assert len(list(tmp_path.glob("*.node"))) == 2
+
+
+@pytest.mark.parametrize("name", ["corpus.txt", "corpus.parquet"])
+def test_one_file_is_shared_among_the_nodes(on_ray, name, tmp_path):
+    lines, file = [f"this is line {number}" for number in range(400)], tmp_path / name
+    if name.endswith(".txt"):
+        file.write_text("\n".join(lines))
+    else:
+        pq.write_table(pa.table({"text": lines}), file, row_group_size=50)
+    options = {"tokenizer": "bytes", "shard_bytes": 1000}
+    on_ray(remote.build_tokens, file, tmp_path / "store", **options)
+    assert stored_bytes(tmp_path / "store") == stored_bytes(sb.Tokens.build(file, tmp_path / "local", **options).path)
+    assert len(shards(tmp_path / "store")) > 4
+    assert len(list(tmp_path.glob("*.node"))) == 2
+
+
+def test_words_counted_on_ray_train_the_same_tokenizer(on_ray, tmp_path):
+    for name in "abc":
+        (tmp_path / f"{name}.txt").write_text(" ".join(f"{name}{number * number}" for number in range(200)))
+    assert on_ray(remote.train, tmp_path, vocab_size=350) == sb.Tokenizer.train(tmp_path, vocab_size=350).to_json()
+
+
+def test_the_command_joins_the_cluster_and_names_what_a_node_cannot_see(on_ray, tmp_path):
+    """Input and store are on a disk that only the command has mounted, over a folder that the nodes do see."""
+    script = f"mount -t tmpfs tmpfs {tmp_path}; cd {tmp_path}; echo [1] > ids.jsonl; snugbatch build tokens ids.jsonl"
+    (tmp_path / "store").mkdir()
+    status, message = on_ray(remote.shell, f"unshare --mount sh -c '{script} -o store --engine ray'")
+    assert status == 1
+    assert f"error: {tmp_path}/store/" in message
+    assert f"cannot see this (nor {tmp_path}/ids.jsonl)" in message
+    assert "a file system that every node mounts at the same path" in message
+
+
 def test_closing_stops_busy_workers(on_ray, tmp_path):
     assert on_ray(remote.busy_workers_stop_on_closing, tmp_path)
 
@@ -82,3 +130,11 @@ def test_closing_stops_busy_workers(on_ray, tmp_path):
 def test_a_task_that_kills_every_worker_ends_in_an_error(on_ray):
     with pytest.raises(ChildProcessError, match="Ray could not finish a task in 4 tries"):
         on_ray(remote.results, work.misbehave, None, ["die"])
+
+
+@pytest.mark.parametrize("loss", [remote.kill_a_worker, remote.kill_a_node])
+def test_a_build_outlives_a_loss_with_the_same_bytes(on_ray, loss, tmp_path):
+    inputs, expected = built_here("tokens", tmp_path)
+    on_ray(remote.build, "tokens", inputs, tmp_path / "store", loss)
+    assert (tmp_path / "killed").exists()
+    assert stored_bytes(tmp_path / "store") == expected

@@ -20,7 +20,7 @@ from snugbatch.storage.store import with_paths
 class Made:
     """What a job made. It must be the same, byte for byte, on any machine: no path, no time."""
 
-    #: Columns of equal length: NumPy arrays, `Ragged`s, lists of `str` or `bytes`, or Arrow arrays.
+    #: Columns of equal length: NumPy arrays, `Ragged`s, or lists of `str` or `bytes`.
     columns: Mapping[str, Any]
     #: Small JSON that the shard keeps and the driver gets back, such as counts.
     info: Mapping[str, Any] = field(default_factory=dict)
@@ -46,6 +46,10 @@ class Job(ABC):
     @abstractmethod
     def digests(self) -> Mapping[str, str]:
         """By input name, a hash of all that this job takes from that input, with any line numbers that it is told."""
+
+    def depends_on(self) -> Sequence[object]:
+        """As JSON, whatever else shapes this job's shard and not those of all jobs."""
+        return ()
 
     @abstractmethod
     def make(self, shared: Any, problems: Problems) -> Made:
@@ -88,7 +92,7 @@ class Workshop:
     def _run(self, job: Job) -> Finished:
         before = _stamps(job)
         digests = dict(job.digests())
-        key = digest_json([self.recipe, job.table, list(digests.items())])
+        key = digest_json([self.recipe, job.table, list(digests.items()), *job.depends_on()])
         for name in self.existing.get(key, ()):
             if _is_whole(self.folder / name):
                 return _finished(job, digests, self.folder / name, kept=True)

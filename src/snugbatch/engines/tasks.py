@@ -1,7 +1,7 @@
 """Running a function over tasks, side by side, with the results in order."""
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import closing
 from functools import partial
@@ -52,7 +52,7 @@ def run_tasks(
     *,
     engine: str = "local",
     jobs: int | None = None,
-    paths: Sequence[Path] = (),
+    paths: Iterable[Path] = (),
     input_bytes: int | None = None,
 ) -> Generator[R, None, None]:
     """Yield `function(shared, task)` for each task, in order, raising and warning as those calls would.
@@ -70,9 +70,9 @@ def run_tasks(
 
 
 def _on_cluster(
-    work: Callable[[T], R], tasks: Iterable[T], workers: int, paths: Sequence[Path]
+    work: Callable[[T], R], tasks: Iterable[T], workers: int, paths: Iterable[Path]
 ) -> Generator[R, None, None]:
-    check_nodes(paths)
+    check_nodes(list(paths))
     # Ray runs whatever it is given if it has the room, so a queue forms only once the cluster is full.
     unfinished = workers if workers < cluster.cores() else _UNFINISHED_TASKS * workers
     with closing(cluster.ClusterPool(work)) as pool:

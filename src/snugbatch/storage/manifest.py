@@ -112,6 +112,8 @@ def _parse(document: dict[str, Any]) -> Manifest:
     raw = _typed(Manifest, document)
     assets = {name: _entry(FileEntry, value, ASSET_NAME) for name, value in document["assets"].items()}
     shards = [_entry(ShardEntry, value, SHARD_NAME) for value in raw.shards]
+    if any(entry.rows > entry.bytes for entry in shards):
+        raise ValueError("a shard has more rows than bytes")
     manifest = Manifest(**{**document, "assets": assets, "shards": shards})
     if manifest.fingerprint != fingerprint:
         raise ValueError("its content does not match its fingerprint")

@@ -49,7 +49,7 @@ class Sources:
         return replace(self, root=self.earlier_roots.get(fingerprint, self.root))
 
     def to_bytes(self) -> bytes:
-        return json.dumps({"format": _FORMAT, **vars(self)}, indent=1).encode() + b"\n"
+        return json.dumps({"format": _FORMAT, **vars(self)}).encode() + b"\n"
 
 
 def read_sources(folder: Path) -> Sources:

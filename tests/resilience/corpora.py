@@ -1,0 +1,139 @@
+"""A tiny input of each kind, in two editions, that makes a store of several shards."""
+
+import json
+from abc import ABC, abstractmethod
+from contextlib import ExitStack
+from unittest import mock
+
+import numpy as np
+
+import snugbatch as sb
+from snugbatch.core.digests import digest_bytes
+
+OLD, NEW = 0, 1
+
+
+class Corpus(ABC):
+    """The new edition changes one input, adds another, and leaves the rest alone."""
+
+    strategy: object
+    changing_input: str
+    #: Constants to shrink, so that a few records make several shards.
+    shrunk: tuple[tuple[str, int], ...] = ()
+
+    def write(self, folder, edition):
+        folder.mkdir(parents=True, exist_ok=True)
+        self._write(folder, edition)
+        return folder
+
+    def build(self, folder, out, *, jobs=1, **options):
+        with ExitStack() as patches:
+            for name, value in [("snugbatch.engines.tasks.SMALL_INPUT_BYTES", 0), *self.shrunk]:
+                patches.enter_context(mock.patch(name, value))
+            return self._build(folder, out, jobs=jobs, **options)
+
+    def open_with_draws(self, store):
+        """With whatever sends stored values through more kernels."""
+        return sb.open_store(store)
+
+    def epoch(self, data):
+        """A hash of each batch."""
+        return [_digest(batch) for batch in sb.Loader(data, self.strategy, workers=0)]
+
+    @abstractmethod
+    def _write(self, folder, edition): ...
+
+    @abstractmethod
+    def _build(self, folder, out, **options): ...
+
+
+class TokensCorpus(Corpus):
+    strategy = sb.Packed(16, rows=2, overlong="split")
+    changing_input = "b.jsonl"
+
+    def _write(self, folder, edition):
+        (folder / "a.txt").write_text("".join(f"line {n} {'of text ' * (n % 3)}\n" for n in range(24)))
+        records = [{"tokens": [-7, 70_000, *range(n + edition)]} for n in range(6)]
+        (folder / "b.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
+        if edition == NEW:
+            (folder / "c.txt").write_text("one more\n")
+
+    def _build(self, folder, out, **options):
+        return sb.Tokens.build(folder, out, tokenizer="bytes", shard_bytes=300, **options)
+
+
+class PairsCorpus(Corpus):
+    strategy = sb.Padded(batch_size=4)
+    changing_input = "target.txt"
+    shrunk = (("snugbatch.datasets.pairs.build.PART_BYTES", 64),)
+
+    def _write(self, folder, edition):
+        import h5py
+
+        rows = range(8 + edition)
+        (folder / "source.txt").write_text("".join(f"{n if n % 4 else -1} {'a b@@ c ' * (n % 3)}d\n" for n in rows))
+        (folder / "target.txt").write_text("".join(f"{'xy é ' * (n % 2)}z\n" for n in rows), "utf-8")
+        (folder / "codes.txt").write_text("#version: 0.2\nx y</w>\n")
+        with h5py.File(folder / "features.h5", "w") as file:
+            for n in range(9):
+                file.create_dataset(str(n), data=np.full((n + 9, 4), n, np.float32), track_times=False)
+
+    def _build(self, folder, out, **options):
+        source, target, features = folder / "source.txt", folder / "target.txt", folder / "features.h5"
+        options |= {"features": features, "dialect": "sltunet", "target_tokenizer": folder / "codes.txt"}
+        return sb.Pairs.build(source, target, out, target_vocab=["x@@", "y@@", "y", "xy", "z", "é"], **options)
+
+    def open_with_draws(self, store):
+        return sb.open_store(store, dropout=(0, 0.5), variants=True)
+
+
+class LinesCorpus(Corpus):
+    strategy = sb.Padded(batch_size=4)
+    changing_input = "5.png"
+    shrunk = (("snugbatch.datasets.lines.build._MOST_BYTES_IN_JOB", 16 << 10),)
+
+    def _write(self, folder, edition):
+        numbers = _write_pictures(folder, edition)
+        (folder / "labels.txt").write_text("".join(f"{n}.png\tline {n}\n" for n in numbers))
+
+    def _build(self, folder, out, **options):
+        return sb.Lines.build(folder / "labels.txt", out, height=8, min_width=8, **options)
+
+
+class ImagesCorpus(Corpus):
+    strategy = sb.AspectBuckets(16, 2, multiple_of=8)
+    changing_input = "5.txt"
+    shrunk = (("snugbatch.datasets.images.build._MOST_BYTES_IN_JOB", 120),)
+
+    def _write(self, folder, edition):
+        _write_pictures(folder, edition, changed=None)
+        (folder / "5.txt").write_text(f"edition {edition}")
+        (folder / "multiply.txt").write_text("2")
+
+    def _build(self, folder, out, **options):
+        return sb.Images.build(folder, out, **options)
+
+
+CORPORA = {"tokens": TokensCorpus(), "pairs": PairsCorpus(), "lines": LinesCorpus(), "images": ImagesCorpus()}
+
+
+def stored_bytes(store):
+    """Every file but the one that holds paths and times."""
+    return {path.name: path.read_bytes() for path in store.iterdir() if path.name != "sources.json"}
+
+
+def shards(store):
+    return sorted(store.glob("*.arrow"))
+
+
+def _write_pictures(folder, edition, changed=5):
+    from PIL import Image
+
+    numbers = range(6 + edition)
+    for n in numbers:
+        Image.new("RGB", (20 + 4 * n, 16), (30 * n, 90 * edition * (n == changed), 0)).save(folder / f"{n}.png")
+    return numbers
+
+
+def _digest(batch):
+    return digest_bytes(*(np.asarray(value).tobytes() for value in batch.values()))

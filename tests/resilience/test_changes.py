@@ -1,0 +1,141 @@
+"""Inputs that change between builds, or during one."""
+
+import json
+import os
+import re
+import shutil
+
+import pytest
+
+import snugbatch as sb
+from tests.resilience import disk
+from tests.resilience.corpora import NEW, OLD, shards, stored_bytes
+from tests.resilience.stalling import around_each_job
+
+
+@pytest.fixture
+def built(kind, tmp_path):
+    """The old edition, in a folder that the test may edit, and its store."""
+    inputs = kind.corpus.write(tmp_path / "inputs", OLD)
+    return inputs, kind.corpus.build(inputs, tmp_path / "store").path
+
+
+def test_a_rerun_writes_nothing(kind, built):
+    steps = []
+    with disk.watched(lambda *step: steps.append(step)):
+        assert kind.corpus.build(*built).built.unchanged
+    assert not steps
+
+
+def test_the_same_content_at_another_time_is_no_change(kind, built):
+    inputs, out = built
+    kind.corpus.write(inputs, OLD)
+    assert kind.corpus.build(inputs, out).built.unchanged
+    assert stored_bytes(out) == kind.old.files
+
+
+def test_a_change_is_named_and_overwrite_makes_only_the_shards_that_it_touches(kind, built):
+    inputs, out = built
+    kind.corpus.write(inputs, NEW)
+    with pytest.raises(sb.DataError, match=f"(?s){kind.corpus.changing_input}: this input changed.*overwrite=True"):
+        kind.corpus.build(inputs, out)
+    assert stored_bytes(out) == kind.old.files
+
+    before = {shard.name: shard.stat().st_ino for shard in shards(out)}
+    summary = kind.corpus.build(inputs, out, overwrite=True).built
+    untouched = [shard for shard in shards(out) if before.get(shard.name) == shard.stat().st_ino]
+    assert summary.kept_shards == len(untouched) > 0
+    assert stored_bytes(out) == kind.new.files
+
+
+def test_only_an_added_or_changed_file_is_read_again(tmp_path):
+    def build():
+        summary = sb.Tokens.build(tmp_path / "in", tmp_path / "store", tokenizer="bytes", overwrite=True).built
+        return summary.kept_shards, summary.new_shards
+
+    (tmp_path / "in").mkdir()
+    for name in "bcd":
+        (tmp_path / "in" / f"{name}.txt").write_text(name)
+    assert build() == (0, 3)
+    (tmp_path / "in/a.txt").write_text("first in order")
+    assert build() == (3, 1)
+    (tmp_path / "in/c.txt").write_text("changed")
+    assert build() == (3, 1)
+    (tmp_path / "in/b.txt").unlink()
+    assert build() == (3, 0)
+    assert len(shards(tmp_path / "store")) == 3
+
+
+def test_an_edit_that_keeps_size_and_time_is_noticed(tmp_path):
+    path = tmp_path / "a.txt"
+    path.write_text("one")
+    was = path.stat()
+    sb.Tokens.build(path, tmp_path / "store", tokenizer="bytes")
+    path.write_text("two")
+    os.utime(path, ns=(was.st_atime_ns, was.st_mtime_ns))
+    with pytest.raises(sb.DataError, match=r"a\.txt: this input changed"):
+        sb.Tokens.build(path, tmp_path / "store", tokenizer="bytes")
+
+
+EDITS = {
+    "grows": lambda path: path.write_bytes(path.read_bytes() * 2),
+    "shrinks": lambda path: path.write_bytes(path.read_bytes()[:5]),
+    "vanishes": lambda path: path.unlink(),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+@pytest.mark.parametrize("moment", ["before it is read", "after it is read"])
+def test_an_input_that_changes_during_the_build_is_named(kind, edit, moment, tmp_path):
+    inputs, out = kind.corpus.write(tmp_path / "inputs", NEW), tmp_path / "store"
+    path, pending = inputs / kind.corpus.changing_input, [EDITS[edit]]
+
+    def meddle(run, workshop, job):
+        if pending and moment == "before it is read":
+            pending.pop()(path)
+        finished = run(workshop, job)
+        if pending and any(path.name in result.digests for result in finished):
+            pending.pop()(path)
+        return finished
+
+    named = f"{re.escape(str(path))}: changed while the build was reading it"
+    with around_each_job(meddle), pytest.raises(sb.DataError, match=named):
+        kind.corpus.build(inputs, out, skip_bad=True)
+    assert kind.found_in(out) == "none"
+    kind.corpus.build(kind.corpus.write(inputs, NEW), out)
+    assert stored_bytes(out) == kind.new.files
+
+
+def test_a_shard_of_new_content_is_not_kept_under_the_key_of_the_old(tmp_path, monkeypatch):
+    from snugbatch.datasets.tokens.build import TokensJob
+
+    path, real = tmp_path / "a.txt", TokensJob.make
+    path.write_text("one")
+    with monkeypatch.context() as patch:
+        patch.setattr(TokensJob, "make", lambda *arguments: path.write_text("three") and real(*arguments))
+        with pytest.raises(sb.DataError, match="changed while"):
+            sb.Tokens.build(path, tmp_path / "store", tokenizer="bytes")
+    path.write_text("one")
+    assert bytes(sb.Tokens.build(path, tmp_path / "store", tokenizer="bytes")[0]["tokens"].tolist()) == b"one"
+
+
+def test_overwrite_leaves_the_files_of_others(tokens, tmp_path):
+    out = tokens.old_store(tmp_path / "store")
+    theirs = {name: b"mine" for name in ("notes.txt", "table.arrow", "config.json", ".hidden.tmp")}
+    for name, content in theirs.items():
+        (out / name).write_bytes(content)
+    tokens.build_new(out, overwrite=True)
+    assert stored_bytes(out) == {**tokens.new.files, **theirs}
+
+
+@pytest.mark.parametrize("name", ["manifest.json", "sources.json", "problems.jsonl"])
+def test_overwrite_does_not_replace_a_stranger_that_has_one_of_our_names(tokens, name, tmp_path):
+    (tmp_path / name).write_text(json.dumps({"name": "an extension"}))
+    with pytest.raises(sb.DataError, match=f"{name}: .*choose another folder"):
+        tokens.build_new(tmp_path, overwrite=True)
+    assert [path.name for path in tmp_path.iterdir()] == [name]
+
+
+def test_a_copied_store_is_up_to_date_for_copied_inputs(kind, tmp_path):
+    inputs = shutil.copytree(kind.old.inputs, tmp_path / "inputs")
+    assert kind.corpus.build(inputs, kind.old_store(tmp_path / "store")).built.unchanged
