@@ -10,8 +10,8 @@ import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import asdict, dataclass, field
-from itertools import repeat
+from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ from snugbatch.core.problems import Problems, count, quote
 from snugbatch.core.types import StrPath
 from snugbatch.datasets.pairs.feature_copying import copy_features
 from snugbatch.datasets.pairs.feature_sources import FeatureSource
-from snugbatch.datasets.pairs.jobs import Recipe, TextJob, survey_part
+from snugbatch.datasets.pairs.jobs import TextJob, survey_part
 from snugbatch.datasets.pairs.one_file import OneFile
 from snugbatch.datasets.pairs.records import SIDES, Dialect, PairInput
 from snugbatch.datasets.pairs.sides import Side
@@ -65,8 +65,9 @@ class Request:
 @dataclass
 class _Findings:
     token_counts: dict[str, Counter[str]]
-    keys: dict[str, None] = field(default_factory=dict)
-    first_positions: list[int | None] = field(default_factory=list)
+    #: For each part, the feature keys that it uses; and if they are positions, that of its first pair.
+    keys: list[list[str]] = field(default_factory=list)
+    first_positions: list[int] = field(default_factory=list)
 
 
 def build_pairs(source: StrPath, target: StrPath | None, out: StrPath, request: Request, **common: Any) -> Build:
@@ -84,14 +85,14 @@ def _fill(build: Build, text: PairInput, request: Request, found: _Findings) -> 
         name: side or Side(None, Vocabulary.from_counts(found.token_counts[name]))
         for name, side in request.sides.items()
     }
-    catalog = request.features and copy_features(build, request.features, found.keys, request.feature_dtype)
+    jobs, catalog = (TextJob(part, request.dialect) for part in text.parts()), None
+    if request.features is not None:
+        keys = dict.fromkeys(chain.from_iterable(found.keys))
+        catalog = copy_features(build, request.features, keys, request.feature_dtype)
+        linked = zip(jobs, map(catalog.only, found.keys), found.first_positions, strict=True)
+        jobs = (replace(job, catalog=own, first_position=first) for job, own, first in linked)
     digests = {name: digest_json(side.digests) for name, side in sides.items()}
-    finished = build.run(
-        map(TextJob, text.parts(), found.first_positions or repeat(None)),
-        Recipe(request.dialect, sides, catalog),
-        depends_on=[digests, catalog and asdict(catalog)],
-        total_bytes=text.size,
-    )
+    finished = build.run(jobs, sides, depends_on=digests, total_bytes=text.size)
     if text.fatal:
         build.refuse(text.fatal, "any pair may be mismatched, so skipping bad ones would not help")
     info = {
@@ -141,11 +142,10 @@ def _survey(text: PairInput, request: Request, *, engine: str, jobs: int | None)
         for survey in surveys:
             for name, counts in survey.token_counts.items():
                 found.token_counts[name].update(counts)
-            found.keys.update({key if isinstance(key, str) else str(first + key): None for key in survey.keys})
-            found.first_positions.append(first if any(isinstance(key, int) for key in survey.keys) else None)
+            found.keys.append([key if isinstance(key, str) else str(first + key) for key in survey.keys if key != ""])
+            found.first_positions.append(first if any(isinstance(key, int) for key in survey.keys) else 0)
             first += survey.position_count
             progress.advance(survey.size)
-    found.keys.pop("", None)
     return found
 
 

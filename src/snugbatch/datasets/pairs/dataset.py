@@ -15,7 +15,6 @@ from snugbatch.datasets.exporting import write_json_lines
 from snugbatch.datasets.pairs.build import Request, build_pairs
 from snugbatch.datasets.pairs.feature_sources import open_features
 from snugbatch.datasets.pairs.features import Features
-from snugbatch.datasets.pairs.jobs import NO_FEATURES
 from snugbatch.datasets.pairs.layouts import LAYOUTS, Gathered, Layouts
 from snugbatch.datasets.pairs.options import (
     checked_dropout,
@@ -25,11 +24,11 @@ from snugbatch.datasets.pairs.options import (
     open_side,
 )
 from snugbatch.datasets.pairs.records import DIALECTS, SIDES, Dialect, index_of_key
-from snugbatch.datasets.pairs.texts import Texts, refuse_unplanned
+from snugbatch.datasets.pairs.texts import Texts
 from snugbatch.datasets.pairs.vocabulary import Vocabulary
 from snugbatch.datasets.stored import StoredDataset
 from snugbatch.planning.batch import BatchPlan
-from snugbatch.planning.strategies import Padded, Strategy, for_columns
+from snugbatch.planning.strategies import Padded, Strategy, column_caps, for_columns
 from snugbatch.reading.decoding import checked_encoding
 from snugbatch.storage.store import Store
 
@@ -160,10 +159,9 @@ class Pairs(StoredDataset):
     def sizes(self, *, seed: int = 0, epoch: int = 0) -> Array:
         """`[n, 2]` or `[n, 3]`: the ids of each side, EOS included, and the frames, after that epoch's draws."""
         seed, epoch = whole_number("seed", seed, minimum=None), whole_number("epoch", epoch, minimum=None)
-        rows = self._rows(np.arange(len(self)))
-        columns = [texts.drawn_lengths(rows, seed=seed, epoch=epoch) for texts in self._texts.values()]
+        columns = [texts.drawn_lengths(seed, epoch) for texts in self._texts.values()]
         if self._features:
-            columns.append(self._features.frames[self._forms(rows, seed, epoch)])
+            columns.append(self._features.frames[self._features.forms(self._rows(np.arange(len(self))), seed, epoch)])
         return np.stack(columns, axis=1)
 
     def summary(self) -> dict[str, Any]:
@@ -181,29 +179,24 @@ class Pairs(StoredDataset):
 
     @cached_property
     def _texts(self) -> dict[str, Texts]:
-        return {name: Texts(self._store, name, rate, self._dropout_rate) for name, rate in self._dropout.items()}
+        return {
+            name: Texts(self._store, name, self._selection, self._dropout[name], self._dropout_rate) for name in SIDES
+        }
 
     @cached_property
     def _features(self) -> Features | None:
-        return Features(self._store) if self._info["features"] else None
+        return Features(self._store, self._variants) if self._info["features"] else None
 
     @cached_property
     def _layouts(self) -> Layouts:
         features = self._features
         return Layouts(self.pad_ids, features.dtype if features else None, features.width if features else 0)
 
-    def _forms(self, rows: Array, seed: int, epoch: int) -> Array:
-        assert self._features is not None
-        if self._variants:
-            return self._features.draw(rows, self._variants, seed=seed, epoch=epoch)
-        forms: Array = self._features.first_forms[rows]
-        return forms
-
     def _stored_sizes(self) -> Array:
-        columns = [texts.stored_lengths for texts in self._texts.values()]
+        columns = [texts.stored_lengths() for texts in self._texts.values()]
         if self._features:
-            columns.append(self._features.frames[self._features.first_forms])
-        return self._selected(np.stack(columns, axis=1))
+            columns.append(self._features.frames[self._selected(self._features.first_forms)])
+        return np.stack(columns, axis=1)
 
     def _undrawn_sizes(self) -> Array | None:
         return self._stored_sizes() if self._variants or any(texts.draws for texts in self._texts.values()) else None
@@ -252,27 +245,20 @@ class Pairs(StoredDataset):
         if self._features is None:
             budget, max_length = _without_frames(strategy.budget), _without_frames(strategy.max_length)
             return replace(strategy, budget=budget, max_length=max_length)
-        *text_budgets, frames = for_columns(strategy, _ALL_COLUMNS, SIDES).budget or [None]  # type: ignore[misc]
+        *text_budgets, frames = column_caps(for_columns(strategy, _ALL_COLUMNS, SIDES), "budget", len(_ALL_COLUMNS))
         most_pairs = min(filter(None, [*text_budgets, strategy.batch_size]), default=np.inf)
         if self._layout == "sltunet" and frames and frames < most_pairs:  # The dummy frames count too.
             return replace(strategy, batch_size=frames)
         return strategy
 
     def _gather(self, batch: BatchPlan) -> Gathered:
-        rows, draw = self._rows(batch.indices), {"seed": batch.seed, "epoch": batch.epoch}
         if not isinstance(batch.strategy, Padded) or len(batch.shape) < len(self.size_columns):
             raise ValueError(f"a batch of pairs must be planned with Padded on {', '.join(self.size_columns)}")
-        source, target = (
-            texts.read(rows, batch.sizes[:, column], batch.lengths[:, column], **draw)
-            for column, texts in enumerate(self._texts.values())
-        )
-        features: list[Array | None] = [None] * len(rows)
+        rows = self._rows(batch.indices)
+        source, target = (texts.read(batch, column) for column, texts in enumerate(self._texts.values()))
+        features: Sequence[Array | None] = [None] * len(rows)
         if self._features and self._layout != "transformers":
-            frames, first, forms = self._features.frames, self._features.first_forms[rows], self._forms(rows, **draw)
-            forms = np.where(frames[forms] == batch.sizes[:, 2], forms, first)
-            refuse_unplanned("frames", frames[forms], batch.sizes[:, 2])
-            for entry in np.flatnonzero(forms != NO_FEATURES).tolist():
-                features[entry] = self._features.read(int(forms[entry]))[: batch.lengths[entry, 2]]
+            features = self._features.read_planned(batch, rows)
         keys = list(map(self._feature_key, rows.tolist())) if self._layout == "sltunet" else [-1] * len(rows)
         return Gathered(source, target, features, keys)
 

@@ -7,7 +7,7 @@ in order. So a key's first row is what evaluation reads.
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ import numpy as np
 from snugbatch.building.build import Build
 from snugbatch.building.bundles import bundles
 from snugbatch.building.jobs import Job, Made
-from snugbatch.core.digests import hasher
+from snugbatch.core.digests import Hasher
 from snugbatch.core.problems import Problems, count, quote
 from snugbatch.core.ragged import Ragged
 from snugbatch.core.types import Array
@@ -48,10 +48,19 @@ class Catalog:
     stored: dict[str, tuple[int, int]] = field(default_factory=dict)
     faults: dict[str, str] = field(default_factory=dict)
 
-    def fault(self, key: str) -> str:
+    def only(self, keys: Collection[str]) -> "Catalog":
+        stored = {key: self.stored[key] for key in keys if key in self.stored}
+        return replace(self, stored=stored, faults={key: self.faults[key] for key in keys if key in self.faults})
+
+    def fault(self, key: str, *, is_position: bool) -> str:
+        fix = (
+            "or if the key is not meant to be the pair's position, use dialect='sltunet' or a table with a column of keys"
+            if is_position
+            else "or give the pair the key -1 to use its text alone"
+        )
         return self.faults.get(key) or (
             f"the feature key {quote(key)} is missing: {self.label} has neither it nor a variant such as"
-            f" {quote(key + '_0')}; add its features, or give the pair the key -1 to use its text alone"
+            f" {quote(key + '_0')}; add its features, {fix}"
         )
 
 
@@ -148,7 +157,7 @@ class _CopyJob(Job):
         return self.input_bytes
 
     def digests(self) -> Mapping[str, str]:
-        states: dict[str, Any] = defaultdict(hasher)
+        states: dict[str, Any] = defaultdict(Hasher)
         for key, group in self.forms.items():
             for form in group:
                 state, values = states[self.source.file_of(form.name).name], self._values[form.name]

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from snugbatch.building.jobs import Job, Made
-from snugbatch.core.digests import digest_json
 from snugbatch.core.problems import Problems, count, quote
 from snugbatch.core.ragged import Ragged
 from snugbatch.datasets.pairs.feature_copying import Catalog
@@ -42,17 +41,13 @@ def survey_part(wanted: tuple[Dialect, Sequence[str], bool], part: PairPart) -> 
 
 
 @dataclass(frozen=True)
-class Recipe:
-    dialect: Dialect
-    sides: Mapping[str, Side]
-    catalog: Catalog | None
-
-
-@dataclass(frozen=True)
 class TextJob(Job):
     part: PairPart
-    #: How many pairs come before this part, if positions are keys; else None.
-    first_position: int | None
+    dialect: Dialect
+    #: Of the keys in this part alone, so that its shard outlasts a change to other features. None if there are none.
+    catalog: Catalog | None = None
+    #: How many pairs come before this part, if positions are keys.
+    first_position: int = 0
 
     @property
     def files(self) -> Sequence[InputFile]:
@@ -63,29 +58,32 @@ class TextJob(Job):
         return self.part.size
 
     def digests(self) -> Mapping[str, str]:
-        return {name: digest_json([digest, self.first_position]) for name, digest in self.part.digests().items()}
+        return self.part.digests()
 
-    def make(self, shared: Recipe, problems: Problems) -> Made:
-        pairs, line_count, positions, _ = shared.dialect.parse(self.part, problems)
-        if shared.catalog is not None:
-            pairs = self._with_features(pairs, positions, shared.catalog, problems)
-        is_sltunet = shared.dialect.is_sltunet
+    def depends_on(self) -> Sequence[object]:
+        return () if self.catalog is None else (self.first_position, vars(self.catalog))
+
+    def make(self, shared: Mapping[str, Side], problems: Problems) -> Made:
+        pairs, line_count, positions, _ = self.dialect.parse(self.part, problems)
+        if self.catalog is not None:
+            pairs = self._with_features(pairs, positions, self.catalog, problems)
+        is_sltunet = self.dialect.is_sltunet
         tagged = np.array([is_sltunet and has_tag(pair.source) for pair in pairs], bool)
         columns: dict[str, Any] = {"line": np.array([pair.line for pair in pairs], np.uint32), "tagged": tagged}
         unknown = {}
         for name, tags in zip(SIDES, (tagged, np.zeros_like(tagged)), strict=True):
-            side, texts = shared.sides[name], [getattr(pair, name) for pair in pairs]
+            side, texts = shared[name], [getattr(pair, name) for pair in pairs]
             ids, columns[f"{name}_text"] = side.encode(texts, tags, segmented=is_sltunet)
             columns[name] = Ragged(ids.values.astype(np.min_scalar_type(side.vocab_size - 1)), ids.offsets)
             if side.unk_id is not None and len(found := np.flatnonzero(ids.values == side.unk_id)):
                 first = int(ids.offsets.searchsorted(found[0], "right")) - 1
                 unknown[name] = {"count": len(found), "line": pairs[first].line, "text": quote(texts[first])}
-        if is_sltunet or shared.catalog is not None:
+        if is_sltunet or self.catalog is not None:
             columns["feature_key"] = [pair.key for pair in pairs]
-        if shared.catalog is not None:
-            stored = shared.catalog.stored
+        if self.catalog is not None:
+            stored = self.catalog.stored
             columns["feature_row"] = np.array([stored[p.key][0] if p.key else NO_FEATURES for p in pairs], np.int64)
-            self._warn_of_few_frames(pairs, columns["source"].lengths.tolist(), shared.catalog, problems)
+            self._warn_of_few_frames(pairs, columns["source"].lengths.tolist(), self.catalog, problems)
         problems.sort(key=lambda problem: problem.line or 0)
         tokens = {name: len(columns[name].values) for name in SIDES}
         return Made(columns, {"tokens": tokens, "unknown": unknown}, line_count)
@@ -96,9 +94,9 @@ class TextJob(Job):
         """The pairs whose features are in the store or who need none, each with its key."""
         kept = []
         for pair, position in zip(pairs, positions, strict=True):
-            key = str((self.first_position or 0) + position) if pair.key is None else pair.key
+            key = str(self.first_position + position) if pair.key is None else pair.key
             if key and key not in catalog.stored:
-                problems.error(self.files[0].name, pair.line, catalog.fault(key))
+                problems.error(self.files[0].name, pair.line, catalog.fault(key, is_position=pair.key is None))
             else:
                 kept.append(pair._replace(key=key))
         return kept

@@ -46,8 +46,8 @@ class Layouts:
         collated = {
             "source": _padded(pairs.source, batch.shape[0], self.pad_ids[0], np.int64),
             "target": _padded(pairs.target, batch.shape[1], self.pad_ids[1], np.int64),
-            "source_lengths": pairs.source.lengths,
-            "target_lengths": pairs.target.lengths,
+            "source_lengths": batch.lengths[:, 0].astype(np.int64),
+            "target_lengths": batch.lengths[:, 1].astype(np.int64),
         }
         if self.feature_dtype is not None:
             lengths = _frame_counts(batch)

@@ -50,8 +50,9 @@ class Side:
 
     @cached_property
     def digests(self) -> dict[str, str | None]:
+        special_ids = self.prefix, self.suffix, self.pad_id
         return {
-            "tokenizer": self.encoder and digest_json([self.encoder.digest, self.prefix, self.suffix, self.pad_id]),
+            "tokenizer": None if self.encoder is None else digest_json([self.encoder.digest, *special_ids]),
             "vocab": None if self.vocabulary is None else digest_json(list(self.vocabulary)),
         }
 
@@ -81,7 +82,9 @@ class Side:
 
         Where texts come `segmented`, a vocabulary takes the pieces as they are.
         """
-        whole = list(map(rejoined, texts)) if segmented or self.has_codes else list(texts)
+        if self.vocabulary and (segmented or self.encoder):  # Codes part words at spaces only.
+            texts = [" ".join(text.split()) for text in texts]
+        whole = list(map(rejoined, texts) if segmented or self.has_codes else texts)
         if self.vocabulary and (segmented or self.encoder is None):
             return self._framed(self.vocabulary.encode_batch(texts), np.zeros_like(tagged)), whole
         return self.segment(*spans_of_texts(whole), tagged), whole
@@ -145,7 +148,7 @@ class Side:
 
 def rejoined(text: str) -> str:
     """`su@@ e@@ d warm` gives `sued warm`."""
-    return " ".join(text.split()).replace("@@ ", "") if "@@" in text else text
+    return text.replace("@@ ", "")
 
 
 def has_tag(text: str) -> bool:

@@ -8,78 +8,92 @@ from snugbatch.core.ragged import Ragged, offsets_of, ranges
 from snugbatch.core.randomness import draws, stream_key, uniforms
 from snugbatch.core.types import Array
 from snugbatch.datasets.pairs.sides import Side
+from snugbatch.planning.batch import BatchPlan
 from snugbatch.storage.store import Store
 
-_ROWS_AT_ONCE = 1 << 13
+_ROWS_AT_ONCE = 1 << 11
+# An epoch of no more stored ids than this keeps its draws from planning to collating. A larger one makes them twice.
+KEPT_IDS = 1 << 22
 
 
 class Texts:
-    """A draw depends on the seed, the epoch and the row alone, so `sizes` and `read` come to the same one."""
+    """`selection` holds the dataset's rows, if it has not all. A draw depends on the seed, epoch and row alone."""
 
-    def __init__(self, store: Store, name: str, dropout: float, dropout_rate: float) -> None:
-        self._store, self._table, self._name = store, store.table(), name
+    def __init__(self, store: Store, name: str, selection: Array | None, dropout: float, dropout_rate: float) -> None:
+        self._store, self._table, self._name, self._selection = store, store.table(), name, selection
         self._dropout, self._dropout_rate = dropout, dropout_rate
         self.draws = bool(dropout and dropout_rate)
+        self._kept: dict[tuple[int, int], Ragged] = {}
 
     @cached_property
     def side(self) -> Side:
         return Side.from_store(self._store, self._name)
 
-    @cached_property
     def stored_lengths(self) -> Array:
-        return self._table.lengths(self._name)
+        return self._lengths if self._selection is None else self._lengths[self._selection]
 
-    def drawn_lengths(self, rows: Array, *, seed: int, epoch: int) -> Array:
-        lengths: Array = self.stored_lengths[rows]
-        for first in range(0, len(rows) if self.draws else 0, _ROWS_AT_ONCE):
-            places, ids = self._draw(rows[first : first + _ROWS_AT_ONCE], seed, epoch)
-            lengths[first + places] = ids.lengths
+    def drawn_lengths(self, seed: int, epoch: int) -> Array:
+        stored = self.stored_lengths()
+        if not (self.draws and len(stored)):
+            return stored
+        keep, lengths, kept = stored.sum(dtype=np.int64) <= KEPT_IDS, np.empty_like(stored), []
+        for first in range(0, len(stored), _ROWS_AT_ONCE):
+            indices = np.arange(first, min(first + _ROWS_AT_ONCE, len(stored)))
+            ids = self._drawn(self._rows(indices), seed, epoch)
+            lengths[indices] = ids.lengths
+            if keep:
+                kept.append(ids.values.astype(np.int32))
+        if keep:  # So is the epoch before, which may still be running while this one is planned.
+            earlier = [item for item in self._kept.items() if item[0] != (seed, epoch)][-1:]
+            self._kept = dict([*earlier, ((seed, epoch), Ragged.from_lengths(np.concatenate(kept), lengths))])
         return lengths
 
-    def read(self, rows: Array, sizes: Array, lengths: Array, *, seed: int, epoch: int) -> Ragged:
-        """`lengths` ids of each row, from the form that has the planned size: the drawn one, or else the stored."""
-        stored_lengths = self.stored_lengths[rows]
-        ids = self._whole(self._name, rows, stored_lengths)
-        starts, found_sizes = ids.offsets[:-1], stored_lengths
-        if self.draws:
-            places, drawn = self._draw(rows, seed, epoch)
-            planned = drawn.lengths == sizes[places]
-            places, starts = places[planned], starts.copy()
-            starts[places], found_sizes[places] = len(ids.values) + drawn.offsets[:-1][planned], sizes[places]
-            ids = Ragged(np.concatenate([ids.values, drawn.values]), ids.offsets)
-        refuse_unplanned(self._name, found_sizes, sizes)
-        cut = lengths < sizes
-        if self.draws or cut.any():
-            ids = Ragged.from_lengths(ids.values[ranges(starts, lengths)], lengths)
+    def read(self, batch: BatchPlan, column: int) -> Ragged:
+        """Each entry in the form that has its planned size, the drawn or else the stored, and cut as planned."""
+        rows, sizes, lengths = self._rows(batch.indices), batch.sizes[:, column], batch.lengths[:, column]
+        if (kept := self._kept.get((batch.seed, batch.epoch))) is not None:
+            ids = kept.take(batch.indices)
+        else:
+            ids = self._drawn(rows, batch.seed, batch.epoch) if self.draws else self._stored(rows)
+        if len(undrawn := np.flatnonzero(ids.lengths != sizes)):
+            refuse_unplanned(self._name, self._lengths[rows[undrawn]], sizes[undrawn])
+            ids = _replaced(ids, undrawn, self._stored(rows[undrawn]))
+        if batch.truncated.any():
+            ids = Ragged.from_lengths(ids.values[ranges(ids.offsets[:-1], lengths)], lengths)
             for place, number in enumerate(reversed(self.side.suffix), 1):
-                ids.values[ids.offsets[1:][cut & (lengths >= place)] - place] = number
+                ids.values[ids.offsets[1:][lengths >= place] - place] = number
         return ids
 
-    def _draw(self, rows: Array, seed: int, epoch: int) -> tuple[Array, Ragged]:
-        """The places in `rows` that are segmented anew, and their ids."""
-        places = np.arange(len(rows))
-        if self._dropout_rate < 1:  # The other side makes the same choice.
-            places = np.flatnonzero(uniforms(stream_key(seed, epoch, "dropout rate"), rows) < self._dropout_rate)
-            rows = rows[places]
-        text = self._whole(f"{self._name}_text", rows, self._text_lengths[rows])
-        keys = draws(stream_key(seed, epoch, f"{self._name} dropout"), rows)
+    def _rows(self, indices: Array) -> Array:
+        return indices if self._selection is None else self._selection[indices]
+
+    def _stored(self, rows: Array) -> Ragged:
+        return self._table.pieces(self._name).read(rows, np.zeros_like(rows), self._lengths[rows])
+
+    def _drawn(self, rows: Array, seed: int, epoch: int) -> Ragged:
+        if self._dropout_rate == 1:
+            return self._segmented(rows, seed, epoch)
+        # The other side makes the same choice.
+        chosen = np.flatnonzero(uniforms(stream_key(seed, epoch, "dropout rate"), rows) < self._dropout_rate)
+        return _replaced(self._stored(rows), chosen, self._segmented(rows[chosen], seed, epoch))
+
+    def _segmented(self, rows: Array, seed: int, epoch: int) -> Ragged:
+        text = self._table.pieces(f"{self._name}_text").read(rows, np.zeros_like(rows), self._text_lengths[rows])
         spans = text.values.astype(np.uint8), text.offsets[:-1], text.offsets[1:]
+        keys = draws(stream_key(seed, epoch, f"{self._name} dropout"), rows)
         ids = self.side.segment(*spans, self._tagged[rows], self._dropout, keys)
-        # The file may be segmented otherwise than the codes would, and know a word that they cannot spell.
-        if (unknown := self._unknown_counts(ids)) is not None:
-            stored = self._unknown_counts(self._whole(self._name, rows, self.stored_lengths[rows]))
-            sound = np.flatnonzero(unknown <= (0 if stored is None else stored))
-            return places[sound], ids.take(sound)
-        return places, ids
+        if self.side.unk_id is None or self.side.unk_id not in ids.values:
+            return ids
+        # A file that is segmented otherwise than its codes would do may know a word that they cannot spell.
+        worse = np.flatnonzero(self._unknown_counts(ids) > self._unknown_counts(stored := self._stored(rows)))
+        return _replaced(ids, worse, stored.take(worse))
 
-    def _unknown_counts(self, ids: Ragged) -> Array | None:
-        """For each row; None if there are none at all."""
-        if self.side.unk_id is None or not (unknown := ids.values == self.side.unk_id).any():
-            return None
-        return np.diff(offsets_of(unknown)[ids.offsets])
+    def _unknown_counts(self, ids: Ragged) -> Array:
+        return np.diff(offsets_of(ids.values == self.side.unk_id)[ids.offsets])
 
-    def _whole(self, column: str, rows: Array, lengths: Array) -> Ragged:
-        return self._table.pieces(column).read(rows, np.zeros(len(rows), np.int64), lengths)
+    @cached_property
+    def _lengths(self) -> Array:
+        return self._table.lengths(self._name)
 
     @cached_property
     def _text_lengths(self) -> Array:
@@ -93,6 +107,13 @@ class Texts:
 def refuse_unplanned(column: str, found: Array, planned: Array) -> None:
     if (wrong := found != planned).any():
         raise ValueError(
-            f"this batch was planned with {planned[wrong][0]} for the {column} of a pair that has {found[wrong][0]};"
-            " plan it from this dataset, with the seed and epoch that its sizes were drawn for"
+            f"this batch was planned with a size of {planned[wrong][0]} for the {column} of a pair that has"
+            f" {found[wrong][0]}; plan it from this dataset, with the seed and epoch that its sizes were drawn for"
         )
+
+
+def _replaced(ids: Ragged, places: Array, others: Ragged) -> Ragged:
+    """With the rows at `places` exchanged for `others`."""
+    starts, lengths = ids.offsets[:-1].copy(), ids.lengths
+    starts[places], lengths[places] = len(ids.values) + others.offsets[:-1], others.lengths
+    return Ragged.from_lengths(np.concatenate([ids.values, others.values])[ranges(starts, lengths)], lengths)

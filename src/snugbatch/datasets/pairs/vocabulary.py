@@ -1,5 +1,6 @@
 """A vocabulary of whole tokens, numbered as SLTUNET numbers them."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
@@ -19,6 +20,9 @@ from snugbatch.reading.text import read_text
 RESERVED = ("<pad>", "<unk>", "<eos>")
 PAD_ID, UNK_ID, EOS_ID = range(3)
 
+# subword-nmt lists tokens that hold a no-break space. They match nothing here, but keep their ids.
+_TOKEN = re.compile(r"[^ \t\r\n]+")
+
 
 class Vocabulary(Sequence[str]):
     """The tokens in the order of their ids: `<pad>`, `<unk>` and `<eos>`, then each new token given."""
@@ -26,7 +30,7 @@ class Vocabulary(Sequence[str]):
     def __init__(self, tokens: Iterable[str]) -> None:
         self._tokens = tuple(dict.fromkeys(chain(RESERVED, tokens)))
         for token in self._tokens:
-            if not isinstance(token, str) or len(token.split()) != 1:
+            if not isinstance(token, str) or not _TOKEN.fullmatch(token):
                 raise ValueError(f"a vocabulary lists tokens, which are strings without spaces, not {quote(token)}")
 
     @classmethod
@@ -40,7 +44,7 @@ class Vocabulary(Sequence[str]):
         problems, tokens = Problems(), []
         text = read_text(path, encoding=encoding, limit=limits.MAX_TOKENIZER_BYTES)
         for number, line in enumerate(text.split("\n"), 1):
-            words = line.split()
+            words = _TOKEN.findall(line)
             if len(words) > 2 or (len(words) == 2 and not words[1].isdecimal()):
                 message = f"{quote(line)} is not one token; a vocabulary has one a line, with its count or without"
                 problems.error(Path(path), number, message)
