@@ -55,10 +55,12 @@ CLEAN = 'dữ/x.png\tHà "Nội"\na.png\t"so", he said\n'
         CLEAN.replace("\n", " \t\n").rstrip("\n"),
         CLEAN.replace("/", "\\"),
         unicodedata.normalize("NFD", CLEAN),
-        f"Image path\tLabel\n{CLEAN}",
+        f"Scans of May\t\n\nImage path\tLabel\n{CLEAN}",
+        'file_name;text\ndữ/x.png;"Hà ""Nội"""\n;\na.png; "so", he said\n',
+        'dữ/x.png,Hà "Nội"\na.png,"""so"", he said"\n',
         'dữ/x.png\t"Hà ""Nội"""\n"a.png"\t"""so"", he said"\n',
     ],
-    ids=["bom", "utf-16", "crlf", "trailing", "backslash", "nfd", "header", "quoted"],
+    ids=["bom", "utf-16", "crlf", "trailing", "backslash", "nfd", "header", "semicolons", "commas", "quoted"],
 )
 def test_annotations_as_people_save_them(build, tmp_path, saved):
     write_files(tmp_path, {"dữ/x.png": scene(64, 32)})
@@ -82,11 +84,11 @@ def test_one_pass_names_every_bad_line(build, tmp_path, monkeypatch, lines_in_jo
     lines = {
         "gone.png\tx": "gone.png: the image is missing",
         "a.png\tfirst": None,
-        "a.png x": "has no tab",
+        "a.png,x": "has no tab",
         "": None,
         "a.png\t": "has an empty label",
         "\tx": "has no path",
-        "a.png\tx\ty": "has 2 tabs",
+        "a.png\tx\ty": "has a second tab",
         "cut.png\tx": "cut.png: the image is cut off",
         "text.png\t€": "'€' (U+20AC), which the alphabet lacks; extend the alphabet or correct the label; also, not an",
         "nul\0.png\tx": "the image is missing",
