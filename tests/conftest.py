@@ -1,7 +1,6 @@
 import json
 import os
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 import pytest
@@ -49,20 +48,3 @@ def cli(capsys):
         return Ran(status, *capsys.readouterr())
 
     return run
-
-
-@pytest.fixture(scope="session")
-def hub():
-    """`hub(name)` is the folder of a published model's tokenizer files, which are downloaded once."""
-    from huggingface_hub import snapshot_download
-
-    @cache
-    def folder(name):
-        try:
-            return Path(
-                snapshot_download(name, allow_patterns=["tokenizer*", "special_tokens_map.json", "config.json"])
-            )
-        except Exception as error:  # noqa: BLE001 - Offline, each HTTP client has an error of its own.
-            pytest.skip(f"{name} cannot be downloaded: {type(error).__name__}")
-
-    return folder

@@ -9,6 +9,7 @@ __all__ = [
     "AspectBuckets",
     "BatchPlan",
     "DataError",
+    "DataWarning",
     "Dataset",
     "Images",
     "Lines",
@@ -20,6 +21,7 @@ __all__ = [
     "Plan",
     "Problem",
     "Ragged",
+    "Report",
     "Tokenizer",
     "Tokens",
     "open_store",
@@ -32,6 +34,7 @@ _HOMES = {
     "AspectBuckets": "planning.strategies",
     "BatchPlan": "planning.batch",
     "DataError": "core.problems",
+    "DataWarning": "core.problems",
     "Dataset": "datasets.protocol",
     "Images": "datasets.images.dataset",
     "Lines": "datasets.lines.dataset",
@@ -43,6 +46,7 @@ _HOMES = {
     "Plan": "planning.plan",
     "Problem": "core.problems",
     "Ragged": "core.ragged",
+    "Report": "report.page",
     "Tokenizer": "bpe.tokenizer",
     "Tokens": "datasets.tokens.dataset",
     "open_store": "datasets.kinds",
@@ -52,7 +56,7 @@ _HOMES = {
 
 if _TYPE_CHECKING:
     from snugbatch.bpe.tokenizer import Tokenizer
-    from snugbatch.core.problems import DataError, Problem
+    from snugbatch.core.problems import DataError, DataWarning, Problem
     from snugbatch.core.ragged import Ragged
     from snugbatch.datasets.epochs import plan
     from snugbatch.datasets.images.dataset import Images
@@ -67,6 +71,7 @@ if _TYPE_CHECKING:
     from snugbatch.planning.batch import BatchPlan
     from snugbatch.planning.plan import Plan
     from snugbatch.planning.strategies import AspectBuckets, Packed, Padded
+    from snugbatch.report.page import Report
 else:
 
     def __getattr__(name: str) -> object:

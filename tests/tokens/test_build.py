@@ -176,8 +176,9 @@ def test_text_needs_a_tokenizer(tmp_path):
 
 
 def test_a_sample_without_a_target_is_a_warning(tmp_path):
-    with pytest.warns(DataWarning, match=":2: warning: this sample has no target"):
+    with pytest.warns(DataWarning, match=":2: warning: this sample has no target") as warned:
         data = build(tmp_path, [[1, 2], [3, -4]])
+    assert warned[0].filename == __file__
     assert len(data) == 2
 
 

@@ -8,6 +8,7 @@ from transformers import AutoTokenizer
 import snugbatch as sb
 from snugbatch.datasets.tokens.chat import ChatTemplate
 from snugbatch.datasets.tokens.records import Conversation
+from tests.hub import tokenizer_folder
 from tests.tokens.twins import ids_of, samples_of
 
 SPECIAL = ["<|im_start|>", "<|im_end|>", "<s>", "</s>"]
@@ -115,8 +116,8 @@ def test_a_template_that_gives_no_certain_mask_is_refused(build, template, words
         build([chat("q1", "a1", "q2", "a2")], template)
 
 
-def test_smollm2_gives_the_ids_of_its_own_template(tmp_path, hub, cli):
-    reference = AutoTokenizer.from_pretrained(hub("HuggingFaceTB/SmolLM2-135M-Instruct"))
+def test_smollm2_gives_the_ids_of_its_own_template(tmp_path, cli):
+    reference = AutoTokenizer.from_pretrained(tokenizer_folder("HuggingFaceTB/SmolLM2-135M-Instruct"))
     records = [chat("What is 2+2?", "4, or ४.", "Thanks", "You're welcome!"), chat("Hi", "Hello")]
     records[1]["messages"].insert(0, {"role": "system", "content": "Be brief."})
     data = sb.Tokens.build(records, tmp_path / "store", tokenizer=reference)
@@ -126,8 +127,11 @@ def test_smollm2_gives_the_ids_of_its_own_template(tmp_path, hub, cli):
     assert "assistant\n⟦Hello<|im_end|>⟧" in cli("show", data.path, "--sample", 1).out
 
 
-def test_a_tokenizer_that_hugging_face_runs_is_masked_by_its_offsets(tmp_path, hub):
+def test_a_tokenizer_that_hugging_face_runs_is_masked_by_its_offsets(tmp_path):
     data = sb.Tokens.build(
-        [chat("Say yes", "Yes indeed")], tmp_path / "store", tokenizer=hub("google-t5/t5-small"), chat_template=INSTRUCT
+        [chat("Say yes", "Yes indeed")],
+        tmp_path / "store",
+        tokenizer=tokenizer_folder("google-t5/t5-small"),
+        chat_template=INSTRUCT,
     )
     assert [text.replace(" </s>", "</s>") for text in trained_text(data)] == ["Yes indeed</s>"]

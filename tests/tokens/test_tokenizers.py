@@ -7,6 +7,7 @@ import tokenizers
 from transformers import AutoTokenizer, ByT5Tokenizer
 
 import snugbatch as sb
+from tests.hub import tokenizer_folder
 from tests.tokens.twins import ids_of
 
 TEXTS = ["Hello, world!  It's 2024.", "పుస్తకం किताब 書", "a <|endoftext|> b </s> [SEP]\n\n c"]
@@ -38,8 +39,8 @@ def test_a_tokenizer_retrained_under_the_same_name_is_noticed(tmp_path):
     ("name", "ours"),
     [("openai-community/gpt2", True), ("google-t5/t5-small", False), ("google-bert/bert-base-cased", False)],
 )
-def test_published_tokenizers_by_name(tmp_path, hub, name, ours):
-    reference = AutoTokenizer.from_pretrained(hub(name))
+def test_published_tokenizers_by_name(tmp_path, name, ours):
+    reference = AutoTokenizer.from_pretrained(tokenizer_folder(name))
     data = sb.Tokens.build(RECORDS, tmp_path / "store", tokenizer=name)
     assert ids_of(data) == reference(TEXTS, split_special_tokens=True).input_ids
     assert isinstance(data.tokenizer, sb.Tokenizer) == ours

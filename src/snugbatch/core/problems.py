@@ -1,9 +1,12 @@
 """What can be wrong with data, and how it reaches the user."""
 
 import reprlib
+import sys
+import traceback
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, Literal
 
@@ -71,7 +74,10 @@ class DataWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, DataWarning, stacklevel=3)
+    """Warn at the user's own line, however deep in the library the cause was found."""
+    callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
+    depth = sum(1 for _ in takewhile(lambda module: module.startswith("snugbatch."), callers))
+    warnings.warn(message, DataWarning, stacklevel=depth + 1)
 
 
 def listing(problems: Sequence[Problem]) -> str:
