@@ -2,6 +2,7 @@ import gzip
 import json
 import lzma
 import pickle
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import snugbatch as sb
-from snugbatch.core.problems import DataWarning
+from snugbatch.building.folder import locked
 from tests.tokens.twins import ids_of, samples_of, write_jsonl
 
 ROWS = [[5, 0, 300], [7], [1, 2, 3, 4]]
@@ -149,7 +150,7 @@ def test_one_pass_names_every_bad_record_and_publishes_nothing(tmp_path):
     with pytest.raises(sb.DataError, match="did not finish"):
         sb.Tokens(tmp_path / "store")
 
-    with pytest.warns(DataWarning, match=f"Skipped {len(BAD_LINES)} bad records"):
+    with pytest.warns(sb.DataWarning, match=f"Skipped {len(BAD_LINES)} bad records"):
         data = build(tmp_path, path, tokenizer="bytes", shard_bytes=120, skip_bad=True)
     assert ids_of(data) == [[1]] * len(BAD_LINES)
     assert sb.Tokens(data.path).problems == problems
@@ -176,7 +177,7 @@ def test_text_needs_a_tokenizer(tmp_path):
 
 
 def test_a_sample_without_a_target_is_a_warning(tmp_path):
-    with pytest.warns(DataWarning, match=":2: warning: this sample has no target") as warned:
+    with pytest.warns(sb.DataWarning, match=":2: warning: this sample has no target") as warned:
         data = build(tmp_path, [[1, 2], [3, -4]])
     assert warned[0].filename == __file__
     assert len(data) == 2
@@ -250,6 +251,16 @@ def test_an_interrupted_build_leaves_the_earlier_store(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         build(tmp_path, interrupted(), overwrite=True, shard_bytes=64, jobs=1)
     assert ids_of(sb.Tokens(tmp_path / "store")) == ROWS
+
+
+def test_ranks_that_all_call_build_wait_for_the_first(tmp_path, monkeypatch):
+    path = write_jsonl(tmp_path / "a.jsonl", ROWS)
+    monkeypatch.setenv("WORLD_SIZE", "3")
+    with ThreadPoolExecutor() as pool:
+        with locked(tmp_path / "store"):
+            ranks = [pool.submit(build, tmp_path, path) for _ in range(3)]
+            assert not wait(ranks, timeout=0.2).done
+        assert sorted(rank.result().built.unchanged for rank in ranks) == [False, True, True]
 
 
 def test_a_users_file_is_not_replaced_because_of_its_name(tmp_path):

@@ -4,7 +4,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import snugbatch as sb
-from snugbatch.core.problems import DataWarning
 from tests.tokens import twins
 
 EOS, PAD = 2, 9
@@ -119,7 +118,7 @@ def test_a_document_longer_than_a_row_is_split_cut_or_named(tmp_path):
 
 def test_truncation_that_leaves_no_target_is_reported_and_trains_no_eos(tmp_path, cli):
     data = opened(tmp_path, [[-5] * 6 + [6, 7], [-5, 6, 7, 8, 9]], eos=EOS)
-    with pytest.warns(DataWarning, match=r"leaves 1 sample with no target, the first at <records>:1"):
+    with pytest.warns(sb.DataWarning, match=r"leaves 1 sample with no target, the first at <records>:1"):
         loader = sb.Loader(data, sb.Padded(8, max_length=4, overlong="truncate"))
     assert sorted(loader[0]["labels"].tolist()) == [[-100] * 4, [-100, 6, 7, EOS]]
     assert cli("plan", data.path, "--pack", 4, "--overlong", "truncate", "--json").json["no_target"] == 1

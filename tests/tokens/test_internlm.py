@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import snugbatch as sb
-from snugbatch.core.problems import DataWarning
 from tests.tokens.twins import ids_of, samples_of, write_jsonl
 
 
@@ -39,7 +38,7 @@ def test_a_wrong_meta_is_a_warning_and_the_lines_are_read(tmp_path, meta, words)
     path = write_jsonl(tmp_path / "train.bin", [{"tokens": [i]} for i in range(3)])
     with (tmp_path / "train.bin.meta").open("wb") as file:
         np.save(file, meta)
-    with pytest.warns(DataWarning, match=words):
+    with pytest.warns(sb.DataWarning, match=words):
         assert ids_of(sb.Tokens.build(path, tmp_path / "store")) == [[0], [1], [2]]
 
 
@@ -47,7 +46,7 @@ def test_jsonl_keeps_a_zero_without_loss_and_internlm_says_that_it_cannot(tmp_pa
     data = sb.Tokens.build([{"input_ids": [1, 0, 2], "labels": [1, -100, 2]}, [4]], tmp_path / "store")
     data.export(tmp_path / "out.jsonl")
     assert samples_of(sb.Tokens.build(tmp_path / "out.jsonl", tmp_path / "again")) == samples_of(data)
-    with pytest.warns(DataWarning, match="1 token with id 0"):
+    with pytest.warns(sb.DataWarning, match="1 token with id 0"):
         data.export(tmp_path / "out", format="internlm")
 
 
@@ -74,7 +73,7 @@ def test_grouping_matches_delvm(legacy, tmp_path):
 
 
 def test_the_video_writers_offsets_are_mended(legacy, tmp_path):
-    with pytest.warns(DataWarning, match="entry 3 of the meta"):
+    with pytest.warns(sb.DataWarning, match="entry 3 of the meta"):
         data = sb.Tokens.build(legacy / "bad_offsets", tmp_path / "store")
     data.export(tmp_path / "out", format="internlm")
     expected = json.loads((legacy / "bad_offsets/expected.json").read_text())

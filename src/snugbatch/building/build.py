@@ -99,14 +99,13 @@ class Build:
 
     def __enter__(self) -> Self:
         # Looking comes before locking, so that ranks may all call `build`, even on a read-only folder.
-        if not self._overwrite and (store := self._unchanged_store()):
-            self.summary.unchanged = True
-            self._settle(store.problems, self.folder / folder.PROBLEMS)
+        if self._nothing_to_do():
             return self
         with ExitStack() as lock:
             lock.enter_context(folder.locked(self.folder))
-            self._old = self._earlier_manifest()
-            self._lock = lock.pop_all()
+            if not self._nothing_to_do():  # The lock's last holder may have done it.
+                self._old = self._earlier_manifest()
+                self._lock = lock.pop_all()
         return self
 
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
@@ -218,6 +217,12 @@ class Build:
         refuse_changed(path for name, path in self._paths.items() if stamp(path) != self._stamps[name])
         if self._listed is not None:
             refuse_changed(self._listed.changed())
+
+    def _nothing_to_do(self) -> bool:
+        if not self._overwrite and (store := self._unchanged_store()):
+            self.summary.unchanged = True
+            self._settle(store.problems, self.folder / folder.PROBLEMS)
+        return self.summary.unchanged
 
     def _unchanged_store(self) -> Store | None:
         sources = read_sources(self.folder)

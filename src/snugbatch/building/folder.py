@@ -47,7 +47,7 @@ def _take_lock(folder: Path) -> int:
         except OSError as error:
             raise OSError(error.errno, f"cannot write a store here ({error.strerror})", str(folder)) from None
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if _is_one_of_several_ranks() else fcntl.LOCK_NB))
         except BlockingIOError:
             os.close(descriptor)
             message = "another build is writing into this folder; wait for it to end, or choose another folder"
@@ -60,6 +60,11 @@ def _take_lock(folder: Path) -> int:
             if os.path.samestat(os.fstat(descriptor), path.stat()):
                 return descriptor
         os.close(descriptor)
+
+
+def _is_one_of_several_ranks() -> bool:
+    """Under torchrun every rank calls `build`. One does the work; the others wait for it, and find nothing to do."""
+    return os.environ.get("WORLD_SIZE", "").strip() not in ("", "0", "1")
 
 
 def shards_by_key(folder: Path) -> dict[str, list[str]]:
