@@ -13,6 +13,7 @@ import typer
 from snugbatch import __version__
 from snugbatch.cli import build
 from snugbatch.cli.output import note, say
+from snugbatch.core.compiling import always_announce
 from snugbatch.core.extras import MissingExtraError
 from snugbatch.core.problems import DataError
 
@@ -50,6 +51,8 @@ def _root(
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if arguments is None:  # Run as a program, not called from one.
+        always_announce()
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):  # A terminal that cannot show a script gets escapes, not a crash.
             stream.reconfigure(errors="backslashreplace")

@@ -2,18 +2,10 @@
 
 import json
 import os
-import re
-import shlex
 import sys
 from collections.abc import Iterable, Sequence
 
-# Control characters other than tab and line feed, those that reorder text, and bytes that were not UTF-8.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def visible(text: object) -> str:
-    r"""`text` with anything that a terminal would act on written out, as in `\x1b`."""
-    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], str(text))
+from snugbatch.core.quoting import visible
 
 
 def say(text: object = "") -> None:
@@ -53,8 +45,3 @@ def print_spans(spans: Iterable[tuple[str, str]]) -> None:
 
 def has_colour() -> bool:
     return not os.environ.get("NO_COLOR") and (sys.stdout.isatty() or bool(os.environ.get("FORCE_COLOR")))
-
-
-def shell_command(*words: object) -> str:
-    """A command that can be pasted into a shell, whatever its words hold."""
-    return shlex.join(map(str, words))

@@ -5,6 +5,7 @@ from typing import Any
 
 from snugbatch.core.problems import quote
 from snugbatch.planning.strategies import AspectBuckets, Packed, Padded, Strategy
+from snugbatch.report.commands import flag_of
 
 _DEFAULT_CAPACITY, _DEFAULT_BUDGET, _DEFAULT_RESOLUTION, _DEFAULT_BATCH_SIZE = 2048, 4096, 512, 32
 
@@ -14,10 +15,10 @@ def strategy_from_flags(kind: str, flags: dict[str, Any]) -> Strategy:
     given = {name: value for name, value in flags.items() if value is not None}
     for name, parse in (("budget", _caps), ("max_length", _caps), ("shapes", _shapes)):
         if name in given:
-            given[name] = parse(_flag(name), given[name])
+            given[name] = parse(flag_of(name), given[name])
     chosen = [name for name in ("capacity", "budget", "resolution") if name in given]
     if len(chosen) > 1:
-        raise ValueError(f"{' and '.join(map(_flag, chosen))} are different strategies; choose one")
+        raise ValueError(f"{' and '.join(map(flag_of, chosen))} are different strategies; choose one")
 
     strategy: type[Strategy]
     if "resolution" in given or (not chosen and kind == "images"):
@@ -37,7 +38,7 @@ def strategy_from_flags(kind: str, flags: dict[str, Any]) -> Strategy:
         )
 
     if foreign := given.keys() - {field.name for field in fields(strategy)}:
-        raise ValueError(f"{strategy.__name__} has no use for {', '.join(map(_flag, sorted(foreign)))}")
+        raise ValueError(f"{strategy.__name__} has no use for {', '.join(map(flag_of, sorted(foreign)))}")
     return strategy(**{**defaults, **given})
 
 
@@ -46,10 +47,6 @@ def numbers(flag: str, text: str) -> list[float]:
         return [float(word) for word in text.split(",")]
     except ValueError:
         raise ValueError(f"{flag} takes numbers with commas between them, not {quote(text)}") from None
-
-
-def _flag(option: str) -> str:
-    return "--pack" if option == "capacity" else "--" + option.replace("_", "-")
 
 
 def _caps(flag: str, text: str) -> Any:

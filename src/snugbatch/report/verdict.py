@@ -1,22 +1,28 @@
 """What a plan comes to, in figures and in words. The command line and the page both show it."""
 
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from typing import Any
 
+import numpy as np
+
 from snugbatch.core.problems import count
+from snugbatch.core.types import Array
 from snugbatch.datasets.base import BaseDataset
 from snugbatch.datasets.mix import Mix
-from snugbatch.datasets.protocol import Dataset
 from snugbatch.planning.baseline import random_batch_fill
 from snugbatch.planning.plan import Plan
-from snugbatch.planning.strategies import AspectBuckets, Strategy
+from snugbatch.planning.shapes import crop_fractions
+from snugbatch.planning.strategies import AspectBuckets
+from snugbatch.report.commands import as_python
 
 _NAMED_SAMPLES = 5
 
 
-def figures(data: Dataset, plan: Plan) -> dict[str, Any]:
+def figures(data: object, plan: Plan) -> dict[str, Any]:
     """The plan's stats, with what only the dataset knows, as plain JSON."""
-    found = {**plan.stats.as_dict(), "random_fill": random_batch_fill(plan)}
+    found = {**plan.stats.as_dict(), "random_fill": random_batch_fill(plan), "not_drawn": len(not_drawn(plan))}
+    if isinstance(plan.strategy, AspectBuckets):
+        found["square_crop"] = _square_crop(plan)
     if isinstance(data, BaseDataset):
         found |= data._plan_figures(plan)
         if len(data.size_columns) > 1 and not isinstance(plan.strategy, AspectBuckets):
@@ -26,18 +32,29 @@ def figures(data: Dataset, plan: Plan) -> dict[str, Any]:
     return found
 
 
+def not_drawn(plan: Plan) -> Array:
+    """The samples that sit this epoch out because their repeats are below 1."""
+    drawn = plan._pieces.samples
+    if drawn is None or plan._stretch:  # What the rest of a resumed epoch lacks has been delivered.
+        return np.empty(0, np.int64)
+    absent = np.ones(len(plan.sizes), bool)
+    absent[drawn] = absent[plan.skipped] = False
+    return np.flatnonzero(absent)
+
+
 def in_words(found: dict[str, Any], plan: Plan) -> list[tuple[str, str]]:
     """The figures as (what, how much) lines. Skips are always stated; other losses only if there are any."""
     steps = f"{found['steps']:,}" + (f" on each of {plan.world_size:,} ranks" if plan.world_size > 1 else "")
     if plan.accumulation > 1:
         steps += f", in {count(found['steps'] // plan.accumulation, 'update')}"
     lines = [("strategy", as_python(plan.strategy)), ("steps", steps), ("samples", f"{found['samples']:,}")]
-    random_waste = f"plain random batches: {percent(1 - found['random_fill'])}"
+    waste, random_waste = percent(1 - found["fill"]), percent(1 - found["random_fill"])
     if isinstance(plan.strategy, AspectBuckets):
-        lines.append(("crop", f"{percent(found['crop'])} of an image on average"))
-        lines.append(("waste", f"{percent(1 - found['fill'])} ({random_waste})"))
+        crop, square_crop = percent(found["crop"]), percent(found["square_crop"])
+        lines.append(("crop", f"{crop} of an image on average (plain random batches, cropped square: {square_crop})"))
+        lines.append(("waste", f"{waste} (plain random batches, padded instead: {random_waste})"))
     else:
-        lines.append(("waste", f"{percent(1 - found['fill'])} is padding ({random_waste})"))
+        lines.append(("waste", f"{waste} is padding (plain random batches: {random_waste})"))
     for column, padding in zip(found.get("columns", ()), found["padding"], strict=False):
         lines.append((f"  {column}", f"{percent(padding)} is padding"))
     if plan.world_size > 1:
@@ -48,6 +65,7 @@ def in_words(found: dict[str, Any], plan: Plan) -> list[tuple[str, str]]:
         "no_target": f"{found.get('no_target', 0):,} of those keep nothing to train on",
         "split": _named(plan.split),
         "repeated": _named(plan.repeated),
+        "not_drawn": f"{count(found['not_drawn'], 'sample')} with repeats below 1, in this epoch",
         "fillers": f"{found['fillers']:,}, which carry no loss",
         "over_max_crop": count(found["over_max_crop"], "image"),
         "enlarged": count(found["enlarged"], "image"),
@@ -56,18 +74,18 @@ def in_words(found: dict[str, Any], plan: Plan) -> list[tuple[str, str]]:
     return lines + [(name.replace("_", " "), words) for name, words in losses.items() if found.get(name)]
 
 
-def as_python(strategy: Strategy) -> str:
-    """The call that makes the strategy, without the options that have their default."""
-    given = [(field, getattr(strategy, field.name)) for field in fields(strategy)]
-    words = [f"{field.name}={value!r}" for field, value in given if value != field.default]
-    return f"{type(strategy).__name__}({', '.join(words)})"
-
-
 def percent(share: float) -> str:
     return f"{share:.2%}" if 0 < share < 0.01 else f"{share:.1%}"
 
 
-def _named(samples: Any) -> str:
+def _square_crop(plan: Plan) -> float:
+    """The mean crop of the same images if all had to be square, as batches drawn at random need one shape."""
+    drawn = plan._pieces.samples
+    sizes = plan.sizes if drawn is None else plan.sizes[drawn]
+    return float(crop_fractions(sizes, np.ones_like(sizes)).mean()) if len(sizes) else 0.0
+
+
+def _named(samples: Array) -> str:
     if not len(samples):
         return "none"
     first = ", ".join(map(str, samples[:_NAMED_SAMPLES].tolist()))

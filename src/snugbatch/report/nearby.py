@@ -1,0 +1,162 @@
+"""A few settings near the given ones, each planned in full, and the best of them."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from snugbatch.core.types import Array
+from snugbatch.datasets.epochs import epoch_sizes, strategy_for
+from snugbatch.datasets.protocol import Dataset
+from snugbatch.planning import planner
+from snugbatch.planning.plan import Plan
+from snugbatch.planning.stats import Stats
+from snugbatch.planning.strategies import AspectBuckets, Packed, Padded, Strategy, length_limits, overlong_cells
+from snugbatch.report.commands import plan_options
+
+# A smaller gain is not worth a change of settings.
+_LEAST_GAIN = 0.005
+_MOST_EXTRA_STEPS = 0.1
+_LARGER, _SMALLER = "larger batches", "smaller batches"
+
+
+@dataclass(frozen=True)
+class Setting:
+    strategy: Strategy
+    stats: Stats
+    price: str = ""
+    """What the change costs, beside what the figures show."""
+    eligible: bool = True
+
+    @property
+    def waste(self) -> float:
+        """Padding, crop and waiting together."""
+        return 1 - self.stats.fill * (1 - self.stats.crop) * (1 - self.stats.idle)
+
+
+def nearby_settings(data: object, plan: Plan) -> list[Setting]:
+    """The plan's own setting, and then each neighbour that its samples fit into."""
+    settings = [Setting(plan.strategy, plan.stats)]
+    if not len(plan) or plan._stretch:
+        return settings
+    repeats = _repeats(data, plan)
+    for strategy, price in _neighbours(plan, can_pack=getattr(data, "kind", "") == "tokens"):
+        with suppress(ValueError):  # The data, or the planner's own limits, may rule a neighbour out.
+            sizes = plan.sizes
+            if isinstance(data, Dataset):
+                strategy = strategy_for(data, strategy)
+                sizes = epoch_sizes(data, strategy, seed=plan.seed, epoch=plan.epoch)
+            if all(strategy != known.strategy for known in settings) and not _refuses(strategy, sizes):
+                stats = planner.plan(sizes, strategy, repeats=repeats, **plan_options(plan)).stats
+                drawback = _drawback(stats, plan.stats, price)
+                settings.append(Setting(strategy, stats, drawback or price, eligible=not drawback))
+    return settings
+
+
+def best_of(settings: list[Setting]) -> Setting:
+    """Of those that keep the batch size and give nothing up: the one that loses least, and then wastes least."""
+
+    def merit(setting: Setting) -> tuple[int, int, float]:
+        return setting.stats.skipped, setting.stats.tokens_cut, setting.waste - _LEAST_GAIN * (setting is settings[0])
+
+    return min((setting for setting in settings if setting.eligible), key=merit)
+
+
+def _repeats(data: object, plan: Plan) -> Array | None:
+    """The dataset's own; or, as a plan does not keep the repeats it was given, how often it drew each sample."""
+    repeats, pieces = data.repeats() if isinstance(data, Dataset) else None, plan._pieces
+    if repeats is not None or pieces.samples is None or pieces.copies is None:
+        return repeats
+    drawn = np.zeros(len(plan.sizes), np.int32)
+    np.maximum.at(drawn, pieces.samples, pieces.copies + 1)
+    drawn[plan.skipped] = 1
+    return drawn
+
+
+def _refuses(strategy: Strategy, sizes: Array) -> bool:
+    """Asking is quicker than waiting for an error that names every overlong sample."""
+    if isinstance(strategy, AspectBuckets) or (isinstance(strategy, Packed) and strategy.method == "concat"):
+        return False
+    return strategy.overlong == "error" and bool(overlong_cells(strategy, sizes).any())
+
+
+def _drawback(stats: Stats, own: Stats, price: str) -> str:
+    if price in (_LARGER, _SMALLER):
+        return price
+    if stats.skipped > own.skipped or stats.tokens_cut > own.tokens_cut:
+        return "loses more"
+    if stats.split > own.split:
+        return "splits more samples"
+    if stats.over_max_crop > own.over_max_crop:
+        return "more images over max_crop"
+    return "more steps" if stats.steps > own.steps * (1 + _MOST_EXTRA_STEPS) else ""
+
+
+def _neighbours(plan: Plan, *, can_pack: bool) -> Iterator[tuple[Strategy, str]]:
+    own = plan.strategy
+    if isinstance(own, Packed):
+        changes = _packed_changes(own)
+    elif isinstance(own, Padded):
+        changes = _padded_changes(own)
+        if can_pack and (packed := _as_packed(own, plan)):
+            yield packed, "the model must keep packed samples apart"
+    else:
+        changes = _bucket_changes(own)
+    if own.tail == "fill":
+        changes.append(({"tail": "short"}, "some batches are short"))
+    for change, price in changes:
+        with suppress(ValueError):
+            yield replace(own, **change), price
+
+
+def _packed_changes(own: Packed) -> list[tuple[dict[str, Any], str]]:
+    longer = "longer rows" if own.rows > 1 else _LARGER
+    changes: list[tuple[dict[str, Any], str]] = [
+        ({"capacity": own.capacity // 2, "rows": own.rows * 2}, "shorter rows"),
+        ({"capacity": own.capacity * 2, "rows": max(own.rows // 2, 1)}, longer),
+    ]
+    if own.method == "fit":
+        return [*changes, ({"method": "concat"}, "")]
+    return [*changes, ({"method": "fit", "overlong": "split"}, "")]
+
+
+def _padded_changes(own: Padded) -> list[tuple[dict[str, Any], str]]:
+    def scaled(cap: Any, factor: float) -> Any:
+        return tuple(scaled(each, factor) for each in cap) if isinstance(cap, tuple) else cap and int(cap * factor)
+
+    changes = [
+        ({"budget": scaled(own.budget, factor), "batch_size": scaled(own.batch_size, factor)}, price)
+        for factor, price in ((0.5, _SMALLER), (2, _LARGER))
+    ]
+    if own.same_size:
+        changes.append(({"same_size": False}, "sizes are mixed"))
+    elif own.slack:
+        changes.append(({"slack": 0.0}, "batch-mates change less between epochs"))
+    if own.multiple_of > 1:
+        changes.append(({"multiple_of": 1}, "more shapes"))
+    return changes
+
+
+def _as_packed(own: Padded, plan: Plan) -> Packed | None:
+    """Rows that hold the longest sample, and together no more than the budget."""
+    budget = own.budget[0] if isinstance(own.budget, tuple) else None
+    if budget is None:
+        return None
+    limit, longest = int(length_limits(own, 1)[0]), max(int(plan.sizes.max()), 1)
+    capacity = min(limit, 1 << (longest - 1).bit_length())
+    return Packed(capacity, rows=budget // capacity, min_length=own.min_length, overlong=own.overlong, tail=own.tail)
+
+
+def _bucket_changes(own: AspectBuckets) -> list[tuple[dict[str, Any], str]]:
+    changes: list[tuple[dict[str, Any], str]] = [
+        ({"batch_size": own.batch_size // 2}, _SMALLER),
+        ({"batch_size": own.batch_size * 2}, _LARGER),
+    ]
+    if own.shapes is not None:
+        return [*changes, ({"shapes": None}, "other shapes than yours")]
+    if own.multiple_of % 16 == 0:
+        step = own.multiple_of // 2
+        changes.append(({"multiple_of": step}, f"the model must take sides that are multiples of {step}"))
+    return changes
