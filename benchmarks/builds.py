@@ -154,11 +154,12 @@ def _datasets(inputs: Path, out: Path) -> Callable[[], Any]:
 
 
 def _datatrove(inputs: Path, out: Path) -> Callable[[], Any]:
-    os.environ["LOGURU_LEVEL"] = "ERROR"
     from datatrove.executor import LocalPipelineExecutor
     from datatrove.pipeline.readers import JsonlReader
     from datatrove.pipeline.tokens import DocumentTokenizer
+    from loguru import logger
 
+    logger.disable("datatrove")
     encode = DocumentTokenizer(str(out), gpt2_beside(inputs), eos_token="<|endoftext|>", shuffle_documents=False)
     pipeline = [JsonlReader(str(inputs)), encode]
     LocalPipelineExecutor(pipeline, tasks=2, logging_dir=str(out / "logs"), start_method="fork").run()

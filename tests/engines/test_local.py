@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import threading
 from concurrent.futures import Future
 from itertools import count, islice
 from pathlib import Path
@@ -37,6 +38,26 @@ def test_workers_are_other_processes_with_one_thread_and_our_folder(tmp_path, mo
 def test_little_work_stays_in_this_process(number, options):
     results = list(run_tasks(work.surroundings, None, [__file__] * number, **options))
     assert [pid for pid, *_ in results] == [os.getpid()] * number
+
+
+@pytest.mark.parametrize(
+    ("jobs", "input_bytes", "on_threads"), [(2, None, True), (64, 1 << 30, True), (9, 1 << 40, False)]
+)
+def test_compiled_work_runs_on_threads_unless_there_is_much_for_many(jobs, input_bytes, on_threads):
+    results = run_tasks(work.surroundings, None, [__file__] * 2, jobs=jobs, input_bytes=input_bytes, compiled=True)
+    assert {pid == os.getpid() for pid, *_ in results} == {on_threads}
+
+
+def test_threads_work_side_by_side_and_none_outlasts_an_error():
+    both, finished = threading.Barrier(2, timeout=60), []
+
+    def meet(_, task):
+        both.wait()
+        finished.append(work.sleep(None, 0.1 / task))
+
+    with pytest.raises(ZeroDivisionError):
+        list(run_tasks(meet, None, [0, 1], jobs=2, compiled=True))
+    assert finished == [0.1]
 
 
 def test_no_tasks_give_no_results():

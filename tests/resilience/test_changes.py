@@ -94,7 +94,7 @@ def test_an_input_that_changes_during_the_build_is_named(kind, edit, moment, tmp
         if pending and moment == "before it is read":
             pending.pop()(path)
         finished = run(workshop, job)
-        if pending and any(path.name in result.digests for result in finished):
+        if pending and any(file.path == path for file in job.files):
             pending.pop()(path)
         return finished
 
@@ -121,7 +121,7 @@ def test_a_shard_of_new_content_is_not_kept_under_the_key_of_the_old(tmp_path, m
 
 def test_overwrite_leaves_the_files_of_others(tokens, tmp_path):
     out = tokens.old_store(tmp_path / "store")
-    theirs = {name: b"mine" for name in ("notes.txt", "table.arrow", "config.json", ".hidden.tmp")}
+    theirs = dict.fromkeys(("notes.txt", "table.arrow", "config.json", ".hidden.tmp"), b"mine")
     for name, content in theirs.items():
         (out / name).write_bytes(content)
     tokens.build_new(out, overwrite=True)

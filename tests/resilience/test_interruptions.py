@@ -1,12 +1,15 @@
 """Builds that are killed, interrupted, or not alone."""
 
+import json
 import os
 import pickle
 import signal
+from unittest import mock
 
 import pytest
 
 import snugbatch as sb
+from snugbatch.engines import tasks
 from snugbatch.storage import store as store_module
 from tests.engines import work
 from tests.resilience.corpora import shards, stored_bytes
@@ -76,3 +79,18 @@ def test_a_store_that_is_replaced_while_it_opens_is_opened_as_the_new_one(tokens
 def test_two_jobs_give_the_same_bytes_as_one(kind, tmp_path):
     assert kind.build_new(tmp_path, jobs=2).built.new_shards > 2
     assert stored_bytes(tmp_path) == kind.new.files
+
+
+@pytest.mark.parametrize(
+    ("fields", "pool"), [(["text"], "ThreadPool"), (["prompt", "completion"], "ProcessPool")], ids=["text", "prompts"]
+)
+def test_only_records_that_kernels_read_go_to_threads_and_the_bytes_are_the_same(fields, pool, tmp_path, monkeypatch):
+    texts = [" ".join(f"word{number * step % 977}" for step in range(60)) for number in range(700)]
+    (tmp_path / "in.jsonl").write_text("".join(json.dumps(dict.fromkeys(fields, text)) + "\n" for text in texts))
+    options = {"tokenizer": sb.Tokenizer.train(texts=texts, vocab_size=400), "shard_bytes": 1 << 14}
+    expected = stored_bytes(sb.Tokens.build(tmp_path / "in.jsonl", tmp_path / "one", jobs=1, **options).path)
+    monkeypatch.setattr(tasks, "SMALL_INPUT_BYTES", 0)
+    with mock.patch.object(tasks, pool, wraps=tasks.ThreadPool) as used:
+        data = sb.Tokens.build(tmp_path / "in.jsonl", tmp_path / "four", jobs=4, **options)
+    assert used.call_count == 1
+    assert stored_bytes(data.path) == expected

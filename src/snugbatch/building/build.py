@@ -129,11 +129,13 @@ class Build:
         depends_on: object = None,
         total_bytes: int | None = None,
         last: bool = True,
+        compiled: bool = False,
     ) -> list[Finished]:
         """Make or keep one shard for each job, in order. May be called more than once.
 
         `shared` goes to each job's `make`. If it holds something beyond the options that shapes the shards, such as
         a vocabulary learnt from the data, give that as JSON in `depends_on`. `total_bytes` is the jobs' sizes in sum.
+        `compiled` is as for `run_tasks`.
 
         Jobs that would need `overwrite` are not run. Only the `last` call raises for them, so that it can name all
         the inputs that changed; until then their results are empty.
@@ -156,6 +158,7 @@ class Build:
             jobs=self.workers,
             paths=chain([lock], listed, map(Path, self._paths.values())),
             input_bytes=total_bytes,
+            compiled=compiled,
         )
         finished: list[Finished] = []
         lines_before: Counter[str] = Counter()

@@ -1,4 +1,4 @@
-"""The local engine: worker processes on this machine.
+"""The local engine: threads or worker processes on this machine.
 
 Workers are fresh interpreters. Forking a parent that has threads is unsafe, and multiprocessing's other start methods
 import the user's script again, which needs a `__main__` guard.
@@ -31,6 +31,20 @@ def usable_cores() -> int:
     except (OSError, ValueError):  # No control group, or a quota of "max".
         return cores
     return min(cores, math.ceil(quota / period))
+
+
+class ThreadPool:
+    """For short tasks in compiled code: it starts at once, but closing it waits for the tasks in hand."""
+
+    def __init__(self, work: Callable[[Any], Any], size: int) -> None:
+        self._work = work
+        self._threads = ThreadPoolExecutor(size, "snugbatch-worker")
+
+    def submit(self, task: object) -> Future[Outcome]:
+        return self._threads.submit(lambda: Outcome(self._work(task), None, "", []))
+
+    def close(self) -> None:
+        self._threads.shutdown(cancel_futures=True)
 
 
 class ProcessPool:

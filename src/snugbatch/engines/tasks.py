@@ -1,5 +1,6 @@
 """Running a function over tasks, side by side, with the results in order."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -11,7 +12,7 @@ from typing import Any, Protocol, TypeVar
 
 from snugbatch.core.checks import one_of, whole_number
 from snugbatch.engines import cluster
-from snugbatch.engines.local import ProcessPool, usable_cores
+from snugbatch.engines.local import ProcessPool, ThreadPool, usable_cores
 from snugbatch.engines.nodes import check_nodes
 from snugbatch.engines.outcomes import Outcome
 
@@ -22,6 +23,9 @@ R = TypeVar("R")
 ENGINES = ("local", "ray")
 # Less input than this is done before a worker would have started.
 SMALL_INPUT_BYTES = 8 << 20
+# More threads would queue for the interpreter. More processes make up for their slow start only on a long input.
+_MOST_THREADS = 8
+_LONG_INPUT_BYTES = 2 << 30
 # A task may carry its input, so few are unfinished for each worker. Results are small, so for each of those tasks
 # several may wait behind a slow one before the other workers have to.
 _UNFINISHED_TASKS = 2
@@ -54,19 +58,26 @@ def run_tasks(
     jobs: int | None = None,
     paths: Iterable[Path] = (),
     input_bytes: int | None = None,
+    compiled: bool = False,
 ) -> Generator[R, None, None]:
     """Yield `function(shared, task)` for each task, in order, raising and warning as those calls would.
 
     `tasks` is read on the calling thread, a little ahead of the results. `shared` travels once to each worker. A task
     whose worker dies runs again, so running twice must do no harm. Each of `paths` must be visible to every worker.
     Close the generator to stop the workers early.
+
+    `compiled` promises that tasks are short, safe to run on threads, and mostly without the interpreter's lock.
     """
     workers = worker_count(engine, jobs)
     work = partial(function, shared)
     if engine == "ray":
         return _on_cluster(work, tasks, workers, paths)
-    small = input_bytes is not None and input_bytes < SMALL_INPUT_BYTES
-    return (work(task) for task in tasks) if workers == 1 or small else _on_this_machine(work, iter(tasks), workers)
+    size = math.inf if input_bytes is None else input_bytes
+    if workers == 1 or size < SMALL_INPUT_BYTES:
+        return (work(task) for task in tasks)
+    if compiled and (workers <= _MOST_THREADS or size < _LONG_INPUT_BYTES):
+        return _on_this_machine(ThreadPool, work, iter(tasks), min(workers, _MOST_THREADS))
+    return _on_this_machine(ProcessPool, work, iter(tasks), workers)
 
 
 def _on_cluster(
@@ -79,12 +90,14 @@ def _on_cluster(
         yield from _in_order(pool, tasks, unfinished)
 
 
-def _on_this_machine(work: Callable[[T], R], tasks: Iterator[T], workers: int) -> Generator[R, None, None]:
+def _on_this_machine(
+    pool_type: type[ThreadPool | ProcessPool], work: Callable[[T], R], tasks: Iterator[T], workers: int
+) -> Generator[R, None, None]:
     first = deque(islice(tasks, 2))
     if len(first) < 2:
         yield from map(work, first)
         return
-    with closing(ProcessPool(work, workers)) as pool:
+    with closing(pool_type(work, workers)) as pool:
         yield from _in_order(pool, _put_back(first, tasks), _UNFINISHED_TASKS * workers)
 
 

@@ -62,7 +62,7 @@ def _outline(batch: pa.RecordBatch) -> bytes:
     for name, column in zip(batch.schema.names, batch.columns, strict=True):
         form = column.type.value_type if pa.types.is_large_list(column.type) else column.type
         checksum = zlib.crc32(f"{name}:{form}".encode(), checksum)
-        checksum = zlib.crc32(_offsets(column) if _has_offsets(column) else _to_numpy(column), checksum)
+        checksum = zlib.crc32((_offsets(column) if _has_offsets(column) else _to_numpy(column)).data, checksum)
     return b"%08x" % checksum
 
 

@@ -1,5 +1,6 @@
 """Building a store of tokens."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from snugbatch.core.digests import digest_file, digest_json
 from snugbatch.core.problems import Problems
 from snugbatch.core.ragged import Ragged
 from snugbatch.core.types import Array
+from snugbatch.datasets.tokenizing.encoders import BytesEncoder, OwnEncoder
 from snugbatch.datasets.tokens import internlm
 from snugbatch.datasets.tokens.marks import count_targets, unmarked
 from snugbatch.datasets.tokens.rules import Rules
@@ -22,6 +24,8 @@ from snugbatch.datasets.tokens.samples import BlockReader, Samples
 from snugbatch.reading.blocks import Block, JsonBlock
 from snugbatch.reading.inputs import InputFile
 from snugbatch.reading.parts import Part, Source
+from snugbatch.reading.sources import Cutting
+from snugbatch.reading.text_parts import TextSource
 
 # With more small files than this, several share a shard. Otherwise each file has its own, which a change then spares.
 _MANY_FILES = 1000
@@ -96,7 +100,8 @@ def build_tokens(build: Build, sources: Sequence[Source], metas: Mapping[str, In
     hashed = {name: Meta(file, digest_file(file.path)) for name, file in metas.items() if file.path is not None}
     sizes = [source.size for source in sources]
     total_bytes = None if None in sizes else sum(filter(None, sizes))
-    finished = build.run(_tasks(sources, hashed, build.workers), rules, total_bytes=total_bytes)
+    compiled = build.workers > 1 and _is_work_for_kernels(sources, rules, build.workers)
+    finished = build.run(_tasks(sources, hashed, build.workers), rules, total_bytes=total_bytes, compiled=compiled)
     _check_metas(finished, metas, build.problems)
     encoder, conventions = rules.encoder, rules.conventions
     eos_id = conventions.eos_id if rules.eos is None else rules.eos
@@ -111,6 +116,24 @@ def build_tokens(build: Build, sources: Sequence[Source], metas: Mapping[str, In
     build.publish(info=info, assets={"tokenizer": tokenizer})
 
 
+def _is_work_for_kernels(sources: Sequence[Source], rules: Rules, workers: int) -> bool:
+    """Judged by the head of the largest file. A wrong guess costs only time."""
+    if not isinstance(rules.encoder, OwnEncoder | BytesEncoder | None) or _unpacked_by_workers(sources, workers):
+        return False
+    sizes = [source.size or 0 for source in sources]
+    if not all(isinstance(source, TextSource) for source in sources) or sum(sizes) <= _SMALL_BYTES * len(sizes):
+        return False
+    largest = copy.copy(sources[sizes.index(max(sizes))])
+    largest.cutting = Cutting(_SMALL_BYTES, group=1)
+    _, left = BlockReader(next(largest.parts()).read(Problems()), rules, Problems()).sure_samples()
+    return bool(left.sum() <= len(left) / 50)
+
+
+def _unpacked_by_workers(sources: Sequence[Source], workers: int) -> bool:
+    """Unpacking many archives in the driver would keep the workers waiting."""
+    return sum(source.sequential and source.file.path is not None for source in sources) >= 2 * workers
+
+
 def _tasks(sources: Sequence[Source], metas: Mapping[str, Meta], workers: int) -> Iterator[Task]:
     """Which shards there are depends on the input alone. The number of workers decides only who reads an archive."""
 
@@ -119,7 +142,7 @@ def _tasks(sources: Sequence[Source], metas: Mapping[str, Meta], workers: int) -
         return size is not None and size < _SMALL_BYTES and not source.sequential and source.file.name not in metas
 
     bundling = len(sources) > _MANY_FILES
-    archives = sum(source.sequential and source.file.path is not None for source in sources)
+    whole_archives = _unpacked_by_workers(sources, workers)
     for small, run in groupby(sources, key=lambda source: bundling and is_small(source)):
         if small:
             for bundle in bundles(
@@ -133,8 +156,8 @@ def _tasks(sources: Sequence[Source], metas: Mapping[str, Meta], workers: int) -
             continue
         for source in run:
             jobs = _WholeFile(source, metas.get(source.file.name))
-            if source.sequential and archives >= 2 * workers:
-                yield jobs  # Unpacking them all here would keep the workers waiting.
+            if source.sequential and whole_archives:
+                yield jobs
             else:
                 yield from jobs
 

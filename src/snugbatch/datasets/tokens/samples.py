@@ -37,14 +37,19 @@ class BlockReader:
 
     def samples(self) -> Samples:
         """One for each good record, before grouping."""
+        parts, left = self.sure_samples()
+        if left.any():
+            parts += self._read_one_by_one(self._records(left))
+        return self._checked(_merged(parts))
+
+    def sure_samples(self) -> tuple[list[Samples], Array]:
+        """What can be read with no Python object a record, and a mask of the records that are left."""
         parts, left = [], np.ones(len(self._block), bool)
         for fast_way in (self._sure_ids, self._sure_texts):
             if left.any() and (part := fast_way()) is not None:
                 parts.append(part)
                 left[part.records] = False
-        if left.any():
-            parts += self._read_one_by_one(self._records(left))
-        return self._checked(_merged(parts))
+        return parts, left
 
     def _sure_ids(self) -> Samples | None:
         block, field = self._block, self._rules.field
