@@ -11,7 +11,7 @@ import sys
 import time
 import warnings
 from collections import Counter
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -152,24 +152,29 @@ def dropout_speed():
     english, german = multi30k()
     with scratch(0.1) as folder:
         store, segmenter = with_codes(folder, english, german)
-        pairs, pieces, epochs = sb.Pairs(store.path, dropout=(0.1, 0.1)), {}, iter(range(100))
+        pairs, elsewhere = (sb.Pairs(store.path, dropout=(0.1, 0.1)) for _ in range(2))
+        pieces, epochs = {}, iter(range(100))
 
-        def ours():
+        def ours(collating):
             plan = sb.plan(pairs, sb.Padded(1024), epoch=next(epochs))
-            batches = (pairs.collate(plan.batch(step)) for step in range(len(plan)))
+            batches = (collating.collate(plan.batch(step)) for step in range(len(plan)))
             lengths = [batch[name] for batch in batches for name in ("source_lengths", "target_lengths")]
             pieces["ours"] = np.concatenate(lengths).sum() - 2 * len(pairs)
 
         def theirs():
             pieces["theirs"] = sum(len(segmenter.segment(line, dropout=0.1).split()) for line in english + german)
 
-        ours()
-        seconds = race({"ours": ours, "theirs": theirs}, rounds=3)
+        ours(elsewhere)
+        runners = {
+            "an epoch planned and collated": partial(ours, pairs),
+            "the same, with each draw made twice": partial(ours, elsewhere),
+            "subword-nmt segmenting the lines": theirs,
+        }
+        seconds = race(runners, rounds=2)
     agree(abs(pieces["ours"] / pieces["theirs"] - 1) < 0.005, f"the counts of pieces are {pieces}")
-    table = Table(["Multi30k, dropout 0.1", "pieces", "seconds", "times as fast", "target"])
-    ratio = f"{seconds['theirs'] / seconds['ours']:.1f}"
-    table.add("an epoch planned and collated", f"{pieces['ours']:,}", f"{seconds['ours']:.2f}", ratio, "20")
-    table.add("subword-nmt segmenting the lines", f"{pieces['theirs']:,}", f"{seconds['theirs']:.2f}", "1", "")
+    table = Table(["Multi30k, dropout 0.1", "seconds", "times as fast", "target"])
+    for (name, taken), target in zip(seconds.items(), ("20", "", ""), strict=True):
+        table.add(name, f"{taken:.2f}", f"{list(seconds.values())[-1] / taken:.1f}", target)
     return table
 
 

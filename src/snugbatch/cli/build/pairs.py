@@ -25,7 +25,7 @@ def command(
     ],
     out: Out,
     target: Annotated[
-        Path | None, Argument(metavar="[TARGET]", help="The same lines in the other language.", show_default=False)
+        Path | None, Argument(metavar="TARGET", help="The same lines in the other language.", show_default=False)
     ] = None,
     features: Annotated[
         Path | None, Option(metavar="FILE|FOLDER", help="An HDF5 file, or a folder of .npy files, to copy in.")

@@ -54,7 +54,7 @@ class Catalog:
 
     def fault(self, key: str, *, is_position: bool) -> str:
         fix = (
-            "or if the key is not meant to be the pair's position, use dialect='sltunet' or a table with a column of keys"
+            "or if the pair's position is not its key, use dialect='sltunet' or a table with a column of keys"
             if is_position
             else "or give the pair the key -1 to use its text alone"
         )

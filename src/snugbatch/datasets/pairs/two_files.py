@@ -8,6 +8,7 @@ import numpy as np
 from snugbatch.core import limits
 from snugbatch.core.problems import Problem, Problems, count
 from snugbatch.datasets.pairs.records import Pair, PairInput, PairPart
+from snugbatch.reading.blocks import JsonBlock, TextBlock
 from snugbatch.reading.compression import UnreadableError
 from snugbatch.reading.decoding import TextStream
 from snugbatch.reading.inputs import InputFile
@@ -47,9 +48,15 @@ class _Part(PairPart):
 
     def read(self, problems: Problems) -> tuple[list[Pair], int]:
         blocks = [side.read(problems) for side in self.sides]
-        source, target = (dict(block.records(problems)) for block in blocks)
+        source, target = map(_texts_by_line, blocks)
         lines = sorted((source.keys() | target.keys()) - {problem.line for problem in problems.errors})
         return [Pair(line, source.get(line, ""), target.get(line, "")) for line in lines], blocks[0].line_count
+
+
+def _texts_by_line(block: TextBlock | JsonBlock) -> dict[int, str]:
+    content = block.data.tobytes()
+    spans = zip(block.lines.tolist(), block.starts.tolist(), block.ends.tolist(), strict=True)
+    return {line: content[start:end].decode() for line, start, end in spans}
 
 
 class _Feed:
