@@ -83,11 +83,11 @@ def test_without_an_index_the_key_is_the_position_and_bad_pairs_do_not_shift_it(
 
 def test_a_table_names_each_pairs_features(tmp_path):
     features = {"clip_1": frames(5, 1), "7": frames(5, 7)}
-    keys = ["clip_1", None, 7, "", -1, "-1", 7.0]
+    keys = ["clip_1", None, 7, "", -1, "-1", 7.0, "7.0", float("nan")]
     path = write(tmp_path / "a.jsonl", [json.dumps({"source": "a", "target": "b", "Video": key}) for key in keys])
     data = sb.Pairs.build(path, None, tmp_path / "store", features=features)
-    assert [pair["feature_key"] for pair in data] == ["clip_1", -1, 7, -1, -1, -1, 7]
-    assert [pair["features"][:1, 0].tolist() for pair in data] == [[1], [], [7], [], [], [], [7]]
+    assert [pair["feature_key"] for pair in data] == ["clip_1", -1, 7, -1, -1, -1, 7, 7, -1]
+    assert [pair["features"][:1, 0].tolist() for pair in data] == [[1], [], [7], [], [], [], [7], [7], []]
 
 
 def holding(value):

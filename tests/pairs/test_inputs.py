@@ -140,6 +140,7 @@ def records(make):
     ("name", "lines", "fields"),
     [
         ("a.tsv", table([], "\t"), None),
+        ("a.tsv", [f"{line}\t" for line in table([], "\t")], None),
         ("a.txt", table([], "\t"), None),
         ("a.tsv", table(["source\ttarget"], "\t"), None),
         ("a.tsv", table(["de\ten"], "\t"), None),

@@ -1,5 +1,7 @@
 """One file that holds both sides: TSV, CSV, JSON Lines or Parquet."""
 
+import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -33,6 +35,7 @@ _LANGUAGES = frozenset(
     " arabic chinese czech dutch english french german hindi italian japanese korean polish portuguese russian"
     " spanish telugu turkish vietnamese".split()
 )
+_NEGATIVE_OR_FLOAT = re.compile(r"-[0-9]{1,15}|-?[0-9]{1,15}\.0")
 _NAME_THEM = "name the source's and the target's with --fields en,de (fields=('en', 'de'))"
 
 
@@ -65,6 +68,8 @@ class OneFile(PairInput):
 def _columns(header: Header, fields: tuple[str, ...] | None, path: str) -> tuple[Header, tuple[str, ...] | None]:
     """The table's header, which may be made up, and the fields to take from it."""
     names = header.names
+    while len(names) > 2 and not names[-1]:  # A spreadsheet may end each row with a delimiter.
+        names = names[:-1]
     if _find_fields(names, fields):
         return header, fields
     if fields is None and len(names) == 2 and _LANGUAGES.issuperset(map(folded, names)) and names[0] != names[1]:
@@ -140,11 +145,12 @@ def _text(value: object, side: str) -> str:
 
 
 def _key(value: object) -> str:
-    if isinstance(value, float) and value.is_integer():  # A data frame makes floats of a column with gaps.
-        value = int(value)
-    if type(value) is int:
-        return key_of_index(value)
-    if value is None or isinstance(value, str):
+    """A data frame makes floats of a column of numbers that has gaps, and NaN of the gaps."""
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if type(value) is int or (isinstance(value, float) and value.is_integer()):
+        return key_of_index(int(value))
+    if isinstance(value, str):
         key = _text(value, "feature key").strip()
-        return "" if key.startswith("-") and key[1:].isdecimal() else key
+        return key_of_index(int(float(key))) if _NEGATIVE_OR_FLOAT.fullmatch(key) else key
     raise NoTextError(f"the feature key {quote(value)} is neither a name nor a whole number; mend or remove the record")
