@@ -54,6 +54,10 @@ def command(
     from snugbatch.cli.strategy_flags import strategy_from_flags
     from snugbatch.report.verdict import figures, in_words
 
+    if html is not None:  # A missing extra is named before any work is done.
+        from snugbatch.report.page import require_extra
+
+        require_extra()
     data = _open(stores, root, weights, by, total)
     flags = {
         "capacity": pack,
@@ -83,9 +87,7 @@ def command(
         print_table(in_words(found, plan))
         _print_breakdowns(found)
     if html is not None:
-        from snugbatch.report.page import Report
-
-        Report(data, plan).save(html)
+        sb.Report(data, plan).save(html)
         note(f"Wrote {html}")
 
 

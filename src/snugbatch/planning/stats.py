@@ -90,6 +90,12 @@ def measure(plan: "Plan", sizes: Array, pieces: Pieces, layout: Layout) -> Stats
     return _with_crops(stats, sizes, pieces, strategy) if isinstance(strategy, AspectBuckets) and len(pieces) else stats
 
 
+def step_costs(plan: "Plan") -> Array:
+    """`[steps, ranks]`: the area of each batch."""
+    slots, shapes, _ = _batch_shapes(plan, plan._layout)
+    return batch_costs(slots, shapes, plan.strategy).reshape(-1, plan.world_size)
+
+
 def _share(part: float, whole: float) -> float:
     return min(part / whole, 1.0) if whole else 1.0
 

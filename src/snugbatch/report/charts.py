@@ -1,4 +1,4 @@
-"""The distribution of sizes, as SVG. No text of the user's goes into a chart."""
+"""The distribution of sizes and the load of each step, as SVG. No text of the user's goes into a picture."""
 
 import io
 from dataclasses import dataclass
@@ -12,15 +12,17 @@ from matplotlib.figure import Figure
 from snugbatch.core.problems import count
 from snugbatch.core.types import Array
 from snugbatch.planning.plan import Plan
+from snugbatch.planning.stats import step_costs
 from snugbatch.planning.strategies import AspectBuckets, Packed, Padded, column_caps, length_limits
 from snugbatch.report.pictures import data_url
 
 _BINS = 60
+_MOST_STEPS = 120
 _MOST_COLUMNS = 6
 _MOST_BUCKET_LINES = 100
 # A limit so many times the longest sample would squash a linear axis.
 _FAR = 4
-_BARS, _OVER, _MARK = "#4c7fd9", "#e0813a", "#1c2430"
+_BARS, _LOAD, _OVER, _MARK = "#4c7fd9", "#a9c2ee", "#e0813a", "#1c2430"
 _STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "snugbatch",
@@ -56,6 +58,25 @@ def size_charts(plan: Plan, names: list[str]) -> list[Chart]:
         columns = plan.sizes.reshape(len(plan.sizes), -1).T
         limits = _limits(plan.strategy, len(columns))
         return list(map(_length_chart, names[:_MOST_COLUMNS], columns, limits))
+
+
+def load_chart(plan: Plan) -> Chart | None:
+    """The area of each step's batches. The gap between its smallest and its largest is time that ranks wait."""
+    if not len(plan):
+        return None
+    shown = np.linspace(0, len(plan) - 1, min(len(plan), _MOST_STEPS)).round().astype(np.int64)
+    costs, edges = step_costs(plan)[shown], np.append(shown, shown[-1] + max(len(plan) // _MOST_STEPS, 1))
+    with style.context(["default", _STYLE]):
+        figure, axes = _new_axes()
+        axes.stairs(costs.max(axis=1), edges, fill=True, color=_OVER, linewidth=0)
+        axes.stairs(costs.min(axis=1), edges, fill=True, color=_LOAD, linewidth=0)
+        axes.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True))
+        axes.xaxis.set_major_formatter(_short_number)
+        url = _url(figure)
+    summary = "pixels in a batch" if isinstance(plan.strategy, AspectBuckets) else "cells in a batch, padding included"
+    if plan.world_size > 1:
+        summary += "; orange is the gap between ranks"
+    return Chart("Load by step" + (f", at {len(shown)} steps" if len(shown) < len(plan) else ""), summary, url)
 
 
 def _limits(strategy: Packed | Padded, columns: int) -> list[tuple[str, int] | None]:
@@ -100,7 +121,7 @@ def _length_chart(name: str, sizes: Array, limit: tuple[str, int] | None) -> Cha
         axes.text(bound, 1.03, f"{limit[0]} {bound:,}", transform=axes.get_xaxis_transform(), ha=side, color=_MARK)
         if over.any():
             summary += f"; {count(int(over.sum()), 'sample')} over the limit"
-    return Chart(name, summary, _url(figure))
+    return Chart(f"Samples by {name}", summary, _url(figure))
 
 
 def _ratio_chart(plan: Plan) -> Chart:
@@ -117,12 +138,12 @@ def _ratio_chart(plan: Plan) -> Chart:
         powers = [1 << power for power in range(1, int(reach) + 1, -(-int(reach) // 3))]
         sides = [(1, 1), *((1, side) for side in powers), *((side, 1) for side in powers)]
     axes.set_xticks([np.log2(width / height) for width, height in sides], [f"{w}:{h}" for w, h in sides])
-    return Chart("width : height", f"dashed lines mark the {count(len(buckets), 'bucket')}", _url(figure))
+    return Chart("Samples by width : height", f"dashed lines mark the {count(len(buckets), 'bucket')}", _url(figure))
 
 
 def _new_axes() -> tuple[Any, Any]:
     figure = Figure(figsize=(4.8, 2.1))
-    axes = figure.add_axes((0.09, 0.12, 0.88, 0.77))
+    axes = figure.add_axes((0.11, 0.12, 0.86, 0.77))
     axes.yaxis.set_major_locator(ticker.MaxNLocator(4, integer=True))
     axes.yaxis.set_major_formatter(_short_number)
     return figure, axes

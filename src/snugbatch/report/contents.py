@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -16,7 +16,12 @@ from snugbatch.datasets.tokens.marks import unmarked
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.report.pictures import picture_url
 
-_MOST_READ_TOKENS = 1 << 20
+T = TypeVar("T")
+#: (start, end) pairs, as shares of an entry's length.
+Stretches = list[tuple[float, float]]
+
+_MOST_READ_TOKENS = 1 << 22
+_STRETCHES_IN_A_ROW = 120
 _QUOTED_RUNS, _QUOTED_TOKENS, _QUOTED_CHARACTERS = 4, 160, 160
 _PHOTO_SIDE = 320
 _LINE_BOX = (1024, 48)
@@ -26,42 +31,56 @@ _LINE_BOX = (1024, 48)
 class Content:
     """Each kind fills in what it has. Other people's datasets are drawn from their sizes alone."""
 
-    no_loss: list[tuple[float, float]] = field(default_factory=list)
-    """Stretches of the entry that are not trained on, as (start, end) shares of its length."""
     text: Spans = field(default_factory=list)
     picture: str | None = None
     failure: str | None = None
 
 
-def read_contents(data: object, batch: BatchPlan, *, stretches: int = 0) -> list[Content]:
-    """One for each entry. A loss mask is drawn in at most so many `stretches` for each whole row."""
-    read = _READERS.get(data.kind) if isinstance(data, BaseDataset) else None
-    if not isinstance(data, BaseDataset) or read is None or not len(batch):
-        return [Content()] * len(batch)
-
-    def read_each(part: Any, entries: BatchPlan) -> list[Content]:
-        return [read(part, entries.take([entry]), stretches) for entry in range(len(entries))]
-
-    return list(data._per_entry(read_each, batch))
+def read_content(data: object, entry: BatchPlan) -> Content:
+    """`entry` is a batch plan of one entry."""
+    if isinstance(data, BaseDataset) and data.kind in _READERS:
+        return _from_its_part(data, entry, _READERS[data.kind])
+    return Content()
 
 
-def _tokens(data: Any, entry: BatchPlan, stretches: int) -> Content:
-    length = int(entry.lengths.item())
-    if length > _MOST_READ_TOKENS:
+def read_mask(data: object, entry: BatchPlan) -> Stretches:
+    """What is not trained on."""
+    return _from_its_part(data, entry, _mask) if isinstance(data, BaseDataset) and data.kind == "tokens" else []
+
+
+def _from_its_part(data: BaseDataset, entry: BatchPlan, read: Callable[[Any, BatchPlan], T]) -> T:
+    results: list[T] = data._per_entry(lambda part, own: [read(part, own)], entry)
+    return results[0]
+
+
+def _marked_ids(data: Any, entry: BatchPlan) -> Array:
+    if entry.lengths.item() > _MOST_READ_TOKENS:
         entry = replace(entry, lengths=np.full_like(entry.lengths, _MOST_READ_TOKENS), truncated=np.zeros(1, bool))
-    values = data._gather(entry).values[: entry.lengths.item()]
-    trained = values >= 0
-    runs = _runs(trained)
-    text = [(_quoted(data, unmarked(values[start:end])), bool(trained[start])) for start, end in runs[:_QUOTED_RUNS]]
-    if len(runs) > _QUOTED_RUNS:
-        text.append((" …", False))
+    values: Array = data._gather(entry).values[: entry.lengths.item()]
+    return values
 
+
+def _mask(data: Any, entry: BatchPlan) -> Stretches:
+    trained, length = _marked_ids(data, entry) >= 0, entry.lengths.item()
+    if not length:
+        return []
+    trained[0] = False  # Nothing comes before it to predict it from.
+    covered = len(trained) / length
     # A mask that changes more often than the eye can follow is sampled at even steps.
-    cells, covered = max(stretches * length // max(entry.shape[-1], 1), 2), len(values) / max(length, 1)
-    if len(runs) > cells:
-        trained = trained[np.arange(cells) * len(trained) // cells]
-    scale = covered / max(len(trained), 1)
-    return Content([(start * scale, end * scale) for start, end in _runs(trained) if not trained[start]], text)
+    cells = max(_STRETCHES_IN_A_ROW * length // entry.shape[-1], 3)
+    if np.count_nonzero(np.diff(trained)) >= cells:
+        trained = trained[(2 * np.arange(cells) + 1) * len(trained) // (2 * cells)]
+    scale = covered / len(trained)
+    return [(start * scale, end * scale) for start, end in _runs(trained) if not trained[start]]
+
+
+def _tokens(data: Any, entry: BatchPlan) -> Content:
+    values = _marked_ids(data, entry)
+    runs = _runs(values >= 0)
+    text = [
+        (_quoted(data, unmarked(values[start:end])), bool(values[start] >= 0)) for start, end in runs[:_QUOTED_RUNS]
+    ]
+    return Content(text + [(" …", False)] * (len(runs) > _QUOTED_RUNS))
 
 
 def _runs(flags: Array) -> list[tuple[int, int]]:
@@ -83,19 +102,19 @@ def _quoted(data: Any, ids: Array) -> str:
     return f"{head[: _QUOTED_CHARACTERS * 2 // 3]} … {tail[-_QUOTED_CHARACTERS // 3 :]}"
 
 
-def _pair(data: Any, entry: BatchPlan, _stretches: int) -> Content:
+def _pair(data: Any, entry: BatchPlan) -> Content:
     row, table = data._row(entry.indices.item()), data._store.table()
     return Content(
         text=[(table.text("source_text", row), False), (" → ", False), (table.text("target_text", row), True)]
     )
 
 
-def _line(data: Any, entry: BatchPlan, _stretches: int) -> Content:
+def _line(data: Any, entry: BatchPlan) -> Content:
     index = entry.indices.item()
     return Content(text=[(data[index]["label"], True)], picture=picture_url(data.image(index), _LINE_BOX))
 
 
-def _photo(data: Any, entry: BatchPlan, _stretches: int) -> Content:
+def _photo(data: Any, entry: BatchPlan) -> Content:
     index = entry.indices.item()
     caption = [(data[index]["caption"], True)]
     try:
@@ -105,7 +124,7 @@ def _photo(data: Any, entry: BatchPlan, _stretches: int) -> Content:
     return Content(text=caption, picture=picture_url(photo, (_PHOTO_SIDE, _PHOTO_SIDE)))
 
 
-_READERS: dict[str, Callable[[Any, BatchPlan, int], Content]] = {
+_READERS: dict[str, Callable[[Any, BatchPlan], Content]] = {
     "tokens": _tokens,
     "pairs": _pair,
     "lines": _line,

@@ -8,17 +8,18 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from snugbatch.core.types import Array
+from snugbatch.datasets.base import BaseDataset
 from snugbatch.datasets.images.cropping import crop_box
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.plan import Plan
 from snugbatch.planning.strategies import Packed, Padded
-from snugbatch.report.contents import Content, read_contents
+from snugbatch.report.contents import Content, Stretches, read_content, read_mask
 from snugbatch.report.losses import place_of
 
-_ROWS, _PIECES_IN_A_ROW, _STRETCHES_IN_A_ROW = 8, 100, 120
+_ROWS, _PIECES_IN_A_ROW = 8, 100
 _BLOCK_ROWS, _BLOCK_COLUMNS = 32, 6
 _PICTURES = 12
-_QUOTES = 3
+_QUOTES = 2
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,9 @@ class Entry:
     start: int
     filler: bool
     truncated: bool
+    no_loss: Stretches
     content: Content
+    place: str
 
     @property
     def is_piece(self) -> bool:
@@ -48,7 +51,6 @@ class Row:
 @dataclass(frozen=True)
 class Photo:
     entry: Entry
-    place: str
     kept: tuple[float, float, float, float]
     """Left, top, width and height of the crop."""
 
@@ -62,8 +64,7 @@ class Drawing:
     rows: list[Row] = field(default_factory=list)
     entries: list[Entry] = field(default_factory=list)
     photos: list[Photo] = field(default_factory=list)
-    quotes: list[tuple[Entry, str]] = field(default_factory=list)
-    """A few entries whose text is shown, with their places."""
+    quotes: list[Entry] = field(default_factory=list)
 
 
 def draw_batches(data: object, plan: Plan) -> list[Drawing]:
@@ -77,34 +78,33 @@ def draw_batches(data: object, plan: Plan) -> list[Drawing]:
 
 def _packed(data: object, batch: BatchPlan) -> Drawing:
     assert batch.row_offsets is not None
-    offsets, rows = batch.row_offsets, []
+    rows: list[Row] = []
     for row in _spread(batch.shape[0], _ROWS).tolist():
-        first, stop = offsets[row : row + 2].tolist()
-        pieces = _entries(data, batch, np.arange(first, min(stop, first + _PIECES_IN_A_ROW)))
+        first, stop = batch.row_offsets[row : row + 2].tolist()
+        chosen = np.arange(first, min(stop, first + _PIECES_IN_A_ROW))
+        pieces = _entries(data, batch, chosen, read=0 if rows else _QUOTES)
         rows.append(Row(pieces, stop - first - len(pieces), int(batch.lengths[first:stop].sum())))
     padding = 1 - int(batch.lengths.sum()) / (batch.shape[0] * batch.shape[1])
-    return Drawing(batch, "rows", [padding], rows=rows, quotes=_quotes(data, rows[0].pieces))
+    return Drawing(batch, "rows", [padding], rows=rows, quotes=_with_text(rows[0].pieces))
 
 
 def _padded(data: object, batch: BatchPlan) -> Drawing:
-    is_lines = getattr(data, "kind", None) == "lines"
-    longest_first = np.argsort(-batch.lengths.sum(axis=1), kind="stable")
-    chosen = longest_first[_spread(len(batch), _PICTURES if is_lines else _BLOCK_ROWS)]
-    entries = _entries(data, batch, chosen)
     columns = list(zip(batch.lengths.mean(axis=0).tolist(), batch.shape, strict=True))[:_BLOCK_COLUMNS]
     padding = [1 - mean / length if length else 0.0 for mean, length in columns]
-    if is_lines:
-        return Drawing(batch, "lines", padding, entries=entries)
-    return Drawing(batch, "blocks", padding, entries=entries, quotes=_quotes(data, entries))
+    longest_first = np.argsort(-batch.lengths.sum(axis=1), kind="stable")
+    if isinstance(data, BaseDataset) and data.kind == "lines":
+        lines = _entries(data, batch, longest_first[_spread(len(batch), _PICTURES)], read=_PICTURES)
+        return Drawing(batch, "lines", padding, entries=lines)
+    entries = _entries(data, batch, longest_first[_spread(len(batch), _BLOCK_ROWS)], read=_QUOTES)
+    return Drawing(batch, "blocks", padding, entries=entries, quotes=_with_text(entries))
 
 
 def _bucket(data: object, batch: BatchPlan) -> Drawing:
     photos = []
-    for entry in _entries(data, batch, _spread(len(batch), _PICTURES)):
+    for entry in _entries(data, batch, _spread(len(batch), _PICTURES), read=_PICTURES):
         width, height = entry.size
         left, top, right, bottom = crop_box((width, height), (batch.shape[0], batch.shape[1]))
-        kept = left / width, top / height, (right - left) / width, (bottom - top) / height
-        photos.append(Photo(entry, place_of(data, entry.sample), kept))
+        photos.append(Photo(entry, (left / width, top / height, (right - left) / width, (bottom - top) / height)))
     return Drawing(batch, "photos", photos=photos)
 
 
@@ -113,23 +113,25 @@ def _spread(length: int, most: int) -> Array:
     return np.linspace(0, length - 1, min(length, most)).round().astype(np.int64)
 
 
-def _entries(data: object, batch: BatchPlan, chosen: Array) -> list[Entry]:
-    rising = np.sort(chosen)
-    read = read_contents(data, batch.take(rising), stretches=_STRETCHES_IN_A_ROW)
-    contents = dict(zip(rising.tolist(), read, strict=True))
-    return [
-        Entry(
-            sample=int(batch.indices[at]),
-            size=batch.sizes[at].reshape(-1)[:_BLOCK_COLUMNS].tolist(),
-            lengths=batch.lengths[at].reshape(-1)[:_BLOCK_COLUMNS].tolist(),
-            start=0 if batch.starts is None else int(batch.starts[at]),
-            filler=bool(batch.filler[at]),
-            truncated=bool(batch.truncated[at]),
-            content=contents[at],
+def _entries(data: object, batch: BatchPlan, chosen: Array, *, read: int) -> list[Entry]:
+    """Only the first `read` of them get their content."""
+    entries: list[Entry] = []
+    for at in chosen.tolist():
+        one, sample, wanted = batch.take([at]), int(batch.indices[at]), len(entries) < read
+        entry = Entry(
+            sample=sample,
+            size=one.sizes.reshape(-1)[:_BLOCK_COLUMNS].tolist(),
+            lengths=one.lengths.reshape(-1)[:_BLOCK_COLUMNS].tolist(),
+            start=0 if one.starts is None else one.starts.item(),
+            filler=one.filler.item(),
+            truncated=one.truncated.item(),
+            no_loss=read_mask(data, one),
+            content=read_content(data, one) if wanted else Content(),
+            place=place_of(data, sample) if wanted else "",
         )
-        for at in chosen.tolist()
-    ]
+        entries.append(entry)
+    return entries
 
 
-def _quotes(data: object, entries: list[Entry]) -> list[tuple[Entry, str]]:
-    return [(entry, place_of(data, entry.sample)) for entry in entries[:_QUOTES] if entry.content.text]
+def _with_text(entries: list[Entry]) -> list[Entry]:
+    return [entry for entry in entries if entry.content.text]

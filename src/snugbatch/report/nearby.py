@@ -13,11 +13,19 @@ from snugbatch.datasets.protocol import Dataset
 from snugbatch.planning import planner
 from snugbatch.planning.plan import Plan
 from snugbatch.planning.stats import Stats
-from snugbatch.planning.strategies import AspectBuckets, Packed, Padded, Strategy, length_limits, overlong_cells
+from snugbatch.planning.strategies import (
+    AspectBuckets,
+    Packed,
+    Padded,
+    Strategy,
+    column_caps,
+    length_limits,
+    overlong_cells,
+)
 from snugbatch.report.commands import plan_options
 
 # A smaller gain is not worth a change of settings.
-_LEAST_GAIN = 0.005
+_LEAST_GAIN = 0.02
 _MOST_EXTRA_STEPS = 0.1
 _LARGER, _SMALLER = "larger batches", "smaller batches"
 
@@ -91,7 +99,8 @@ def _drawback(stats: Stats, own: Stats, price: str) -> str:
         return "splits more samples"
     if stats.over_max_crop > own.over_max_crop:
         return "more images over max_crop"
-    return "more steps" if stats.steps > own.steps * (1 + _MOST_EXTRA_STEPS) else ""
+    # Steps that go to tokens which were lost before are no drawback.
+    return "more steps" if stats.steps * own.tokens > own.steps * stats.tokens * (1 + _MOST_EXTRA_STEPS) else ""
 
 
 def _neighbours(plan: Plan, *, can_pack: bool) -> Iterator[tuple[Strategy, str]]:
@@ -141,7 +150,7 @@ def _padded_changes(own: Padded) -> list[tuple[dict[str, Any], str]]:
 
 def _as_packed(own: Padded, plan: Plan) -> Packed | None:
     """Rows that hold the longest sample, and together no more than the budget."""
-    budget = own.budget[0] if isinstance(own.budget, tuple) else None
+    budget = column_caps(own, "budget", 1)[0]
     if budget is None:
         return None
     limit, longest = int(length_limits(own, 1)[0]), max(int(plan.sizes.max()), 1)

@@ -68,7 +68,7 @@ def require_extra() -> None:
 
 
 def _context(data: object, plan: Plan) -> dict[str, Any]:
-    from snugbatch.report.charts import size_charts
+    from snugbatch.report.charts import load_chart, size_charts
 
     found, settings, columns = figures(data, plan), nearby_settings(data, plan), _column_names(data, plan)
     best, options = best_of(settings), plan_options(plan)
@@ -82,6 +82,7 @@ def _context(data: object, plan: Plan) -> dict[str, Any]:
         "found": found,
         "losses": losses(data, plan, found),
         "charts": size_charts(plan, columns),
+        "load": load_chart(plan),
         "drawings": draw_batches(data, plan),
         "settings": settings,
         "best": best,
@@ -96,7 +97,7 @@ def _column_names(data: object, plan: Plan) -> list[str]:
     if len(names := list(getattr(data, "size_columns", ()))) == columns:
         return names
     if columns == 1:
-        return ["tokens" if getattr(data, "kind", None) == "tokens" else "size"]
+        return ["length"]
     return [f"column {column}" for column in range(columns)]
 
 

@@ -54,7 +54,8 @@ def in_words(found: dict[str, Any], plan: Plan) -> list[tuple[str, str]]:
         lines.append(("crop", f"{crop} of an image on average (plain random batches, cropped square: {square_crop})"))
         lines.append(("waste", f"{waste} (plain random batches, padded instead: {random_waste})"))
     else:
-        lines.append(("waste", f"{waste} is padding (plain random batches: {random_waste})"))
+        made_of = "padding or fillers" if found["fillers"] else "padding"
+        lines.append(("waste", f"{waste} is {made_of} (plain random batches: {random_waste})"))
     for column, padding in zip(found.get("columns", ()), found["padding"], strict=False):
         lines.append((f"  {column}", f"{percent(padding)} is padding"))
     if plan.world_size > 1:

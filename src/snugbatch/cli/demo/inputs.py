@@ -57,7 +57,7 @@ def write_inputs(folder: Path) -> None:
     write("photos/metadata.jsonl", captions)
 
     font = ImageFont.load_default(22)
-    labels = [" ".join(_sentence(chance, 1)[0].split()[: chance.randint(1, 7)]) for _ in range(_LINES)]
+    labels = [" ".join(_sentence(chance, 1)[0].split()[: chance.randint(2, 8)]) for _ in range(_LINES)]
     for number, label in enumerate(labels):
         line = Image.new("L", (round(font.getlength(label)) + 12, 32), chance.randint(225, 255))
         ImageDraw.Draw(line).text((6, 2), label, chance.randint(0, 70), font)
