@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 
 import snugbatch as sb
 from benchmarks import offline_ray
@@ -33,49 +34,66 @@ TOKENS = WORKLOADS["tokens"]
 
 
 def growth(kind: str) -> Table:
-    runs: dict[str, list[tuple[float, float]]] = {"build": [], "epoch": []}
     sizes = [200 * MB, 2000 * MB]
-    for size in [4e6, *sizes]:  # The first fills the cache of compiled kernels.
-        with scratch(3 * size / 1e9) as folder:
-            WORKLOADS[kind].write(folder / "inputs", size)
-            os.sync()
-            runs["build"].append(in_fresh_process(_build, kind, folder))
-            runs["epoch"].append(in_fresh_process(_epoch, kind, folder))
+    _, small, large = (_build_and_epoch(kind, size) for size in [4e6, *sizes])  # The first compiles the kernels.
     table = Table([kind, *map(_megabytes, sizes), "ratio", "target"])
-    for step, (_, small, large) in runs.items():
-        table.add(f"{step}, seconds", f"{small[0]:.1f}", f"{large[0]:.1f}", f"{large[0] / small[0]:.1f}", "at most 12")
-        memory = f"{small[1] / 1e6:.0f}", f"{large[1] / 1e6:.0f}", f"{large[1] / small[1]:.2f}"
-        table.add(f"{step}, peak MB", *memory, "at most 1.5")
+    targets = {
+        "build, seconds": "at most 12",
+        "build, peak MB": "at most 1.5",
+        "epoch, seconds": "at most 12",
+        "epoch, peak MB, plans aside": "at most 1.5",
+        "epoch, peak MB, with plans": "",
+    }
+    for (name, target), before, after in zip(targets.items(), small, large, strict=True):
+        digits = 1 if "seconds" in name else 0
+        table.add(name, f"{before:,.{digits}f}", f"{after:,.{digits}f}", f"{after / before:.2f}", target)
     return table
 
 
-def in_fresh_process(function: Callable[..., float], *arguments: Any) -> tuple[float, float]:
-    """The seconds that the function reports, and the peak of its processes' own memory, without mapped files."""
-    import psutil
+def _build_and_epoch(kind: str, size: float) -> list[float]:
+    with scratch(3 * size / 1e9) as folder:
+        WORKLOADS[kind].write(folder / "inputs", size)
+        os.sync()
+        return [*_in_fresh_process(_build, kind, folder), *_in_fresh_process(_epoch, kind, folder)]
 
-    peak = 0
+
+def _in_fresh_process(function: Callable[..., list[float]], *arguments: Any) -> list[float]:
+    """What the function reports, and then the peak memory of its process and its workers together."""
+    peak = 0.0
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         root = psutil.Process(pool.submit(os.getpid).result())
         result = pool.submit(function, *arguments)
         while wait([result], timeout=0.03).not_done:
             with suppress(psutil.NoSuchProcess):
-                usage = [process.memory_info() for process in [root, *root.children(recursive=True)]]
-                peak = max(peak, sum(each.rss - each.shared for each in usage))
-    return result.result(), peak
+                peak = max(peak, sum(map(_own_megabytes, [root, *root.children(recursive=True)])))
+    return [*result.result(), peak]
 
 
-def _build(kind: str, folder: Path) -> float:
+def _own_megabytes(process: psutil.Process) -> float:
+    """Resident memory without mapped files."""
+    usage = process.memory_info()
+    return (usage.rss - usage.shared) / 1e6
+
+
+def _build(kind: str, folder: Path) -> list[float]:
     warnings.simplefilter("ignore")
     start = time.perf_counter()
     WORKLOADS[kind].build(folder / "inputs", folder / "store", jobs=2)
-    return time.perf_counter() - start
+    return [time.perf_counter() - start]
 
 
-def _epoch(kind: str, folder: Path) -> float:
-    start = time.perf_counter()
+def _epoch(kind: str, folder: Path) -> list[float]:
+    """Seconds, and the peak memory before the next epoch's planning starts, less what this epoch's left behind."""
+    start, process = time.perf_counter(), psutil.Process()
     loader = sb.Loader(sb.open_store(folder / "store"), WORKLOADS[kind].strategy)
-    agree(len(loader) == sum(1 for _ in loader), "the batches planned and those loaded")
-    return time.perf_counter() - start
+    sb.plan([1, 2], sb.Padded(8))  # Numba's own memory is not the plan's.
+    unplanned, steps, planned = _own_megabytes(process), len(loader), _own_megabytes(process)
+    peak, loaded = planned, 0
+    for loaded, _ in enumerate(loader, 1):
+        if loaded < 0.45 * steps:
+            peak = max(peak, _own_megabytes(process))
+    agree(loaded == steps, "the batches planned and those loaded")
+    return [time.perf_counter() - start, peak - (planned - unplanned)]
 
 
 def cores() -> Table:

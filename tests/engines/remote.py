@@ -21,6 +21,13 @@ def results(*arguments, folder=".", environment=(), **options):
         return list(run_tasks(*arguments, engine="ray", **options))
 
 
+def refused(reason):
+    import ray
+
+    with mock.patch.object(ray, "init", side_effect=ray.exceptions.AuthenticationError(reason)):
+        results(work.add, 0, [1])
+
+
 def ray_is_running():
     import ray
 

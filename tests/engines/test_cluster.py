@@ -47,6 +47,8 @@ def test_without_a_cluster_it_says_how_to_start_one_and_starts_none(without_ray)
         with pytest.raises(ConnectionError, match=r"no Ray cluster is running.*`ray start --head`"):
             without_ray(remote.results, work.add, 0, [1], environment=environment)
     assert not without_ray(remote.ray_is_running)
+    with pytest.raises(Exception, match="the token is wrong"):
+        without_ray(remote.refused, "the token is wrong")
 
 
 def test_results_keep_the_order_of_the_tasks(on_ray):

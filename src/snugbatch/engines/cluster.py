@@ -31,6 +31,8 @@ def connect() -> Any:
         try:
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
         except ConnectionError as error:
+            if isinstance(error, ray.exceptions.RayError):  # There is a cluster, and it has said why it refuses us.
+                raise
             raise missing from error
     return ray
 
