@@ -63,8 +63,7 @@ def home(tmp_path_factory):
     lend_compiled_kernels(next(folder.glob("env/lib/*/site-packages/snugbatch")))
     ran = run(folder, "env/bin/snugbatch", "demo", "--out", "demo")
     assert ran.returncode == 0, ran.stderr
-    yield folder
-    shutil.rmtree(folder / "env")
+    return folder
 
 
 def test_the_demo_and_its_script_run(home):

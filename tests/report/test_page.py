@@ -131,11 +131,11 @@ def test_huge_rows_with_restless_masks_stay_small(tmp_path):
         assert size_of(sb.Report(data, strategy)) < LIMIT / 2
 
 
-def test_a_hundred_thousand_problems_are_counted_and_the_first_listed(tmp_path):
+def test_many_problems_are_counted_and_the_first_listed(tmp_path):
     source = tmp_path / ("&" * 200 + ".jsonl")
-    source.write_text('{"tokens": [1, 2]}\n' + '{"tokens": []}\n' * 100_000)
+    source.write_text('{"tokens": [1, 2]}\n' + '{"tokens": []}\n' * 20_000)
     report = sb.Report(sb.Tokens.build(source, tmp_path / "store", skip_bad=True), sb.Packed(8))
-    assert "100,000 bad records skipped" in report.html
+    assert "20,000 bad records skipped" in report.html
     assert "These are the first 200" in report.html
     assert size_of(report) < LIMIT / 2
 

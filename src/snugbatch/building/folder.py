@@ -7,7 +7,6 @@ import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
 from pathlib import Path
 
 from snugbatch.core.files import UNFINISHED_NAME, sync_folder
@@ -92,7 +91,7 @@ def _lists_problems(path: Path) -> bool:
 
 
 def problem_lines(problems: Sequence[Problem]) -> bytes:
-    lines = (json.dumps(asdict(problem), ensure_ascii=False) + "\n" for problem in problems)
+    lines = (json.dumps(vars(problem), ensure_ascii=False) + "\n" for problem in problems)
     return "".join(lines).encode(errors="backslashreplace")
 
 

@@ -4,6 +4,7 @@ The scanner accepts a record only if it is sure that the real parser would give 
 sound or not, it leaves to that parser.
 """
 
+import re
 from collections.abc import Collection
 
 import numpy as np
@@ -39,11 +40,13 @@ def field_strings(
     `unless`. `out` has room for each string at its record's own span.
     """
     out = data.copy()
-    out_starts, out_ends = np.empty((2, len(starts)), np.int64)
+    out_starts, out_ends = np.full((2, len(starts)), -1, np.int64)
     key = as_array(field.encode(errors="surrogatepass"))
     rivals = as_array("".join(f"{name} " for name in unless).encode())
     closers = np.empty(limits.MAX_JSON_DEPTH, np.uint8)
-    _scan_records(data, starts, ends, key, rivals, closers, out, out_starts, out_ends)
+    # Records of other fields need not wait for the scanner to compile.
+    if re.search(re.escape(key.tobytes()), data.data) or (data[starts] == _QUOTE).any():
+        _scan_records(data, starts, ends, key, rivals, closers, out, out_starts, out_ends)
     return out, out_starts, out_ends
 
 

@@ -4,6 +4,7 @@ The scanner knows a bare array of ids, and a flat object whose arrays hold whole
 not, it gives the line up to the real JSON parser. So it never has to report an error, and the two cannot disagree.
 """
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,11 +43,12 @@ def scan_lines(data: Array, starts: Array, ends: Array, field: str | None) -> Sc
     keys = Ragged.from_rows([list(name.encode(errors="replace")) for name in names], np.uint8)
     # A number takes two bytes with its comma. Pages that are never written cost nothing.
     values = np.empty(int(np.maximum(ends - starts, 0).sum()) // 2 + 1, np.int32)
-    lengths = np.empty(len(starts), np.int64)
+    lengths, used = np.zeros(len(starts), np.int64), 0
     content = np.ascontiguousarray(data, np.uint8).view()
     content.flags.writeable = False  # One signature, so one compilation.
     starts, ends = np.array(starts, np.int64), np.array(ends, np.int64)
-    used = _scan(content, starts, ends, keys.values, keys.offsets, field is None, values, lengths)
+    if re.search(rb"\[", content.data):  # Records with no array need not wait for the scanner to compile.
+        used = _scan(content, starts, ends, keys.values, keys.offsets, field is None, values, lengths)
     return Scanned(Ragged.from_lengths(values[:used], lengths[lengths > 0]), lengths > 0)
 
 
