@@ -32,7 +32,7 @@ def subroutine(function: F) -> F:
 
 def tight_loop(function: F) -> F:
     """A subroutine that starts with `keep_apart()`. Inside a large kernel its loop would run out of registers."""
-    return cast(F, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    return cast(F, numba.njit(no_cpython_wrapper=True, forceinline=False, **_OPTIONS)(function))
 
 
 def frozen(array: Array, dtype: Any) -> Array:

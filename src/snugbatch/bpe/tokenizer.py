@@ -90,7 +90,10 @@ class Tokenizer:
                 raise TypeError(f"special must map each special token to its id, not be {quote(special)}")
             highest = limits.MAX_VOCAB_SIZE - 1
             special = {name: whole_number(name, id_, minimum=0, maximum=highest) for name, id_ in special.items()}
-        return cls(formats.load(Path(path), pattern=pattern, special=special, bare=bare))
+        tokenizer = cls(formats.load(Path(path), pattern=pattern, special=special, bare=bare))
+        with formats.faults_of(Path(path)):
+            tokenizer._encoder = Encoder(tokenizer._model)
+        return tokenizer
 
     def save(self, path: StrPath, format: str = "huggingface", *, renumber: bool = False) -> None:
         """Write as "huggingface", "merges_vocab", "subword-nmt" or "tiktoken", if that format gives the same ids.

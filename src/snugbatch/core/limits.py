@@ -14,7 +14,7 @@ MAX_IMAGE_SIDE = 1_000_000
 MAX_TOKENIZER_BYTES = 128 << 20
 
 # A tokenizer's highest id plus one.
-MAX_VOCAB_SIZE = 1 << 22
+MAX_VOCAB_SIZE = 2_000_000
 
 
 def mebibytes(limit: int) -> str:

@@ -17,7 +17,7 @@ from snugbatch.core.randomness import mix, uniform
 from snugbatch.core.types import Array
 
 _PLACE = (1 << 32) - 1
-_NO_MERGE = ABSENT << 32
+_NO_MERGE = np.int64(ABSENT << 32)
 _MERGED = -1
 _STRIDE = u64(0x9E3779B97F4A7C15)
 # Up to here a tree is made complete, so that every update takes the same number of steps.
@@ -154,7 +154,7 @@ def _merge(tables: Tables, scratch: Scratch, count: int, dropout: float, key: np
 def _entry(tables: Tables, symbols: Array, place: int, right: int, count: int) -> int:
     if right >= count:
         return _NO_MERGE
-    return look_up(tables.ranks, symbols[u64(place)], symbols[u64(right)]) << 32 | place
+    return look_up(tables.ranks, np.int64(symbols[u64(place)]), np.int64(symbols[u64(right)])) << 32 | place
 
 
 @subroutine

@@ -7,42 +7,51 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from snugbatch.bpe.lowlevel import subroutine, u64
+from snugbatch.core.problems import DataError
 from snugbatch.core.types import Array
 
-ABSENT = (1 << 31) - 1
+# An entry is left, right and value in one int64, so that the table stays in the processor's cache.
+_BITS = 21
+ABSENT = (1 << _BITS) - 1
 _FREE = -1
 _ODD = u64(0x9E3779B97F4A7C15)
 
 
 def new_pair_table(pairs: int) -> Array:
-    """Room for that many pairs, as keys and values in turn. It stays sparse, since most look-ups find nothing."""
-    return np.tile(np.array([_FREE, ABSENT], np.int64), 1 << (3 * pairs).bit_length())
+    """Room for that many pairs. It stays sparse, since most look-ups find nothing."""
+    _check_size(pairs)
+    return np.full(2 << (2 * pairs).bit_length(), _FREE, np.int64)
 
 
 def insert(table: Array, lefts: ArrayLike, rights: ArrayLike, values: ArrayLike) -> Array:
     """Add pairs that differ from each other and from those present."""
-    keys = np.asarray(lefts, np.int64) << 32 | np.asarray(rights, np.int64)
-    values = np.asarray(values, np.int64)
-    slots = (keys.view(u64) * _ODD >> u64(36)).view(np.int64)
-    while len(keys):
-        slots &= len(table) - 2
+    columns = np.array([lefts, rights, values], np.int64)
+    _check_size(columns.max(initial=0))
+    keys = columns[0] << _BITS | columns[1]
+    entries, slots = keys << _BITS | columns[2], (keys.view(u64) * _ODD >> u64(36)).view(np.int64)
+    while len(entries):
+        slots &= len(table) - 1
         free = table[slots] == _FREE
-        table[slots[free]] = keys[free]
-        placed = table[slots] == keys
-        table[slots[placed] + 1] = values[placed]
-        keys, values, slots = keys[~placed], values[~placed], slots[~placed] + 2
+        table[slots[free]] = entries[free]
+        waiting = table[slots] != entries
+        entries, slots = entries[waiting], slots[waiting] + 1
     return table
+
+
+def _check_size(number: int) -> None:
+    if number >= ABSENT:
+        raise DataError(f"the tokenizer has more symbols, merges or bytes of added tokens than the limit of {ABSENT:,}")
 
 
 @subroutine
 def look_up(table: Array, left: int, right: int) -> int:
-    key = np.int64(left) << 32 | np.int64(right)
-    mask = u64(len(table) - 2)
+    key = np.int64(left) << _BITS | np.int64(right)
+    mask = u64(len(table) - 1)
     slot = u64(key) * _ODD >> u64(36) & mask
-    # Negative if the slot is free and zero if it has the key: one test, which nearly always comes out the same way.
-    while table[slot] ^ key > 0:
-        slot = slot + u64(2) & mask
-    value: int = table[slot + u64(1)]
+    # Negative if the slot is free and small if it has the key: one test, which nearly always comes out the same way.
+    while table[slot] ^ key << _BITS > ABSENT:
+        slot = slot + u64(1) & mask
+    value: int = table[slot] & ABSENT
     return value
 
 
@@ -52,6 +61,7 @@ class Trie(NamedTuple):
 
 
 def trie_of(strings: Mapping[bytes, int]) -> Trie:
+    _check_size(sum(map(len, strings)))
     children: dict[tuple[int, int], int] = {}
     ends = []
     for string in strings:
@@ -70,7 +80,7 @@ def longest_prefix(trie: Trie, data: Array, position: int, end: int) -> tuple[in
     """The value and the end of the longest string that starts at `position`; the value is -1 if there is none."""
     value, stop, node = -1, position, 0
     while position < end:
-        node = look_up(trie.children, node, np.int64(data[u64(position)]))
+        node = look_up(trie.children, np.int64(node), np.int64(data[u64(position)]))
         if node == ABSENT:
             break
         position += 1

@@ -30,7 +30,7 @@ def load(path: Path, *, pattern: str | None, special: Mapping[str, int] | None, 
     text = _text_of(path)
     suffixes = [suffix.lower() for suffix in path.suffixes[-2:]]
     is_json = suffixes[-1:] == [".json"] or _JSON_START.match(text)
-    with _faults_of(path):
+    with faults_of(path):
         if not text.strip():
             raise MalformedError("the file is empty")
         if not is_json and (".tiktoken" in suffixes or _RANKS_START.match(text)):
@@ -75,7 +75,7 @@ def to_json(model: Model) -> str:
 
 
 def from_json(text: str) -> Model:
-    with _faults_of("<tokenizer>"):
+    with faults_of("<tokenizer>"):
         return _from_document(parse_json(text), bare=True)
 
 
@@ -94,7 +94,7 @@ def _from_document(document: Any, bare: bool) -> Model:
 
 
 @contextmanager
-def _faults_of(file: Path | str) -> Iterator[None]:
+def faults_of(file: Path | str) -> Iterator[None]:
     try:
         yield
     except BrokenJsonError as error:
@@ -121,7 +121,7 @@ def _tiktoken_settings(path: Path) -> tuple[str | None, dict[str, int]]:
     settings = _settings_path(path)
     if not settings.is_file():
         return None, {}
-    with _faults_of(settings):
+    with faults_of(settings):
         return tiktoken.read_settings(parse_json(_text_of(settings)))
 
 

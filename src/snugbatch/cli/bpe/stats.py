@@ -17,7 +17,7 @@ _HEADER = ("tokenizer", "ids", "tokens", "characters a token", "tokens a word", 
 
 def command(
     text: Annotated[Path, Argument(metavar="INPUT", help="A file or folder of text.", show_default=False)],
-    tokenizers: Annotated[list[Path], Argument(metavar="TOKENIZER...", help="Tokenizer files.", show_default=False)],
+    tokenizers: Annotated[list[Path], Argument(metavar="TOKENIZER", help="Tokenizer files.", show_default=False)],
     field: Field = None,
     document: Document = "line",
     encoding: Encoding = None,

@@ -7,11 +7,12 @@ from typer import Argument, Option
 
 from snugbatch.cli.bpe.options import Bare, Document, Field, Format, OutFile, Renumber, format_for
 from snugbatch.cli.options import Encoding, Engine, Jobs, Json, SkipBad
-from snugbatch.cli.output import print_json, say, shell_command
+from snugbatch.cli.output import print_json, say
+from snugbatch.core.quoting import shell_command
 
 
 def command(
-    inputs: Annotated[list[Path], Argument(metavar="INPUT...", help="Files or folders of text.", show_default=False)],
+    inputs: Annotated[list[Path], Argument(metavar="INPUT", help="Files or folders of text.", show_default=False)],
     vocab_size: Annotated[int, Option(metavar="N", help="The number of ids in all.")],
     out: OutFile = Path("tokenizer.json"),
     split: Annotated[str, Option(metavar="words|spaces|gpt2|none", help="Where no merge may cross.")] = "words",
