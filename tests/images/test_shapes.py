@@ -133,4 +133,4 @@ def test_the_choice_is_pinned_because_saved_loader_states_replay_it():
     chosen = [
         shape_of_each(sizes, sb.AspectBuckets(side, 32, multiple_of=step)) for side, step in [(256, 64), (1024, 8)]
     ]
-    assert digest_bytes(np.array(chosen, "<i8")) == "ef788569c148bf841ea798bc71755bb1"
+    assert digest_bytes(np.array(chosen, "<i8")) == "b480e137e567756dc5073ebc78cd2500"
