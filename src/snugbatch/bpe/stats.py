@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from snugbatch.bpe.encoding import encode_spans
+from snugbatch.bpe.encoding import encode_spans, is_codes
 from snugbatch.bpe.lowlevel import frozen
 from snugbatch.bpe.splitting.words import word_ends
 from snugbatch.bpe.tokenizer import Tokenizer
@@ -61,6 +61,13 @@ def pieces(tokenizer: Tokenizer, ids: Array) -> list[str]:
             texts.append(unfinished.decode())
             unfinished = b""
     return texts
+
+
+def marked_pieces(tokenizer: Tokenizer, ids: Array) -> str:
+    """The tokens with their boundaries shown: `su@@ n` for subword-nmt's codes, and otherwise `su|n`."""
+    if is_codes(tokenizer):
+        return " ".join(piece[:-1] if piece.endswith(" ") else piece + "@@" for piece in pieces(tokenizer, ids))
+    return "|".join(pieces(tokenizer, ids))
 
 
 def _stats(tokenizer: Tokenizer, uses: Array, characters: int, words: int, sample: str) -> Stats:

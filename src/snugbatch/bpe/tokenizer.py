@@ -179,11 +179,10 @@ class Tokenizer:
 
     def _checked(self, ids: Any) -> Array:
         array = np.asarray(list(ids) if isinstance(ids, Iterable) and not hasattr(ids, "__array__") else ids)
-        if array.dtype == object and all(isinstance(id_, int) for id_ in array.flat):
-            array = array.clip(-(1 << 62), 1 << 62).astype(np.int64)
-        if array.ndim != 1 or (array.size and array.dtype.kind not in "iu") or isinstance(ids, bytes):
+        is_whole = array.dtype.kind in "iu" or all(type(id_) is int for id_ in array.flat)
+        if array.ndim != 1 or not is_whole or isinstance(ids, bytes):
             raise TypeError(f"ids must be one sequence of whole numbers, not {quote(ids)}")
-        numbers = array.astype(np.int64)
+        numbers = (array.clip(-1, self.vocab_size) if array.dtype == object else array).astype(np.int64)
         unknown = ~self._is_id[numbers.clip(-1, self.vocab_size)]
         if unknown.any():
             position = int(unknown.argmax())

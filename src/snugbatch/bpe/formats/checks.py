@@ -27,8 +27,7 @@ class FeatureError(Exception):
 def checked_id(value: Any, place: str, line: int | None = None) -> int:
     if type(value) is not int or not 0 <= value < limits.MAX_VOCAB_SIZE:
         raise MalformedError(
-            f"{place} has the id {quote(value)}, but ids are whole numbers below the limit of {limits.MAX_VOCAB_SIZE:,}",
-            line,
+            f"{place} has the id {quote(value)}, but ids are whole numbers below {limits.MAX_VOCAB_SIZE:,}", line
         )
     return value
 

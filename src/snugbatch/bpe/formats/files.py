@@ -63,6 +63,18 @@ def save(model: Model, path: Path, format: str, *, renumber: bool) -> None:
         write_whole(target, content.encode())
 
 
+def check_format(format: str, split: str, unit: str, renumber: bool) -> None:
+    """Raise unless a tokenizer that is yet to be trained with these options can be saved in the format."""
+    fits, need = {
+        "huggingface": (True, ""),
+        "merges_vocab": ((split, unit, renumber) == ("none", "char", True), 'split="none", unit="char" and --renumber'),
+        "subword-nmt": (False, "a tokenizer that was loaded from such codes"),
+        "tiktoken": (unit == "byte", 'unit="byte"'),
+    }[format]
+    if not fits:
+        raise ValueError(f"saving in the format {format!r} would change the encoding: it takes {need}")
+
+
 def to_json(model: Model) -> str:
     """tokenizer.json, or for the few models that it cannot hold, the format that they came in."""
     if model.word_end:

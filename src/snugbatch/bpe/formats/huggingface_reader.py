@@ -218,7 +218,6 @@ def _merges(entries: list[Any], ids: dict[str, int]) -> Array:
             merges.pop(pair, None)  # Of two equal merges, the later counts.
             merges[pair] = (*pair, ids[left + right])
         except KeyError as error:
-            raise MalformedError(
-                f"model.merges[{number}], {quote(entry)}, needs the token {quote(error.args[0])}, which model.vocab lacks"
-            ) from None
+            place = f"model.merges[{number}], {quote(entry)},"
+            raise MalformedError(f"{place} needs the token {quote(error.args[0])}, which model.vocab lacks") from None
     return merge_array(list(merges.values()))

@@ -47,7 +47,7 @@ def read(document: dict[str, Any]) -> Model:
 
     def symbol_of(part: str, key: str) -> int:
         if part.isdigit():
-            if int(part) not in lengths or int(part) >= first_byte:
+            if int(part) not in lengths or int(part) not in merge_keys:
                 raise MalformedError(f"merges: {quote(key)} uses the id {part}, which no earlier merge has")
             return int(part)
         text = _character(part, "merges")

@@ -27,12 +27,13 @@ def read(text: str) -> Model:
     version = lines[0].removeprefix(_HEADER).strip() if has_header else "0.1"
     if version not in ("0.1", "0.2"):
         raise FeatureError(f"version {quote(version)} of subword-nmt's codes")
+    if version == "0.2" and "\nĠ" in text and _MARK not in text:
+        raise FeatureError("a byte-level merges.txt, which lacks the ids; load the tokenizer.json of its model")
     symbols = {bytes([byte]) + end: byte + 256 * len(end) for end in (b"", b" ") for byte in range(256)}
     merges: dict[tuple[int, int], int] = {}
     for number, line in enumerate(lines[has_header:], 1 + has_header):
-        if not (parts := [part for part in line.strip("\r").split(" ") if part]) or (
-            len(parts) == 1 and line.isspace()
-        ):
+        parts = [part for part in line.strip("\r").split(" ") if part]
+        if len(parts) != 2 and not line.strip():
             continue
         if len(parts) != 2:
             raise MalformedError(f"a merge must be two symbols with a space between them, not {quote(line)}", number)

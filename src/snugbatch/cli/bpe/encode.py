@@ -1,5 +1,7 @@
 """`snugbatch bpe encode`"""
 
+import errno
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -26,12 +28,15 @@ def command(
 ) -> None:
     """Print a line of ids for each line of text."""
     from snugbatch.bpe import stats
-    from snugbatch.bpe.encoding import is_codes
     from snugbatch.bpe.tokenizer import Tokenizer
     from snugbatch.core.randomness import stream_key
 
     if text is not None and file is not None:
         raise ValueError("give a file or --text, not both")
+    if file not in (None, Path("-")) and not os.path.exists(str(file)):  # noqa: PTH110 - Path's raises on a long name.
+        raise FileNotFoundError(
+            errno.ENOENT, "there is no such file; to encode these very words, use --text", str(file)
+        )
     tokenizer = Tokenizer.load(tokenizer_file, split=split, bare=bare)
     everything: list[Any] = []
     for number, lines in enumerate(batches(file, encoding) if text is None else [[text]]):
@@ -40,13 +45,7 @@ def command(
         for ids in rows:
             if json:
                 everything.append(stats.pieces(tokenizer, ids) if pieces else ids.tolist())
-            elif not pieces:
-                print(" ".join(map(str, ids.tolist())))
-            elif is_codes(tokenizer):
-                say(
-                    " ".join(piece[:-1] if piece[-1] == " " else piece + "@@" for piece in stats.pieces(tokenizer, ids))
-                )
             else:
-                say("|".join(stats.pieces(tokenizer, ids)))
+                say(stats.marked_pieces(tokenizer, ids) if pieces else " ".join(map(str, ids.tolist())))
     if json:
         print_json(everything if text is None else everything[0])

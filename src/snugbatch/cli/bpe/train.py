@@ -35,13 +35,15 @@ def command(
     json: Json = False,
 ) -> None:
     """Train a tokenizer on text."""
-    from snugbatch.bpe.formats.files import FORMATS
+    from snugbatch.bpe.formats.files import FORMATS, check_format
     from snugbatch.bpe.tokenizer import Tokenizer
     from snugbatch.core.checks import one_of
 
     format = one_of("--format", format_for(out, format), FORMATS)
     if any(out.resolve() == path.resolve() for path in inputs):
         raise ValueError(f"{out} is an input, and would be overwritten; name another file with --out")
+    if base is None:  # What the format cannot hold is better found before the corpus is read.
+        check_format(format, split, unit, renumber)
     tokenizer = Tokenizer.train(
         inputs,
         vocab_size=vocab_size,

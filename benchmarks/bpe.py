@@ -1,0 +1,246 @@
+"""The tokenizer against its peers, each on one thread."""
+
+import io
+import json
+import lzma
+import os
+import pickle
+import random
+import time
+from functools import cache, partial
+from itertools import chain
+
+os.environ.update(RAYON_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false")
+
+import gigabpe
+import gigatoken
+import numpy as np
+import sentencepiece
+import tiktoken
+import tokenizers
+from huggingface_hub import hf_hub_download
+from tiktoken.load import load_tiktoken_bpe
+from tokenizers import models, pre_tokenizers, trainers
+
+import snugbatch as sb
+from benchmarks.harness import Table, agree, data, race, run, scratch
+
+LANGUAGES = ("en", "te", "hi", "vi", "zh")
+SENTENCEPIECE = {
+    "model_type": "bpe",
+    "normalization_rule_name": "identity",
+    "remove_extra_whitespaces": False,
+    "byte_fallback": True,
+    "character_coverage": 1.0,
+    "max_sentence_length": 1 << 20,
+    "num_threads": 1,
+    "minloglevel": 2,
+}
+
+
+@cache
+def corpus(language):
+    return lzma.decompress(data(f"text/{language}.txt.xz").read_bytes())
+
+
+def lines_of(language):
+    return [line for line in corpus(language).decode().split("\n") if line.strip()]
+
+
+@cache
+def gpt2_path():
+    return hf_hub_download("openai-community/gpt2", "tokenizer.json")
+
+
+def merges_of(tokenizer_json):
+    return json.loads(tokenizer_json)["model"]["merges"]
+
+
+def train_sentencepiece(path, vocab_size, **options):
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        input=str(path), model_writer=model, vocab_size=vocab_size, **SENTENCEPIECE, **options
+    )
+    return sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
+
+
+def train_tokenizers(lines, vocab_size, unit):
+    tokenizer = tokenizers.Tokenizer(models.BPE())
+    if unit == "byte":
+        tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+        options = {"initial_alphabet": pre_tokenizers.ByteLevel.alphabet()}
+    else:
+        options = {"special_tokens": [f"<0x{byte:02X}>" for byte in range(256)]}
+    tokenizer.train_from_iterator(lines, trainers.BpeTrainer(vocab_size=vocab_size, show_progress=False, **options))
+    return tokenizer
+
+
+def training():
+    table = Table(["work", "snugbatch", "peer", "its time", "ratio", "target"])
+    with scratch(0.1) as folder:
+        for language, vocab_size, split, unit, target in [
+            ("en", 32000, "gpt2", "byte", 15),
+            ("te", 5000, "none", "char", 8),
+        ]:
+            path = folder / f"{language}.txt"
+            seconds = _training_times(path, lines_of(language), vocab_size, split, unit)
+            ours = seconds.pop("snugbatch")
+            for peer, theirs in seconds.items():
+                goal = str(target) if peer == "tokenizers" else "over 1" if language == "en" else ""
+                work = f'{vocab_size:,} ids on `{language}`, split `"{split}"`'
+                table.add(work, f"{ours:.2f} s", peer, f"{theirs:.2f} s", f"{theirs / ours:.1f}", goal)
+    return table
+
+
+def _training_times(path, lines, vocab_size, split, unit):
+    path.write_text("\n".join(lines), "utf-8")
+    made = {}
+
+    def ours():
+        made["ours"] = sb.Tokenizer.train(path, vocab_size=vocab_size, split=split, unit=unit, jobs=1)
+
+    fast = {"snugbatch": ours}
+    if unit == "byte":
+        fast["gigabpe"] = lambda: gigabpe.train_bpe([str(path)], vocab_size, pretokenizer="bytelevel", threads=1)
+    slow = {
+        "tokenizers": lambda: made.update(theirs=train_tokenizers(lines, vocab_size, unit)),
+        "sentencepiece": lambda: train_sentencepiece(path, vocab_size, split_by_whitespace=split != "none"),
+    }
+    seconds = race(fast) | race(slow, rounds=1)
+    agree(merges_of(made["ours"].to_json()) == merges_of(made["theirs"].to_str()), f"the merges of {path.name}")
+    return seconds
+
+
+def cold_race(contestants, make_input, rounds=3):
+    """Each one's best time and last result. Every run has a new tokenizer and new strings, so no cache is warm."""
+    seconds, results = dict.fromkeys(contestants, float("inf")), {}
+    for _ in range(rounds):
+        for name, (make_tokenizer, encode) in contestants.items():
+            tokenizer, text = make_tokenizer(), make_input()
+            results.pop(name, None)
+            start = time.process_time()
+            results[name] = encode(tokenizer, text)
+            seconds[name] = min(seconds[name], time.process_time() - start)
+    return seconds, results
+
+
+def copies_of(tokenizer):
+    """Makes copies with empty caches. Their tables are built beforehand, as the peers' are when they load."""
+    pickled = pickle.dumps(tokenizer)
+
+    def copy():
+        fresh = pickle.loads(pickled)
+        fresh.encode("")
+        return fresh
+
+    return copy
+
+
+def encoding():
+    gpt2 = sb.Tokenizer.load(gpt2_path())
+    with scratch(0.1) as folder:
+        gpt2.save(folder / "gpt2.tiktoken", "tiktoken")
+        os.environ["TIKTOKEN_CACHE_DIR"] = ""
+        ranks = load_tiktoken_bpe(str(folder / "gpt2.tiktoken"))
+    # tiktoken's own spelling of GPT-2's split, which it runs fastest.
+    pattern = r"'(?:[sdmt]|ll|ve|re)| ?\p{L}++| ?\p{N}++| ?[^\s\p{L}\p{N}]++|\s++$|\s+(?!\S)|\s"
+    openai = tiktoken.Encoding("gpt2", pat_str=pattern, mergeable_ranks=ranks, special_tokens={})
+    ways = {
+        "one string": (
+            lambda language: corpus(language).decode(),
+            sb.Tokenizer.encode,
+            gigatoken.Tokenizer.encode,
+            lambda tokenizer, text: tokenizer.encode_to_numpy(text, disallowed_special=()),
+        ),
+        "lines": (
+            lines_of,
+            lambda tokenizer, lines: tokenizer.encode_batch(lines, jobs=1).values,
+            lambda tokenizer, lines: tokenizer.encode_batch(lines, parallel=False).layout.content.data,
+            lambda tokenizer, lines: list(map(tokenizer.encode_ordinary, lines)),
+        ),
+    }
+    targets = {("en", "one string"): "8 and 0.9", ("te", "one string"): "8 and over 1"}
+    table = Table(["text", "as", "snugbatch, MB/s", "tiktoken", "gigatoken", "ratios", "targets"])
+    for language in LANGUAGES:
+        for way, (read, ours, giga, plain) in ways.items():
+            fast = {"snugbatch": (copies_of(gpt2), ours), "gigatoken": (lambda: gigatoken.Tokenizer(gpt2_path()), giga)}
+            seconds, ids = cold_race(fast, partial(read, language))
+            slow_seconds, slow_ids = cold_race({"tiktoken": (lambda: openai, plain)}, partial(read, language), 1)
+            expected = slow_ids["tiktoken"] if way == "one string" else list(chain(*slow_ids["tiktoken"]))
+            agree(all(np.array_equal(found, expected) for found in ids.values()), f"the ids of {language}")
+            times = [seconds["snugbatch"], slow_seconds["tiktoken"], seconds["gigatoken"]]
+            speeds = [f"{len(corpus(language)) / 1e6 / each:.0f}" for each in times]
+            ratios = f"{times[1] / times[0]:.1f} and {times[2] / times[0]:.2f}"
+            table.add(f"`{language}`", way, *speeds, ratios, targets.get((language, way), ""))
+    return table
+
+
+def dropout():
+    lines = lines_of("en")[::8]
+    megabytes = sum(len(line.encode()) for line in lines) / 1e6
+    with scratch(0.1) as folder:
+        (folder / "en.txt").write_text("\n".join(lines_of("en")), "utf-8")
+        ours = sb.Tokenizer.train(folder / "en.txt", vocab_size=32000, jobs=1)
+        theirs = train_sentencepiece(folder / "en.txt", 32000)
+    rows = {}
+    runners = {
+        "snugbatch": lambda: rows.update(ours=ours.encode_batch(lines, dropout=0.1, jobs=1)),
+        "sentencepiece": lambda: rows.update(
+            theirs=theirs.encode(lines, enable_sampling=True, alpha=0.1, num_threads=1)
+        ),
+    }
+    seconds = race(runners)
+    agree(list(map(ours.decode, rows["ours"])) == theirs.decode(rows["theirs"]) == lines, "the decoded lines")
+    table = Table(["work", "snugbatch, MB/s", "sentencepiece", "ratio", "target"])
+    speeds = [f"{megabytes / each:.1f}" for each in seconds.values()]
+    table.add("dropout 0.1, 32,000 ids of `en`", *speeds, f"{seconds['sentencepiece'] / seconds['snugbatch']:.1f}", "5")
+    return table
+
+
+def compression():
+    lines = lines_of("te")
+    held_out, rest = lines[9::10], [line for number, line in enumerate(lines) if number % 10 != 9]
+    table = Table(["split", "Telugu characters a token", "target"])
+    for split, target in [("words", "3.5"), ("spaces", "3.7"), ("none", "3.5"), ("gpt2", "")]:
+        tokenizer = sb.Tokenizer.train(texts=rest, vocab_size=5000, split=split, jobs=1)
+        rows = tokenizer.encode_batch(held_out)
+        agree(list(map(tokenizer.decode, rows)) == held_out, "the decoded lines")
+        table.add(f'`"{split}"`', f"{sum(map(len, held_out)) / len(rows.values):.2f}", target)
+    return table
+
+
+def long_words():
+    letters = [character for character in corpus("zh").decode() if character.isalpha()]
+    words = {"`z`": lambda size: "z" * size, "Chinese": lambda size: "".join(random.Random(0).choices(letters, k=size))}
+    table = Table(["one word of", "work", "a million characters", "ten million", "ratio", "target"])
+    for name, make in words.items():
+        short, long = (_long_word_times(make(size), rounds) for size, rounds in [(1_000_000, 3), (10_000_000, 1)])
+        for work in short:
+            ratio = f"{long[work] / short[work]:.1f}"
+            table.add(name, work, f"{short[work]:.3f} s", f"{long[work]:.2f} s", ratio, "about 10")
+    return table
+
+
+def _long_word_times(word, rounds):
+    gpt2, made = sb.Tokenizer.load(gpt2_path()), {}
+    vocab_size = 256 + len(set(word)) + (16 if len(set(word)) == 1 else 2000)
+    runners = {
+        "training": lambda: made.update(own=sb.Tokenizer.train(texts=[word], vocab_size=vocab_size, jobs=1)),
+        "encoding with the result": lambda: made.update(own_ids=made["own"].encode(word)),
+        "encoding with GPT-2's": lambda: made.update(gpt2_ids=gpt2.encode(word)),
+    }
+    seconds = race(runners, rounds=rounds)
+    agree(made["own"].decode(made["own_ids"]) == gpt2.decode(made["gpt2_ids"]) == word, "the decoded word")
+    return seconds
+
+
+if __name__ == "__main__":
+    run(
+        {
+            "bpe-training": training,
+            "bpe-encoding": encoding,
+            "bpe-dropout": dropout,
+            "bpe-compression": compression,
+            "bpe-long-words": long_words,
+        }
+    )
