@@ -76,6 +76,7 @@ def their_ids(path):
     return None
 
 
+@pytest.mark.filterwarnings("ignore:the tokenizer has no token")
 @pytest.mark.parametrize("name", ["characters", "bytes", "tiktoken", "subword-nmt", "merges_vocab"])
 def test_a_damaged_tokenizer_is_refused_or_works(name, tmp_path):
     path = tmp_path / ("t.tiktoken" if name == "tiktoken" else "t")
@@ -91,7 +92,7 @@ def test_a_damaged_tokenizer_is_refused_or_works(name, tmp_path):
             assert str(path) in str(error)
             return
         ids = tokenizer.encode(PROBE, allow_special=True).tolist()
-        assert tokenizer.decode(tokenizer.encode(PROBE, dropout=0.3)).split() == tokenizer.decode(ids).split()
+        assert tokenizer.decode(tokenizer.encode(PROBE, allow_special=True, dropout=0.3)) == tokenizer.decode(ids)
         assert sb.Tokenizer.from_json(tokenizer.to_json()).encode(PROBE, allow_special=True).tolist() == ids
         if name in ("characters", "bytes"):
             assert their_ids(path) in (None, ids)

@@ -141,6 +141,17 @@ def test_a_store_of_a_newer_format_is_neither_read_nor_replaced(tokens, tmp_path
             use(store)
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "damaged"), [("lines", b"line 5", b"lije 5"), ("images", b"5.png", b"\0.png")]
+)
+def test_a_damaged_label_or_path_is_blamed_on_its_shard(kinds, name, text, damaged, tmp_path):
+    store = kinds[name].old_store(tmp_path / "store")
+    [shard] = [shard for shard in shards(store) if text in shard.read_bytes()]
+    shard.write_bytes(shard.read_bytes().replace(text, damaged))
+    with pytest.raises(sb.DataError, match=f"{shard.name}: this shard is damaged .*does not match its checksum"):
+        kinds[name].corpus.epoch(sb.open_store(store))
+
+
 def test_offsets_that_pass_every_checksum_are_still_not_followed_out_of_bounds(tmp_path, monkeypatch):
     columns = {"tokens": sb.Ragged(np.zeros(4, np.uint8), np.array([0, 1 << 30, 4]))}
     monkeypatch.setattr("snugbatch.datasets.tokens.build._columns", lambda *_: (columns, 0))

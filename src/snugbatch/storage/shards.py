@@ -18,7 +18,7 @@ from snugbatch.core.ragged import Ragged
 from snugbatch.core.types import Array
 from snugbatch.storage.manifest import REBUILD, ShardEntry
 
-_RECEIPT, _OUTLINE = b"snugbatch", b"snugbatch outline"
+_RECEIPT, _OUTLINE, _TEXT = b"snugbatch", b"snugbatch outline", b"snugbatch text "
 
 
 def write_shard(folder: Path, key: str, columns: Mapping[str, Any], receipt: Mapping[str, Any]) -> Path:
@@ -31,7 +31,8 @@ def write_shard(folder: Path, key: str, columns: Mapping[str, Any], receipt: Map
         names=list(columns),
         metadata={_RECEIPT: json.dumps(receipt, sort_keys=True, allow_nan=False)},
     )
-    batch = batch.replace_schema_metadata({**batch.schema.metadata, _OUTLINE: _outline(batch)})
+    texts = {_TEXT + name.encode(): _text_checksum(batch[name]) for name in columns if _is_text(batch[name])}
+    batch = batch.replace_schema_metadata({**batch.schema.metadata, _OUTLINE: _outline(batch), **texts})
     with unfinished_file(folder) as unfinished:
         sink = _HashingSink(unfinished.file)
         with pa.ipc.new_file(sink, batch.schema) as writer:
@@ -64,6 +65,11 @@ def _outline(batch: pa.RecordBatch) -> bytes:
         checksum = zlib.crc32(f"{name}:{form}".encode(), checksum)
         checksum = zlib.crc32((_offsets(column) if _has_offsets(column) else _to_numpy(column)).data, checksum)
     return b"%08x" % checksum
+
+
+def _text_checksum(column: pa.Array) -> bytes:
+    """Verified when the column is first read: a damaged path or label would otherwise be blamed on the input."""
+    return b"%08x" % zlib.crc32(_view(column.buffers()[2], np.uint8)[: _offsets(column)[-1]].data)
 
 
 class _HashingSink:
@@ -132,6 +138,9 @@ class Shard:
                     values = _to_numpy(column.values)
                 else:
                     values = _view(column.buffers()[2], np.uint8)
+                expected = self._parsed().schema.metadata.get(_TEXT + name.encode())
+                if expected is not None and expected != _text_checksum(column):
+                    raise ValueError(f"column {name} does not match its checksum")
                 self._lists[name] = Ragged(values, self.offsets(name))
         return self._lists[name]
 
@@ -167,6 +176,10 @@ class Shard:
                 raise ValueError(f"it has {batch.num_rows:,} rows, not {self.entry.rows:,}")
             self._batch = batch
         return self._batch
+
+
+def _is_text(column: pa.Array) -> bool:
+    return bool(column.type == pa.large_string())
 
 
 def _has_offsets(column: pa.Array) -> bool:
