@@ -1,11 +1,11 @@
 """How long whole commands take, against importing the three libraries that snugbatch stands on."""
 
 import os
-import shutil
 import subprocess
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -24,34 +24,32 @@ def commands() -> Table:
     with scratch(2) as folder:
         # Python's own cache is warm in any install, even where this shell has switched it off.
         environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-        environment |= {"NUMBA_CACHE_DIR": str(folder / "kernels"), "PYTHONPYCACHEPREFIX": str(folder / "bytecode")}
 
-        def runner(*words: object) -> Callable[[], object]:
+        def runner(*words: object, **variables: str) -> Callable[[], object]:
             command = [str(word) for word in words]
-            return lambda: subprocess.run(command, cwd=folder, env=environment, capture_output=True, check=True)
+            return lambda: subprocess.run(
+                command, cwd=folder, env=environment | variables, capture_output=True, check=True
+            )
 
-        baseline, demo_into_empty_folder = (
-            runner(sys.executable, "-c", BASELINE),
-            runner(SNUGBATCH, "demo", "-o", "new"),
-        )
-
-        def demo() -> None:
-            demo_into_empty_folder()
-            (folder / "new").rename(folder / f"demo-{time.monotonic_ns()}")
+        def demo(**variables: str) -> None:
+            runner(SNUGBATCH, "demo", "--out", f"demo-{time.monotonic_ns()}", **variables)()
 
         _write_large_store(folder)
-        report = runner(SNUGBATCH, "plan", "large", "--pack", 2048, "--rows", 8, "--world-size", 8, "--html", "a.html")
-        runner(SNUGBATCH, "demo", "-o", "small")()
-        shutil.rmtree(folder / "kernels")
-        first = race({"demo": demo}, rounds=1, clock=time.perf_counter)["demo"]
+        runner(SNUGBATCH, "demo", "--out", "small")()
+        cold = partial(demo, NUMBA_CACHE_DIR=str(folder / "no-kernels"))
+        first = race({"demo": cold}, rounds=1, clock=time.perf_counter)["demo"]
 
+        report = runner(SNUGBATCH, "plan", "large", "--pack", 2048, "--rows", 8, "--world-size", 8, "--html", "a.html")
         work = {
             "`snugbatch --help`": (runner(SNUGBATCH, "--help"), 0.6),
             "`snugbatch plan` on a small store": (runner(SNUGBATCH, "plan", "small/stores/tokens", "--pack", 512), 3),
             "`snugbatch demo`": (demo, 15),
             "`snugbatch plan --html` on 1M samples": (report, 20),
         }
-        runners = {BASELINE: baseline, **{name: command for name, (command, _) in work.items()}}
+        runners = {
+            BASELINE: runner(sys.executable, "-c", BASELINE),
+            **{name: command for name, (command, _) in work.items()},
+        }
         seconds = race(runners, rounds=6, clock=time.perf_counter)
         agree("1,000,000 samples" in (folder / "a.html").read_text("utf-8"), "the report is not of 1M samples")
 

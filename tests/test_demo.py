@@ -57,10 +57,12 @@ def test_it_never_writes_among_a_users_files(cli, tmp_path, name):
     assert list(tmp_path.rglob("*")) == [tmp_path / name]
 
 
-def test_only_the_first_run_says_that_it_is_compiling(tmp_path):
+def test_the_first_run_says_that_it_is_compiling_and_the_second_loads_no_compiler(tmp_path):
     sb.Tokens.build([{"tokens": [1, 2, 3]}], tmp_path / "store")
-    command = [sys.executable, "-m", "snugbatch", "show", tmp_path / "store"]
     environment = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    command = [sys.executable, "-X", "importtime", "-m", "snugbatch", "show", tmp_path / "store"]
     first, second = (subprocess.run(command, env=environment, capture_output=True, text=True, check=True) for _ in "12")
-    assert (first.stderr, second.stderr) == (f"{NOTICE}\n", "")
     assert first.stdout == second.stdout
+    assert (first.stderr.count(NOTICE), second.stderr.count(NOTICE)) == (1, 0)
+    assert "numba.np.linalg" in first.stderr
+    assert "numba.np.linalg" not in second.stderr

@@ -8,22 +8,22 @@ import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
 
+from snugbatch.core.jit import cached
 from snugbatch.core.types import Array
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 # An unsigned index spares Numba's test for a negative one.
 u64 = np.uint64
+# In a kernel this is Python's int. Widening to it keeps a subroutine from being compiled once for each type.
+i64 = cast(Callable[[Any], int], np.int64)
 
 # These kernels allocate nothing. Without Numba's runtime, passing an array costs no atomic reference count.
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 
 def kernel(function: F) -> F:
-    try:
-        return cast(F, numba.njit(nogil=True, cache=True, **_OPTIONS)(function))
-    except RuntimeError:  # Neither the install nor the home folder can hold the cache.
-        return cast(F, numba.njit(nogil=True, **_OPTIONS)(function))
+    return cached(numba.njit(nogil=True, **_OPTIONS)(function), function)
 
 
 def subroutine(function: F) -> F:

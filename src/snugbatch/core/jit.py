@@ -1,10 +1,12 @@
 """How hot loops are compiled."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import event
+from numba.core import caching, event
+from numba.core.runtime import rtsys
 
 from snugbatch.core.compiling import announce
 
@@ -13,16 +15,33 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 def kernel(function: F) -> F:
     """Compile on first use, release the GIL, and keep the machine code on disk. Kernels check no bounds."""
-    try:
-        return cast(F, numba.njit(nogil=True, cache=True, error_model="numpy")(function))
-    except RuntimeError:  # Neither the install nor the home folder can hold the cache.
-        return cast(F, numba.njit(nogil=True, error_model="numpy")(function))
+    return cached(numba.njit(nogil=True, error_model="numpy")(function), function)
+
+
+def cached(dispatcher: Any, function: F) -> F:
+    """The compiled `function`, as if it had been given `cache=True`."""
+    with suppress(RuntimeError):  # Neither the install nor the home folder can hold the cache.
+        dispatcher._cache = _QuickCache(function)
+    return cast(F, dispatcher)
 
 
 def subroutine(function: F) -> F:
     """A function that only kernels call. It gets no Python entry point, which saves compile time."""
     compile_it = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True)
     return cast(F, compile_it(function))
+
+
+class _QuickCache(caching.FunctionCache):  # type: ignore[misc]
+    """Numba sets up its whole compiler, SciPy included, before it looks in the cache. That is half of a short run.
+
+    Finished machine code needs only the runtime, and on a miss the compiler sets itself up.
+    """
+
+    def load_overload(self, signature: Any, target_context: Any) -> Any:
+        with suppress(AttributeError, OSError):  # On any surprise, Numba's own way decides.
+            rtsys.initialize(target_context)
+            return self._load_overload(signature, target_context)
+        return super().load_overload(signature, target_context)
 
 
 class _CompileListener(event.Listener):  # type: ignore[misc]
