@@ -4,7 +4,6 @@ import io
 import json
 import lzma
 import os
-import pickle
 import random
 import time
 from functools import cache, partial
@@ -124,22 +123,13 @@ def cold_race(contestants, make_input, rounds=3):
     return seconds, results
 
 
-def copies_of(tokenizer):
-    """Makes copies with empty caches. Their tables are built beforehand, as the peers' are when they load."""
-    pickled = pickle.dumps(tokenizer)
-
-    def copy():
-        fresh = pickle.loads(pickled)
-        fresh.encode("")
-        return fresh
-
-    return copy
+def loaded_gpt2():
+    return sb.Tokenizer.load(gpt2_path())
 
 
 def encoding():
-    gpt2 = sb.Tokenizer.load(gpt2_path())
     with scratch(0.1) as folder:
-        gpt2.save(folder / "gpt2.tiktoken", "tiktoken")
+        loaded_gpt2().save(folder / "gpt2.tiktoken", "tiktoken")
         os.environ["TIKTOKEN_CACHE_DIR"] = ""
         ranks = load_tiktoken_bpe(str(folder / "gpt2.tiktoken"))
     # tiktoken's own spelling of GPT-2's split, which it runs fastest.
@@ -163,7 +153,7 @@ def encoding():
     table = Table(["text", "as", "snugbatch, MB/s", "tiktoken", "gigatoken", "ratios", "targets"])
     for language in LANGUAGES:
         for way, (read, ours, giga, plain) in ways.items():
-            fast = {"snugbatch": (copies_of(gpt2), ours), "gigatoken": (lambda: gigatoken.Tokenizer(gpt2_path()), giga)}
+            fast = {"snugbatch": (loaded_gpt2, ours), "gigatoken": (lambda: gigatoken.Tokenizer(gpt2_path()), giga)}
             seconds, ids = cold_race(fast, partial(read, language))
             slow_seconds, slow_ids = cold_race({"tiktoken": (lambda: openai, plain)}, partial(read, language), 1)
             expected = slow_ids["tiktoken"] if way == "one string" else list(chain(*slow_ids["tiktoken"]))
@@ -222,7 +212,7 @@ def long_words():
 
 
 def _long_word_times(word, rounds):
-    gpt2, made = sb.Tokenizer.load(gpt2_path()), {}
+    gpt2, made = loaded_gpt2(), {}
     vocab_size = 256 + len(set(word)) + (16 if len(set(word)) == 1 else 2000)
     runners = {
         "training": lambda: made.update(own=sb.Tokenizer.train(texts=[word], vocab_size=vocab_size, jobs=1)),

@@ -11,7 +11,11 @@ from hypothesis import strategies as st
 import snugbatch as sb
 from snugbatch.bpe.splitting.patterns import SPLITS
 
-WORDS = ["the", "then", "there", "they're", "it's", "don't", "low", "lower", "newest", "widest", "2024", "3.14", "(see)", "...", "<eos>", "<0x41>", "పుస్తకం", "తెలుగు", "భాష", "किताब", "किताबें", "می\u200cروم", "tiếng", "Việt", "汉字", "中文", "ภาษาไทย", "👩\u200d👩\u200d👧", "aaa", "aaaa"]
+WORDS = [
+    *["the", "then", "there", "they're", "it's", "don't", "low", "lower", "newest", "widest", "2024", "3.14", "(see)"],
+    *["...", "<eos>", "<0x41>", "పుస్తకం", "తెలుగు", "భాష", "किताब", "किताबें", "می\u200cروم", "tiếng", "Việt"],
+    *["汉字", "中文", "ภาษาไทย", "👩\u200d👩\u200d👧", "aaa", "aaaa"],
+]
 KINDS = [(split, unit) for split in SPLITS for unit in ("char", "byte")]
 
 # Python's tables may be older than the peers', so a code point that it calls unassigned may be anything.

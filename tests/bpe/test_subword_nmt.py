@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 import pytest
+import tokenizers
 from hypothesis import given
 from hypothesis import strategies as st
 from subword_nmt.apply_bpe import BPE
@@ -42,6 +43,21 @@ def test_pieces_are_subword_nmts_and_only_spacing_is_lost(text):
     line = text.replace("\r", " ").replace("\n", " ")
     assert segmented(ours, text) == theirs.segment(line)
     assert ours.decode(ours.encode(text, dropout=0.3)) == " ".join(filter(None, line.split(" ")))
+
+
+def test_codes_saved_as_tokenizer_json_give_the_same_ids(tmp_path):
+    ours = learnt()[0]
+    ours.save(tmp_path)
+    theirs = tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
+    for same in (sb.Tokenizer.load(tmp_path), sb.Tokenizer.from_json(theirs.to_str())):
+        assert same.to_json() == ours.to_json()
+
+    @given(texts)
+    def agree(text):
+        ids = ours.encode(text).tolist()
+        assert (theirs.encode(text).ids, theirs.decode(ids)) == (ids, ours.decode(ids))
+
+    agree()
 
 
 @st.composite
@@ -104,6 +120,7 @@ def test_codes_as_people_save_them_are_saved_clean(tmp_path):
     ("codes", "message"),
     [
         ("#version: 0.2\na b\na b c\n", "codes:3: a merge must be two symbols with a space between them, not 'a b c'"),
+        ("Once upon a time", "codes: this is no tokenizer.json, .* it starts with 'Once upon a time'"),
         ("a b\nab", "codes:2: a merge must be two symbols"),
         ("#version: 0.2\na</w> b\n", "codes:2: the merge 'a</w> b' has </w>, the end of a word, inside a word"),
         ("#version: 0.3\na b\n", "does not implement version '0.3'"),
@@ -118,8 +135,12 @@ def test_malformed_codes_are_refused(tmp_path, codes, message):
 def test_codes_and_other_tokenizers_do_not_mix(tmp_path):
     with pytest.raises(ValueError, match="would change the encoding: subword-nmt marks the end of each word"):
         trained("spaces").save(tmp_path / "codes", "subword-nmt")
-    with pytest.raises(ValueError, match="would change the encoding: subword-nmt keeps a character"):
-        learnt()[0].save(tmp_path / "tokenizer.json")
+    with pytest.raises(
+        ValueError, match="would change the encoding: the codes use 'ab' before the merge that makes it"
+    ):
+        from_codes("#version: 0.2\nab a\na b\n").save(tmp_path / "tokenizer.json")
+    with pytest.raises(ValueError, match=r"only if they are of version 0\.2"):
+        from_codes("a b\n").save(tmp_path / "tokenizer.json")
     with pytest.raises(ValueError, match="codes cannot be a base"):
         train(["abc"], base=learnt()[0])
     with pytest.raises(ValueError, match="a vocabulary goes with subword-nmt codes"):

@@ -66,7 +66,8 @@ def pieces(tokenizer: Tokenizer, ids: Array) -> list[str]:
 def marked_pieces(tokenizer: Tokenizer, ids: Array) -> str:
     """The tokens with their boundaries shown: `su@@ n` for subword-nmt's codes, and otherwise `su|n`."""
     if is_codes(tokenizer):
-        return " ".join(piece[:-1] if piece.endswith(" ") else piece + "@@" for piece in pieces(tokenizer, ids))
+        marked = "".join(piece if piece.endswith(" ") else piece + "@@ " for piece in pieces(tokenizer, ids))
+        return marked.replace("@@  ", " ").removesuffix(" ")
     return "|".join(pieces(tokenizer, ids))
 
 

@@ -71,7 +71,8 @@ class Tokenizer:
 
         if base is not None and not isinstance(base, Tokenizer):
             base = cls.load(base)
-        recipe = Recipe.checked(vocab_size, split, unit, special, base and base._model, min_frequency, max_token_length)
+        model = None if base is None else base._model
+        recipe = Recipe.checked(vocab_size, split, unit, special, model, min_frequency, max_token_length)
         return cls(train(Corpus.open(files, texts, field, document, encoding, skip_bad), recipe, engine, jobs))
 
     @classmethod

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from snugbatch.bpe.lowlevel import load8, subroutine, u64
+from snugbatch.bpe.lowlevel import i64, load8, subroutine, u64
 from snugbatch.core.ragged import Ragged
 from snugbatch.core.types import Array
 
@@ -100,7 +100,7 @@ def _slot_of_long(table: WordTable, data: Array, start: int, end: int) -> np.uin
     slot = _home(first) & mask
     while slots[slot + u64(1)]:
         if slots[slot] == first and slots[slot + u64(1)] >= _LONG:
-            shift = np.int64(slots[slot + u64(1)] ^ _LONG) - start
+            shift = i64(slots[slot + u64(1)] ^ _LONG) - start
             difference = load8(data, end - 8) ^ load8(text, end - 8 + shift)
             position = start
             while position < end - 8:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from snugbatch.bpe.lowlevel import keep_apart, load8, store8, subroutine, tight_loop, u64
+from snugbatch.bpe.lowlevel import i64, keep_apart, load8, store8, subroutine, tight_loop, u64
 from snugbatch.bpe.word_table import BYTES, SLOT, WORDS, WordTable, new_word_table, slot_of
 from snugbatch.core.types import Array
 
@@ -46,12 +46,12 @@ def recall(
             break
         slot = slot_of(cache.words, data, start, end)
         first, second = slots[slot + u64(2)], slots[slot + u64(3)]
-        count = np.int64(second >> u64(56)) - 1
+        count = i64(second >> u64(56)) - 1
         if u64(count) <= u64(4):
             store8(out, at, first)
             store8(out, at + 2, second & _BELOW_TOP_BYTE)
         elif count > 4:
-            _copy(cache.ids, np.int64(first), out, at, count)
+            _copy(cache.ids, i64(first), out, at, count)
         else:
             break
         start, word, at = end, word + 1, at + count

@@ -11,13 +11,13 @@ import numpy as np
 
 from snugbatch.bpe.encoder.pair_table import ABSENT, longest_prefix, look_up
 from snugbatch.bpe.encoder.tables import ATTACHED_MARK, NO_MARK, SEPARATE_MARK, Tables
-from snugbatch.bpe.lowlevel import subroutine, u64
+from snugbatch.bpe.lowlevel import i64, subroutine, u64
 from snugbatch.bpe.splitting.scanning import character_at
 from snugbatch.core.randomness import mix, uniform
 from snugbatch.core.types import Array
 
 _PLACE = (1 << 32) - 1
-_NO_MERGE = np.int64(ABSENT << 32)
+_NO_MERGE = i64(ABSENT << 32)
 _MERGED = -1
 _STRIDE = u64(0x9E3779B97F4A7C15)
 # Up to here a tree is made complete, so that every update takes the same number of steps.
@@ -33,9 +33,11 @@ class Scratch(NamedTuple):
     left_out: Array  # One number: the characters or bytes that had no token.
 
 
-def new_scratch(symbols: int) -> Scratch:
-    lists = (np.empty(symbols, np.int32) for _ in range(3))
-    return Scratch(*lists, np.empty(2 * symbols, np.int64), np.empty(symbols, np.int64), np.zeros(1, np.int64))
+def new_scratch(size: int) -> Scratch:
+    symbols, before, after = np.empty((3, size), np.int32)
+    return Scratch(
+        symbols, before, after, np.empty(2 * size, np.int64), np.empty(size, np.int64), np.zeros(1, np.int64)
+    )
 
 
 @subroutine
@@ -89,12 +91,13 @@ def _spell(tables: Tables, scratch: Scratch, data: Array, position: int, end: in
             symbols[u64(count)] = symbol if symbol >= 0 else tables.unknown_id
             count += 1
         position = following
-    if count and tables.marking == ATTACHED_MARK:
+    if not count or tables.marking == NO_MARK:
+        return count
+    if tables.marking == ATTACHED_MARK and tables.marked[symbols[count - 1]] >= 0:
         symbols[count - 1] = tables.marked[symbols[count - 1]]
-    if count and tables.marking == SEPARATE_MARK:
-        symbols[count] = tables.mark
-        count += 1
-    return count
+        return count
+    symbols[count] = tables.mark
+    return count + 1
 
 
 @subroutine
@@ -138,8 +141,8 @@ def _merge(tables: Tables, scratch: Scratch, count: int, dropout: float, key: np
             place = drawn[u64(i)] & _PLACE
             if symbols[u64(place)] == _MERGED:
                 continue
-            left, gone = np.int64(before[u64(place)]), np.int64(after[u64(place)])
-            right = np.int64(after[u64(gone)])
+            left, gone = i64(before[u64(place)]), i64(after[u64(place)])
+            right = i64(after[u64(gone)])
             symbols[u64(place)], symbols[u64(gone)] = tables.results[u64(drawn[u64(i)] >> 32)], _MERGED
             after[u64(place)] = right
             if right < count:
@@ -154,7 +157,7 @@ def _merge(tables: Tables, scratch: Scratch, count: int, dropout: float, key: np
 def _entry(tables: Tables, symbols: Array, place: int, right: int, count: int) -> int:
     if right >= count:
         return _NO_MERGE
-    return look_up(tables.ranks, np.int64(symbols[u64(place)]), np.int64(symbols[u64(right)])) << 32 | place
+    return look_up(tables.ranks, i64(symbols[u64(place)]), i64(symbols[u64(right)])) << 32 | place
 
 
 @subroutine
@@ -180,9 +183,10 @@ def _write(tables: Tables, scratch: Scratch, count: int, with_dropout: bool, out
     """Where the ids end, and whether the unknown id is among them."""
     symbols, after = scratch.symbols, scratch.after
     if count and tables.marking == SEPARATE_MARK and symbols[count - 1] == tables.mark:
-        count -= 1
-        last = scratch.before[count]
-        symbols[last] = tables.marked[symbols[last]]
+        last = scratch.before[count - 1]
+        if tables.marked[symbols[last]] >= 0:
+            symbols[last] = tables.marked[symbols[last]]
+            count -= 1
     place, unknown = 0, False
     while place < count:
         symbol = symbols[u64(place)]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from snugbatch.bpe.lowlevel import subroutine, u64
+from snugbatch.bpe.lowlevel import i64, subroutine, u64
 from snugbatch.core.problems import DataError
 from snugbatch.core.types import Array
 
@@ -45,7 +45,7 @@ def _check_size(number: int) -> None:
 
 @subroutine
 def look_up(table: Array, left: int, right: int) -> int:
-    key = np.int64(left) << _BITS | np.int64(right)
+    key = i64(left) << _BITS | i64(right)
     mask = u64(len(table) - 1)
     slot = u64(key) * _ODD >> u64(36) & mask
     # Negative if the slot is free and small if it has the key: one test, which nearly always comes out the same way.
@@ -80,7 +80,7 @@ def longest_prefix(trie: Trie, data: Array, position: int, end: int) -> tuple[in
     """The value and the end of the longest string that starts at `position`; the value is -1 if there is none."""
     value, stop, node = -1, position, 0
     while position < end:
-        node = look_up(trie.children, np.int64(node), np.int64(data[u64(position)]))
+        node = look_up(trie.children, i64(node), i64(data[u64(position)]))
         if node == ABSENT:
             break
         position += 1

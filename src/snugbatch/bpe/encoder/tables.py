@@ -23,7 +23,7 @@ class Tables(NamedTuple):
     whole_words: Trie
     marking: int
     mark: int  # The symbol of the mark alone.
-    marked: Array  # Each symbol as it is at the end of a word.
+    marked: Array  # Each symbol as it is at the end of a word; -1 if the mark must follow it.
     vocab_size: int
     # The ids that stand for hidden symbol h are row 2h, or row 2h + 1 under dropout.
     stand_ins: Array
@@ -38,6 +38,7 @@ def tables_of(model: Model) -> Tables:
     texts = model.symbols if model.word_end else []
     reserved = {token.id for token in model.added}
     numbers = {text: symbol for symbol, text in enumerate(texts) if symbol not in reserved}
+    marked = [symbol if symbol in reserved else numbers.get(text + b" ", -1) for symbol, text in enumerate(texts)]
     stand_ins = _stand_ins(model)
     return Tables(
         by_character=model.unit == "char",
@@ -49,7 +50,7 @@ def tables_of(model: Model) -> Tables:
         whole_words=trie_of({}),
         marking=_MARKS[model.word_end],
         mark=numbers.get(b" ", -1),
-        marked=np.array([numbers.get(text + b" ", symbol) for symbol, text in enumerate(texts)], np.int32),
+        marked=np.array(marked, np.int32),
         vocab_size=len(model.tokens),
         stand_ins=stand_ins.values,
         stand_in_offsets=stand_ins.offsets,

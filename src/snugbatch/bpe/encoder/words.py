@@ -6,8 +6,8 @@ import numpy as np
 
 from snugbatch.bpe.encoder.cache import LONGEST_CACHED, SPARE_IDS, Cache, new_cache, recall, remember
 from snugbatch.bpe.encoder.merging import SHORT_WORD, Scratch, encode_word, new_scratch
-from snugbatch.bpe.encoder.tables import SEPARATE_MARK, Tables
-from snugbatch.bpe.lowlevel import frozen, kernel, u64
+from snugbatch.bpe.encoder.tables import NO_MARK, Tables
+from snugbatch.bpe.lowlevel import frozen, i64, kernel, u64
 from snugbatch.bpe.splitting.automaton import Scanner
 from snugbatch.bpe.splitting.scanning import find_words, room_for_cuts
 from snugbatch.bpe.word_table import hash_bytes
@@ -44,8 +44,8 @@ def encode_words(
 ) -> Ragged:
     """A row of ids for each span. The arrays are `frozen`, and the spans lie within the data."""
     size = int(ends[0] - starts[0] if len(starts) == 1 else (ends - starts).sum())
-    # A byte gives one id at most, and so does a separate mark. Pages that stay untouched cost nothing.
-    ids = np.empty(size * (2 if tables.marking == SEPARATE_MARK else 1) + SPARE_IDS, np.int32)
+    # A byte gives one id at most, and so does a word's mark. Pages that stay untouched cost nothing.
+    ids = np.empty(size * (1 if tables.marking == NO_MARK else 2) + SPARE_IDS, np.int32)
     offsets = np.zeros(len(starts) + 1, np.int64)
     cursor = np.zeros(3, np.int64)
     cache, scratch, cuts = workspace
@@ -89,7 +89,7 @@ def _encode(
         key = mix(keys[span] ^ hash_bytes(data, first, last)) if dropout else u64(0)
         start, done = first + done, 0
         while start < last:
-            word, words, slot = np.int64(0), find_words(scanner, data, start, last, cuts), u64(0)
+            word, words, slot = i64(0), find_words(scanner, data, start, last, cuts), u64(0)
             while word < words:
                 if not dropout:
                     word, at, slot = recall(cache, data, start, cuts, word, words, out, at)

@@ -76,7 +76,7 @@ def check_format(format: str, split: str, unit: str, renumber: bool) -> None:
 
 
 def to_json(model: Model) -> str:
-    """tokenizer.json, or for the few models that it cannot hold, the format that they came in."""
+    """tokenizer.json, except for the origins that it cannot always hold: codes, and some merges_vocab.json."""
     if model.word_end:
         vocabulary = None if model.unknown_id is None else subword_nmt.vocabulary_of(model)
         return json.dumps({"codes": subword_nmt.write(model), "vocabulary": vocabulary, "unknown_id": model.unknown_id})

@@ -1,7 +1,10 @@
 """Reading tokenizer.json. Whatever could make Hugging Face's library give other ids is refused by name."""
 
+import json
+from contextlib import suppress
 from typing import Any, TypeVar
 
+from snugbatch.bpe.formats import huggingface_writer, subword_nmt
 from snugbatch.bpe.formats.checks import (
     FeatureError,
     MalformedError,
@@ -11,6 +14,7 @@ from snugbatch.bpe.formats.checks import (
     listed,
     merge_array,
 )
+from snugbatch.bpe.formats.huggingface_writer import VERSION
 from snugbatch.bpe.model import AddedToken, Model, Unit, eos_among, pad_among
 from snugbatch.bpe.names import BYTE_NAME, byte_name, bytes_named, name_of
 from snugbatch.bpe.splitting.patterns import DIGITS_THEN_GPT2, SPLITS, UNSPLIT
@@ -18,9 +22,6 @@ from snugbatch.core.problems import quote
 from snugbatch.core.types import Array
 
 T = TypeVar("T")
-
-# Of the notes that snugbatch leaves under model.snugbatch, where Hugging Face's library passes over them.
-VERSION = 1
 
 _KINDS = {dict: "an object", list: "a list", str: "a string", bool: "true or false", int: "a whole number"}
 _BARE = "load it with bare=True (--bare) for the ids of the text alone"
@@ -31,6 +32,8 @@ def read(document: dict[str, Any], *, bare: bool) -> Model:
     notes = _field(model, "snugbatch", dict, {}, "model")
     if _field(notes, "version", int, VERSION, "model.snugbatch") > VERSION:
         raise FeatureError(f"version {quote(notes['version'])} of snugbatch's format; upgrade snugbatch")
+    if model.get("end_of_word_suffix") == " " and (codes := _saved_codes(document)):
+        return codes
     _check_features(document, model, bare)
     pattern, unit = _split(document)
     ids = _field(model, "vocab", dict, place="model")
@@ -64,6 +67,17 @@ def read(document: dict[str, Any], *, bare: bool) -> Model:
         whole_words=_field(model, "ignore_merges", bool, False, "model"),
         odd_names=odd_names,
     )
+
+
+def _saved_codes(document: dict[str, Any]) -> Model | None:
+    """subword-nmt's codes, if the document is just what saving them gives."""
+    with suppress(AttributeError, KeyError, TypeError, ValueError, MalformedError):
+        lines = [f"{left} {right.replace(' ', '</w>')}" for left, right in document["model"]["merges"]]
+        codes = subword_nmt.read("\n".join(["#version: 0.2", *lines]))
+        saved = json.loads(huggingface_writer.write(codes))
+        if saved == document | {"model": document["model"] | {"snugbatch": saved["model"]["snugbatch"]}}:
+            return codes
+    return None
 
 
 def _field(owner: Any, key: str, kind: type[T], default: T | None = None, place: str = "") -> T:

@@ -3,18 +3,18 @@
 import json
 from typing import Any
 
-from snugbatch.bpe.formats.huggingface_reader import VERSION
 from snugbatch.bpe.model import Model
 from snugbatch.bpe.names import BYTE_NAME, byte_name, name_of
 from snugbatch.bpe.splitting.patterns import DIGITS_THEN_GPT2, SPLITS, UNSPLIT
 from snugbatch.core.problems import quote
 
+# Of the notes that snugbatch leaves under model.snugbatch, where Hugging Face's library passes over them.
+VERSION = 1
+
 
 def write(model: Model) -> str:
     if model.word_end:
-        raise ValueError(
-            "subword-nmt keeps a character that its codes lack, and tokenizer.json cannot do that at the end of a word"
-        )
+        _check_codes(model)
     names = _names(model)
     ids: dict[str, int] = {}
     for id_, name in names.items():
@@ -24,7 +24,6 @@ def write(model: Model) -> str:
             )
     hidden_ids = [model.byte_ids[text[0]] for text in model.hidden]
     symbols = names | {symbol: names[id_] for symbol, id_ in enumerate(hidden_ids, len(model.tokens))}
-    fallback = {"type": "Sequence", "decoders": [{"type": "ByteFallback"}, {"type": "Fuse"}]}
     document = {
         "version": "1.0",
         "truncation": None,
@@ -44,14 +43,14 @@ def write(model: Model) -> str:
         "normalizer": None,
         "pre_tokenizer": _pre_tokenizer(model),
         "post_processor": None,
-        "decoder": _byte_level(True) if model.unit == "byte" else fallback if model.byte_ids else {"type": "Fuse"},
+        "decoder": _decoder(model),
         "model": {
             "type": "BPE",
             "snugbatch": {"version": VERSION, "eos_id": model.eos_id, "pad_id": model.pad_id},
             "dropout": None,
             "unk_token": None if model.unknown_id is None else names[model.unknown_id],
             "continuing_subword_prefix": None,
-            "end_of_word_suffix": None,
+            "end_of_word_suffix": " " if model.word_end else None,
             "fuse_unk": False,
             "byte_fallback": bool(model.byte_ids),
             "ignore_merges": model.whole_words,
@@ -62,11 +61,23 @@ def write(model: Model) -> str:
     return json.dumps(document, ensure_ascii=False, separators=(",", ":")) + "\n"
 
 
+def _check_codes(model: Model) -> None:
+    if model.word_end == "separate" or not model.byte_ids:
+        raise ValueError("it can hold subword-nmt's codes only if they are of version 0.2 and have no vocabulary")
+    used: set[int] = set()
+    for left, right, result in model.merges.tolist():
+        if result in used:  # subword-nmt would finish this merge everywhere before it went back to the earlier one.
+            raise ValueError(f"the codes use {quote(model.symbols[result].decode())} before the merge that makes it")
+        used |= {left, right}
+
+
 def _names(model: Model) -> dict[int, str]:
     odd: dict[int, str | None] = {token.id: token.text for token in model.added}
     ordinary = set(model.alphabet.values())
     odd |= {id_: byte_name(byte) for byte, id_ in enumerate(model.byte_ids) if id_ not in ordinary}
     odd |= model.odd_names
+    if model.word_end:  # The mark falls back with an unknown character that it is attached to.
+        odd |= {model.byte_ids[ord(" ")]: byte_name(ord(" "))}
     for text in model.hidden:
         if len(text) > 1:
             raise ValueError(f"{quote(text.decode())} takes part in merges but has no id, which it cannot express")
@@ -82,6 +93,8 @@ def _names(model: Model) -> dict[int, str]:
 
 def _pre_tokenizer(model: Model) -> dict[str, Any] | None:
     split = {"type": "Split", "pattern": {"Regex": model.pattern}, "behavior": "Isolated", "invert": False}
+    if model.word_end:
+        return split | {"pattern": {"Regex": r"[ \r\n]+"}, "behavior": "Removed"}
     if model.unit == "char":
         return None if model.pattern == UNSPLIT else split
     if model.pattern in (SPLITS["gpt2"], UNSPLIT):
@@ -89,6 +102,15 @@ def _pre_tokenizer(model: Model) -> dict[str, Any] | None:
     digits = model.pattern == DIGITS_THEN_GPT2
     first = {"type": "Digits", "individual_digits": True} if digits else split
     return {"type": "Sequence", "pretokenizers": [first, _byte_level(digits)]}
+
+
+def _decoder(model: Model) -> dict[str, Any]:
+    if model.unit == "byte":
+        return _byte_level(True)
+    steps: list[dict[str, Any]] = [{"type": "ByteFallback"}, {"type": "Fuse"}] if model.byte_ids else [{"type": "Fuse"}]
+    if model.word_end:
+        steps.append({"type": "Replace", "pattern": {"Regex": r" \z"}, "content": ""})
+    return {"type": "Sequence", "decoders": steps}
 
 
 def _byte_level(use_regex: bool) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """subword-nmt's codes: one merge a line, with `</w>` for the end of a word.
 
-The file gives no ids. Here the 256 bytes come first, then the same at the end of a word, then the other symbols as they
+The file gives no ids. Here the 256 bytes come first, then ASCII at the end of a word, then the other symbols as they
 appear, so no character is unknown. A token that ends a word has a space at the end of its text.
 """
 
@@ -14,10 +14,11 @@ from snugbatch.bpe.formats.checks import FeatureError, MalformedError, merge_arr
 from snugbatch.bpe.model import AddedToken, Model, eos_among, pad_among
 from snugbatch.bpe.splitting.patterns import SEPARATED
 from snugbatch.core import limits
-from snugbatch.core.problems import quote
+from snugbatch.core.problems import DataError, quote
 
 _MARK = "</w>"
 _HEADER = "#version:"
+_FIRST_TOKENS = [*(bytes([byte]) for byte in range(256)), *(bytes([byte]) + b" " for byte in range(128))]
 _RESERVED = ("<pad>", "<unk>", "<eos>")
 
 
@@ -29,15 +30,22 @@ def read(text: str) -> Model:
         raise FeatureError(f"version {quote(version)} of subword-nmt's codes")
     if version == "0.2" and "\nĠ" in text and _MARK not in text:
         raise FeatureError("a byte-level merges.txt, which lacks the ids; load the tokenizer.json of its model")
-    symbols = {bytes([byte]) + end: byte + 256 * len(end) for end in (b"", b" ") for byte in range(256)}
+    symbols = {text: id_ for id_, text in enumerate(_FIRST_TOKENS)}
     merges: dict[tuple[int, int], int] = {}
     for number, line in enumerate(lines[has_header:], 1 + has_header):
         parts = [part for part in line.strip("\r").split(" ") if part]
         if len(parts) != 2 and not line.strip():
             continue
-        if len(parts) != 2:
+        if len(parts) != 2 and not (has_header or merges):
+            raise DataError(
+                f"this is no tokenizer.json, merges_vocab.json, subword-nmt codes or .tiktoken file: it starts with"
+                f" {quote(line)}"
+            )
+        if len(parts) != 2 or "\r" in "".join(parts):
             raise MalformedError(f"a merge must be two symbols with a space between them, not {quote(line)}", number)
         left, right = parts
+        if right == _MARK and version == "0.2":
+            continue  # The mark never stands alone.
         if left.endswith(_MARK) or ((left + right).endswith(_MARK) and not right.endswith(_MARK)):
             raise MalformedError(f"the merge {quote(line)} has {_MARK}, the end of a word, inside a word", number)
         texts = [
@@ -50,7 +58,7 @@ def read(text: str) -> Model:
                 f"the codes have more symbols than the limit of {limits.MAX_VOCAB_SIZE // 4:,}", number
             )
     # A word may end in any character, and if the mark is separate in any symbol.
-    for stem in [text.decode().removesuffix(" ") for text in list(symbols)[512:]]:
+    for stem in [text.decode().removesuffix(" ") for text in list(symbols)[len(_FIRST_TOKENS) :]]:
         if len(stem) == 1 or version == "0.1":
             symbols.setdefault(stem.encode(), len(symbols))
             symbols.setdefault(stem.encode() + b" ", len(symbols))

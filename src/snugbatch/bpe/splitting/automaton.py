@@ -79,7 +79,7 @@ def scanner_for(pattern: str) -> Scanner:
 
 
 def _scanner(classes: Array, successors: Array, moves: Array) -> Scanner:
-    states, columns = successors.shape
+    columns = successors.shape[1]
     in_ascii, numbers = np.unique(classes[:128], return_inverse=True)
     first, second = np.divmod(np.arange(len(in_ascii) ** 2), len(in_ascii))
     first, second = in_ascii[first], in_ascii[second]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from snugbatch.bpe.lowlevel import keep_apart, load8, subroutine, tight_loop, u64
+from snugbatch.bpe.lowlevel import i64, keep_apart, load8, subroutine, tight_loop, u64
 from snugbatch.bpe.splitting.automaton import MOST_OPEN_CUTS, Scanner
 from snugbatch.core.types import Array
 
@@ -20,9 +20,9 @@ def room_for_cuts() -> Array:
 @subroutine
 def character_at(data: Array, position: int, end: int) -> tuple[int, int]:
     """A code point and where the next starts. Damaged UTF-8 gives some character, and is never read past `end`."""
-    lead = np.int64(data[u64(position)])
+    lead = i64(data[u64(position)])
     if lead < 0xC0 or position + 1 >= end:
-        return int(lead), position + 1
+        return lead, position + 1
     code = (lead & 0x1F) << 6 | data[u64(position + 1)] & 0x3F
     if lead < 0xE0 or position + 2 >= end:
         return code, position + 2
@@ -39,10 +39,10 @@ def find_words(scanner: Scanner, data: Array, position: int, end: int, cuts: Arr
     keep_apart()
     classes, end_class, ascii_pairs, successors, moves = scanner
     state = u64(0)
-    pointer = np.int64(0)
+    pointer = i64(0)
     while position < end:
         if pointer > _WORDS_AT_ONCE:
-            return int(pointer - MOST_OPEN_CUTS - 1)
+            return pointer - MOST_OPEN_CUTS - 1
         eight = load8(data, position) if position + 8 <= end else _HIGH_BITS
         if not eight & _HIGH_BITS:
             for offset in range(0, 8, 2):
@@ -65,4 +65,4 @@ def find_words(scanner: Scanner, data: Array, position: int, end: int, cuts: Arr
     cell = state + u64(end_class)
     pointer += moves[cell + cell]
     cuts[u64(pointer)] = end
-    return int(pointer + 1)
+    return i64(pointer + 1)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from snugbatch.bpe.lowlevel import kernel, prefetch, subroutine, u64
+from snugbatch.bpe.lowlevel import i64, kernel, prefetch, subroutine, u64
 from snugbatch.bpe.spans import spans_of
 from snugbatch.bpe.training.pairs import (
     AFTER,
@@ -166,7 +166,7 @@ def _merge_everywhere(index: Index, symbols: Symbols, changed: Array, pair: int,
     end = pairs[pair, START] + pairs[pair, LENGTH]
     for entry in range(pairs[pair, START], end):
         if entry + _PREFETCH_DISTANCE < end:
-            prefetch(nodes, 4 * np.int64(places[u64(entry + _PREFETCH_DISTANCE)]))
+            prefetch(nodes, 4 * i64(places[u64(entry + _PREFETCH_DISTANCE)]))
         place = u64(places[u64(entry)])
         if nodes[place, PAIR] != pair:
             continue
@@ -191,7 +191,7 @@ def _merge_everywhere(index: Index, symbols: Symbols, changed: Array, pair: int,
         nodes[gone, PAIR] = NONE
     reserve_places(index, first_new)
     for change in range(changes):
-        list_place(index, np.int64(changed[u64(change)]))
+        list_place(index, i64(changed[u64(change)]))
 
 
 @subroutine
@@ -237,7 +237,7 @@ def _push(heap: Array, row: int, count: int, key: int, pair: int) -> None:
 
 @subroutine
 def _replace_top(heap: Array, size: int, count: int, key: int, pair: int) -> None:
-    row, child = np.int64(0), np.int64(1)
+    row, child = i64(0), i64(1)
     while child < size:
         if child + 1 < size:
             child += _beats(heap, child + 1, heap[u64(child), COUNT], heap[u64(child), KEY])

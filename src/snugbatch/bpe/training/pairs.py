@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from snugbatch.bpe.lowlevel import kernel, subroutine, u64
+from snugbatch.bpe.lowlevel import i64, kernel, subroutine, u64
 from snugbatch.core.problems import DataError
 from snugbatch.core.ragged import Ragged
 from snugbatch.core.types import Array
@@ -57,7 +57,7 @@ def _link(index: Index, symbols: Array, offsets: Array, kinds: Array, slots: Arr
         for place in range(first, last + 1):
             pair = NONE
             if place < last:
-                key = np.int64(symbols[u64(place)]) << 32 | symbols[u64(place + 1)]
+                key = i64(symbols[u64(place)]) << 32 | symbols[u64(place + 1)]
                 slot = u64(key) * _ODD >> u64(33) & mask
                 while slots[slot] != NONE and pairs[u64(slots[slot]), KEY] != key:
                     slot = slot + u64(1) & mask

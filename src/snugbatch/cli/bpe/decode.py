@@ -36,7 +36,7 @@ def command(
         try:
             text = tokenizer.decode(_ids_in(line))
         except DataError as error:
-            raise DataError.at(*((name_of(file), number) if ids is None else ("--ids", None)), str(error)) from None
+            raise error if ids else DataError.at(name_of(file), number, str(error)) from None
         if json:
             texts.append(text)
         elif sys.stdout.isatty():
