@@ -185,5 +185,5 @@ def _rescale_transparent_colour(png: ImageFile.ImageFile) -> None:
     colour, stored_mode = png.info.get("transparency"), png.tile[0][3]
     if colour is not None and stored_mode == "RGB;16B":
         png.info["transparency"] = tuple(value >> 8 for value in colour)
-    elif colour is not None and stored_mode in ("L;2", "L;4"):
-        png.info["transparency"] = min(colour * (85 if stored_mode == "L;2" else 17), 255)
+    elif colour is not None and stored_mode in ("1", "L;2", "L;4"):
+        png.info["transparency"] = min(colour * {"1": 255, "L;2": 85, "L;4": 17}[stored_mode], 255)

@@ -98,7 +98,8 @@ def _quoted(data: Any, ids: Array) -> str:
 
     if len(ids) <= _QUOTED_TOKENS and len(text := spelled(ids)) <= _QUOTED_CHARACTERS:
         return text
-    head, tail = spelled(ids[:_QUOTED_TOKENS]), spelled(ids[-_QUOTED_TOKENS:])
+    # A cut between tokens may fall inside a character.
+    head, tail = spelled(ids[:_QUOTED_TOKENS]).rstrip("\ufffd"), spelled(ids[-_QUOTED_TOKENS:]).lstrip("\ufffd")
     return f"{head[: _QUOTED_CHARACTERS * 2 // 3]} … {tail[-_QUOTED_CHARACTERS // 3 :]}"
 
 
