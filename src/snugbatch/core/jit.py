@@ -2,13 +2,19 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.core import caching, event
+from numba.core.dispatcher import Dispatcher
 from numba.core.runtime import rtsys
+from numba.extending import _Intrinsic
 
 from snugbatch.core.compiling import announce
+from snugbatch.core.digests import digest_file, digest_json
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -42,6 +48,29 @@ class _QuickCache(caching.FunctionCache):  # type: ignore[misc]
             rtsys.initialize(target_context)
             return self._load_overload(signature, target_context)
         return super().load_overload(signature, target_context)
+
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        """Numba notices an edit to the kernel's own file only, and an upgrade leaves the old cache in place."""
+        return (*super()._index_key(signature, codegen), digest_json(sorted(_borrowed(self._py_func))))
+
+
+@cache
+def _borrowed(function: Any) -> frozenset[str]:
+    """All that is compiled into `function` beside its own code: constants, and the files of its subroutines."""
+    found = set()
+    for name in function.__code__.co_names:
+        value = function.__globals__.get(name)
+        if isinstance(value, int | float | np.generic):
+            found.add(f"{name} = {value!r}")
+        elif isinstance(value, Dispatcher | _Intrinsic):
+            inner = value.py_func if isinstance(value, Dispatcher) else value._defn
+            found |= {_source_digest(inner.__code__.co_filename), *_borrowed(inner)}
+    return frozenset(found)
+
+
+@cache
+def _source_digest(filename: str) -> str:
+    return digest_file(Path(filename))
 
 
 class _CompileListener(event.Listener):  # type: ignore[misc]
