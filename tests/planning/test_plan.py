@@ -1,6 +1,6 @@
 import json
 import pickle
-from dataclasses import replace
+from dataclasses import fields, replace
 
 import numpy as np
 import pytest
@@ -56,6 +56,15 @@ def test_an_update_is_the_same_from_each_of_its_batches(sizes, strategy):
         for name in "indices", "copies", "filler", "truncated", "lengths", "sizes":
             joined = np.concatenate([getattr(other, name) for other in expected])
             assert np.array_equal(getattr(batch.whole_update(), name), joined)
+
+
+@EACH_STRATEGY
+def test_batches_in_order_are_those_of_each_step(sizes, strategy):
+    planned = plan(sizes, strategy, world_size=2, repeats=np.full(len(sizes), 3.5))
+    assert len(planned) > 40
+    for step, batch in zip(range(3, len(planned)), planned.batches(1, start=3), strict=True):
+        for field in fields(batch)[:-1]:
+            assert np.array_equal(getattr(batch, field.name), getattr(planned.batch(step, 1), field.name))
 
 
 @EACH_STRATEGY

@@ -29,6 +29,21 @@ def load_eight(_context: Any, data: Any, _position: Any) -> Any:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
+def prefetch(_context: Any, _address: Any) -> Any:
+    """`prefetch(address)` starts to load those 64 bytes into the cache. No address can make it fail."""
+
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        place, word = builder.inttoptr(arguments[0], context.get_value_type(types.voidptr)), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [place.type, word, word, word])
+        for_reading, into_every_level, as_data = word(0), word(3), word(1)
+        function = builder.module.declare_intrinsic("llvm.prefetch", [place.type], kind)
+        builder.call(function, [place, for_reading, into_every_level, as_data])
+        return context.get_dummy_value()
+
+    return types.none(types.int64), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
 def trailing_zeros(_context: Any, _bits: Any) -> Any:
     """`trailing_zeros(bits)` of a uint64: 64 if no bit is set."""
 

@@ -1,7 +1,7 @@
 """The loader: planned batches, collated ahead of the training loop."""
 
 import multiprocessing
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import ExitStack, closing
 from itertools import islice
 from typing import Any, Literal
@@ -17,6 +17,7 @@ from snugbatch.loading.processes import WorkerProcesses
 from snugbatch.loading.schedule import Schedule
 from snugbatch.loading.shared_epoch import SharedEpoch
 from snugbatch.loading.tensors import NumpyArrays, TorchTensors
+from snugbatch.planning.plan import Plan
 from snugbatch.planning.strategies import Strategy
 
 
@@ -69,7 +70,7 @@ class Loader(Schedule):
         """The current epoch from its first step, or from the loaded position just after `load_state_dict`."""
         epoch, start = self._pass_start()
         following = self._whole_epoch(epoch.number + 1)
-        with closing(self._batches(epoch, start, following)) as batches:
+        with closing(self._batches(epoch.plan, start - epoch.first_step, lambda: following.plan)) as batches:
             yield from self._hand_over(map(self._tensors.move, batches), epoch, start, following)
 
     def __getitem__(self, step: int) -> Batch:
@@ -94,26 +95,23 @@ class Loader(Schedule):
             self._shared_epoch.publish(epoch.number)
         super()._move(epoch, step)
 
-    def _batches(self, epoch: Epoch, start: int, following: Epoch) -> Generator[Batch]:
+    def _batches(self, plan: Plan, start: int = 0, halfway: Callable[[], object] = lambda: None) -> Generator[Batch]:
         """The workers are gone before the last batch is given, so it does not matter whether anyone asks for more."""
-        plan, convert = epoch.plan, self._tensors.convert
-        steps = range(start - epoch.first_step, len(plan))
+        steps, convert = range(start, len(plan)), self._tensors.convert
+        if not (self._workers and steps):
+            yield from (convert(collate(self._data, batch)) for batch in plan.batches(self._rank, start=start))
+            return
         processes: WorkerProcesses | None = None
 
         def make(step: int) -> Batch:
             return convert(processes.collate(step) if processes else collate(self._data, plan.batch(step, self._rank)))
 
-        if not (self._workers and steps):
-            yield from map(make, steps)
-            return
         workers = min(self._workers, len(steps))
         with ExitStack() as stack:
             if self._worker_type == "process":
                 processes = stack.enter_context(closing(WorkerProcesses(self._data, plan, self._rank)))
                 processes.start(workers, self._start_method)
-            prefetcher = stack.enter_context(
-                closing(Prefetcher(make, steps, workers=workers, halfway=lambda: following.plan))
-            )
+            prefetcher = stack.enter_context(closing(Prefetcher(make, steps, workers=workers, halfway=halfway)))
             if processes:
                 stack.callback(processes.kill)  # or closing the prefetcher would wait for their batches
             batches = iter(prefetcher)

@@ -56,7 +56,7 @@ class BatchPlan:
         """The entries of all of `update` as one batch plan, fillers included. For counting, not collating."""
         if self._plan is None or self.world_size * self._plan.accumulation == 1:
             return self
-        return self._plan._update_entries(self.step, self.rank)
+        return self._plan._whole_update(self.step, self.rank)
 
     def take(self, where: ArrayLike, indices: ArrayLike | None = None) -> "BatchPlan":
         """The entries that a mask or rising positions pick, in the same shape; `indices` gives them new numbers.

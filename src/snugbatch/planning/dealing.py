@@ -1,6 +1,7 @@
 """Deals groups to steps and ranks: equal step counts, no empty batch, and similar cost within a step."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -32,14 +33,15 @@ class Layout:
     def __len__(self) -> int:
         return len(self.groups) if self.batch_rows is None else len(self.batch_rows) - 1
 
-    def first_entry(self, batch: int) -> int:
-        return int(self.groups.offsets[batch if self.batch_rows is None else self.batch_rows[batch]])
+    def first_entry(self, batch: int | Array) -> Any:
+        """Where a batch starts among the entries, or where each of many does."""
+        return self.groups.offsets[batch if self.batch_rows is None else self.batch_rows[batch]]
 
     def row_offsets(self, first: int, stop: int, strategy: Packed) -> Array:
         """Where the rows of consecutive batches start among their entries. Empty rows come last."""
         assert self.batch_rows is not None
-        rows = self.groups.offsets[self.batch_rows[first] : self.batch_rows[stop] + 1]
-        offsets: Array = np.subtract(rows, rows[0], dtype=np.int64)
+        offsets = self.groups.offsets[self.batch_rows.item(first) : self.batch_rows.item(stop) + 1].astype(np.int64)
+        offsets -= offsets[0]
         missing = (stop - first) * strategy.rows + 1 - len(offsets) if strategy.tail == "fill" else 0
         return np.append(offsets, np.full(missing, offsets[-1])) if missing else offsets
 

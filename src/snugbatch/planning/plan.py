@@ -1,17 +1,23 @@
 """The plan of an epoch."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain, pairwise
 
 import numpy as np
 
 from snugbatch.core.checks import position, whole_number
+from snugbatch.core.ragged import offsets_of, ranges
 from snugbatch.core.types import Array
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.dealing import Layout
 from snugbatch.planning.pieces import Pieces
 from snugbatch.planning.stats import Stats, measure
 from snugbatch.planning.strategies import Packed, Strategy
+
+# A NumPy call costs more than the entries of a batch do, so `batches` looks up those of many steps at once.
+_STEPS_AT_ONCE = 32
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -41,11 +47,15 @@ class Plan:
 
     def batch(self, step: int, rank: int = 0) -> BatchPlan:
         """What that rank gets at that step. The time it takes does not depend on the size of the plan."""
-        step = position("step", step, len(self))
-        if not 0 <= whole_number("rank", rank, minimum=None) < self.world_size:
-            raise ValueError(f"rank must be from 0 to {self.world_size - 1}, not {rank}")
-        batch = step * self.world_size + int(rank)
-        return self._entries(batch, batch + 1, step, int(rank))
+        step, rank = position("step", step, len(self)), self._checked_rank(rank)
+        number = step * self.world_size + rank
+        return self._joined(number, number + 1, step, rank)
+
+    def batches(self, rank: int = 0, *, start: int = 0) -> Iterator[BatchPlan]:
+        """What that rank gets, in order, from the step `start` on."""
+        rank, steps = self._checked_rank(rank), range(whole_number("start", start, minimum=0), len(self))
+        runs = (steps[first : first + _STEPS_AT_ONCE] for first in range(0, len(steps), _STEPS_AT_ONCE))
+        return chain.from_iterable(self._run_of_batches(run, rank) for run in runs)
 
     @property
     def sizes(self) -> Array:
@@ -94,6 +104,11 @@ class Plan:
         entries, filler = self._layout.groups.entries, self._layout.filler
         return np.sort(self._pieces.samples_of(entries[:0] if filler is None else entries[filler])).astype(np.int64)
 
+    def _checked_rank(self, rank: int) -> int:
+        if not 0 <= whole_number("rank", rank, minimum=None) < self.world_size:
+            raise ValueError(f"rank must be from 0 to {self.world_size - 1}, not {rank}")
+        return int(rank)
+
     def _samples_where(self, column: Array | None) -> Array:
         marked = np.zeros(len(self._sizes), bool)
         if column is not None:
@@ -105,39 +120,54 @@ class Plan:
         steps = range(first, first + self.accumulation)
         return tuple(self.batch(each, rank) for each in steps for rank in range(self.world_size))
 
-    def _update_entries(self, step: int, rank: int) -> BatchPlan:
+    def _whole_update(self, step: int, rank: int) -> BatchPlan:
         first = (step - step % self.accumulation) * self.world_size
-        return self._entries(first, first + self.accumulation * self.world_size, step, rank)
+        return self._joined(first, first + self.accumulation * self.world_size, step, rank)
 
-    def _entries(self, first: int, stop: int, step: int, rank: int) -> BatchPlan:
-        """Consecutive batches as one."""
-        layout, pieces, strategy = self._layout, self._pieces, self.strategy
-        where = slice(layout.first_entry(first), layout.first_entry(stop))
+    def _joined(self, first: int, stop: int, step: int, rank: int) -> BatchPlan:
+        """Consecutive batches of the layout as one."""
+        entries = self._entries(slice(self._layout.first_entry(first), self._layout.first_entry(stop)))
+        return self._batch_plan(entries, first, stop, step, rank)
+
+    def _run_of_batches(self, steps: range, rank: int) -> list[BatchPlan]:
+        numbers = np.array(steps) * self.world_size + rank
+        firsts, stops = self._layout.first_entry(numbers), self._layout.first_entry(numbers + 1)
+        entries, bounds = self._entries(ranges(firsts, stops - firsts)), offsets_of(stops - firsts).tolist()
+        return [
+            self._batch_plan([column[start:end] for column in entries], number, number + 1, step, rank)
+            for step, number, (start, end) in zip(steps, numbers.tolist(), pairwise(bounds), strict=True)
+        ]
+
+    def _entries(self, where: slice | Array) -> tuple[Array, ...]:
+        """The columns that `_batch_plan` takes, for those places in the layout."""
+        layout, pieces = self._layout, self._pieces
         chosen = layout.groups.entries[where].astype(np.int64)
+        indices = chosen if pieces.samples is None else _picked(pieces.samples, chosen, np.int64)
+        filler = np.zeros(len(chosen), bool) if layout.filler is None else layout.filler[where].copy()
+        lengths = _picked(pieces.lengths, chosen, np.int64)
+        sizes = lengths.copy() if pieces.lengths is self._sizes else _picked(self._sizes, indices, np.int64)
+        if isinstance(self.strategy, Packed):
+            lengths, sizes = lengths[:, 0], sizes[:, 0]
+        copies, starts = _picked(pieces.copies, chosen, np.int64), _picked(pieces.starts, chosen, np.int64)
+        return indices, copies, filler, _picked(pieces.truncated, chosen, bool), lengths, sizes, starts
 
-        def column(values: Array | None, dtype: type) -> Array:
-            return np.zeros(len(chosen), dtype) if values is None else values[chosen].astype(dtype)
-
-        indices = chosen if pieces.samples is None else column(pieces.samples, np.int64)
-        lengths = pieces.lengths.take(chosen, axis=0).astype(np.int64)
-        sizes = lengths.copy() if pieces.lengths is self._sizes else self._sizes.take(indices, axis=0).astype(np.int64)
-        starts = row_offsets = None
-        if isinstance(strategy, Packed):
-            lengths, sizes, starts = lengths[:, 0], sizes[:, 0], column(pieces.starts, np.int64)
-            row_offsets = layout.row_offsets(first, stop, strategy)
+    def _batch_plan(self, entries: Sequence[Array], first: int, stop: int, step: int, rank: int) -> BatchPlan:
+        indices, copies, filler, truncated, lengths, sizes, starts = entries
+        if isinstance(strategy := self.strategy, Packed):
+            row_offsets = self._layout.row_offsets(first, stop, strategy)
             shape: tuple[int, ...] = (len(row_offsets) - 1, strategy.capacity)
         else:
-            shape = layout.shape(first, stop)
+            row_offsets, shape = None, self._layout.shape(first, stop)
         return BatchPlan(
             indices=indices,
-            copies=column(pieces.copies, np.int64),
-            filler=np.zeros(len(chosen), bool) if layout.filler is None else layout.filler[where].copy(),
-            truncated=column(pieces.truncated, bool),
+            copies=copies,
+            filler=filler,
+            truncated=truncated,
             shape=shape,
             lengths=lengths,
             sizes=sizes,
             strategy=strategy,
-            starts=starts,
+            starts=None if row_offsets is None else starts,
             row_offsets=row_offsets,
             seed=self.seed,
             epoch=self.epoch,
@@ -146,3 +176,8 @@ class Plan:
             world_size=self.world_size,
             _plan=self,
         )
+
+
+def _picked(column: Array | None, chosen: Array, dtype: type) -> Array:
+    """A column that is None is zero throughout."""
+    return np.zeros(len(chosen), dtype) if column is None else column.take(chosen, axis=0).astype(dtype)

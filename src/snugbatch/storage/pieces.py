@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from numba import carray
 
-from snugbatch.core.intrinsics import pointer
+from snugbatch.core.intrinsics import pointer, prefetch
 from snugbatch.core.jit import kernel, subroutine
 from snugbatch.core.ragged import Ragged
 from snugbatch.core.types import Array
@@ -15,6 +15,7 @@ from snugbatch.storage.shards import Shard
 # A kernel cannot take thousands of arrays cheaply, so it gets a table of where they are: one row a shard.
 _OFFSETS, _VALUES, _COUNT, _BITS = range(4)
 _WIDTHS = {pa.bool_(): 1, pa.uint8(): 8, pa.uint16(): 16, pa.uint32(): 32, pa.uint64(): 64}
+_PIECES_AHEAD, _HEAD_BYTES = 2, 1024
 
 
 class PieceReader:
@@ -99,6 +100,9 @@ def _find_pieces(
 @kernel
 def _copy_pieces(addresses: Array, places: Array, offsets: Array, out: Array) -> None:
     for i in range(len(places)):
+        ahead = i + _PIECES_AHEAD  # Pieces lie far apart, so memory is what a copy waits for.
+        if ahead < len(places):
+            _fetch_head(addresses, places[ahead, 0], places[ahead, 1], offsets[ahead + 1] - offsets[ahead])
         shard, first = places[i, 0], places[i, 1]
         # Not a slice of `out`, whose reference count would cost more than copying a short piece.
         piece = carray(pointer(out.ctypes.data + 8 * offsets[i]), offsets[i + 1] - offsets[i], np.int64)
@@ -117,6 +121,14 @@ def _copy_pieces(addresses: Array, places: Array, offsets: Array, out: Array) ->
             for j in range(len(piece)):
                 bit = first % 8 + j
                 piece[j] = (packed[bit >> 3] >> (bit & 7)) & 1 if bits else 1
+
+
+@subroutine
+def _fetch_head(addresses: Array, shard: int, first: int, length: int) -> None:
+    bits = addresses[shard, _BITS]
+    start = addresses[shard, _VALUES] + first * bits // 8
+    for address in range(start, start + min(length * bits // 8, _HEAD_BYTES), 64):
+        prefetch(address)
 
 
 @subroutine
