@@ -1,6 +1,7 @@
 from itertools import groupby
 
 import pytest
+import tokenizers
 from hypothesis import given
 from hypothesis import strategies as st
 from transformers import AutoTokenizer
@@ -82,6 +83,50 @@ def test_a_tool_call_is_trained_on_and_its_result_is_not(build):
         '[{"name": "clock"}]<|im_end|>',
         "Noon.<|im_end|>",
     ]
+
+
+# Each of these keeps one trait of a published family of templates.
+CALL = "{{ '[CALL]' + m.tool_calls[0].name if m.tool_calls }}"
+NO_GENERATION_PROMPT = (
+    "{% for m in messages %}{% if m.role != 'assistant' %}[{{ m.content }}]"
+    "{% else %}{{ ' ' + m.content if m.content }}" + CALL + "</s>{% endif %}{% endfor %}"
+)
+LAST_THOUGHT_ONLY = CHATML.replace(
+    "{{ m.content }}",
+    "{% set parts = m.content.split('</think>') %}{% if loop.last and m.role == 'assistant' %}"
+    "<think>{{ m.reasoning or (parts[0].split('<think>')[1] if parts[1]) }}</think>{% endif %}{{ parts[-1] }}" + CALL,
+)
+
+
+@pytest.mark.parametrize(
+    ("template", "first", "last", "trained"),
+    [
+        (INSTRUCT, {"id": "m1"}, {"id": "m2"}, ["a1 </s>", "a2 </s>"]),
+        (NO_GENERATION_PROMPT, {"content": "", "tool_calls": [{"name": "f"}]}, {}, ["[CALL]f</s>", "a2</s>"]),
+        (LAST_THOUGHT_ONLY, {"tool_calls": [{"name": "f"}]}, {}, ["a1[CALL]f<|im_end|>", "a2<|im_end|>"]),
+        (LAST_THOUGHT_ONLY, {"reasoning": "s"}, {"reasoning": "t"}, ["a1<|im_end|>", "<think>t</think>a2<|im_end|>"]),
+        (
+            LAST_THOUGHT_ONLY,
+            {"content": "<think>t1</think>a1"},
+            {"content": "<think>t2</think>a2"},
+            ["a1<|im_end|>", "<think>t2</think>a2<|im_end|>"],
+        ),
+    ],
+)  # fmt: skip
+def test_turns_that_are_more_than_their_content_or_are_rewritten(template, first, last, trained):
+    messages = chat("q1", "a1", "q2", "a2")["messages"]
+    messages[1] |= first
+    messages[3] |= last
+    text, spans = ChatTemplate(template, {"eos_token": "</s>"}, SPECIAL).render(Conversation(messages))
+    assert [text[start:end] for start, end in spans] == trained
+
+
+def test_a_header_that_swallows_the_answers_first_blanks_carries_no_loss(tmp_path, tokenizer):
+    swallowing = tokenizers.Tokenizer.from_str(tokenizer.to_json())
+    swallowing.add_special_tokens([tokenizers.AddedToken("<|assistant|>", rstrip=True, special=True)])
+    template = "{% for m in messages %}<|{{ m.role }}|>\n{{ m.content }}</s>{% endfor %}"
+    data = sb.Tokens.build([chat("q", "\n a")], tmp_path / "store", tokenizer=swallowing, chat_template=template)
+    assert trained_text(data) == ["a</s>"]
 
 
 def test_bad_conversations_are_all_named(build):

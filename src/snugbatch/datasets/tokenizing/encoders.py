@@ -179,7 +179,10 @@ class HuggingFaceEncoder(Encoder):
         batches = (self.tokenizer.encode_batch(batch, add_special_tokens=False) for batch in _batches(texts))
         for text, encoding in zip(texts, chain.from_iterable(batches), strict=True):
             rows.append(np.array(encoding.ids, np.int32))
-            places.append(np.array(encoding.offsets, np.int64).reshape(-1, 2) + before)
+            spans = np.array(encoding.offsets, np.int64).reshape(-1, 2)
+            for token in np.flatnonzero(np.isin(rows[-1], self._swallowing_ids)):
+                spans[token] = _without_blanks(text, *spans[token])
+            places.append(spans + before)
             before += len(text)
         return Ragged.from_rows(rows, np.int32), np.concatenate(places)
 
@@ -189,6 +192,12 @@ class HuggingFaceEncoder(Encoder):
     def token_id(self, text: str) -> int | None:
         token_id: int | None = self.tokenizer.token_to_id(text)
         return token_id
+
+    @cached_property
+    def _swallowing_ids(self) -> list[int]:
+        """Added tokens that take in the blanks beside them, as Phi's do. Those blanks may be another turn's."""
+        added = self.tokenizer.get_added_tokens_decoder()
+        return [token_id for token_id, token in added.items() if token.lstrip or token.rstrip]
 
 
 class PythonEncoder(Encoder):
@@ -240,6 +249,11 @@ def _characters(data: Array, bounds: Array) -> Array:
     """For each stretch of UTF-8 between neighbouring bounds, the characters that it touches."""
     begun = np.cumsum((data & 0xC0) != 0x80, dtype=np.int64)
     return np.stack([begun[bounds[:-1]] - 1, begun[bounds[1:] - 1]], axis=1)
+
+
+def _without_blanks(text: str, start: int, end: int) -> tuple[int, int]:
+    piece = text[start:end]
+    return (end - len(piece.lstrip()), start + len(piece.rstrip())) if piece.strip() else (start, end)
 
 
 def _texts(data: Array, starts: Array, ends: Array) -> list[str]:

@@ -2,11 +2,13 @@
 
 Most templates do not say which text is the assistant's. So each conversation is rendered a second time with a marker
 on both sides of what the assistant said. If taking the markers out gives the true rendering, their places are certain.
+A turn that is more than its content, or whose content the template rewrites, is found by what surrounds it.
 """
 
 import json
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
 from typing import Any, NoReturn
@@ -44,14 +46,22 @@ class ChatTemplate:
         if not turns:
             raise BadRecordError("the conversation has no assistant turn to train on; add one, or remove the record")
         text = encodable(self._render(messages, tools), "the conversation")
-        plain = [turn for turn in turns if _is_plain(messages[turn])]
-        spans = self._spans_by_markers(messages, tools, plain, text)
-        spans = {} if spans is None else spans
-        return text, [spans.get(turn) or self._span_by_prefixes(messages, tools, turn, text) for turn in turns]
+        for turn in turns:
+            messages[turn] = self._without_idle_keys(messages, tools, turn, text)
+        spans = self._spans_by_markers(messages, tools, [turn for turn in turns if not _extras(messages[turn])], text)
+        return text, [spans.get(turn) or self._span_by_surroundings(messages, tools, turn, text) for turn in turns]
 
-    def _spans_by_markers(
-        self, messages: list[Message], tools: Any, turns: list[int], text: str
-    ) -> dict[int, Span] | None:
+    def _without_idle_keys(self, messages: list[Message], tools: Any, turn: int, text: str) -> Message:
+        """The turn without what leaves no trace in the text: an id, say, or reasoning that the template drops."""
+        message = messages[turn]
+        for key in _extras(message):
+            without = {name: value for name, value in message.items() if name != key}
+            with suppress(BadRecordError):
+                if self._render(_replaced(messages, turn, without), tools) == text:
+                    message = without
+        return message
+
+    def _spans_by_markers(self, messages: list[Message], tools: Any, turns: list[int], text: str) -> dict[int, Span]:
         # A template may trim the content, so if markers around all of it fail, they go inside its outer blanks.
         for inside_blanks in (False, True):
             probe = list(messages)
@@ -62,21 +72,38 @@ class ChatTemplate:
             if len(found) == len(turns) and _MARKED.sub(lambda match: match[0][1:-1], rendered) == text:
                 spans = [(match.start() - 2 * n, match.end() - 2 * n - 2) for n, match in enumerate(found)]
                 return {turn: (start, self._closed(text, end)) for turn, (start, end) in zip(turns, spans, strict=True)}
-        return None
+        return {}
 
-    def _span_by_prefixes(self, messages: list[Message], tools: Any, turn: int, text: str) -> Span:
-        """For a turn that is more than its content, such as a tool call: all that the model would write in it."""
-        before = self._render(messages[:turn], tools, prompting=True) if turn else None
-        through = self._render(messages[: turn + 1], tools)
-        if before is not None and before != self._render(messages[:turn], tools) and through.startswith(before):
-            closing, trailing = self._ending
-            end = len(through.removesuffix(trailing))
-            if end > len(before) and text.startswith(through[:end]) and closing.strip():
-                return len(before), end
+    def _span_by_surroundings(self, messages: list[Message], tools: Any, turn: int, text: str) -> Span:
+        for find in (self._span_by_prefixes, self._span_by_stand_in):
+            with suppress(BadRecordError):  # The template may refuse a probe, though it took the conversation.
+                if span := find(messages, tools, turn, text):
+                    return span
         raise BadRecordError(
             f"the chat template rewrites or drops message {turn}, so the tokens to train on cannot be found for"
             " certain; give another template with chat_template= (--chat-template), or give input_ids with labels"
         )
+
+    def _span_by_prefixes(self, messages: list[Message], tools: Any, turn: int, text: str) -> Span | None:
+        """All that the model would write after the prompt for this turn, unless later turns change it."""
+        before = self._render(messages[:turn], tools, prompting=True)
+        through = self._render(messages[: turn + 1], tools)
+        if before == self._render(messages[:turn], tools) or not through.startswith(before):
+            return None
+        closing, trailing = self._ending
+        end = len(through.removesuffix(trailing))
+        return (len(before), end) if end > len(before) and text.startswith(through[:end]) and closing.strip() else None
+
+    def _span_by_stand_in(self, messages: list[Message], tools: Any, turn: int, text: str) -> Span | None:
+        """What stands where a plain answer in this turn's place would, if all else stays the same."""
+        rendered = self._render(_replaced(messages, turn, {"role": "assistant", "content": _OPEN}), tools)
+        before, marker, after = rendered.partition(_OPEN)
+        if not text.startswith(before):
+            before = before.rstrip(" ")  # Mistral's puts a space before an answer, but not before a tool call.
+        end = len(text) - len(after)
+        if marker and end >= len(before) and text.startswith(before) and text.endswith(after):
+            return len(before), self._closed(text, end)
+        return None
 
     def _closed(self, text: str, end: int) -> int:
         """Past the closing token, if it follows the content that ends at `end`."""
@@ -143,12 +170,14 @@ def _checked(number: int, message: Any) -> Message:
     return {**checked, "content": content}
 
 
-def _is_plain(message: Message) -> bool:
-    return not any(isinstance(value, str | list | Mapping) and value for value in _beside_content(message))
+def _extras(message: Message) -> list[str]:
+    """The keys that may put more into a turn than its content."""
+    filled = (key for key, value in message.items() if isinstance(value, str | list | Mapping) and value)
+    return [key for key in filled if key not in _PLAIN_KEYS]
 
 
-def _beside_content(message: Message) -> list[Any]:
-    return [value for key, value in message.items() if key not in _PLAIN_KEYS]
+def _replaced(messages: list[Message], turn: int, message: Message) -> list[Message]:
+    return [*messages[:turn], message, *messages[turn + 1 :]]
 
 
 def _with_markers(content: str, inside_blanks: bool) -> str:
