@@ -171,6 +171,17 @@ def test_a_cut_off_archive_is_named(tmp_path):
         build(tmp_path, saved(tmp_path, "a.jsonl.gz", gzip.compress(content)[:-500]))
 
 
+@pytest.mark.parametrize("tokens", [2, ["a", "b"]])
+def test_a_corpus_with_its_own_idea_of_tokens_is_pointed_to_its_text(tmp_path, tokens):
+    with pytest.raises(sb.DataError, match=r"not token ids; to read 'text' instead.*--field text"):
+        build(tmp_path, [{"tokens": tokens, "text": "a b"}], tokenizer="bytes")
+
+
+def test_input_ids_named_in_another_case_keep_their_labels(tmp_path):
+    data = build(tmp_path, [{"Input_IDs": [1, 2], "Labels": [-100, 2]}], field="Input_IDs")
+    assert data[0]["loss_mask"].tolist() == [False, True]
+
+
 def test_text_needs_a_tokenizer(tmp_path):
     with pytest.raises(sb.DataError, match="--tokenizer"):
         build(tmp_path, saved(tmp_path, "a.txt", b"hello\n"))

@@ -66,6 +66,15 @@ def test_a_file_that_our_encoder_refuses_is_run_by_hugging_faces_without_its_tru
         assert ids_of(sb.Tokens.build(RECORDS, tmp_path / f"store{number}", tokenizer=given, eos="[END]")) == expected
 
 
+def test_truncation_keeps_the_closing_token_of_a_tokenizer_without_an_eos(tmp_path):
+    backend = tokenizers.Tokenizer(tokenizers.models.WordLevel({"[CLS]": 5, "[SEP]": 6, "a": 7}, unk_token="a"))
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    backend.post_processor = tokenizers.processors.BertProcessing(("[SEP]", 6), ("[CLS]", 5))
+    data = sb.Tokens.build([{"text": "a a a"}], tmp_path / "store", tokenizer=backend)
+    assert sb.Loader(data, sb.Packed(3, overlong="truncate"))[0]["input_ids"].tolist() == [[5, 7, 6]]
+    assert data.pad_id == 0
+
+
 def test_a_tokenizer_written_in_python(tmp_path):
     reference = ByT5Tokenizer()
     data = sb.Tokens.build(RECORDS[:2], tmp_path / "store", tokenizer=reference)

@@ -104,16 +104,19 @@ def build_tokens(build: Build, sources: Sequence[Source], metas: Mapping[str, In
     finished = build.run(_tasks(sources, hashed, build.workers), rules, total_bytes=total_bytes, compiled=compiled)
     _check_metas(finished, metas, build.problems)
     encoder, conventions = rules.encoder, rules.conventions
-    eos_id = conventions.eos_id if rules.eos is None else rules.eos
     info = {
-        "eos_id": eos_id,
-        "pad_id": next(choice for choice in (conventions.pad_id, conventions.eos_id, eos_id, 0) if choice is not None),
+        "eos_id": _first_given(rules.eos, conventions.eos_id, *conventions.suffix[-1:]),  # BERT has only its [SEP].
+        "pad_id": _first_given(conventions.pad_id, conventions.eos_id, rules.eos, 0),
         "max_id": max((result.info["max_id"] for result in finished), default=0),
         "masked": any(result.info["masked"] for result in finished),
         "tokenizer": encoder and encoder.digest,
     }
     tokenizer = encoder and {"runner": encoder.runner, "definition": encoder.definition}
     build.publish(info=info, assets={"tokenizer": tokenizer})
+
+
+def _first_given(*choices: int | None) -> int | None:
+    return next((choice for choice in choices if choice is not None), None)
 
 
 def _is_work_for_kernels(sources: Sequence[Source], rules: Rules, workers: int) -> bool:

@@ -57,6 +57,10 @@ def read_record(record: Any, field: str | None) -> Content:
             continue
         if name == "input_ids":
             return _read_input_ids(value, get)
+        if name == "tokens" and field is None and not _may_be_ids(value) and get("text") is not None:
+            raise BadRecordError(
+                f"'tokens' is {quote(value)}, not token ids; to read 'text' instead, pass field='text' (--field text)"
+            )
         if name != "prompt" or field is not None:
             return _read_value(value, quote(name), get("tools"))
         if (completion := get("completion")) is not None:
@@ -70,6 +74,12 @@ def read_record(record: Any, field: str | None) -> Content:
     )
 
 
+def _may_be_ids(value: Any) -> bool:
+    """Corpora often keep a count of tokens, or a list of words, beside their text."""
+    has_words = isinstance(value, list | tuple) and bool(value) and isinstance(value[0], str)
+    return not (has_words or isinstance(value, numbers.Number))
+
+
 def _read_value(value: Any, name: str, tools: Any) -> Content:
     if isinstance(value, str):
         if not value:
@@ -77,7 +87,7 @@ def _read_value(value: Any, name: str, tools: Any) -> Content:
         return encodable(value, name)
     if isinstance(value, list | tuple) and value and isinstance(value[0], Mapping):
         return Conversation(list(value), _read_tools(tools))
-    ids = _whole_numbers(value, name)
+    ids = _whole_numbers(value, name, "text or a list of token ids")
     return ids - (ids < 0)
 
 
@@ -106,12 +116,13 @@ def _read_tools(tools: Any) -> Any:
 
 
 def _read_input_ids(value: Any, get: Any) -> Array:
-    ids = _whole_numbers(value, "'input_ids'")
+    ids = _whole_numbers(value, "'input_ids'", "a list of token ids")
 
     def beside(name: str, allowed: Any, rule: str) -> Array | None:
         if (given := get(name)) is None:
             return None
-        values = _whole_numbers(np.asarray(given, np.int64) if _is_flags(given) else given, quote(name))
+        given = np.asarray(given, np.int64) if _is_flags(given) else given
+        values = _whole_numbers(given, quote(name), "a list with an entry for each id")
         if len(values) != len(ids):
             raise BadRecordError(f"{quote(name)} has {len(values):,} entries for {len(ids):,} ids; give one for each")
         if (wrong := np.flatnonzero((values != allowed[0]) & (values != allowed[1]))).size:
@@ -139,14 +150,14 @@ def _is_flags(values: Any) -> bool:
     return isinstance(values, list) and set(map(type, values)) == {bool}
 
 
-def _whole_numbers(value: Any, name: str) -> Array:
+def _whole_numbers(value: Any, name: str, wanted: str) -> Array:
     if hasattr(value, "__array__") or isinstance(value, range):  # NumPy's, PyTorch's and the like
         array = np.asarray(value)
         if array.ndim == 1 and array.size and array.dtype.kind in "iu" and array.dtype.itemsize < 8:
             return array.astype(np.int64)
         value = array.tolist()
     if not isinstance(value, list | tuple):
-        raise BadRecordError(f"{name} is {quote(value)}; it must be text or a list of token ids")
+        raise BadRecordError(f"{name} is {quote(value)}; it must be {wanted}")
     if not value:
         raise BadRecordError(f"{name} is empty; remove the record")
     if set(map(type, value)) != {int}:

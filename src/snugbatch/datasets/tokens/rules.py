@@ -70,6 +70,8 @@ def resolve_rules(
 ) -> Rules:
     if field is not None and not isinstance(field, str):
         raise TypeError(f"field must be the name of a field, not {quote(field)}")
+    if field is not None and field.lower() == "input_ids":  # In any case, it comes with its labels.
+        field = field.lower()
     group, dtype = whole_number("group", group), _integer_type(dtype)
     encoder, conventions = (None, Conventions()) if tokenizer is None else open_tokenizer(tokenizer)
     if not add_special_tokens:
