@@ -47,6 +47,7 @@ def test_bad_records_go_to_standard_error_by_file_and_line(tmp_path, cli):
         ("--pack 64 --batch-size 4 --tail fill", sb.Packed(64, rows=4, tail="fill")),
         ("--pack 32 --rows 2 --method concat --max-length 16", sb.Packed(32, rows=2, method="concat", max_length=16)),
         ("--budget 256 --slack 0 --multiple-of 8", sb.Padded(256, slack=0, multiple_of=8)),
+        ("--slack 0", sb.Padded(4096, slack=0)),
         ("--batch-size 8 --min-length 5 --same-size", sb.Padded(batch_size=8, min_length=5, same_size=True)),
     ],
 )
@@ -75,7 +76,9 @@ def test_plan_of_a_mix_gives_each_parts_share_and_repeats(store, cli):
     ("arguments", "words"),
     [
         ("plan --pack 8 --budget 8", "choose one"),
-        ("plan --pack 0", "at least 1"),
+        ("plan --pack 0", "--pack must be at least 1"),
+        ("plan --world-size 0", "--world-size must be at least 1"),
+        ("plan --pack 8 --rows 2 --batch-size 3", "another name for --rows"),
         ("plan --pack many", "--pack"),
         ("plan --budget 1e3", "whole number"),
         ("plan --pack 64 --slack 0", "no use for --slack"),

@@ -43,7 +43,7 @@ def refusal(kind, call):
         ([True], Packed(8), TypeError, "an array or list of numbers"),
         ([1, None], Packed(8), TypeError, "an array or list of numbers"),
         ([[1, 2]], Padded((8, 8, 8)), ValueError, "one entry a column, and the sizes have 2"),
-        ([1], Padded({"source": 8}), ValueError, "names columns, which only a dataset has"),
+        ([1], Padded({"source": 8}), ValueError, "names columns, but these sizes have no names"),
         ([2**40], Packed(1, overlong="split"), ValueError, "a plan holds at most 2,147,483,646"),
         ([1], Padded(2**40, tail="fill"), ValueError, "a plan holds at most 2,147,483,646"),
         ([1], 2048, TypeError, "strategy must be a Packed(...), Padded(...) or AspectBuckets(...), not 2048"),

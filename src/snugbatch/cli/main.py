@@ -4,14 +4,12 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
-from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated, Any
 
 import typer
 
 from snugbatch import __version__
-from snugbatch.cli import build
+from snugbatch.cli import bpe, build, check, demo, export, plan, show
 from snugbatch.cli.output import note, say
 from snugbatch.core.compiling import always_announce
 from snugbatch.core.extras import MissingExtraError
@@ -27,12 +25,10 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-for _name in ("demo", "plan", "show", "check", "export"):
-    if find_spec(f"snugbatch.cli.{_name}"):
-        app.command(_name)(import_module(f"snugbatch.cli.{_name}").command)
+for _module in (demo, plan, show, check, export):
+    app.command(_module.__name__.rpartition(".")[2])(_module.command)
 app.add_typer(build.app, name="build")
-if find_spec("snugbatch.cli.bpe") and hasattr(import_module("snugbatch.cli.bpe"), "app"):
-    app.add_typer(import_module("snugbatch.cli.bpe").app, name="bpe")
+app.add_typer(bpe.app, name="bpe")
 
 
 def _print_version(wanted: bool) -> None:

@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from snugbatch.datasets.base import BaseDataset
 
 
-def _number(text: str, flag: str | None = None) -> Any:
-    return Option(*([flag] if flag else []), metavar="N", help=text)
+def _number(text: str) -> Any:
+    return Option(metavar="N", help=text)
 
 
 def command(
@@ -51,7 +51,7 @@ def command(
 ) -> None:
     """Say how many steps an epoch takes, what it wastes and what it leaves out. No sample is read."""
     import snugbatch as sb
-    from snugbatch.cli.strategy_flags import strategy_from_flags
+    from snugbatch.cli.strategy_flags import naming_flags, strategy_from_flags
     from snugbatch.report.verdict import figures, in_words
 
     if html is not None:  # A missing extra is named before any work is done.
@@ -76,10 +76,9 @@ def command(
         "shapes": shapes,
         "tail": tail,
     }
-    strategy = strategy_from_flags(data.kind, flags)
-    plan = sb.plan(
-        data, strategy, world_size=world_size, accumulation=accumulation, seed=seed, epoch=epoch, shuffle=shuffle
-    )
+    options: dict[str, Any] = {"world_size": world_size, "accumulation": accumulation, "seed": seed, "epoch": epoch}
+    with naming_flags({*flags, *options}):
+        plan = sb.plan(data, strategy_from_flags(data.kind, flags), shuffle=shuffle, **options)
     found = figures(data, plan)
     if as_json:
         print_json(found)

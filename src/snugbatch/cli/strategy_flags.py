@@ -1,12 +1,16 @@
 """From the flags of `snugbatch plan` to a strategy."""
 
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import fields
 from typing import Any
 
-from snugbatch.core.problems import quote
+from snugbatch.core.problems import DataError, quote
 from snugbatch.planning.strategies import AspectBuckets, Packed, Padded, Strategy
 from snugbatch.report.commands import flag_of
 
+_CHOOSING_FLAGS: dict[str, type[Strategy]] = {"capacity": Packed, "budget": Padded, "resolution": AspectBuckets}
 _DEFAULT_CAPACITY, _DEFAULT_BUDGET, _DEFAULT_RESOLUTION, _DEFAULT_BATCH_SIZE = 2048, 4096, 512, 32
 
 
@@ -16,30 +20,49 @@ def strategy_from_flags(kind: str, flags: dict[str, Any]) -> Strategy:
     for name, parse in (("budget", _caps), ("max_length", _caps), ("shapes", _shapes)):
         if name in given:
             given[name] = parse(flag_of(name), given[name])
-    chosen = [name for name in ("capacity", "budget", "resolution") if name in given]
+    chosen = [name for name in _CHOOSING_FLAGS if name in given]
     if len(chosen) > 1:
         raise ValueError(f"{' and '.join(map(flag_of, chosen))} are different strategies; choose one")
-
-    strategy: type[Strategy]
-    if "resolution" in given or (not chosen and kind == "images"):
-        strategy, defaults = AspectBuckets, {"resolution": _DEFAULT_RESOLUTION, "batch_size": _DEFAULT_BATCH_SIZE}
-    elif "capacity" in given or (not chosen and kind == "tokens" and "batch_size" not in given):
-        strategy, defaults = Packed, {"capacity": _DEFAULT_CAPACITY}
-        if "batch_size" in given and "rows" not in given:
-            given["rows"] = given.pop("batch_size")
-        if not chosen:
-            given.setdefault("overlong", "split")
-    elif chosen or "batch_size" in given:
-        strategy, defaults = Padded, {}
-    else:
-        strategy, defaults = (
-            Padded,
-            {"batch_size": _DEFAULT_BATCH_SIZE} if kind == "lines" else {"budget": _DEFAULT_BUDGET},
-        )
-
-    if foreign := given.keys() - {field.name for field in fields(strategy)}:
+    strategy = _CHOOSING_FLAGS[chosen[0]] if chosen else _usual_strategy(kind, given)
+    if strategy is Packed and "batch_size" in given:
+        if "rows" in given:
+            raise ValueError("with --pack, --batch-size is another name for --rows; give one of them")
+        given["rows"] = given.pop("batch_size")
+    if foreign := given.keys() - _options_of(strategy):
         raise ValueError(f"{strategy.__name__} has no use for {', '.join(map(flag_of, sorted(foreign)))}")
-    return strategy(**{**defaults, **given})
+    return strategy(**{**_defaults(strategy, kind, given), **given})
+
+
+@contextmanager
+def naming_flags(options: Collection[str]) -> Iterator[None]:
+    """Where the library says "capacity must be ...", the command says "--pack must be ..."."""
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        subject = re.match(r"\w+(?= must )", str(error))
+        if isinstance(error, DataError) or subject is None or subject[0] not in options:
+            raise
+        raise ValueError(flag_of(subject[0]) + str(error)[subject.end() :]) from None
+
+
+def _usual_strategy(kind: str, given: dict[str, Any]) -> type[Strategy]:
+    if kind == "images":
+        return AspectBuckets
+    return Packed if kind == "tokens" and given.keys() <= _options_of(Packed) else Padded
+
+
+def _defaults(strategy: type[Strategy], kind: str, given: dict[str, Any]) -> dict[str, Any]:
+    if strategy is AspectBuckets:
+        return {"resolution": _DEFAULT_RESOLUTION, "batch_size": _DEFAULT_BATCH_SIZE}
+    if given.keys() & {"capacity", "budget", "batch_size"}:
+        return {}
+    if strategy is Packed:
+        return {"capacity": _DEFAULT_CAPACITY, "overlong": "split"}
+    return {"batch_size": _DEFAULT_BATCH_SIZE} if kind == "lines" else {"budget": _DEFAULT_BUDGET}
+
+
+def _options_of(strategy: type[Strategy]) -> set[str]:
+    return {field.name for field in fields(strategy)}
 
 
 def numbers(flag: str, text: str) -> list[float]:

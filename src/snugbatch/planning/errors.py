@@ -36,7 +36,7 @@ class OverlongError(DataError):
         split = "'split' (keeps every token), " if isinstance(strategy, Packed) else ""
         summary = (
             f"{count(len(samples), 'sample is', 'samples are')} too long (up to {longest}). Raise the limit, or set "
-            f"overlong to {split}'truncate' (keeps the head) or 'skip'."
+            f"overlong (--overlong) to {split}'truncate' (keeps the head) or 'skip'."
         )
         return cls(summary, problems, samples.astype(np.int64))
 

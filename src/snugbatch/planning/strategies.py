@@ -188,7 +188,7 @@ def column_caps(strategy: Padded, option: Literal["budget", "max_length"], colum
     """One of the two options with an entry for each column."""
     caps: Caps = getattr(strategy, option)
     if isinstance(caps, Mapping):
-        raise ValueError(f"{option} {caps} names columns, which only a dataset has; give a tuple with one a column")
+        raise ValueError(f"{option} {caps} names columns, but these sizes have no names; give a number or a tuple")
     if caps is None or isinstance(caps, int):
         return [caps] * columns
     if len(caps) != columns:
