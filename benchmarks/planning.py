@@ -1,11 +1,10 @@
 """What plans waste, and what they cost to make. Peers are imported where they run."""
 
-import lzma
 import os
 import time
 import tracemalloc
 import warnings
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 
@@ -23,25 +22,6 @@ def sample_of(name, samples, longest):
     if name.endswith("_hist"):
         return random.choice(np.arange(1, len(values) + 1, dtype=np.int32), samples, p=values / values.sum())
     return random.choice(values.clip(max=longest), samples)
-
-
-@cache
-def parallel_sizes():
-    """Words with `<eos>`, and frames."""
-
-    def words(name):
-        path = data(f"parallel/{name}")
-        content = lzma.decompress(path.read_bytes()) if path.suffix == ".xz" else path.read_bytes()
-        return np.array([len(line.split()) + 1 for line in content.splitlines()])
-
-    frames = np.loadtxt(data("parallel/phoenix2014t/train.frames"), int)
-    glosses, german = words("phoenix2014t/train.gloss"), words("phoenix2014t/train.de")
-    multi30k = np.column_stack([words("multi30k/train.en.xz"), words("multi30k/train.de.xz")])
-    return {
-        "phoenix": np.column_stack([frames, german]),
-        "multi30k": multi30k,
-        "both": np.concatenate([np.column_stack([glosses, german, frames]), np.pad(multi30k, [(0, 0), (0, 1)])]),
-    }
 
 
 def batches_in(plan):
@@ -164,27 +144,6 @@ def padding():
     return table
 
 
-def columns():
-    table = Table(["sizes and budgets", "method", "padding", "fullest budget used", "mates meet again", "target"])
-    for title, name, budgets, ranks, target in [
-        ("PHOENIX frames / words, 8 ranks", "phoenix", (4096, 1024), 8, "6% / 7%, 85% used"),
-        ("Multi30k English / German", "multi30k", (1024, 1024), 1, "2% / 2%"),
-        ("both: source / target / frames", "both", (1024, 1024, 4096), 1, "7% / 7% / 5%"),
-    ]:
-        sizes = parallel_sizes()[name]
-        # lhotse budgets one duration. Each sample's largest share of a budget keeps all of ours.
-        shares = (sizes * (max(budgets) // np.array(budgets))).max(axis=1)
-        for method, (first, second, _), aim in [
-            ("`slack=0`", our_epochs(sizes, sb.Padded(budgets, slack=0), ranks), target),
-            ("default `slack`", our_epochs(sizes, sb.Padded(budgets), ranks), "5 points more, half the mates"),
-            ("lhotse, 30 buckets", lhotse_epochs(shares, max(budgets), ranks), ""),
-        ]:
-            padded = " / ".join(f"{share:.1%}" for share in padding_of(first, sizes))
-            used, mates = (sizes.sum(axis=0) / budgets).max() / len(first), mates_meeting_again(first, second)
-            table.add(f"{title}, {budgets}", method, padded, f"{used:.1%}", f"{mates:.1%}", aim)
-    return table
-
-
 STRATEGIES = {
     "`Packed(2048)`": sb.Packed(2048),
     '`Packed(2048, method="concat")`': sb.Packed(2048, method="concat"),
@@ -234,4 +193,4 @@ def at_scale(lengths, strategy, sorting):
 
 
 if __name__ == "__main__":
-    run({each.__name__: each for each in (packing, padding, columns, planning_speed, planning_scale)})
+    run({each.__name__: each for each in (packing, padding, planning_speed, planning_scale)})

@@ -5,7 +5,8 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from benchmarks.planning import batches_in, idle, mates_meeting_again, parallel_sizes, sample_of
+from benchmarks.pairs import multi30k, phoenix
+from benchmarks.planning import batches_in, idle, mates_meeting_again, sample_of
 from snugbatch.planning.planner import plan
 from snugbatch.planning.strategies import Packed, Padded
 from tests.planning.promises import batches_of
@@ -92,17 +93,18 @@ def test_real_lengths_are_padded_little_and_mixed(outside_data, seed):
     assert plan(lengths, Padded(16384, slack=0), world_size=8, seed=seed).stats.padding[0] <= 0.005
 
 
-@pytest.mark.parametrize(
-    ("name", "budget", "world_size", "padding"),
-    [
-        ("phoenix", (4096, 1024), 8, (0.06, 0.07)),
-        ("multi30k", 1024, 1, (0.02, 0.02)),
-        ("both", (1024, 1024, 4096), 1, (0.07, 0.07, 0.05)),
-    ],
-)
-def test_real_pairs_are_padded_little_in_every_column(outside_data, name, budget, world_size, padding):
-    tight = plan(parallel_sizes()[name], Padded(budget, slack=0), world_size=world_size)
-    assert (np.array(tight.stats.padding) <= padding).all()
+def test_real_pairs_are_padded_little_in_every_column(outside_data):
+    def words(*sides):
+        return np.array([[len(line.split()) + 1 for line in side] for side in sides]).T
+
+    *texts, frames = phoenix()
+    signs, captions = np.column_stack([words(*texts), frames]), words(*multi30k())
+    for sizes, budget, world_size, padding in [
+        (signs[:, [2, 1]], (4096, 1024), 8, (0.06, 0.07)),
+        (captions, 1024, 1, (0.02, 0.02)),
+        (np.concatenate([signs, np.pad(captions, [(0, 0), (0, 1)])]), (1024, 1024, 4096), 1, (0.07, 0.07, 0.05)),
+    ]:
+        assert (np.array(plan(sizes, Padded(budget, slack=0), world_size=world_size).stats.padding) <= padding).all()
 
 
 def test_real_line_widths_are_padded_little(outside_data):
