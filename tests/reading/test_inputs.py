@@ -4,6 +4,7 @@ import unicodedata
 
 import pytest
 
+import snugbatch as sb
 from snugbatch.core.problems import DataError, DataWarning
 from snugbatch.reading.inputs import find_inputs, locate, walk
 from tests.reading.support import read, save
@@ -21,12 +22,15 @@ def names(inputs, **options):
     return [file.name for file in find_inputs(inputs, **options)]
 
 
+@pytest.mark.filterwarnings("error")
 def test_a_folder_gives_its_data_in_sorted_order_without_strays(tmp_path):
-    data = ["B.JSONL", "a/z.txt.gz", "b.csv", "license_plates.txt", "state/x.parquet"]
-    strays = ["README.md", "readme.txt", "LICENSE", "dataset_info.json", "a/x.meta", "run.py", "notes.md", "b.csv~"]
+    data = ["B.JSONL", "a/z.txt.gz", "b.csv", "license_plates.txt", "notice.txt", "state/x.parquet", "t.tab"]
+    strays = ["README.md", "readme.txt", "LICENSE", "dataset_info.json", "a/x.meta", "NOTICE.txt", "b.csv~"]
     hidden = [".hidden.txt", "._b.csv", ".git/a.txt", "__MACOSX/a.txt"]
-    store = ["old/manifest.json", "old/sources.json", "old/problems.jsonl", "old/0.arrow", "out/x.txt"]
-    tree(tmp_path, *data, *strays, *hidden, *store)
+    tree(tmp_path, *data, *strays, *hidden, "out/x.txt")
+    sb.Tokens.build([{"text": "a"}], tmp_path / "store", tokenizer="bytes")
+    with pytest.raises(DataError):
+        sb.Tokens.build([{"text": 7}], tmp_path / "failed", tokenizer="bytes")
     save(tmp_path / "pytorch_model.bin", b"PK\x03\x04\0\0")
     assert names(tmp_path, skip=tmp_path / "out") == data
 
@@ -53,10 +57,10 @@ def test_without_data_extensions_all_text_files_are_read(tmp_path):
     assert names(tmp_path) == ["AA/wiki_00", "page.md", "part.gz"]
 
 
-def test_passing_over_much_text_is_not_silent(tmp_path):
-    tree(tmp_path, "requirements.txt", *(f"{i}.py" for i in range(11)))
-    with pytest.warns(DataWarning, match=r"passed over 11 text files without a data extension, such as 0\.py"):
-        assert names(tmp_path) == ["requirements.txt"]
+def test_passing_over_text_is_not_silent(tmp_path):
+    tree(tmp_path, "a.txt", "train.de", "train.en")
+    with pytest.warns(DataWarning, match=r"passed over 2 text files without a data extension, such as train\.de"):
+        assert names(tmp_path) == ["a.txt"]
 
 
 def test_what_cannot_be_an_input(tmp_path):

@@ -45,6 +45,22 @@ def small_limit(monkeypatch):
     return 1 << 17
 
 
+@pytest.mark.parametrize("name", ["a.txt", "a.txt.gz", "a.csv"])
+def test_a_file_in_another_encoding_is_refused_with_one_problem(tmp_path, name):
+    content = b"text\n" * 9000 + b"caf\xe9\n" * 5000
+    path = save(tmp_path / name, gzip.compress(content) if name.endswith(".gz") else content)
+    with pytest.raises(DataError, match=r"--encoding cp1252.*\n.*More than 1,000 lines") as caught:
+        read(path, part_bytes=1 << 14)
+    assert [(problem.file, problem.line) for problem in caught.value.problems] == [(str(path), 9001)]
+
+
+def test_scattered_undecodable_lines_are_each_a_problem(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_UNDECODABLE_LINES", 3)
+    path, problems = save(tmp_path / "a.txt", (b"text\n" * 199 + b"caf\xe9\n") * 10), Problems()
+    assert len(list(read_lines(path, problems))) == len(read(path).values) == 1990
+    assert [problem.line for problem in problems] == list(range(200, 2001, 200))
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="caps memory as Linux does")
 def test_large_and_endless_archives_are_read_under_a_memory_cap(tmp_path):
     pack = COMPRESSORS[".zst"]

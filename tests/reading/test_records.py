@@ -115,6 +115,11 @@ def test_single_words_are_texts_with_a_warning():
         assert read(["corpsu"]).values == ["corpsu"]
 
 
+def test_a_text_that_is_spelled_like_a_path_gets_a_hint():
+    with pytest.raises(FileNotFoundError, match=r"give it as \{'text': \.\.\.\}\): 'see notes\.txt'"):
+        read(["see notes.txt"])
+
+
 def test_paths_from_a_generator_are_sorted(tmp_path):
     paths = [save(tmp_path / f"{name}.txt", name) for name in "bca"]
     assert read(iter(paths)).values == read(set(map(str, paths))).values == ["a", "b", "c"]

@@ -3,6 +3,11 @@
 # One line, paragraph, JSON value, table row or file read whole, after decompression.
 MAX_RECORD_BYTES = 128 << 20
 
+# A file with more undecodable lines than this, if they are also over this share of those around them, is not damaged
+# but in another encoding.
+MAX_UNDECODABLE_LINES = 1000
+MAX_UNDECODABLE_SHARE = 0.01
+
 # Arrays and objects inside one another.
 MAX_JSON_DEPTH = 100
 

@@ -107,13 +107,14 @@ def small_and_plain(path: StrPath) -> str | None:
     return text if len(content) < _START_BYTES and not _ODD.search(text) else None
 
 
-def undecodable(line: bytes, error: UnicodeDecodeError, encoding: str) -> str:
-    """The message for a line of a `TextStream` in `encoding` that turned out not to be valid."""
-    nearby = quote(line[max(error.start - 30, 0) : error.end + 20].decode(errors="replace").strip())
+def undecodable(text: bytes, error: UnicodeDecodeError, encoding: str) -> str:
+    """The message for text from a `TextStream` in `encoding` that turned out not to be valid."""
+    before, after = text[max(error.start - 30, 0) : error.start], text[error.start : error.end + 20]
+    nearby = quote((before.rpartition(b"\n")[2] + after.partition(b"\n")[0]).decode(errors="replace").strip())
     if encoding != "utf-8":
         return f"{nearby} is not valid {encoding}; mend the text, or name its true encoding with --encoding (encoding=)"
     return (
-        f"byte 0x{line[error.start]:02X} in {nearby} is not valid UTF-8; save the file as UTF-8,"
+        f"byte 0x{text[error.start]:02X} in {nearby} is not valid UTF-8; save the file as UTF-8,"
         " or name its encoding, as in --encoding cp1252 (encoding='cp1252')"
     )
 

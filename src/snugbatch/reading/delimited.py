@@ -143,7 +143,7 @@ def _wrong_width(cells: list[str], header: Header) -> str:
         if len(cells) > len(header.names)
         else "add what is missing"
     )
-    return (
-        f"{quote(header.delimiter.join(cells))} has {count(len(cells), 'cell')}, but the header has"
-        f" {len(header.names)} ({list_fields(header.names)}), parted by {delimiter}s; {fix}"
-    )
+    width = len(header.names)
+    rule = f"the header has {width} ({list_fields(header.names)})" if header.line else f"most rows have {width}"
+    row = quote(header.delimiter.join(cells))
+    return f"{row} has {count(len(cells), 'cell')}, but {rule}, parted by {delimiter}s; {fix}"

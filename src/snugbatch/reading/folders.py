@@ -11,17 +11,18 @@ from snugbatch.core.types import StrPath
 from snugbatch.reading.compression import ByteStream, head_of, plain_suffix
 
 RECORD_SUFFIXES = frozenset({".jsonl", ".ndjson", ".jsonlines", ".parquet", ".pq", ".bin"})
-DATA_SUFFIXES = RECORD_SUFFIXES | {".json", ".txt", ".text", ".csv", ".tsv"}
+DATA_SUFFIXES = RECORD_SUFFIXES | {".json", ".txt", ".text", ".csv", ".tsv", ".tab"}
 
 _HIDDEN_NAMES = frozenset({"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "$recycle.bin"})
 _STRAY_NAME = re.compile(
-    r"""(readme([._-][\w-]+)? | licen[cs]e([._-](mit|apache))? | copying | notice | changelog)(\.(md|rst|txt))?
+    r"""(readme([._-][\w-]+)? | licen[cs]e([._-](mit|apache))? | (?-i:COPYING|NOTICE|CHANGELOG))(\.(md|rst|txt))?
       | citation\.cff | (md5|sha\d+)sums(\.txt)? | _success
       | (dataset_infos?|dataset_dict|state|manifest|tokenizer|tokenizer_config|special_tokens_map|merges_vocab)\.json
       | .*\.(meta|idx|md5|sha\d+|crc|lock|log|bak|tmp|part|crdownload|incomplete) | .*~""",
     re.IGNORECASE | re.VERBOSE,
 )
-_WORTH_A_WARNING_BYTES = 1 << 20
+_SHARD_NAME = re.compile(r"[0-9a-f]{32}-[0-9a-f]{32}\.arrow")
+_STORE_FILE_NAME = re.compile(r"sources\.json|problems(\.unpublished)?\.jsonl|[a-z_]+-[0-9a-f]{32}\.json")
 
 
 def walk(folder: StrPath, *, skip: StrPath | None = None) -> Iterator[Path]:
@@ -51,18 +52,18 @@ def walk(folder: StrPath, *, skip: StrPath | None = None) -> Iterator[Path]:
 def data_files(folder: Path, *, skip: StrPath | None = None) -> list[Path]:
     """The files with a data extension or, if there are none, all text files. Known strays are never among them."""
     files = list(walk(folder, skip=skip))
-    stores = {path.parent for path in files if path.name == "manifest.json" and _is_store(path.parent)}
+    stores = {path.parent for path in files if _SHARD_NAME.fullmatch(path.name)}
     files = [
         path
         for path in files
         if not _STRAY_NAME.fullmatch(path.name)
-        and not (path.parent in stores and path.name in ("sources.json", "problems.jsonl"))
+        and not (path.parent in stores and _STORE_FILE_NAME.fullmatch(path.name))
     ]
     data = [path for path in files if _is_data(path)]
     if any(_is_internlm_shard(path) for path in data):
         return [path for path in data if plain_suffix(path) in RECORD_SUFFIXES]
     others = [path for path in files if plain_suffix(path) not in DATA_SUFFIXES and _is_text(path)]
-    if data and (len(others) > 10 * len(data) or sum(path.stat().st_size for path in others) > _WORTH_A_WARNING_BYTES):
+    if data and others:
         warn(
             f"{folder}: passed over {count(len(others), 'text file')} without a data extension, such as"
             f" {others[0].relative_to(folder)}; to read them, name them as inputs"
@@ -85,10 +86,6 @@ def _leads_back(target: Path, top: Path) -> bool:
     if target.is_relative_to(top):
         return not any(map(_is_hidden, target.relative_to(top).parts))
     return top.is_relative_to(target)
-
-
-def _is_store(folder: Path) -> bool:
-    return (folder / "sources.json").exists() or any(folder.glob("*.arrow"))
 
 
 def _is_data(path: Path) -> bool:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 from snugbatch.reading.compression import ByteStream, head_of, plain_suffix
+from snugbatch.reading.decoding import TextStream
 from snugbatch.reading.jsontext import BrokenJsonError, parse_json
 
 # "json values" are objects one after another, each on many lines, as `jq` prints them.
@@ -42,6 +43,11 @@ def format_of(path: Path, head: str, *, whole_documents: bool = False) -> Format
     if not whole_documents and _holds_objects(head, lines, strictly=suffix in _TEXT_SUFFIXES):
         return _json_format(head, lines)
     return "table" if suffix in _TABLE_SUFFIXES else "text"
+
+
+def is_delimited(stream: TextStream) -> bool:
+    """Where rows with fields are wanted, all that is neither columnar nor JSON is CSV or TSV, whatever its name."""
+    return not columnar_format(stream.raw) and format_of(stream.raw.path, stream.head()) in ("table", "text")
 
 
 def _holds_objects(head: str, lines: list[str], *, strictly: bool) -> bool:

@@ -49,7 +49,12 @@ def open_sources(
     paths, records = paths_or_records(inputs)
     if records is not None:
         return [RecordSource(_RECORDS, cutting, records)]
-    files = find_inputs(paths or [], skip=skip)
+    try:
+        files = find_inputs(paths or [], skip=skip)
+    except FileNotFoundError as error:
+        if not isinstance(inputs, str) and error.filename in (paths or ()):
+            error.strerror = f"{error.strerror} (if this is a text and not a path, give it as {{'text': ...}})"
+        raise
     return [open_file(file, cutting, document=document, encoding=encoding, field=field) for file in files]
 
 

@@ -9,7 +9,7 @@ from snugbatch.core.types import StrPath
 from snugbatch.reading.decoding import TextStream
 from snugbatch.reading.delimited import find_header, rows_below
 from snugbatch.reading.fields import find_field, list_fields
-from snugbatch.reading.formats import columnar_format, format_of
+from snugbatch.reading.formats import is_delimited
 from snugbatch.reading.inputs import InputFile
 from snugbatch.reading.text import lines_of
 
@@ -26,7 +26,7 @@ def read_rows(
     have is for the caller to say.
     """
     stream = TextStream(Path(path), encoding)
-    if not columnar_format(stream.raw) and format_of(Path(path), stream.head()) in ("table", "text"):
+    if is_delimited(stream):
         return _table_rows(stream, str(path), wanted, problems)
     return _record_rows(InputFile(Path(path), str(path)), encoding, wanted, problems)
 

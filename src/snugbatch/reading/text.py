@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterator
 from pathlib import Path
 
 from snugbatch.core import limits
-from snugbatch.core.problems import DataError, Problems, quote
+from snugbatch.core.problems import DataError, Problem, Problems, quote
 from snugbatch.core.types import StrPath
 from snugbatch.reading.compression import UnreadableError
 from snugbatch.reading.decoding import TextStream, small_and_plain, undecodable
@@ -43,7 +43,7 @@ def read_lines(path: StrPath, problems: Problems, *, encoding: str | None = None
 
 
 def lines_of(stream: TextStream, name: str, problems: Problems) -> Generator[tuple[int, str]]:
-    number = 0
+    number = failures = 0
     try:
         for number, line in enumerate(_byte_lines(stream), 1):
             try:
@@ -51,10 +51,27 @@ def lines_of(stream: TextStream, name: str, problems: Problems) -> Generator[tup
                 text = line.decode().removesuffix("\r").removeprefix("\ufeff")
             except UnicodeDecodeError as error:
                 problems.error(name, number, undecodable(line, error, stream.encoding))
+                failures += 1
+                refuse_other_encoding(stream.raw.path, stream.encoding, failures, number)
             else:
                 yield number, text
     except UnreadableError as error:
         problems.error(name, number + 1, str(error))
+
+
+def refuse_other_encoding(path: Path, encoding: str, failures: int, lines: int) -> None:
+    """Raises if too many of some lines of a file are undecodable. A problem for each would fill the memory."""
+    if failures <= max(limits.MAX_UNDECODABLE_LINES, limits.MAX_UNDECODABLE_SHARE * lines):
+        return
+    summary = (
+        f"More than {limits.MAX_UNDECODABLE_LINES:,} lines of {path} fail like this, so it seems to be in another"
+        " encoding, and skipping bad lines would not help. If it is just damaged, clean it first, as `iconv -c` does."
+    )
+    for number, line in enumerate(_byte_lines(TextStream(path, encoding)), 1):
+        try:
+            line.decode()
+        except UnicodeDecodeError as error:
+            raise DataError(summary, [Problem(str(path), number, undecodable(line, error, encoding))]) from None
 
 
 def too_long(what: str, fix: str = "split it into smaller ones") -> str:

@@ -19,7 +19,7 @@ from snugbatch.reading.formats import Format
 from snugbatch.reading.inputs import InputFile
 from snugbatch.reading.sources import Cutting, Part, Source
 from snugbatch.reading.spans import Spans, Unit, as_array, find_records, invalid_utf8, is_utf8
-from snugbatch.reading.text import endless, too_long
+from snugbatch.reading.text import endless, refuse_other_encoding, too_long
 
 # How far from the end of a window a record's start is looked for, before the whole window is read.
 _GLANCE_BYTES = 64 << 10
@@ -87,12 +87,15 @@ class TextPart(Part):
         if is_utf8(data):
             return unfit
         invalid = invalid_utf8(data, spans.starts, spans.ends) & ~unfit
+        assert self.file.path is not None
+        refuse_other_encoding(self.file.path, self.syntax.encoding, int(invalid.sum()), len(invalid))
         for i in np.flatnonzero(invalid).tolist():
-            for number, line in enumerate(content[spans.starts[i] : spans.ends[i]].split(b"\n"), int(spans.lines[i])):
-                try:
-                    line.decode()
-                except UnicodeDecodeError as error:
-                    problems.error(self.file.name, number, undecodable(line, error, self.syntax.encoding))
+            record = content[spans.starts[i] : spans.ends[i]]
+            try:
+                record.decode()
+            except UnicodeDecodeError as error:
+                line = int(spans.lines[i]) + record.count(b"\n", 0, error.start)
+                problems.error(self.file.name, line, undecodable(record, error, self.syntax.encoding))
         unfit |= invalid
         return unfit
 
