@@ -67,6 +67,9 @@ def test_bad_alphabets(build, tmp_path):
         build("a.png\ta", alphabet={"a", "b"})
     with pytest.raises(sb.DataError, match=r"vocab.json: holds no alphabet"):
         build("a.png\ta", alphabet=write_files(tmp_path, {"vocab.json": '{"a": 4}'}) / "vocab.json")
+    for path in (tmp_path / "vocab.json", build("a.png\ta", out="train").path):
+        with pytest.raises(ValueError, match=r"is a path, but a string is taken as .* \(--alphabet-from\)"):
+            build("a.png\ta", alphabet=str(path), skip_bad=True)
 
 
 def test_decoding(build):

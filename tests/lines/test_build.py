@@ -58,9 +58,11 @@ CLEAN = 'dữ/x.png\tHà "Nội"\na.png\t"so", he said\n'
         f"Scans of May\t\n\nImage path\tLabel\n{CLEAN}",
         'file_name;text\ndữ/x.png;"Hà ""Nội"""\n;\na.png; "so", he said\n',
         'dữ/x.png,Hà "Nội"\na.png,"""so"", he said"\n',
+        'id;Label;name;Image_Path;\n1;"Hà ""Nội""";x;dữ/x.png;\n2;"""so"", he said";y;a.png;\n',
+        'dữ/x.png;"Hà ""Nội""";;\na.png;"""so"", he said";;\n',
         'dữ/x.png\t"Hà ""Nội"""\n"a.png"\t"""so"", he said"\n',
     ],
-    ids=["bom", "utf-16", "crlf", "trailing", "backslash", "nfd", "header", "semicolons", "commas", "quoted"],
+    ids="bom utf-16 crlf trailing backslash nfd header semicolons commas columns padded quoted".split(),  # noqa: SIM905
 )
 def test_annotations_as_people_save_them(build, tmp_path, saved):
     write_files(tmp_path, {"dữ/x.png": scene(64, 32)})
@@ -69,6 +71,30 @@ def test_annotations_as_people_save_them(build, tmp_path, saved):
 
 def test_a_label_keeps_its_own_quotes_and_line_separators(build):
     assert pairs(build('a.png\t"yes"\nb.png\tone\u2028two')) == [("a.png", '"yes"'), ("b.png", "one\u2028two")]
+
+
+def test_quotes_that_may_be_a_spreadsheets_are_kept_with_a_warning_unless_there_is_a_header(build):
+    rows = 'a.png\t"yes, no"\nb.png\t"one, two"\n'
+    bare = build(rows)
+    assert bare[0]["label"] == '"yes, no"'
+    (problem,) = bare.problems
+    assert "labels.txt:1: warning: labels such as '\"yes, no\"' keep their quotes; if a spreadsheet" in str(problem)
+    table = build(f"path\tlabel\n{rows}", out="table")
+    assert (table[0]["label"], table.place(0)[1], table.problems) == ("yes, no", 2, [])
+
+
+@pytest.mark.parametrize(
+    ("saved", "cause"),
+    [
+        ("a.png;x\nb.png;x;0.9", "labels.txt:2: 'b.png;x;0.9' has a second semicolon; .* in quotes if it holds"),
+        ("a.png,x\nb.png", "labels.txt:2: 'b.png' has no comma"),
+        ('path,label\na.png,"x\ny"', "labels.txt:2: the label .* has a line break"),
+    ],
+)
+def test_no_stray_cell_becomes_part_of_a_label(build, saved, cause):
+    with pytest.raises(sb.DataError, match=cause) as caught:
+        build(saved)
+    assert len(caught.value.problems) == 1
 
 
 def test_a_legacy_code_page_needs_naming(build):
@@ -157,6 +183,8 @@ def test_wrong_inputs_and_options(build, tmp_path):
         sb.Lines.build(tmp_path, tmp_path / "store")
     with pytest.raises(FileNotFoundError):
         sb.Lines.build(tmp_path / "absent.txt", tmp_path / "store")
+    with pytest.raises(sb.DataError, match="typo: there is no such folder; give --root"):
+        build("a.png\tx", root=tmp_path / "typo", skip_bad=True)
     with pytest.raises(ValueError, match="min_width 600 is above max_width 512"):
         build("a.png\tx", min_width=600)
     with pytest.raises(ValueError, match="normalize must be one of 'NFC'"):

@@ -1,23 +1,28 @@
-"""Annotation files: one `image path<TAB>label` a line."""
+"""Annotation files: one `image path<TAB>label` a line, or a table whose header names those two columns."""
 
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
+from typing import TypeAlias
 
 from snugbatch.core.problems import Problems, quote
+from snugbatch.reading.cells import split_row
 from snugbatch.reading.inputs import locate
+from snugbatch.reading.tables import read_rows
 from snugbatch.reading.text import read_lines
 
+_Rows: TypeAlias = Iterator[tuple[int, str, str]]  # Line, path and label, as they were written.
+
 _LINES_LOOKED_AT = 20  # For the separator and a header.
-_HEADER = re.compile(
-    r"""(?ix) \W* (image|img|file)? [ _]? (path|name|file|image|img)s? [ "]* [\t;,] [ "]*
-        (label|text|transcription|ground[ _]?truth|gt)s? \W*"""
-)
+_SEPARATOR_NAMES = {"\t": "tab", ",": "comma", ";": "semicolon"}
+_PATH_COLUMN = re.compile(r"(?i)(image|img|file)?[ _]?(path|name|file|image|img)s?")
+_LABEL_COLUMN = re.compile(r"(?i)(label|text|transcription|ground[ _]?truth|gt|caption|word)s?")
 _PATH_END = re.compile(r'(?i)\.(?:png|jpe?g|jfif|bmp|webp|tiff?|gif)"? *([\t;,])')
 _QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
+_MAYBE_QUOTED_FOR_A_COMMA = re.compile(r'[^"\t]*\t"[^",]*,[^"]*"\s*')  # As Excel does, even between tabs.
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,29 +34,34 @@ class Annotation:
 
 
 def read_annotations(file: Path, root: Path, problems: Problems, *, encoding: str | None) -> Iterator[Annotation]:
-    lines = read_lines(file, problems, encoding=encoding)
-    first = _below_header(list(islice(lines, _LINES_LOOKED_AT)))
-    separator = _separator([text for _, text in first])
-    for line, text in chain(first, lines):
-        if not text.replace(separator, "").strip():
-            continue
-        try:
-            written, label = _cells(text, separator)
-        except ValueError as error:
-            problems.error(file, line, f"{quote(text)} {error}; write the image's path, one tab, and the label")
+    first = [text for _, text in islice(read_lines(file, Problems(), encoding=encoding), _LINES_LOOKED_AT)]
+    if columns := _header(first):
+        rows = _table_rows(file, columns, problems, encoding)
+    else:
+        rows = _bare_rows(file, _separator(first), problems, encoding)
+    for line, written, label in rows:
+        written, label = written.strip(), label.strip()
+        if not written:
+            problems.error(file, line, f"the label {quote(label)} has no path; name its image, or remove the line")
+        elif not label:
+            problems.error(file, line, f"{quote(written)} has an empty label; write its text, or remove the line")
+        elif "\n" in label:
+            problems.error(file, line, f"the label {quote(label)} has a line break; give each line its own image")
         else:
             name = unicodedata.normalize("NFC", written.replace("\\", "/"))
             yield Annotation(line, name, label, locate(root, written))
 
 
-def _below_header(lines: Sequence[tuple[int, str]]) -> Sequence[tuple[int, str]]:
-    """Without the row that names the columns, if there is one, nor any title above it."""
-    for position, (_, text) in enumerate(lines):
+def _header(texts: Sequence[str]) -> tuple[str, str] | None:
+    """What the columns of paths and labels are called, if a row above the first image names both."""
+    for text in texts:
         if _PATH_END.search(text):
             break
-        if _HEADER.fullmatch(text):
-            return lines[position + 1 :]
-    return lines
+        names = [cell.strip(' "') for cell in re.split(r"[\t;,]", text)]
+        paths, labels = (list(filter(column.fullmatch, names)) for column in (_PATH_COLUMN, _LABEL_COLUMN))
+        if paths and labels:
+            return max(paths, key=len), labels[0]  # "file_name" before "name"
+    return None
 
 
 def _separator(texts: Sequence[str]) -> str:
@@ -60,20 +70,39 @@ def _separator(texts: Sequence[str]) -> str:
     return "\t" if any("\t" in text for text in texts) else next(ends, "\t")
 
 
-def _cells(text: str, separator: str) -> tuple[str, str]:
-    if separator not in text:
-        raise ValueError("has no tab")
-    path, _, label = text.rstrip().partition(separator)
-    if "\t" in label:
-        raise ValueError("has a second tab")
-    path, label = path.strip(), label.strip()
-    if quoted_path := _QUOTED.fullmatch(path):
-        path = quoted_path[1]
-    if not path:
-        raise ValueError("has no path")
-    # A label may be in quotes by right. They are a spreadsheet's if there is any other sign of one.
-    if (quoted := _QUOTED.fullmatch(label)) and (quoted_path or separator != "\t" or '""' in quoted[1]):
-        label = quoted[1].replace('""', '"').strip()
-    if not label:
-        raise ValueError("has an empty label")
-    return path, label
+def _table_rows(file: Path, columns: tuple[str, str], problems: Problems, encoding: str | None) -> _Rows:
+    path, label = columns
+    for line, row in read_rows(file, problems, wanted=columns, encoding=encoding):
+        yield line, row.get(path, ""), row.get(label, "")
+
+
+def _bare_rows(file: Path, separator: str, problems: Problems, encoding: str | None) -> _Rows:
+    name, warned = _SEPARATOR_NAMES[separator], False
+    for line, text in read_lines(file, problems, encoding=encoding):
+        if not text.replace(separator, "").strip():
+            continue
+        cells = _tab_cells(text) if separator == "\t" else split_row(text, separator, unclosed_is_text=True)
+        if len(cells) < 2 or any(map(str.strip, cells[2:])):
+            fault = f"has no {name}" if len(cells) < 2 else f"has a second {name}"
+            fix = f"write the image's path, one {name}, and the label"
+            quotes = "" if separator == "\t" else f", in quotes if it holds a {name}"
+            problems.error(file, line, f"{quote(text)} {fault}; {fix}{quotes}")
+            continue
+        if not warned and _MAYBE_QUOTED_FOR_A_COMMA.fullmatch(text):
+            fix = "if a spreadsheet added them, start the file with the header path<TAB>label"
+            problems.warning(file, line, f"labels such as {quote(cells[1])} keep their quotes; {fix}")
+            warned = True
+        yield line, cells[0], cells[1]
+
+
+def _tab_cells(text: str) -> list[str]:
+    """A label may be in quotes by right. They are a spreadsheet's if the path has them too, or some are doubled."""
+    cells = [cell.strip() for cell in text.split("\t")]
+    if '"' not in text or len(cells) < 2:
+        return cells
+    path, label = _QUOTED.fullmatch(cells[0]), _QUOTED.fullmatch(cells[1])
+    if path:
+        cells[0] = path[1]
+    if label and (path or '""' in label[1]):
+        cells[1] = label[1].replace('""', '"')
+    return cells

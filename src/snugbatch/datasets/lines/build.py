@@ -39,6 +39,8 @@ def build_lines(
     path = (database or given).absolute()
     file = InputFile(path, portable_name(Path(path.name)))
     folder = Path(root).expanduser() if root is not None else Path() if database else given.parent
+    if not database and not folder.is_dir():
+        raise DataError.at(folder, None, "there is no such folder; give --root (root=) the one where image paths start")
     images = None if database else _AnnotatedImages(file, folder.absolute(), encoding)
     characters = None if recipe.alphabet is None else recipe.alphabet.characters
     options = {**asdict(recipe.scale), "alphabet": characters, "normalize": recipe.form, "encoding": encoding}

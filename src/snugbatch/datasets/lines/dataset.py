@@ -4,20 +4,17 @@ import os
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from PIL import Image
 
 from snugbatch.core.checks import fraction, one_of
 from snugbatch.core.problems import quote
-from snugbatch.core.randomness import stream_key, uniforms
 from snugbatch.core.types import Array, Batch, StrPath
 from snugbatch.datasets.base import BaseDataset
 from snugbatch.datasets.exporting import write_json_lines
-from snugbatch.datasets.lines import vietocr
 from snugbatch.datasets.lines.alphabet import (
-    MASK,
     NORMALIZATIONS,
     Alphabet,
     Normalization,
@@ -25,7 +22,9 @@ from snugbatch.datasets.lines.alphabet import (
     read_alphabet,
     tidy_alphabet,
 )
+from snugbatch.datasets.lines.batches import LoadedLine, draw_masks, in_vietocr_layout, line_batch
 from snugbatch.datasets.lines.scaling import LineScale
+from snugbatch.datasets.lines.vietocr import write_database
 from snugbatch.datasets.mix import Mix
 from snugbatch.datasets.stored import StoredDataset
 from snugbatch.datasets.transforms import Transform, checked_transform, transform_seeds, transformed
@@ -35,19 +34,8 @@ from snugbatch.planning.strategies import Padded, Strategy
 from snugbatch.reading.colours import WHITE
 from snugbatch.reading.decoding import checked_encoding
 from snugbatch.reading.images import read_image
+from snugbatch.storage.manifest import MANIFEST
 from snugbatch.storage.store import Store
-
-_NEVER_TRUNCATED = (
-    "lines are never truncated, as the label would no longer match the image; raise the limit, pass"
-    " overlong='skip', or build with a smaller max_width"
-)
-
-
-class _Loaded(NamedTuple):
-    planes: Array  # uint8 [1 or 3, height, width]
-    label: str
-    masked: Array | None  # bool, one for each character
-    filename: str
 
 
 class Lines(StoredDataset):
@@ -201,14 +189,17 @@ class Lines(StoredDataset):
                 f" not {type(strategy).__name__}"
             )
         if strategy.overlong == "truncate":
-            raise ValueError(_NEVER_TRUNCATED)
+            raise ValueError(
+                "lines are never truncated, as the label would no longer match the image; raise the limit, pass"
+                " overlong='skip', or build with a smaller max_width"
+            )
 
     def _plan_figures(self, plan: Plan, source: BaseDataset | None = None) -> dict[str, int]:
         if isinstance(source, Mix):
             return {"squeezed": sum(part._plan_figures(plan)["squeezed"] for part in source.parts)}
         return {"squeezed": len(self.squeezed)}
 
-    def _gather(self, batch: BatchPlan) -> list[_Loaded]:
+    def _gather(self, batch: BatchPlan) -> list[LoadedLine]:
         self._check_strategy(batch.strategy)
         table, rows = self._store.table(), self._rows(batch.indices).tolist()
         labels = [table.text("label", row) for row in rows]
@@ -217,7 +208,7 @@ class Lines(StoredDataset):
             planes = list(map(self._planes, rows))
         else:
             planes = [self._transformed(row, seed) for row, seed in zip(rows, transform_seeds(batch), strict=True)]
-        return list(map(_Loaded, planes, labels, self._masks(batch, labels), filenames))
+        return list(map(LoadedLine, planes, labels, draw_masks(batch, labels, self._mask_prob), filenames))
 
     def _transformed(self, row: int, seed: int) -> Array:
         assert self._transform is not None
@@ -227,39 +218,13 @@ class Lines(StoredDataset):
         image = transformed(self._transform, image, seed, background=WHITE)
         return self._scale.planes(image, int(self._widths[row]))
 
-    def _masks(self, batch: BatchPlan, labels: Sequence[str]) -> Sequence[Array | None]:
-        if not self._mask_prob:
-            return [None] * len(labels)
-        places = (batch.copies[:, None] << 32) + np.arange(max(map(len, labels), default=0))
-        masked = uniforms(stream_key(batch.seed, batch.epoch, "mask"), batch.indices[:, None], places) < self._mask_prob
-        return [row[: len(label)] for row, label in zip(masked, labels, strict=True)]
-
-    def _assemble(self, batch: BatchPlan, samples: Sequence[_Loaded]) -> Batch:
-        widths = np.array([sample.planes.shape[2] for sample in samples], np.int64)
-        levels = np.full((len(samples), 3, self._scale.height, batch.shape[0]), 255, np.uint8)
-        for line, sample, width in zip(levels, samples, widths.tolist(), strict=True):
-            line[:, :, :width] = sample.planes
-        images = np.divide(levels, np.float32(255))
-
-        targets, lengths = self._alphabet.encode([sample.label for sample in samples])
-        labels = targets.copy()
-        for ids, sample in zip(labels, samples, strict=True):
-            if sample.masked is not None:
-                ids[1 : 1 + len(sample.label)][sample.masked] = MASK
-
-        loss_weights = (~batch.filler).astype(np.float32)
+    def _assemble(self, batch: BatchPlan, samples: Sequence[LoadedLine]) -> Batch:
+        plain = line_batch(batch, samples, self._alphabet, self._scale.height)
         if self._layout == "vietocr":
-            filenames = [sample.filename for sample in samples]
-            return {**vietocr.vietocr_batch(images, labels, targets, lengths, filenames), "loss_weights": loss_weights}
-        return {
-            "images": images,
-            "widths": widths,
-            "labels": labels,
-            **({"targets": targets} if self._mask_prob else {}),
-            "label_lengths": lengths,
-            "indices": batch.indices.astype(np.int64),
-            "loss_weights": loss_weights,
-        }
+            return in_vietocr_layout(plain, samples)
+        if not self._mask_prob:
+            del plain["targets"]
+        return plain
 
     def _likeness(self) -> dict[str, object]:
         keys = {"layout": self._layout, "use of masking": self._mask_prob > 0 and self._layout is None}
@@ -282,11 +247,16 @@ class Lines(StoredDataset):
             for row in rows.tolist()
         )
         content_bytes = sum(int(table.lengths(name)[rows].sum(dtype=np.int64)) for name in ("file", "label", "path"))
-        vietocr.write_database(out, samples, count=len(self), content_bytes=content_bytes, overwrite=overwrite)
+        write_database(out, samples, count=len(self), content_bytes=content_bytes, overwrite=overwrite)
 
 
 def _characters(alphabet: object) -> str:
     if isinstance(alphabet, str):
+        if _names_a_file(alphabet):
+            raise ValueError(
+                f"alphabet {quote(alphabet)} is a path, but a string is taken as the characters themselves;"
+                " pass it as a pathlib.Path (--alphabet-from)"
+            )
         return alphabet
     if isinstance(alphabet, Lines):
         return alphabet.alphabet
@@ -295,3 +265,8 @@ def _characters(alphabet: object) -> str:
     if isinstance(alphabet, list | tuple) and all(isinstance(item, str) and len(item) == 1 for item in alphabet):
         return "".join(alphabet)
     raise TypeError(f"alphabet must be a string of characters, a Lines or a Path, not {quote(alphabet)}")
+
+
+def _names_a_file(text: str) -> bool:
+    """Or a store. A plain word is never taken for one, whatever lies in the current folder."""
+    return not text.isalnum() and any(map(os.path.isfile, (text, f"{text}/{MANIFEST}")))

@@ -1,4 +1,4 @@
-"""VietOCR's LMDB databases, and its layout of a batch."""
+"""Reading and writing VietOCR's LMDB databases."""
 
 import errno
 import struct
@@ -8,12 +8,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from snugbatch.core.extras import require
 from snugbatch.core.files import sync_folder, unfinished_file
 from snugbatch.core.problems import DataError, Problems
-from snugbatch.core.types import Array, Batch
 from snugbatch.datasets.exporting import refuse_existing
 
 _DATA_FILE = "data.mdb"
@@ -100,17 +97,6 @@ def write_database(
             raise OSError(errno.EIO, f"cannot be written ({error}); check that the disk has room") from error
         unfinished.finish(_DATA_FILE)
     sync_folder(folder)
-
-
-def vietocr_batch(images: Array, inputs: Array, targets: Array, lengths: Array, filenames: list[str]) -> Batch:
-    """`inputs` and `targets` are `[B, T]` ids with start and end, and differ only by masking."""
-    return {
-        "img": images,
-        "tgt_input": np.ascontiguousarray(inputs.T),
-        "tgt_output": np.pad(targets[:, 1:], [(0, 0), (0, 1)]),
-        "tgt_padding_mask": np.arange(targets.shape[1]) >= lengths[:, None] - 1,
-        "filenames": filenames,
-    }
 
 
 def _items(samples: Iterable[tuple[bytes, str, str, tuple[int, int]]]) -> Iterator[tuple[bytes, bytes]]:
