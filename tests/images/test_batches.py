@@ -135,7 +135,7 @@ def test_a_dataset_pickles_after_use_without_its_samples(alike):
         ({"crop": "middle"}, "crop must be one of 'center', 'random'"),
         ({"background": 7}, "background must be a colour"),
         ({"transform": "blur"}, r"transform must be a function of \(image, seed\)"),
-        ({"layout": "vietocr"}, "layout must be one of None"),
+        ({"layout": "vietocr"}, "layout must be None, not .vietocr."),
     ],
 )
 def test_bad_options(alike, options, message):

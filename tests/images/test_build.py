@@ -68,7 +68,7 @@ def test_names_in_another_case_or_unicode_form(build):
 def test_names_that_have_no_portable_spelling_still_load(build):
     twins = {"é.png": PNG, "e\u0301.png": JPEG, os.fsdecode(b"caf\xe9.png"): PNG}
     data = build(twins)
-    assert len(set(captions(data))) == 3
+    assert sorted(captions(data).values()) == ["caf\\xe9", "é", "é"]
     assert len(load_all(data)[0]["captions"]) == 3
 
 
@@ -145,6 +145,13 @@ def test_metadata_may_give_an_image_several_rows_or_none(build):
     assert "has no row for 1 image, such as 'b_1.png'" in str(data.problems[0])
 
 
+def test_two_metadata_files_do_not_double_an_image(build):
+    table, rows = "file_name,text\na.png,csv\nb.png,csv", jsonl({"file_name": "a.png", "text": "jsonl"})
+    data = build({"a.png": PNG, "b.png": PNG, "metadata.csv": table, "metadata.jsonl": rows})
+    assert [sample["caption"] for sample in data] == ["jsonl", "csv"]
+    assert "metadata.csv: warning: another metadata file lists 1 image, such as 'a.png'" in str(data.problems[0])
+
+
 def test_field_names_the_captions(build):
     files = {"a.png": PNG, "metadata.jsonl": jsonl({"file_name": "a.png", "short": "cat", "long": "a black cat"})}
     assert "name the captions with --field" in str(build(files).problems[0])
@@ -163,11 +170,12 @@ def test_bad_metadata_is_named_by_line(build, tmp_path):
     with pytest.raises(sb.DataError) as caught:
         build({"a.png": PNG, "metadata.jsonl": rows + "{broken\n"})
     problems = {problem.line: problem.message for problem in caught.value.problems}
-    assert sorted(problems) == [1, 2, 3, 4, 5, 6]
+    assert list(problems) == [1, 2, 3, 4, 5, 6]
     assert "'gone.png' is missing" in problems[1]
     assert "names no image" in problems[2]
     assert "lies outside the folder" in problems[3]
     assert "several captions" in problems[4]
+    assert "half of a surrogate pair" in problems[5]
 
 
 def test_one_pass_names_every_bad_image(build, tmp_path):

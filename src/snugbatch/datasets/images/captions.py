@@ -1,9 +1,10 @@
 """Captions from a file beside the image, or from its name."""
 
 from contextlib import suppress
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePath
 
 from snugbatch.core.problems import DataError, Problem
+from snugbatch.reading.inputs import portable_name
 from snugbatch.reading.text import read_text
 
 CAPTION_SUFFIXES = (".txt", ".caption")  # The first that can be read applies.
@@ -30,6 +31,6 @@ def read_note(path: Path, encoding: str | None) -> str | Problem:
         return Problem(str(path), None, f"cannot be read ({error.strerror}); mend it, or remove it")
 
 
-def caption_in_name(name: str) -> str:
+def caption_in_name(image: Path) -> str:
     """`cats/a red fox_001.png` gives "a red fox"."""
-    return PurePosixPath(name).stem.partition("_")[0].strip()
+    return portable_name(PurePath(image.stem)).partition("_")[0].strip()

@@ -1,8 +1,6 @@
 """Captioned photos, batched in aspect buckets."""
 
-import io
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
@@ -11,25 +9,21 @@ import numpy as np
 from PIL import Image
 
 from snugbatch.core.checks import fraction, one_of, whole_number
-from snugbatch.core.problems import DataError, Problem, quote
+from snugbatch.core.problems import Problem, quote
 from snugbatch.core.randomness import stream_key, uniforms
 from snugbatch.core.types import Array, Batch, StrPath
 from snugbatch.datasets.exporting import write_json_lines
 from snugbatch.datasets.images.cropping import crop_box
-from snugbatch.datasets.images.files import checksum, stored_path
+from snugbatch.datasets.images.files import PhotoFiles
 from snugbatch.datasets.stored import StoredDataset
 from snugbatch.datasets.transforms import Transform, checked_transform, transform_seeds, transformed
-from snugbatch.engines.progress import Progress
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.strategies import AspectBuckets, Strategy
 from snugbatch.reading.colours import WHITE, parse_colour
 from snugbatch.reading.decoding import checked_encoding
-from snugbatch.reading.images import BadImageError, check_image, read_image, read_resized, read_size
+from snugbatch.reading.images import read_image, read_resized
 from snugbatch.reading.resampling import Size, resize_bicubic
-from snugbatch.storage.manifest import REBUILD
 from snugbatch.storage.store import Store
-
-_MOVED = "if the folder has moved, open the store with root= (--root)"
 
 
 class _Loaded(NamedTuple):
@@ -68,12 +62,13 @@ class Images(StoredDataset):
         self._crop = one_of("crop", crop, ("center", "random"))
         self._background = parse_colour("background", background)
         self._transform = checked_transform(transform)
-        one_of("layout", layout, [None])
+        if layout is not None:
+            raise ValueError(f"Images has one layout, so layout must be None, not {quote(layout)}")
         super().__init__(path)
-        self._quick = bool(self._store.manifest.options.get("quick"))
         root = self._store.sources.root if root is None else root
         #: The folder that the samples' paths are relative to.
         self.root = None if root is None else Path(root).expanduser().absolute()
+        self._files = PhotoFiles(self._store, self.root)
 
     @classmethod
     def build(
@@ -119,7 +114,7 @@ class Images(StoredDataset):
         row = self._row(index)
         width, height = self._size(row)
         scale = 1.0 if max_side is None else whole_number("max_side", max_side) / max(width, height)
-        with self._content(row) as content:
+        with self._files.content(row) as content:
             if scale >= 1:
                 return read_image(content, background=self._background)
             size = max(round(width * scale), 1), max(round(height * scale), 1)
@@ -173,48 +168,10 @@ class Images(StoredDataset):
         return {**self._sample(row), "size": list(self._size(row))}
 
     def _place(self, row: int) -> tuple[str, int | None]:
-        name = self._store.table().text("path", row)
-        return name if self.root is None else str(stored_path(self.root, name)), None
-
-    @contextmanager
-    def _content(self, row: int) -> Iterator[bytes]:
-        """The photo's bytes, if they are still those of the build. What fails to decode in the block is named too."""
-        path, _ = self._place(row)
-        if self.root is None:
-            raise DataError.at(self.path, None, f"the store has lost track of its photos; {_MOVED}")
-        try:
-            expected = self._store.table().number("file_bytes", row)
-            with Path(path).open("rb") as file:
-                content = file.read(expected + 1)
-        except OSError as error:
-            raise DataError.at(path, None, f"cannot be read ({error.strerror}); {_MOVED}, or else {REBUILD}") from None
-        try:
-            if (
-                len(content) != expected
-                or checksum(content, quick=self._quick) != self._store.table().number("checksum", row)
-                or (self._quick and read_size(io.BytesIO(content)) != self._size(row))
-            ):
-                raise DataError.at(
-                    path, None, f"this image changed since the store was built; restore it, or {REBUILD}"
-                )
-            yield content
-        except BadImageError as error:
-            raise DataError.at(path, None, f"{error}, and {REBUILD}") from error
+        return str(self._files.path(row)), None
 
     def _check_inputs(self) -> list[Problem]:
-        if self.root is None or not self.root.is_dir():
-            return [Problem(str(self.root or self.path), None, f"the folder of photos is not there; {_MOVED}")]
-        problems = []
-        with Progress("checking photos", len(self), unit="photos") as progress:
-            for row in self._rows(np.arange(len(self))).tolist():
-                try:
-                    with self._content(row) as content:
-                        if self._quick:  # The build did not decode it.
-                            check_image(content)
-                except DataError as error:
-                    problems.extend(error.problems)
-                progress.advance()
-        return problems
+        return self._files.check(self._rows(np.arange(len(self))))
 
     def _check_strategy(self, strategy: Strategy) -> None:
         if not isinstance(strategy, AspectBuckets):
@@ -236,7 +193,7 @@ class Images(StoredDataset):
         return [self._load(row, (width, height), flip, position, seed) for row, flip, position, seed in entries]
 
     def _load(self, row: int, shape: Size, flip: bool, position: float, seed: int) -> _Loaded:
-        with self._content(row) as content:
+        with self._files.content(row) as content:
             if self._transform is None:
                 size = self._size(row)
                 box = crop_box(size, shape, position)

@@ -63,11 +63,14 @@ class PhotoFolder:
 
     def photos(self, problems: Problems, *, field: str | None, encoding: str | None) -> list[Photo]:
         """In order of path. An image comes once for each row of metadata that names it, and once if none does."""
-        listed: dict[str, list[Photo]] = defaultdict(list)
-        for file in self.metadata:
-            for path, caption in read_metadata(file.path, self.root, problems, field=field, encoding=encoding):
-                image = self._file(path)
-                listed[image.name].append(self._photo(image) if caption is None else Photo(image, (file,), caption))
+        listed: dict[str, list[Photo]] = {}
+        for file in sorted(self.metadata, key=lambda file: METADATA_NAMES.index(file.path.name.lower())):
+            rows = self._rows_of(file, problems, field, encoding)
+            if again := [name for name in rows if name in listed]:
+                images = f"{count(len(again), 'image')}, such as {quote(again[0])}"
+                message = f"another metadata file lists {images}, and its rows apply; remove them from one of the two"
+                problems.warning(file.path, None, message)
+            listed.update((name, photos) for name, photos in rows.items() if name not in listed)
         unlisted = [image for image in self._images if image.name not in listed]
         self._report_unlisted(unlisted, problems)
         self._report_passed_over([image for image in self._other_images if image.name not in listed])
@@ -93,6 +96,18 @@ class PhotoFolder:
     def _photo(self, image: FolderFile) -> Photo:
         stem = _without_suffix(image.path)
         return Photo(image, tuple(filter(None, (self._captions.get((stem, suffix)) for suffix in CAPTION_SUFFIXES))))
+
+    def _rows_of(
+        self, metadata: FolderFile, problems: Problems, field: str | None, encoding: str | None
+    ) -> dict[str, list[Photo]]:
+        """By the image's name."""
+        rows: dict[str, list[Photo]] = defaultdict(list)
+        found = Problems()
+        for path, caption in read_metadata(metadata.path, self.root, found, field=field, encoding=encoding):
+            image = self._file(path)
+            rows[image.name].append(self._photo(image) if caption is None else Photo(image, (metadata,), caption))
+        problems.extend(sorted(found, key=lambda problem: problem.line or 0))
+        return rows
 
     def _report_unlisted(self, images: Iterable[FolderFile], problems: Problems) -> None:
         """Each is laid at the door of the nearest metadata file above it, if there is one."""

@@ -93,7 +93,7 @@ class PhotoJob(Job):
             if isinstance(note := self._notes[file.name], str):
                 return note
             problems.append(replace(note, message=f"{note.message}; until then {NEXT_SOURCE}", severity="warning"))
-        return caption_in_name(photo.image.name)
+        return caption_in_name(photo.image.path)
 
     def _image_digest(self, path: Path) -> str:
         try:

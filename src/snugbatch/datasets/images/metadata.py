@@ -1,6 +1,7 @@
 """Captions from the `metadata.jsonl` or `metadata.csv` of a Hugging Face image folder."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ NEXT_SOURCE = "the next source of a caption applies"
 
 _FILE_FIELDS = ("file_name", "image_file_name")
 _CAPTION_FIELDS = ("text", "caption", "prompt", "captions", "description")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def read_metadata(
@@ -73,5 +75,8 @@ def _caption(value: Any) -> str:
     if not isinstance(value, str | int | float):
         raise ValueError(f"the caption {quote(value)} is not text")
     caption = str(value).strip()
-    caption.encode()  # JSON can spell half of a surrogate pair.
+    if _SURROGATE.search(caption):
+        raise ValueError(
+            f"the caption {quote(caption)} has half of a surrogate pair, so complete or remove that escape"
+        )
     return caption
