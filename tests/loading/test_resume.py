@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import snugbatch as sb
 from snugbatch.loading import state as state_format
+from snugbatch.planning import planner
 from tests.loading.toys import LENGTHS, Toy, plain, saved, tokens_in, toy_loader
 
 
@@ -244,3 +245,22 @@ def test_no_damage_to_a_state_crashes_or_goes_unnoticed():
             except (ValueError, TypeError):
                 continue
             assert loader.remaining == len(list(loader)) <= len(LENGTHS)
+
+
+def test_a_resume_in_a_later_epoch_plans_that_epoch_alone(monkeypatch):
+    loader = toy_loader()
+    loader.set_epoch(3)
+    next(iter(loader))
+    planned, plan = [], planner.plan
+    monkeypatch.setattr(planner, "plan", lambda *given, **options: planned.append(options) or plan(*given, **options))
+    assert len(list(resumed(saved(loader)))) == loader.remaining
+    assert [options["epoch"] for options in planned] == [3]
+
+
+def test_total_updates_counts_a_resumed_epoch_as_it_was_run():
+    loader, whole = resumed(after(20), sb.Padded(256)), toy_loader(sb.Padded(256)).total_updates(1)
+    as_run = 20 + len(list(loader))
+    assert loader.total_updates(1) == as_run != whole
+    loader.set_epoch(0)
+    list(loader)
+    assert loader.total_updates(1) == whole

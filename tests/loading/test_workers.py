@@ -104,6 +104,7 @@ class Watched(Toy):
 
 def test_the_next_epoch_is_planned_once_in_the_background():
     loader = toy_loader(data=Watched(), workers=1)
+    loader.data.planners.clear()
     for epoch in range(2):
         loader.set_epoch(epoch)
         assert len(loader) == len(list(loader))

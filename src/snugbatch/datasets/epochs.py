@@ -1,5 +1,6 @@
 """Planning an epoch of a dataset, or of bare sizes."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -45,12 +46,30 @@ def plan(
 
     data, strategy = sizes, strategy_for(sizes, strategy)
     drawn = epoch_sizes(data, strategy, seed=seed, epoch=epoch)
+    repeats = data.repeats() if repeats is None else repeats
+    return _reviewed_by(data, lambda: planner.plan(drawn, strategy, repeats=repeats, **options))
+
+
+def check_epochs(
+    data: Dataset, strategy: Strategy, *, world_size: int, accumulation: int, seed: int, shuffle: bool
+) -> None:
+    """Raises and warns as planning the epochs would, without planning one."""
+    undrawn = data._undrawn_sizes() if isinstance(data, BaseDataset) else None
+    sizes = data.sizes(seed=seed, epoch=0) if undrawn is None else undrawn
+    repeats = data.repeats() if shuffle else None
+    ranks = {"world_size": world_size, "accumulation": accumulation}
+    _reviewed_by(data, lambda: planner.plan_truncated(sizes, strategy, repeats=repeats, **ranks))
+
+
+def _reviewed_by(data: Dataset, make_plan: Callable[[], Plan]) -> Plan:
+    """The dataset names overlong samples by their place, and warns of what the plan costs it."""
+    if not isinstance(data, BaseDataset):
+        return make_plan()
     try:
-        planned = planner.plan(drawn, strategy, repeats=data.repeats() if repeats is None else repeats, **options)
+        planned = make_plan()
     except OverlongError as error:
-        raise (error.renamed(data.place) if isinstance(data, BaseDataset) else error) from None
-    if isinstance(data, BaseDataset):
-        data._check_plan(planned)
+        raise error.renamed(data.place) from None
+    data._check_plan(planned)
     return planned
 
 

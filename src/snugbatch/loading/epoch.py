@@ -11,12 +11,11 @@ from snugbatch.core.problems import DataError
 from snugbatch.core.types import Array
 from snugbatch.datasets.base import BaseDataset
 from snugbatch.datasets.epochs import epoch_sizes
-from snugbatch.datasets.epochs import plan as plan_epoch
 from snugbatch.datasets.protocol import Dataset
 from snugbatch.loading.state import Begun, Settings, Stretch
+from snugbatch.planning import planner
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.plan import Plan
-from snugbatch.planning.planner import plan_rest
 from snugbatch.planning.strategies import Strategy
 
 _HASHED_AT_ONCE = 1 << 20
@@ -79,7 +78,7 @@ class Epoch:
     def sizes_digest(self) -> str:
         """The hash of the sizes and repeats that the epoch was first planned from."""
         if self._sizes_digest is None:
-            self._sizes_digest = _digest(self._planned().first_sizes, self.data.repeats() if self.shuffle else None)
+            self._sizes_digest = _digest(self._planned().first_sizes, self._repeats())
         return self._sizes_digest
 
     def _planned(self) -> _Planned:
@@ -96,20 +95,21 @@ class Epoch:
     def _replay(self) -> Iterator[Plan]:
         """The plan of each stretch in turn, and last the present one."""
         first, *later = *(stretch.settings for stretch in self.earlier), self.settings
-        plan = plan_epoch(
-            self.data,
+        plan = planner.plan(
+            epoch_sizes(self.data, first.strategy, seed=self.seed, epoch=self.number),
             first.strategy,
             world_size=first.world_size,
             accumulation=first.accumulation,
             seed=self.seed,
             epoch=self.number,
             shuffle=self.shuffle,
+            repeats=self._repeats(),
         )
         yield plan
         for stretch, settings in zip(self.earlier, later, strict=True):
             if stretch.steps >= len(plan):
                 raise mismatch(self.number)
-            plan = plan_rest(
+            plan = planner.plan_rest(
                 plan,
                 stretch.steps,
                 settings.strategy,
@@ -118,6 +118,9 @@ class Epoch:
                 sizes=self._sizes_under(settings.strategy),
             )
             yield plan
+
+    def _repeats(self) -> Array | None:
+        return self.data.repeats() if self.shuffle else None
 
     def _sizes_under(self, strategy: Strategy) -> Array | None:
         """A drawn size that new limits make overlong falls back, as it would have in an epoch begun under them."""

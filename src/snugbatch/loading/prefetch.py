@@ -28,8 +28,9 @@ class Prefetcher(Generic[T]):
     def __iter__(self) -> Iterator[T]:
         orders = (self._workers.submit(self._make, step) for step in self._steps)
         under_way = deque(islice(orders, self._ahead))
-        half = len(self._steps) // 2  # 0 for a single step, which would only have to wait for it
-        for taken in range(1, len(self._steps) + 1):
+        # With one or two steps it would overlap nothing, and the last would only have to wait for it.
+        half = len(self._steps) // 2 if len(self._steps) > 2 else None
+        for taken in range(len(self._steps)):
             if taken == half:
                 self._background.submit(self._halfway)
             made = under_way.popleft().result()

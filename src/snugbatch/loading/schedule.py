@@ -1,17 +1,18 @@
 """A position in a run of planned epochs, which can be saved and restored."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from snugbatch.core.checks import one_of, whole_number
 from snugbatch.core.problems import DataError, count, quote
-from snugbatch.datasets.epochs import strategy_for
+from snugbatch.datasets.epochs import check_epochs, strategy_for
 from snugbatch.datasets.protocol import Dataset
 from snugbatch.loading.epoch import Epoch, mismatch
 from snugbatch.loading.ranks import find_rank
 from snugbatch.loading.state import Begun, Settings, State, state_from_json, state_to_json
 from snugbatch.planning.plan import Plan
-from snugbatch.planning.strategies import Strategy, check_strategy
+from snugbatch.planning.strategies import Strategy
 
 T = TypeVar("T")
 
@@ -34,14 +35,19 @@ class Schedule:
         self._seed = whole_number("seed", seed, minimum=None)
         self._shuffle = bool(one_of("shuffle", shuffle, (False, True)))
         self._rank, world_size = find_rank(rank, world_size)
-        strategy = strategy_for(data, check_strategy(strategy))
-        self._settings = Settings(strategy, world_size, whole_number("accumulation", accumulation))
+        strategy, accumulation = strategy_for(data, strategy), whole_number("accumulation", accumulation)
+        self._settings = Settings(strategy, world_size, accumulation)
+        # Bad data is found now. A plan waits until it is needed, since a resume may go to another epoch.
+        check_epochs(
+            data, strategy, world_size=world_size, accumulation=accumulation, seed=self._seed, shuffle=self._shuffle
+        )
 
         self._epoch = self._whole_epoch(0)
         self._step = 0
         self._resuming = False  # The position was loaded, and no batch has been handed over since.
         self._seeks = 0  # Lets an iterator notice that the position was moved under it.
-        self._lengths = {0: self._epoch.length}  # Planning now finds bad data before training.
+        self._lengths: dict[int, int] = {}  # of whole epochs
+        self._resumed_lengths: dict[int, int] = {}  # of epochs that were begun under other settings
 
     @property
     def data(self) -> Dataset:
@@ -97,6 +103,7 @@ class Schedule:
             )
         if not (self._resuming and epoch == self.epoch):
             self._seek(self._reuse(self._whole_epoch(epoch)), 0, resuming=False)
+            self._resumed_lengths = {number: n for number, n in self._resumed_lengths.items() if number < epoch}
 
     def total_updates(self, epochs: int) -> int:
         """The optimizer updates in the first `epochs` epochs, for a learning rate schedule. Plans each of them."""
@@ -123,7 +130,16 @@ class Schedule:
             self._seek(self._reuse(self._whole_epoch(saved.epoch)), 0, resuming=True)
         else:
             self._seek(*self._continuation(saved.epoch, saved.begun), resuming=True)
-            self._lengths[saved.epoch] = len(self)
+            self._resumed_lengths[saved.epoch] = len(self)
+
+    def _set_accumulation(self, accumulation: int) -> None:
+        """For a trainer whose own arguments decide it. A loaded position is kept."""
+        loaded = self._state_at(self._epoch, self._step) if self._resuming else None
+        self._settings, self._lengths = replace(self._settings, accumulation=accumulation), {}
+        if loaded is None:
+            self.set_epoch(self.epoch)
+        else:
+            self.load_state_dict(loaded)
 
     def _state_at(self, epoch: Epoch, step: int) -> dict[str, Any]:
         state = State(self._data.fingerprint, type(self.strategy).__name__, epoch.number, epoch.begun(step))
@@ -150,7 +166,7 @@ class Schedule:
 
     def _pass_start(self) -> tuple[Epoch, int]:
         """Where an iteration that begins now starts."""
-        return (self._epoch, self._step) if self._resuming else (self._reuse(self._whole_epoch(self.epoch)), 0)
+        return (self._epoch, self._step) if self._resuming else (self._whole_current_epoch(), 0)
 
     def _hand_over(self, items: Iterable[T], epoch: Epoch, start: int, following: Epoch) -> Iterator[T]:
         """Passes on an item for each step from `start`, moving the position along, and with the last to `following`."""
@@ -177,6 +193,9 @@ class Schedule:
     def _whole_epoch(self, number: int) -> Epoch:
         return Epoch(self._data, number, self._seed, self._shuffle, self._settings)
 
+    def _whole_current_epoch(self) -> Epoch:
+        return self._reuse(self._whole_epoch(self.epoch))
+
     def _reuse(self, epoch: Epoch) -> Epoch:
         """The current epoch if it is the same, since that one may be planned already."""
         return self._epoch if epoch == self._epoch else epoch
@@ -184,6 +203,8 @@ class Schedule:
     def _length_of(self, number: int) -> int:
         if number == self.epoch:
             return len(self)
+        if number in self._resumed_lengths:
+            return self._resumed_lengths[number]
         if number not in self._lengths:
             self._lengths[number] = self._whole_epoch(number).length
         return self._lengths[number]

@@ -48,13 +48,25 @@ def plan(
     if not chance.shuffle:
         repeats = None
 
-    # Limits apply to every sample that some epoch will draw, so that no error waits for a later one.
-    pieces = Pieces(sizes) if repeats is None else Pieces(sizes).where(repeats > 0)
-    pieces, skipped, sample_shapes = _admit(pieces, sizes, strategy)
+    pieces, skipped, sample_shapes = _admit(_ever_drawn(sizes, repeats), sizes, strategy)
     if repeats is not None:
         pieces = pieces.repeated(repeats, chance.seed, chance.epoch)
         del repeats
     return _arrange(pieces, sizes, skipped, sample_shapes, strategy, world_size, accumulation, chance)
+
+
+def plan_truncated(
+    sizes: ArrayLike, strategy: Strategy, *, world_size: int, accumulation: int, repeats: ArrayLike | None
+) -> Plan:
+    """Refuses what `plan` would, and plans only the samples that get truncated, which takes a fraction of the time."""
+    _checked_ranks(world_size, accumulation)
+    sizes = _as_columns(sizes, strategy)
+    pieces = _ever_drawn(sizes, None if repeats is None else checked_repeats(repeats, len(sizes)))
+    if not isinstance(strategy, AspectBuckets):
+        pieces, _ = within_limits(pieces, sizes, strategy)
+    nothing = np.empty(0, np.int64)
+    pieces = pieces.take(nothing) if pieces.truncated is None else pieces.where(pieces.truncated)
+    return _arrange(pieces, sizes, nothing, None, strategy, 1, 1, Chance(0, 0, False))
 
 
 def plan_rest(
@@ -97,6 +109,11 @@ def plan_rest(
 def _as_columns(sizes: ArrayLike, strategy: Strategy) -> Array:
     checked = checked_sizes(sizes, strategy)
     return checked[:, None] if checked.ndim == 1 else checked
+
+
+def _ever_drawn(sizes: Array, repeats: Array | None) -> Pieces:
+    """Limits apply to every sample that some epoch will draw, so that no error waits for a later one."""
+    return Pieces(sizes) if repeats is None else Pieces(sizes).where(repeats > 0)
 
 
 def _checked_ranks(world_size: int, accumulation: int) -> tuple[int, int]:
