@@ -7,6 +7,7 @@ import sys
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import toy_data
 
 import snugbatch as sb
@@ -17,7 +18,8 @@ data = sb.Tokens(sys.argv[1] if len(sys.argv) > 1 else toy_data.tokens(), extras
 loader = sb.Loader(data, sb.Packed(CAPACITY, rows=4, overlong="split", tail="fill"))
 
 shapes = {"tokens": (data.max_id + 1, WIDTH), "positions": (CAPACITY, WIDTH), "attention": (3, WIDTH, WIDTH)}
-weights = {name: 0.1 * jax.random.normal(jax.random.key(i), shapes[name]) for i, name in enumerate(shapes)}
+rng = np.random.default_rng(0)
+weights = {name: 0.1 * rng.standard_normal(shape, np.float32) for name, shape in shapes.items()}
 
 
 def loss_of(weights, input_ids, labels, position_ids, segment_ids):

@@ -1,19 +1,16 @@
 """Each example runs as a user would run it, and its model learns."""
 
 import os
-import re
 import runpy
 import subprocess
 import sys
-from pathlib import Path
-from statistics import mean
 
 import pytest
 import torch
 
-from tests.integrations.torchrun import torchrun
+from tests.integrations.examples import EXAMPLES, assert_learns
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+# test_two_ranks.py runs torchrun_loop.py, so that one launch serves both.
 ON_ONE_PROCESS = sorted({path.stem for path in EXAMPLES.glob("*.py")} - {"toy_data", "torchrun_loop", "jax_loop"})
 
 
@@ -31,13 +28,6 @@ def run(monkeypatch, tmp_path, capsys):
     return run
 
 
-def assert_learns(output):
-    losses = [float(loss) for loss in re.findall(r"^epoch .*: loss (\S+)$", output, re.MULTILINE)]
-    third = len(losses) // 3
-    assert third, output
-    assert mean(losses[-third:]) < 0.9 * mean(losses[:third]), output
-
-
 @pytest.mark.parametrize("name", ON_ONE_PROCESS)
 def test_on_one_process(run, name):
     assert_learns(run(name))
@@ -45,11 +35,8 @@ def test_on_one_process(run, name):
 
 def test_jax_compiles_its_step_once():
     # In a process of its own, since JAX's threads would make later forks unsafe. On the CPU it looks for no cloud TPU.
-    command, environment = [sys.executable, EXAMPLES / "jax_loop.py"], os.environ | {"JAX_PLATFORMS": "cpu"}
+    command = [sys.executable, EXAMPLES / "jax_loop.py"]
+    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
     output = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True, check=True).stdout
     assert_learns(output)
     assert output.count("compiling for") == 1
-
-
-def test_under_torchrun():
-    assert_learns(torchrun(EXAMPLES / "torchrun_loop.py"))

@@ -3,7 +3,7 @@ import torch
 import transformers
 
 from snugbatch.integrations.transformers import check_packing
-from tests.integrations.tiny import tiny_model
+from tests.integrations.tiny import Wrapper, tiny_model
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
@@ -42,6 +42,18 @@ class NeedsTheMask(transformers.GPT2LMHeadModel):
 def test_the_mask_is_advised_where_it_helps():
     with pytest.warns(UserWarning, match=r'or open the data with extras=\["attention_mask"\]'):
         assert not check_packing(NeedsTheMask(tiny_model("gpt2").config))
+
+
+def test_wrappers_and_plain_modules():
+    class RunningMean(torch.nn.Embedding):
+        def forward(self, input_ids):
+            return super().forward(input_ids).cumsum(1)
+
+    assert check_packing(Wrapper(tiny_model()))
+    with pytest.warns(UserWarning, match="RunningMean does not keep packed documents apart"):
+        assert not check_packing(RunningMean(64, 64))
+    with pytest.raises(TypeError, match=r"cannot check whether Linear .*: it has no table of embeddings"):
+        check_packing(torch.nn.Linear(2, 2))
 
 
 def test_the_model_and_the_random_state_are_left_as_they_were():

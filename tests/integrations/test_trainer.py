@@ -13,6 +13,7 @@ from snugbatch.integrations.transformers import Trainer, TrainerMixin
 from tests.integrations.tiny import (
     RECORDS,
     VOCABULARY,
+    Wrapper,
     arguments,
     assert_close,
     logged,
@@ -216,7 +217,7 @@ def test_an_id_outside_the_vocabulary_is_named_before_the_first_step(store, tmp_
 @pytest.mark.parametrize(
     ("options", "changes", "message"),
     [
-        ({"accumulation": 2}, {}, "accumulation=2, but the training arguments have gradient_accumulation_steps=1"),
+        ({"accumulation": 2}, {"gradient_accumulation_steps": 3}, "accumulation=2, but .*_steps=3; set only one"),
         ({"world_size": 2}, {}, "train_loader has world_size=2, but Trainer runs on 1"),
         ({"strategy": sb.Padded(48, min_length=40)}, {}, "train_loader has no batch"),
         ({}, {"auto_find_batch_size": True}, "auto_find_batch_size cannot change planned batches"),
@@ -225,7 +226,77 @@ def test_an_id_outside_the_vocabulary_is_named_before_the_first_step(store, tmp_
 def test_arguments_that_disagree_with_the_loader(store, tmp_path, options, changes, message):
     loader = sb.Loader(sb.Tokens(store), **{"strategy": PADDED} | options)
     with pytest.raises(ValueError, match=message):
-        Trainer(tiny_model(), arguments(tmp_path, **changes), train_loader=loader)
+        Trainer(tiny_model(), arguments(tmp_path, **changes), train_loader=loader).train()
+
+
+@pytest.mark.parametrize(("of_loader", "of_arguments"), [(1, 3), (3, 1)])
+def test_either_the_loader_or_the_arguments_may_set_the_accumulation(store, tmp_path, of_loader, of_arguments):
+    data = sb.Tokens(store).select(range(12))
+    loader = sb.Loader(data, PADDED, accumulation=of_loader)
+    trainer = Trainer(tiny_model(), arguments(tmp_path, gradient_accumulation_steps=of_arguments), train_loader=loader)
+    trainer.train()
+    assert_close(logged(trainer), train_one_at_a_time(tiny_model(), *epochs_of(data, PADDED, 1, accumulation=3)))
+
+
+def test_training_goes_on_from_a_state_just_loaded(store, tmp_path):
+    before, loader = (sb.Loader(sb.Tokens(store), sb.Padded(batch_size=8)) for _ in range(2))
+    before.set_epoch(1)
+    next(iter(before))
+    loader.load_state_dict(before.state_dict())
+    trainer = Trainer(
+        tiny_model(), arguments(tmp_path, num_train_epochs=2, gradient_accumulation_steps=2), train_loader=loader
+    )
+    assert (trainer.train().global_step, trainer.state.epoch) == (2, 2)
+
+
+def test_one_loader_may_serve_training_and_evaluation(store, tmp_path):
+    loader = sb.Loader(sb.Tokens(store), sb.Padded(batch_size=20))
+    trainer = Trainer(tiny_model(), arguments(tmp_path, eval_strategy="steps"), train_loader=loader, eval_loader=loader)
+    assert trainer.train().global_step == 2
+    assert_close(logged(trainer, "eval_loss")[1], evaluation_loss(trainer.model))
+
+
+def test_predictions_come_in_the_order_of_the_data_without_fillers(store, tmp_path):
+    data, model = sb.Tokens(store), tiny_model()
+    trainer = Trainer(model, arguments(tmp_path), compute_metrics=lambda given: {"rows": len(given.label_ids)})
+    logits, labels, metrics = trainer.predict(sb.Loader(data, sb.Padded(batch_size=8, tail="fill")))
+    assert len(logits) == metrics["test_rows"] == len(RECORDS)
+    for sample, record in enumerate(RECORDS):
+        assert labels[sample, 1 : len(record["labels"])].tolist() == record["labels"][1:]
+    alone = model(torch.tensor([RECORDS[5]["input_ids"]])).logits[0].detach()
+    assert_close(logits[5, : len(alone)], alone)
+    with pytest.raises(ValueError, match=r"one row for each sample, and packed rows hold several; use sb\.Padded"):
+        trainer.predict(sb.Loader(data, PACKED))
+    with pytest.raises(ValueError, match="one row for each sample, and this loader skips or repeats some"):
+        trainer.predict(sb.Loader(data, sb.Padded(16, overlong="skip")))
+
+
+def test_metrics_computed_batch_by_batch_are_told_of_the_last(store, tmp_path):
+    told = []
+    trainer = Trainer(
+        tiny_model(),
+        arguments(tmp_path, batch_eval_metrics=True),
+        compute_metrics=lambda prediction, compute_result: told.append(compute_result),
+    )
+    trainer.evaluate(sb.Loader(sb.Tokens(store), sb.Padded(batch_size=13)))
+    assert told == [False, False, True]
+
+
+def test_a_wrapped_model_is_checked_like_the_one_inside(store, tmp_path):
+    def train(model):
+        loader = sb.Loader(sb.Tokens(store), PACKED)
+        return Trainer(model, arguments(tmp_path, max_steps=1), train_loader=loader).train()
+
+    class GivesOnlyItsLoss(Wrapper):
+        def forward(self, input_ids, labels, **rest):
+            return {"loss": self.inner(input_ids, labels=labels, **rest).loss}
+
+    with pytest.raises(ValueError, match="Wrapper does not keep packed documents apart"):
+        train(Wrapper(tiny_model("bloom")))
+    with pytest.raises(sb.DataError, match="the model's vocabulary has 60 ids"):
+        train(Wrapper(tiny_model(vocab_size=60)))
+    with pytest.warns(UserWarning, match="cannot check whether GivesOnlyItsLoss keeps packed documents apart"):
+        assert train(GivesOnlyItsLoss(tiny_model())).global_step == 1
 
 
 def test_a_failing_step_leaves_no_worker(store, tmp_path):

@@ -3,6 +3,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from tests.integrations.examples import assert_learns
 from tests.integrations.tiny import (
     RECORDS,
     assert_close,
@@ -21,7 +22,7 @@ def launch(store, tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
     begun = Recording(store, folder / "one-rank", max_steps=3, save_strategy="steps", save_steps=3)
     begun.train()
-    torchrun("-m", "tests.integrations.two_ranks", store, folder)
+    torchrun("tests.integrations.two_ranks", store, folder)
     ranks = [torch.load(folder / f"rank{rank}.pt", weights_only=True) for rank in range(2)]
     return SimpleNamespace(folder=folder, ranks=ranks, seen_on_one_rank=begun.seen)
 
@@ -36,6 +37,10 @@ def test_a_plain_loop_learns_what_one_process_does(store, launch, case):
     expected = weights(in_one_process(store, case)[0])
     for results in launch.ranks:
         assert_close(results["plain"][case], expected)
+
+
+def test_the_torchrun_example_learns(launch):
+    assert_learns(launch.ranks[0]["example"])
 
 
 def test_accelerate_learns_the_same_and_checkpoints_the_loader(store, launch):
@@ -56,6 +61,7 @@ def test_trainer_learns_logs_and_evaluates_what_one_process_does(store, launch, 
         assert_close(logged, losses)
         assert_close(metrics["eval_loss"], one_at_a_time(model, samples).item())
         assert metrics["eval_targets"] == sum(label != -100 for i in samples for label in RECORDS[i]["labels"][1:])
+        assert case == "packed" or metrics["eval_rows"] == len(samples)
 
 
 def test_resumed_from_one_rank_on_two_each_sample_comes_once_an_epoch(launch):

@@ -1,5 +1,7 @@
 """Tiny random models and data, and the plain ways of computing what the batches must reproduce."""
 
+import gc
+
 import numpy as np
 import torch
 import transformers
@@ -30,6 +32,17 @@ def tiny_model(family="llama", attention=None, **changes):
     options = {"vocab_size": VOCABULARY, "bos_token_id": 1, "eos_token_id": 2} | CONFIGS[family] | changes
     config = transformers.AutoConfig.for_model(family, **options)
     return transformers.AutoModelForCausalLM.from_config(config, attn_implementation=attention)
+
+
+class Wrapper(torch.nn.Module):
+    """Hides the model's methods, as DistributedDataParallel does."""
+
+    def __init__(self, inner):
+        super().__init__()
+        self.inner = inner
+
+    def forward(self, **inputs):
+        return self.inner(**inputs)
 
 
 def _records():
@@ -76,6 +89,7 @@ def train_one_at_a_time(model, updates):
 
 
 def arguments(folder, kind=transformers.TrainingArguments, **changes):
+    gc.freeze()  # Each run of Trainer collects garbage, which takes longer than the run with torch's objects to visit.
     options = {"use_cpu": True, "report_to": "none", "disable_tqdm": True, "logging_steps": 1, "save_strategy": "no"}
     options |= {"optim": "sgd", "learning_rate": 0.1, "lr_scheduler_type": "constant", "max_grad_norm": 0}
     return kind(str(folder), **options | {"num_train_epochs": 1} | changes)

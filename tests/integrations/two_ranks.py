@@ -1,7 +1,11 @@
 """What each of two ranks does for test_two_ranks.py. One launch serves all its tests, since a launch is slow."""
 
+import runpy
 import sys
+from contextlib import redirect_stdout
+from io import StringIO
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 from accelerate import Accelerator
@@ -10,6 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 import snugbatch as sb
 from snugbatch.integrations.transformers import Trainer
+from tests.integrations.examples import EXAMPLES
 from tests.integrations.tiny import arguments, logged, tiny_model, weights
 
 # The samples divide evenly under neither, and with three of them some batches hold nothing but a filler.
@@ -62,7 +67,7 @@ def with_accelerate(store, folder):
 
 def with_trainer(store, case, folder):
     def count_targets(prediction):
-        return {"targets": int((prediction.label_ids[:, 1:] != -100).sum())}
+        return {"targets": int((prediction.label_ids[:, 1:] != -100).sum()), "rows": len(prediction.label_ids)}
 
     trainer = Trainer(
         tiny_model(),
@@ -75,9 +80,20 @@ def with_trainer(store, case, folder):
     return weights(trainer.model), logged(trainer), trainer.evaluate()
 
 
+def example():
+    """Gives what it prints. The process group that it starts is kept for the rest."""
+    sys.path.append(str(EXAMPLES))
+    with (
+        patch("sys.argv", [""]),
+        patch.object(distributed, "destroy_process_group"),
+        redirect_stdout(StringIO()) as out,
+    ):
+        runpy.run_path(str(EXAMPLES / "torchrun_loop.py"), run_name="__main__")
+    return out.getvalue()
+
+
 def main(store, folder):
-    distributed.init_process_group("gloo")
-    results = {"plain": {case: plain_loop(store, case) for case in CASES}}
+    results = {"example": example(), "plain": {case: plain_loop(store, case) for case in CASES}}
     results["accelerate"] = with_accelerate(store, folder / "accelerate")
     results["trainer"] = {case: with_trainer(store, case, folder / case) for case in CASES}
     resumed = Recording(store, folder / "resumed", save_strategy="steps", save_steps=3)

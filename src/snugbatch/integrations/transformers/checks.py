@@ -4,6 +4,7 @@ from typing import Any
 
 from snugbatch.core.problems import DataError, quote
 from snugbatch.datasets.mix import Mix
+from snugbatch.integrations.transformers.models import language_model_in
 from snugbatch.loading.loader import Loader
 
 
@@ -28,13 +29,17 @@ def check_loader(name: str, loader: object, args: Any, *, ranks: int) -> None:
 
 
 def check_training(loader: Loader, args: Any) -> None:
-    if loader.accumulation != args.gradient_accumulation_steps:
+    if len({loader.accumulation, args.gradient_accumulation_steps} - {1}) > 1:
         raise ValueError(
             f"train_loader has accumulation={loader.accumulation}, but the training arguments have "
-            f"gradient_accumulation_steps={args.gradient_accumulation_steps}; give both the same number"
+            f"gradient_accumulation_steps={args.gradient_accumulation_steps}; set only one of them, or both the same"
         )
     if args.auto_find_batch_size:
         raise ValueError("auto_find_batch_size cannot change planned batches; turn it off and lower the budget")
+
+
+def check_batches(loader: Loader) -> None:
+    """An epoch of fractional repeats may be empty by chance, and the next one not."""
     repeats = loader.data.repeats()
     if len(loader) == 0 and (repeats is None or not repeats.any() or loader.plan.stats.skipped):
         raise ValueError("train_loader has no batch: its data is empty, or the strategy skips every sample")
@@ -42,12 +47,10 @@ def check_training(loader: Loader, args: Any) -> None:
 
 def check_vocabulary(data: Any, model: Any) -> None:
     """For stores of tokens or pairs, and a model with a table of embeddings."""
-    kind = getattr(data, "kind", None)
-    if kind not in ("tokens", "pairs") or not hasattr(model, "get_input_embeddings"):
+    kind, model = getattr(data, "kind", None), language_model_in(model)
+    if kind not in ("tokens", "pairs") or model is None:
         return
-    size = getattr(model.get_input_embeddings(), "num_embeddings", None)
-    if size is None:
-        return
+    size = model.get_input_embeddings().num_embeddings
     if kind == "tokens":
         if (pad_id := _first_part(data).pad_id) >= size:
             raise ValueError(f"pad_id is {pad_id}, but the model's vocabulary has {size:,} ids; set a lower pad_id")

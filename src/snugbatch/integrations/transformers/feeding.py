@@ -13,6 +13,7 @@ from transformers.trainer import TRAINER_STATE_NAME
 from snugbatch.core.files import write_whole
 from snugbatch.core.problems import DataError
 from snugbatch.core.types import Batch
+from snugbatch.integrations.transformers.checks import check_batches
 from snugbatch.loading.loader import Loader
 
 LOADER_STATE_NAME = "loader_state.json"
@@ -32,13 +33,14 @@ class TrainingFeed(TrainerCallback):  # type: ignore[misc]
         self._saved_state: dict[str, Any] = {}
 
     def start(self, checkpoint: str | None, *, max_steps: int, epochs: float) -> int:
-        """Put the loader at the start, or where the checkpoint has it. Gives the last update's number."""
+        """Put the loader where the checkpoint or a state just loaded has it, else at the start. Gives `max_steps`."""
         if checkpoint is None:
-            self._loader.set_epoch(0)
+            self._loader.set_epoch(self._loader.epoch if self._loader._resuming else 0)
             done = 0
         else:
             self._loader.load_state_dict(_read_json(Path(checkpoint, LOADER_STATE_NAME)))
             done = _read_json(Path(checkpoint, TRAINER_STATE_NAME))["global_step"]
+        check_batches(self._loader)
         if max_steps <= 0:
             max_steps = done + max(self._updates_in(epochs) - self._updates_behind(), 0)
         self._updates_left = max_steps - done
@@ -95,23 +97,6 @@ class TrainingFeed(TrainerCallback):  # type: ignore[misc]
     def _updates_in(self, epochs: float) -> int:
         whole, begun = self._loader.total_updates(math.floor(epochs)), self._loader.total_updates(math.ceil(epochs))
         return whole + math.ceil(epochs % 1 * (begun - whole))
-
-
-class EvaluationFeed:
-    """One pass over a loader, with the two members from which Trainer counts batches and samples."""
-
-    def __init__(self, loader: Loader, prepare: Callable[[Batch], Batch]) -> None:
-        self.dataset = loader.data
-        self._loader, self._prepare = loader, prepare
-
-    def __len__(self) -> int:
-        return len(self._loader)
-
-    def __iter__(self) -> Iterator[Batch]:
-        epoch = self._loader.epoch
-        with closing(iter(self._loader)) as batches:
-            yield from map(self._prepare, batches)
-        self._loader.set_epoch(epoch)  # Each evaluation sees the same batches, even from a loader that shuffles.
 
 
 def _read_json(path: Path) -> Any:

@@ -1,14 +1,14 @@
 """Finding out whether a model keeps packed documents apart."""
 
-import inspect
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 
 from snugbatch.core.types import Batch
+from snugbatch.integrations.transformers.models import accepted_by, language_model_in
 
 # Two rows of two documents each. The one that is watched comes second in the first row.
 _LENGTHS = (5, 4, 3, 6)
@@ -16,6 +16,11 @@ _WATCHED = slice(5, 9)
 
 # A shift within the row changes only the rounding, far less than this share of a logit even in half precision.
 _SHIFT_TOLERANCE = 0.1
+
+
+class UncheckableError(TypeError):
+    def __init__(self, model: Any, reason: str) -> None:
+        super().__init__(f"cannot check whether {type(model).__name__} keeps packed documents apart: {reason}")
 
 
 def check_packing(model: Any, *, attention_mask: bool = False) -> bool:
@@ -43,7 +48,7 @@ def packing_advice(model: Any, *, attention_mask: bool) -> str | None:
 
 
 def _fault(model: Any, attention_mask: bool) -> str | None:
-    embeddings = model.get_input_embeddings()
+    embeddings = _token_table(model)
     ids = _distinct_ids(embeddings.num_embeddings, 2 * sum(_LENGTHS)).to(embeddings.weight.device)
     plain, others = (part.split(_LENGTHS) for part in ids.chunk(2))
 
@@ -51,7 +56,10 @@ def _fault(model: Any, attention_mask: bool) -> str | None:
         documents = [others[i] if i == changed else document for i, document in enumerate(plain)]
         return _logits(model, _packed(documents, attention_mask, embeddings.weight.dtype))[0, _WATCHED]
 
-    alone = _logits(model, {"input_ids": plain[1][None], "use_cache": False})[0]
+    try:
+        alone = _logits(model, {"input_ids": plain[1][None], "use_cache": False})[0]
+    except (TypeError, ValueError, LookupError, AttributeError) as error:
+        raise UncheckableError(model, f"it gives no logits for input_ids alone ({error!r})") from error
     try:
         packed, after_another, beside_another = watched(None), watched(0), watched(2)
     except (TypeError, ValueError, RuntimeError) as error:
@@ -66,6 +74,15 @@ def _fault(model: Any, attention_mask: bool) -> str | None:
     if (packed - alone).abs().mean() > _SHIFT_TOLERANCE * alone.abs().mean():
         return "a document's logits depend on its place in the row, so position_ids are ignored"
     return None
+
+
+def _token_table(model: Any) -> Any:
+    if (language_model := language_model_in(model)) is not None:
+        return language_model.get_input_embeddings()
+    for module in model.modules():
+        if isinstance(module, torch.nn.Embedding):
+            return module
+    raise UncheckableError(model, "it has no table of embeddings")
 
 
 def _distinct_ids(vocabulary: int, number: int) -> Any:
@@ -89,15 +106,10 @@ def _packed(documents: Sequence[Any], attention_mask: bool, dtype: Any) -> Batch
 
 
 def _logits(model: Any, batch: Batch) -> Any:
-    return model(**accepted_by(model, batch))["logits"].float()
-
-
-def accepted_by(model: Any, batch: Batch) -> Batch:
-    """The batch without the keys that the model's `forward` has no parameter for."""
-    parameters = inspect.signature(model.forward).parameters
-    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
-        return batch
-    return {key: value for key, value in batch.items() if key in parameters}
+    output = model(**accepted_by(model, batch))
+    if isinstance(output, tuple):
+        output = output[0]
+    return (output["logits"] if isinstance(output, Mapping) else getattr(output, "logits", output)).float()
 
 
 @contextmanager

@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 import transformers
-from accelerate.utils import recursively_apply
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
 
+from snugbatch.core.problems import warn
 from snugbatch.core.types import Batch
 from snugbatch.integrations.transformers.checks import check_loader, check_training, check_vocabulary
-from snugbatch.integrations.transformers.feeding import EvaluationFeed, TrainingFeed
-from snugbatch.integrations.transformers.packing import accepted_by, packing_advice
+from snugbatch.integrations.transformers.evaluation import Evaluation
+from snugbatch.integrations.transformers.feeding import TrainingFeed
+from snugbatch.integrations.transformers.models import accepted_by
+from snugbatch.integrations.transformers.packing import UncheckableError, packing_advice
 from snugbatch.loading.loader import Loader
 from snugbatch.loading.tensors import TorchTensors
 from snugbatch.planning.strategies import Packed
@@ -46,7 +48,7 @@ class TrainerMixin(_Host):  # type: ignore[misc]
         self.train_loader, self.eval_loader, self._verify_packing = train_loader, eval_loader, verify_packing
         self.eval_dataset: Any
         self._feed: TrainingFeed | None = None
-        self._loss_and_targets: Any = None  # their sums, during an evaluation
+        self._evaluation: Evaluation | None = None
         if train_loader is not None and any(base.__module__.startswith("trl.") for base in type(self).__mro__):
             kwargs.setdefault("train_dataset", _stand_in_dataset())
         if eval_loader is not None:
@@ -56,8 +58,16 @@ class TrainerMixin(_Host):  # type: ignore[misc]
             self.eval_dataset = dict(eval_loader) if isinstance(eval_loader, Mapping) else eval_loader
         for name, loader in self._loaders().items():
             check_loader(name, loader, self.args, ranks=self._ranks())
-        if train_loader is not None:
-            check_training(train_loader, self.args)
+
+    def create_accelerator_and_postprocess(self) -> None:
+        """Loader and arguments agree on the accumulation here, before DeepSpeed reads it. Either may have set it."""
+        if isinstance(loader := self.train_loader, Loader):
+            check_training(loader, self.args)
+            if loader.accumulation > 1:
+                self.args.gradient_accumulation_steps = loader.accumulation
+            elif self.args.gradient_accumulation_steps > 1:
+                loader._set_accumulation(self.args.gradient_accumulation_steps)
+        super().create_accelerator_and_postprocess()
 
     def _loaders(self) -> dict[str, Loader]:
         loaders = {"train_loader": self.train_loader}
@@ -75,7 +85,8 @@ class TrainerMixin(_Host):  # type: ignore[misc]
     def _for_model(self, batch: Batch) -> Batch:
         batch = TorchTensors(None).convert(batch)
         batch.pop("num_items_in_batch", None)  # Counted here instead, so that any dataset and any model can be used.
-        return accepted_by(self.model, batch) if self.args.remove_unused_columns else batch
+        keep = ["labels", *self.label_names] if self.compute_loss_func else self.label_names
+        return accepted_by(self.model, batch, keep=keep) if self.args.remove_unused_columns else batch
 
     # Training
 
@@ -101,13 +112,14 @@ class TrainerMixin(_Host):  # type: ignore[misc]
                 self.remove_callback(feed)
 
     def _check_packing(self) -> None:
-        if not (self._verify_packing and hasattr(self.model, "get_input_embeddings")):
-            return
-        loaders = self._loaders().values()
-        batches = [loader[0] for loader in loaders if isinstance(loader.strategy, Packed) and len(loader)]
+        loaders = self._loaders().values() if self._verify_packing else ()
+        batches = [loader[-1] for loader in loaders if isinstance(loader.strategy, Packed) and len(loader)]
         for masked in sorted({"attention_mask" in batch for batch in batches if "position_ids" in batch}):
-            if advice := packing_advice(self.model, attention_mask=masked):
-                raise ValueError(f"{advice}; or pass verify_packing=False to train all the same")
+            try:
+                if advice := packing_advice(self.model, attention_mask=masked):
+                    raise ValueError(f"{advice}; or pass verify_packing=False to train all the same")
+            except UncheckableError as error:
+                warn(f"{error}; if you know that it does, pass verify_packing=False")
 
     def get_train_dataloader(self) -> Any:
         if self.train_loader is None:
@@ -134,7 +146,7 @@ class TrainerMixin(_Host):  # type: ignore[misc]
 
     def _get_num_items_in_batch(self, batch_samples: list[Batch], device: Any) -> Any:
         """The targets of the whole update. In an evaluation, whatever makes the loss the mean of this batch alone."""
-        evaluating = self._loss_and_targets is not None
+        evaluating = self._evaluation is not None
         if not ((self._feed or evaluating) and batch_samples and "labels" in batch_samples[0]):
             return super()._get_num_items_in_batch(batch_samples, device)
         targets = torch.stack([self._targets(batch) for batch in batch_samples]).sum().to(device)
@@ -182,48 +194,40 @@ class TrainerMixin(_Host):  # type: ignore[misc]
         chosen = self.eval_dataset if eval_dataset is None else eval_dataset
         if isinstance(chosen, str):
             chosen = self.eval_dataset[chosen]
-        if not isinstance(chosen, Loader):
-            return super().get_eval_dataloader(eval_dataset)
-        check_loader("the evaluation's loader", chosen, self.args, ranks=self._ranks())
-        check_vocabulary(chosen.data, self.model)
-        return EvaluationFeed(chosen, self._for_model)
+        return self._evaluation_of(chosen) if isinstance(chosen, Loader) else super().get_eval_dataloader(eval_dataset)
 
     def get_test_dataloader(self, test_dataset: Any) -> Any:
-        if isinstance(test_dataset, Loader):
-            raise TypeError("predict keeps a dataset's order, which a Loader does not; use evaluate, or loop over it")
-        return super().get_test_dataloader(test_dataset)
+        if not isinstance(test_dataset, Loader):
+            return super().get_test_dataloader(test_dataset)
+        evaluation = self._evaluation_of(test_dataset)
+        evaluation.check_one_row_a_sample()
+        return evaluation
+
+    def _evaluation_of(self, loader: Loader) -> Evaluation:
+        check_loader("the evaluation's loader", loader, self.args, ranks=self._ranks())
+        check_vocabulary(loader.data, self.model)
+        return Evaluation(loader, self._for_model, self.accelerator)
 
     def evaluation_loop(self, dataloader: Any, *args: Any, metric_key_prefix: str = "eval", **kwargs: Any) -> Any:
         kwargs["metric_key_prefix"] = metric_key_prefix
-        if not isinstance(dataloader, EvaluationFeed):
+        if not isinstance(evaluation := dataloader, Evaluation):
             return super().evaluation_loop(dataloader, *args, **kwargs)
-        sums = [0.0, 0.0]
-        with _set(self, _loss_and_targets=sums, gather_function=self._gather_rows):
-            output = super().evaluation_loop(dataloader, *args, **kwargs)
-        loss, targets = self.accelerator.gather(torch.tensor([sums], device=self.args.device)).sum(0).tolist()
-        if targets:
-            output.metrics[f"{metric_key_prefix}_loss"] = loss / targets
-        return output
+        compute_metrics = self.compute_metrics and evaluation.metrics_from(self.compute_metrics)
+        with _set(self, _evaluation=evaluation, gather_function=evaluation.gather, compute_metrics=compute_metrics):
+            output = super().evaluation_loop(evaluation, *args, **kwargs)
+        if (loss := evaluation.mean_loss()) is not None:
+            output.metrics[f"{metric_key_prefix}_loss"] = loss
+        predictions, label_ids = evaluation.in_order((output.predictions, output.label_ids))
+        return output._replace(predictions=predictions, label_ids=label_ids)
 
     def prediction_step(self, model: Any, inputs: Batch, *args: Any, **kwargs: Any) -> Any:
-        weighted = self._loss_and_targets is not None and "labels" in inputs
-        targets = int(self._targets(inputs)) if weighted else 0
+        if self._evaluation is None or "labels" not in inputs:
+            return super().prediction_step(model, inputs, *args, **kwargs)
+        targets = int(self._targets(inputs))
         loss, *rest = super().prediction_step(model, inputs, *args, **kwargs)
         if targets and loss is not None:
-            self._loss_and_targets[0] += float(loss) * targets
-            self._loss_and_targets[1] += targets
+            self._evaluation.add_loss(float(loss), targets)
         return loss, *rest
-
-    def _gather_rows(self, tensors: Any) -> Any:
-        """As `Accelerator.gather`, though the ranks' batches differ in their number of rows."""
-
-        def gather(tensor: Any) -> Any:
-            tensor = torch.atleast_1d(tensor)
-            counts = self.accelerator.gather(torch.tensor([len(tensor)], device=tensor.device)).tolist()
-            padded = self.accelerator.gather(self.accelerator.pad_across_processes(tensor)).chunk(len(counts))
-            return torch.cat([rows[:count] for rows, count in zip(padded, counts, strict=True)])
-
-        return recursively_apply(gather, tensors)
 
 
 class Trainer(TrainerMixin, transformers.Trainer):  # type: ignore[misc]
