@@ -15,7 +15,18 @@ from snugbatch.bpe.encoding import encode_spans
 from snugbatch.bpe.spans import spans_of_texts
 from snugbatch.bpe.splitting.patterns import SPLITS
 from tests.bpe import twins
-from tests.bpe.samples import KINDS, corpus, merges_of, pieces, texts, train, trained
+from tests.bpe.samples import (
+    KINDS,
+    assert_same_ids,
+    corpus,
+    document_of,
+    merges_of,
+    pieces,
+    reference,
+    texts,
+    train,
+    trained,
+)
 
 
 def copy_of(tokenizer):
@@ -61,12 +72,20 @@ def test_one_huge_word_trains_and_comes_back(alphabet):
         assert tokenizer.decode(ids) == f"a {word} b"
 
 
-@pytest.mark.parametrize("limit", [("_SLOTS", 16), ("_TEXT_BYTES", 300), ("_IDS", 300)])
-def test_a_full_cache_starts_afresh(monkeypatch, limit):
+@pytest.mark.parametrize("limit", [("_SLOTS", 16), ("_TEXT_BYTES", 600), ("_IDS", 300)])
+@pytest.mark.parametrize("unit", ["char", "byte"])
+def test_a_full_cache_starts_afresh(monkeypatch, limit, unit):
     text = "\n".join(corpus(seed=5)).replace("e ", "e")
-    expected = trained().encode(text)
+    expected = trained("words", unit).encode(text)
     monkeypatch.setattr(cache, *limit)
-    assert np.array_equal(copy_of(trained()).encode(text), expected)
+    assert np.array_equal(copy_of(trained("words", unit)).encode(text), expected)
+
+
+def test_long_words_that_fall_apart_at_seams():
+    """Between its known words, and within a run of letters that needs more scratch space, no merge can cross."""
+    tokenizer = trained("spaces", "byte")
+    for text in ["".join(corpus(9)).replace(" ", ""), f"the 汉字lower{'a' * 3000}中文 the"]:
+        assert_same_ids(tokenizer, reference(document_of(tokenizer)), text)
 
 
 def test_a_batch_has_the_ids_of_its_texts_on_any_number_of_threads(monkeypatch):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from snugbatch.bpe.lowlevel import i64, load8, subroutine, u64
+from snugbatch.bpe.lowlevel import i64, keep_apart, load8, prefetch, subroutine, tight_loop, u64
 from snugbatch.core.ragged import Ragged
 from snugbatch.core.types import Array
 
@@ -65,6 +65,18 @@ def hash_bytes(data: Array, start: int, end: int) -> np.uint64:
     return (bits ^ load8(data, end - 8)) * _ODD
 
 
+@tight_loop
+def prefetch_slots(table: WordTable, data: Array, start: int, cuts: Array, words: int) -> None:
+    """Ask memory for the slots of the next short words all at once, rather than wait for each in its turn."""
+    keep_apart()
+    if cuts[words - 1] + 16 <= len(data):
+        for word in range(words):
+            end = cuts[u64(word)]
+            first, second = _short_key(data, start, min(end - start, LONGEST_IN_KEY))
+            prefetch(table.slots, i64(_home(table, first, second)))
+            start = end
+
+
 @subroutine
 def slot_of(table: WordTable, data: Array, start: int, end: int) -> np.uint64:
     """Where the word's slot starts in `table.slots`. A new word is given one."""
@@ -72,17 +84,16 @@ def slot_of(table: WordTable, data: Array, start: int, end: int) -> np.uint64:
     if length > LONGEST_IN_KEY:
         return _slot_of_long(table, data, start, end)
     if start + 16 <= len(data):
-        first = load8(data, start) & _FIRST_MASKS[u64(length)]
-        second = load8(data, start + 8) & _SECOND_MASKS[u64(length)]
+        first, second = _short_key(data, start, length)
     else:
         first = second = u64(0)
         for position in range(end - 1, start - 1, -1):
             second = second << u64(8) | first >> u64(56)
             first = first << u64(8) | u64(data[u64(position)])
-    second |= u64(length) << u64(56)
+        second |= u64(length) << u64(56)
     slots = table.slots
     mask = u64(len(slots) - SLOT)
-    slot = _home(first * _OTHER_ODD + second) & mask
+    slot = _home(table, first, second)
     while (slots[slot] ^ first) | (slots[slot + u64(1)] ^ second):
         if not slots[slot + u64(1)]:
             slots[slot], slots[slot + u64(1)] = first, second
@@ -97,7 +108,7 @@ def _slot_of_long(table: WordTable, data: Array, start: int, end: int) -> np.uin
     slots, text, used = table
     first = hash_bytes(data, start, end) >> u64(32) << u64(32) | u64(end - start)
     mask = u64(len(slots) - SLOT)
-    slot = _home(first) & mask
+    slot = _home(table, first, _LONG)
     while slots[slot + u64(1)]:
         if slots[slot] == first and slots[slot + u64(1)] >= _LONG:
             shift = i64(slots[slot + u64(1)] ^ _LONG) - start
@@ -119,5 +130,13 @@ def _slot_of_long(table: WordTable, data: Array, start: int, end: int) -> np.uin
 
 
 @subroutine
-def _home(bits: np.uint64) -> np.uint64:
-    return (bits ^ bits >> u64(32)) * _ODD >> u64(30)
+def _short_key(data: Array, start: int, length: int) -> tuple[np.uint64, np.uint64]:
+    """Reads 16 bytes, whatever the length."""
+    first = load8(data, start) & _FIRST_MASKS[u64(length)]
+    return first, load8(data, start + 8) & _SECOND_MASKS[u64(length)] | u64(length) << u64(56)
+
+
+@subroutine
+def _home(table: WordTable, first: np.uint64, second: np.uint64) -> np.uint64:
+    bits = first * _OTHER_ODD + second
+    return (bits ^ bits >> u64(32)) * _ODD >> u64(30) & u64(len(table.slots) - SLOT)

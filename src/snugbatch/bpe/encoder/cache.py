@@ -69,7 +69,7 @@ def remember(cache: Cache, slot: np.uint64, out: Array, at: int, count: int) -> 
     slots[slot + u64(2)], slots[slot + u64(3)] = first, second & _BELOW_TOP_BYTE | u64(count + 1) << u64(56)
     if (
         used[WORDS] * SLOT * 8 > len(slots) * 5
-        or used[BYTES] + LONGEST_CACHED > len(text)
+        or used[BYTES] + 2 * LONGEST_CACHED > len(text)  # The next word, and a piece of it.
         or cache.ids_used[0] + LONGEST_CACHED + 2 * SPARE_IDS > len(cache.ids)
     ):
         for i in range(len(slots)):

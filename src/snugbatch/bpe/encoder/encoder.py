@@ -7,6 +7,7 @@ import numpy as np
 
 from snugbatch.bpe.encoder.added import Finder, cut_out, finder_of
 from snugbatch.bpe.encoder.pair_table import trie_of
+from snugbatch.bpe.encoder.seams import seams_of
 from snugbatch.bpe.encoder.tables import Tables, tables_of
 from snugbatch.bpe.encoder.words import Workspace, encode_words, new_workspace
 from snugbatch.bpe.lowlevel import frozen
@@ -28,9 +29,11 @@ class Encoder:
 
     def __init__(self, model: Model) -> None:
         self._scanner = scanner_for(model.pattern)
-        self._tables = tables_of(model)
-        if model.whole_words:
-            self._tables = self._tables._replace(whole_words=trie_of(unreachable_tokens(model, self._tables)))
+        tables = tables_of(model)
+        if model.whole_words and (words := unreachable_tokens(model, tables)):
+            self._tables = tables._replace(whole_words=trie_of(words))
+        else:
+            self._tables = tables._replace(seams=seams_of(model))
         passes = [[token for token in model.added if token.second_pass == second] for second in (False, True)]
         finders = [(finder_of(tokens), all(token.special for token in tokens)) for tokens in passes if tokens]
         self._all_finders = [finder for finder, _ in finders]

@@ -30,14 +30,14 @@ class Scratch(NamedTuple):
     after: Array
     tree: Array
     drawn: Array  # A round's places: from the front those to merge, from the back those dropped.
+    seam: Array  # One number: where the piece at hand ends.
     left_out: Array  # One number: the characters or bytes that had no token.
 
 
 def new_scratch(size: int) -> Scratch:
     symbols, before, after = np.empty((3, size), np.int32)
-    return Scratch(
-        symbols, before, after, np.empty(2 * size, np.int64), np.empty(size, np.int64), np.zeros(1, np.int64)
-    )
+    tree, drawn = np.empty(2 * size, np.int64), np.empty(size, np.int64)
+    return Scratch(symbols, before, after, tree, drawn, np.zeros(1, np.int64), np.zeros(1, np.int64))
 
 
 @subroutine
@@ -107,7 +107,7 @@ def _merge(tables: Tables, scratch: Scratch, count: int, dropout: float, key: np
     Each round drops every place with probability `dropout`, and merges the best pair that is left at all its places
     that are left. Draws are made only for the places whose fate matters, best first.
     """
-    symbols, before, after, tree, drawn, _ = scratch
+    symbols, before, after, tree, drawn, _, _ = scratch
     leaves = 2 if count <= SHORT_WORD else count
     while leaves < count:
         leaves *= 2

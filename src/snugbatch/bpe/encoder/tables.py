@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from snugbatch.bpe.encoder.pair_table import Trie, insert, new_pair_table, trie_of
+from snugbatch.bpe.encoder.seams import NO_SEAMS
 from snugbatch.bpe.model import Model
 from snugbatch.core.ragged import Ragged
 from snugbatch.core.types import Array
@@ -21,6 +22,7 @@ class Tables(NamedTuple):
     ranks: Array  # A pair table.
     results: Array  # For each rank.
     whole_words: Trie
+    seams: Array
     marking: int
     mark: int  # The symbol of the mark alone.
     marked: Array  # Each symbol as it is at the end of a word; -1 if the mark must follow it.
@@ -31,7 +33,7 @@ class Tables(NamedTuple):
 
 
 def tables_of(model: Model) -> Tables:
-    """All but `whole_words`, which takes an encoder to find."""
+    """With no whole words and no seams: the merges alone."""
     alphabet = np.full(max(max(model.alphabet, default=0) + 1, 256), -1, np.int32)
     alphabet[list(model.alphabet)] = list(model.alphabet.values())
     lefts, rights, results = model.merges.T
@@ -48,6 +50,7 @@ def tables_of(model: Model) -> Tables:
         ranks=insert(new_pair_table(len(results)), lefts, rights, np.arange(len(results))),
         results=np.array(results, np.int32),
         whole_words=trie_of({}),
+        seams=NO_SEAMS,
         marking=_MARKS[model.word_end],
         mark=numbers.get(b" ", -1),
         marked=np.array(marked, np.int32),

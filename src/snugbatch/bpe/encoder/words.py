@@ -6,11 +6,12 @@ import numpy as np
 
 from snugbatch.bpe.encoder.cache import LONGEST_CACHED, SPARE_IDS, Cache, new_cache, recall, remember
 from snugbatch.bpe.encoder.merging import SHORT_WORD, Scratch, encode_word, new_scratch
+from snugbatch.bpe.encoder.seams import next_seam
 from snugbatch.bpe.encoder.tables import NO_MARK, Tables
-from snugbatch.bpe.lowlevel import frozen, i64, kernel, u64
+from snugbatch.bpe.lowlevel import frozen, i64, kernel, subroutine, u64
 from snugbatch.bpe.splitting.automaton import Scanner
 from snugbatch.bpe.splitting.scanning import find_words, room_for_cuts
-from snugbatch.bpe.word_table import hash_bytes
+from snugbatch.bpe.word_table import hash_bytes, prefetch_slots
 from snugbatch.core.problems import warn
 from snugbatch.core.ragged import Ragged
 from snugbatch.core.randomness import mix
@@ -80,7 +81,7 @@ def _encode(
 ) -> int:
     """Go on from `cursor`: a span, the bytes done of it, and the ids written.
 
-    Returns 0 at the end, or else the length of a word that needs more scratch space.
+    Returns 0 at the end, or else the length of a piece that needs more scratch space.
     """
     done, at = cursor[1], cursor[2]
     for span in range(cursor[0], len(starts)):
@@ -90,19 +91,58 @@ def _encode(
         start, done = first + done, 0
         while start < last:
             word, words, slot = i64(0), find_words(scanner, data, start, last, cuts), u64(0)
+            if not dropout:
+                prefetch_slots(cache.words, data, start, cuts, words)
             while word < words:
                 if not dropout:
                     word, at, slot = recall(cache, data, start, cuts, word, words, out, at)
                     start = cuts[word - 1] if word else start
                     if word == words:
                         break
-                end = cuts[u64(word)]
-                if end - start >= len(scratch.symbols):
+                end, word_key = cuts[u64(word)], mix(key + u64(start - first))
+                stop = _encode_new(tables, cache, scratch, data, start, end, slot, dropout, word_key, out, at)
+                if stop < 0:
                     cursor[0], cursor[1], cursor[2] = span, start - first, at
-                    return int(end - start)
-                stop = encode_word(tables, scratch, data, start, end, dropout, mix(key + u64(start - first)), out, at)
-                if not dropout and end - start <= LONGEST_CACHED:
-                    remember(cache, slot, out, at, stop - at)
+                    return -stop
                 start, word, at = end, word + 1, stop
         offsets[span + 1] = at
     return 0
+
+
+@subroutine
+def _encode_new(
+    tables: Tables,
+    cache: Cache,
+    scratch: Scratch,
+    data: Array,
+    start: int,
+    end: int,
+    slot: np.uint64,
+    dropout: float,
+    key: np.uint64,
+    out: Array,
+    first_id: int,
+) -> int:
+    """Encode a word that the cache lacks, piece by piece.
+
+    Returns where its ids end, or minus the length of a piece that needs more scratch space.
+    """
+    position, at, seam = start, first_id, scratch.seam
+    while position < end:
+        seam[0] = end if dropout else next_seam(tables.seams, data, position, end)
+        length, known = seam[0] - position, i64(0)
+        if length < end - start:
+            known, at, slot = recall(cache, data, position, seam, known, i64(1), out, at)
+        if not known:
+            if length >= len(scratch.symbols):
+                return -i64(length)
+            stop = encode_word(tables, scratch, data, position, seam[0], dropout, key, out, at)
+            if not dropout and length <= LONGEST_CACHED:
+                remember(cache, slot, out, at, stop - at)
+            if length == end - start:
+                return stop
+            at = stop
+        position = seam[0]
+    if end - start <= LONGEST_CACHED:  # Its slot is asked for again, because a piece may have filled the cache.
+        remember(cache, recall(cache, data, start, seam, i64(0), i64(1), out, at)[2], out, first_id, at - first_id)
+    return at

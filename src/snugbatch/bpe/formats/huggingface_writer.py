@@ -68,6 +68,8 @@ def _check_codes(model: Model) -> None:
     for left, right, result in model.merges.tolist():
         if result in used:  # subword-nmt would finish this merge everywhere before it went back to the earlier one.
             raise ValueError(f"the codes use {quote(model.symbols[result].decode())} before the merge that makes it")
+        if right == model.byte_ids[ord(" ")]:
+            raise ValueError("the codes merge </w> by itself, which version 0.2 never does")
         used |= {left, right}
 
 

@@ -44,8 +44,6 @@ def read(text: str) -> Model:
         if len(parts) != 2 or "\r" in "".join(parts):
             raise MalformedError(f"a merge must be two symbols with a space between them, not {quote(line)}", number)
         left, right = parts
-        if right == _MARK and version == "0.2":
-            continue  # The mark never stands alone.
         if left.endswith(_MARK) or ((left + right).endswith(_MARK) and not right.endswith(_MARK)):
             raise MalformedError(f"the merge {quote(line)} has {_MARK}, the end of a word, inside a word", number)
         texts = [

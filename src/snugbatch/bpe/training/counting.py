@@ -8,7 +8,7 @@ from snugbatch.bpe.lowlevel import frozen, kernel, u64
 from snugbatch.bpe.splitting.automaton import Scanner, scanner_for
 from snugbatch.bpe.splitting.patterns import UNSPLIT
 from snugbatch.bpe.splitting.scanning import find_words, room_for_cuts
-from snugbatch.bpe.word_table import BYTES, SLOT, WORDS, WordTable, contents, new_word_table, slot_of
+from snugbatch.bpe.word_table import BYTES, SLOT, WORDS, WordTable, contents, new_word_table, prefetch_slots, slot_of
 from snugbatch.core.ragged import Ragged
 from snugbatch.core.types import Array
 
@@ -82,7 +82,9 @@ def _count(
         weight, last = u64(weights[span]), ends[span]
         end, done = starts[span] + done, 0
         while end < last:
-            for word in range(find_words(scanner, data, end, last, cuts)):
+            words = find_words(scanner, data, end, last, cuts)
+            prefetch_slots(table, data, end, cuts, words)
+            for word in range(words):
                 start, end = end, cuts[u64(word)]
                 if table.used[WORDS] >= most_words or table.used[BYTES] + end - start > len(table.text):
                     cursor[0], cursor[1] = span, start - starts[span]
