@@ -145,9 +145,9 @@ def test_a_cut_off_image_is_refused_whatever_pillow_was_told(kind, fill_in, monk
 
 
 @pytest.mark.parametrize("mode", ["RGB", "L"])
-@pytest.mark.parametrize("ending", [b"\xff\xd9", bytes(5000)], ids=["end marker", "zeros"])
+@pytest.mark.parametrize("ending", [b"\xff\xd9", bytes(100_000)], ids=["end marker", "zeros"])
 def test_a_cut_off_jpeg_that_was_patched_up_is_refused(mode, ending):
-    content = encoded(scene(200, 200).convert(mode), "JPEG")
+    content = encoded(scene(200, 200).convert(mode), "JPEG", comment=b"a thumbnail's end \xff\xd9")
     for read in READERS:
         with pytest.raises(BadImageError, match="cut off"):
             read(content[: len(content) // 2] + ending)

@@ -15,7 +15,7 @@ from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from snugbatch.core.limits import MAX_IMAGE_PIXELS, MAX_IMAGE_SIDE
 from snugbatch.reading.colours import WHITE, Colour, resizable, to_srgb
-from snugbatch.reading.jpeg import plain_jpeg_size, was_filled_in
+from snugbatch.reading.jpeg import lacks_its_end, plain_jpeg_size, was_filled_in
 from snugbatch.reading.resampling import Box, Size, resize_bicubic
 
 # Pillow knows more, but some of them run other programs on the file.
@@ -107,12 +107,13 @@ class _Picture:
 
     def decode(self, background: Colour) -> Image.Image:
         assert isinstance(self.file, _WholeFile)
+        content = self.file.getvalue()
         if self.image.format == "PNG":
             _rescale_transparent_colour(self.image)
-            Image.open(io.BytesIO(self.file.getvalue()), formats=["PNG"]).verify()
+            Image.open(io.BytesIO(content), formats=["PNG"]).verify()
         self.file.decoding = True
         self.image.load()
-        if self.image.format in ("JPEG", "MPO") and was_filled_in(self.image, self.file.getvalue()):
+        if self.image.format in ("JPEG", "MPO") and (lacks_its_end(content) or was_filled_in(self.image, content)):
             raise EOFError("its data stops before the last row")
         return resizable(self.image, background)
 

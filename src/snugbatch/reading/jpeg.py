@@ -6,9 +6,9 @@ from typing import IO
 
 from PIL import Image
 
-_START, _END = b"\xff\xd8", b"\xff\xd9"
+_START, _SCAN, _END = b"\xff\xd8", b"\xff\xda", b"\xff\xd9"
 _FRAME_MARKERS = (0xFFC0, 0xFFC1, 0xFFC2)
-_SCAN_MARKER = 0xFFDA
+_SCAN_MARKER = int.from_bytes(_SCAN, "big")
 # Tables, comments and application data, but not 0xFFE1, which is EXIF or XMP and may hold an orientation.
 _IRRELEVANT_MARKERS = frozenset({0xFFC4, 0xFFDB, 0xFFDD, 0xFFFE, 0xFFE0, *range(0xFFE2, 0xFFF0)})
 
@@ -28,6 +28,14 @@ def plain_jpeg_size(file: IO[bytes]) -> tuple[int, int] | None:
             break
         file.seek(length + 2 - len(segment), io.SEEK_CUR)
     return None
+
+
+def lacks_its_end(content: bytes) -> bool:
+    """As a download does that stopped in a file of zeros. The decoder may well take those for the remaining rows."""
+    at = len(_START)  # An end marker before the first scan is a thumbnail's.
+    while content.startswith(b"\xff", at) and not content.startswith(_SCAN, at):
+        at += 2 + int.from_bytes(content[at + 2 : at + 4], "big")
+    return content.startswith(_SCAN, at) and content.rfind(_END, at) < 0
 
 
 def was_filled_in(decoded: Image.Image, content: bytes) -> bool:
