@@ -84,7 +84,7 @@ def test_an_undecodable_caption_is_a_warning_and_the_next_source_applies(build, 
 
 
 def test_multiply_covers_its_own_folder_only(build):
-    folders = {"half": "0,5", "three": "\ufeff3\r\n", "off": "0", "words": "twice", "minus": "-2", "endless": "inf"}
+    folders = {"half": "0,5", "three": "\ufeff3\r\n", "off": "0", "words": "twice", "minus": "-2", "endless": "1e12"}
     files = {f"{name}/a.png": PNG for name in [*folders, "three/child"]} | {"three/z.png": PNG}
     data = build(files | {f"{name}/multiply.txt": text for name, text in folders.items()})
     assert dict(zip(captions(data), data.repeats().tolist(), strict=True)) == {
@@ -98,6 +98,7 @@ def test_multiply_covers_its_own_folder_only(build):
     }
     assert data.summary()["left_out"] == 1
     assert [problem.severity for problem in data.problems] == ["warning"] * 3
+    assert "'1e12' is above the limit of 1,000,000" in str(data.problems[0])
     assert "'twice' is not a number" in str(data.problems[-1])
     assert data.select([3, 1]).repeats().tolist() == [3, 0.5]
 

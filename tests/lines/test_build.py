@@ -55,7 +55,7 @@ CLEAN = 'dữ/x.png\tHà "Nội"\na.png\t"so", he said\n'
         CLEAN.replace("\n", " \t\n").rstrip("\n"),
         CLEAN.replace("/", "\\"),
         unicodedata.normalize("NFD", CLEAN),
-        f"Scans of May\t\n\nImage path\tLabel\n{CLEAN}",
+        f"Images, labels, May\t\n\nImage path\tLabel\n{CLEAN}",
         'file_name;text\ndữ/x.png;"Hà ""Nội"""\n;\na.png; "so", he said\n',
         'dữ/x.png,Hà "Nội"\na.png,"""so"", he said"\n',
         'id;Label;name;Image_Path;\n1;"Hà ""Nội""";x;dữ/x.png;\n2;"""so"", he said";y;a.png;\n',

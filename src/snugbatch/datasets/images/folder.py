@@ -19,6 +19,7 @@ from snugbatch.reading.text import parse_number
 _IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".jfif")
 _OTHER_IMAGE_SUFFIXES = (".gif", ".tif", ".tiff", ".avif", ".heic", ".heif", ".jxl", ".jp2")
 _MULTIPLY = "multiply.txt"
+_MOST_REPEATS = 1_000_000  # More is a slip, and the plan would take all the memory there is.
 
 
 @dataclass(frozen=True)
@@ -142,6 +143,8 @@ def _multiplier(path: Path, problems: Problems, encoding: str | None) -> float:
             raise ValueError(text.message)
         if (number := parse_number(text)) < 0:
             raise ValueError(f"{quote(text)} is negative; write 0 to leave the images out")
+        if number > _MOST_REPEATS:
+            raise ValueError(f"{quote(text)} is above the limit of {_MOST_REPEATS:,}; write a smaller number")
     except ValueError as error:
         problems.warning(path, None, f"{error}; until then it counts as 1")
         return 1.0

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import TypeAlias
 
@@ -53,15 +53,14 @@ def read_annotations(file: Path, root: Path, problems: Problems, *, encoding: st
 
 
 def _header(texts: Sequence[str]) -> tuple[str, str] | None:
-    """What the columns of paths and labels are called, if a row above the first image names both."""
-    for text in texts:
-        if _PATH_END.search(text):
-            break
+    """What the columns of paths and labels are called, in the last row above the first image that names both."""
+    columns = None
+    for text in takewhile(lambda text: not _PATH_END.search(text), texts):
         names = [cell.strip(' "') for cell in re.split(r"[\t;,]", text)]
         paths, labels = (list(filter(column.fullmatch, names)) for column in (_PATH_COLUMN, _LABEL_COLUMN))
         if paths and labels:
-            return max(paths, key=len), labels[0]  # "file_name" before "name"
-    return None
+            columns = max(paths, key=len), labels[0]  # "file_name" before "name"
+    return columns
 
 
 def _separator(texts: Sequence[str]) -> str:
