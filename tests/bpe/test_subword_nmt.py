@@ -111,7 +111,7 @@ def test_dropout_makes_as_many_pieces_as_subword_nmts():
 
 
 def test_codes_as_people_save_them_are_saved_clean(tmp_path):
-    untidy = learnt_codes().replace("\n", " \r\n\r\n").rstrip().encode("utf-16")
+    untidy = f"\n {learnt_codes()}".replace("\n", " \r\n\r\n").rstrip().encode("utf-16")
     load_text(tmp_path, "codes", untidy).save(tmp_path / "clean", "subword-nmt")
     assert (tmp_path / "clean").read_text("utf-8") == learnt_codes()
 

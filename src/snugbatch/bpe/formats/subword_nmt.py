@@ -23,19 +23,18 @@ _RESERVED = ("<pad>", "<unk>", "<eos>")
 
 
 def read(text: str) -> Model:
-    lines = text.split("\n")
-    has_header = lines[0].startswith(_HEADER)
-    version = lines[0].removeprefix(_HEADER).strip() if has_header else "0.1"
+    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if not _is_blank(line)]
+    header = lines[0][1].strip() if lines else ""
+    has_header = header.startswith(_HEADER)
+    version = header.removeprefix(_HEADER).strip() if has_header else "0.1"
     if version not in ("0.1", "0.2"):
         raise FeatureError(f"version {quote(version)} of subword-nmt's codes")
     if version == "0.2" and "\nĠ" in text and _MARK not in text:
         raise FeatureError("a byte-level merges.txt, which lacks the ids; load the tokenizer.json of its model")
     symbols = {text: id_ for id_, text in enumerate(_FIRST_TOKENS)}
     merges: dict[tuple[int, int], int] = {}
-    for number, line in enumerate(lines[has_header:], 1 + has_header):
-        parts = [part for part in line.strip("\r").split(" ") if part]
-        if len(parts) != 2 and not line.strip():
-            continue
+    for number, line in lines[has_header:]:
+        parts = _parts(line)
         if len(parts) != 2 and not (has_header or merges):
             raise DataError(
                 f"this is no tokenizer.json, merges_vocab.json, subword-nmt codes or .tiktoken file: it starts with"
@@ -69,6 +68,15 @@ def read(text: str) -> Model:
         byte_ids=range(256),
         word_end="attached" if version == "0.2" else "separate",
     )
+
+
+def _parts(line: str) -> list[str]:
+    return [part for part in line.strip("\r").split(" ") if part]
+
+
+def _is_blank(line: str) -> bool:
+    """Other whitespace than the space can be a symbol."""
+    return not line.strip() and len(_parts(line)) != 2
 
 
 def write(model: Model) -> str:
