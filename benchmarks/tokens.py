@@ -77,30 +77,34 @@ def token_loader() -> Table:
     theirs = datasets.Dataset(pa.table({"input_ids": column}))
     collator = DataCollatorWithFlattening(return_tensors="np", return_flash_attn_kwargs=True)
     with scratch(0.1) as folder:
-        store = sb.Tokens.build(theirs, folder / "store").path
+        ours = sb.Tokens.build(theirs, folder / "store")
         plan = sb.plan(samples.lengths, strategy)
         # The peer is handed our batches for free: it has no planner of its own.
         batches = [plan.batch(step).indices.tolist() for step in range(len(plan))]
 
-        def load() -> None:
-            for _ in sb.Loader(sb.Tokens(store), strategy, workers=0):
+        def load(tokens: sb.Tokens) -> None:
+            for _ in sb.Loader(tokens, strategy, workers=0):
                 pass
 
         def collate() -> None:
             for indices in batches:
                 collator(theirs.__getitems__(indices))
 
-        loader = sb.Loader(sb.Tokens(store, extras="segment_ids"), strategy, workers=0)
+        loader = sb.Loader(sb.Tokens(ours.path, extras="segment_ids"), strategy, workers=0)
         for batch, indices in zip(loader, batches, strict=True):
             flattened, real = collator(theirs.__getitems__(indices)), batch["segment_ids"] > 0
             for key in ("input_ids", "labels", "position_ids"):
                 agree(np.array_equal(batch[key][real], flattened[key][0]), key)
-        seconds = race({"ours": load, "theirs": collate})
+        runners = {"open": lambda: load(ours), "opening": lambda: load(sb.Tokens(ours.path)), "theirs": collate}
+        seconds = race(runners, rounds=7)
 
     speeds = {name: f"{len(samples.values) / time / 1e6:,.1f} M tokens/s" for name, time in seconds.items()}
     table = Table(["work", "snugbatch", "datasets with `DataCollatorWithFlattening`", "ratio", "target"])
-    ratio = f"{seconds['theirs'] / seconds['ours']:.0f}"
-    table.add("an epoch of `Packed(2048, rows=8)`, planning included", speeds["ours"], speeds["theirs"], ratio, "50")
+    for work, name, target in [
+        ("an epoch of `Packed(2048, rows=8)`, planning included", "open", "50"),
+        ("the same, with opening and checking the store too", "opening", ""),
+    ]:
+        table.add(work, speeds[name], speeds["theirs"], f"{seconds['theirs'] / seconds[name]:.0f}", target)
     return table
 
 
