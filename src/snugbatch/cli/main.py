@@ -25,8 +25,11 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-for _module in (demo, plan, show, check, export):
-    app.command(_module.__name__.rpartition(".")[2])(_module.command)
+app.command("demo")(demo.command)
+app.command("plan")(plan.command)
+app.command("show")(show.command)
+app.command("check")(check.command)
+app.command("export")(export.command)
 app.add_typer(build.app, name="build")
 app.add_typer(bpe.app, name="bpe")
 

@@ -1,11 +1,11 @@
 """`snugbatch build`: one command for each kind of data."""
 
-from importlib import import_module
-from importlib.util import find_spec
-
 import typer
 
+from snugbatch.cli.build import images, lines, pairs, tokens
+
 app = typer.Typer(help="Turn files into a store.", no_args_is_help=True, rich_markup_mode=None)
-for _name in ("tokens", "pairs", "lines", "images"):
-    if find_spec(f"snugbatch.cli.build.{_name}"):
-        app.command(_name)(import_module(f"snugbatch.cli.build.{_name}").command)
+app.command("tokens")(tokens.command)
+app.command("pairs")(pairs.command)
+app.command("lines")(lines.command)
+app.command("images")(images.command)

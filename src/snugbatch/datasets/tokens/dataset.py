@@ -195,6 +195,7 @@ class Tokens(StoredDataset):
         return collation.for_transformers(batch, rows, targets, self.extras)
 
     def _assemble(self, batch: BatchPlan, samples: Any) -> Batch:
+        """InternLM's layout. The default one also needs the targets of other batches, so `_collate_from` makes it."""
         rows = collation.lay_out(batch, _as_ragged(samples), self.pad_id, shifted=True)
         return collation.for_internlm(batch, rows, self.extras)
 

@@ -146,7 +146,7 @@ def _read_input_ids(value: Any, get: Any) -> Array:
 
 def _is_flags(values: Any) -> bool:
     if isinstance(values, np.ndarray):
-        return values.dtype.kind == "b"
+        return bool(values.dtype.kind == "b")
     return isinstance(values, list) and set(map(type, values)) == {bool}
 
 
