@@ -47,3 +47,8 @@ def test_the_fingerprint_follows_the_sizes_and_the_name_given():
 def test_bad_arguments(arguments, words):
     with pytest.raises((ValueError, TypeError), match=words):
         sb.wrap(*arguments)
+
+
+def test_an_overlong_sample_is_named_once():
+    with pytest.raises(sb.DataError, match=r"^sample 1: length 9, but the budget is 8"):
+        sb.plan(sb.wrap("ab", [1, 9], print), sb.Padded(8))

@@ -45,7 +45,9 @@ class OverlongError(DataError):
         problems = []
         for sample, problem in zip(self.samples[: len(self.problems)].tolist(), self.problems, strict=True):
             file, line = place(sample)
-            problems.append(replace(problem, file=file, line=line, message=f"sample {sample} has {problem.message}"))
+            if file != problem.file:  # Data without files has no better name for it.
+                problem = replace(problem, file=file, line=line, message=f"sample {sample} has {problem.message}")
+            problems.append(problem)
         return OverlongError(self.summary, problems, self.samples)
 
 
