@@ -15,7 +15,7 @@ class LoadedLine(NamedTuple):
     planes: Array  # uint8 [1 or 3, height, width]
     label: str
     masked: Array | None  # bool, one for each character
-    filename: str
+    filename: str  # Empty unless the layout needs it.
 
 
 def draw_masks(batch: BatchPlan, labels: Sequence[str], chance: float) -> Sequence[Array | None]:

@@ -203,12 +203,15 @@ class Lines(StoredDataset):
         self._check_strategy(batch.strategy)
         table, rows = self._store.table(), self._rows(batch.indices).tolist()
         labels = [table.text("label", row) for row in rows]
-        filenames = [os.path.join(self._root, table.text("path", row)) for row in rows]  # noqa: PTH118
+        filenames = list(map(self._filename, rows)) if self._layout == "vietocr" else [""] * len(rows)
         if self._transform is None:
             planes = list(map(self._planes, rows))
         else:
             planes = [self._transformed(row, seed) for row, seed in zip(rows, transform_seeds(batch), strict=True)]
         return list(map(LoadedLine, planes, labels, draw_masks(batch, labels, self._mask_prob), filenames))
+
+    def _filename(self, row: int) -> str:
+        return os.path.join(self._root, self._store.table().text("path", row))  # noqa: PTH118
 
     def _transformed(self, row: int, seed: int) -> Array:
         assert self._transform is not None
