@@ -125,6 +125,16 @@ def test_each_pair_comes_once_at_its_planned_length_within_every_budget(
     assert sorted(seen) == list(range(len(lines)))
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_loader_for_evaluation_warns_of_draws(signs):
+    stored, drawn = sb.Pairs(signs), sb.Pairs(signs, variants=True)
+    sb.Loader(stored, STRATEGY, shuffle=False)
+    sb.Loader(drawn, STRATEGY)
+    for data in (drawn.split(0.1)[1], sb.Mix([stored, drawn])):
+        with pytest.warns(UserWarning, match="shuffle=False is for evaluation, but these pairs have dropout or"):
+            sb.Loader(data, STRATEGY, shuffle=False)
+
+
 def test_an_epoch_too_large_to_keep_its_draws_gives_the_same_batches(signs, monkeypatch):
     kept = plain(batches(sb.Pairs(signs, **TRAINING), STRATEGY))
     monkeypatch.setattr("snugbatch.datasets.pairs.texts.KEPT_IDS", 0)

@@ -1,7 +1,12 @@
+from collections import Counter
+
 import numpy as np
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 
 import snugbatch as sb
+from snugbatch.datasets.pairs.vocabulary import Vocabulary, count_tokens
 from tests.pairs.corpus import batches, build, every_piece, segmenter, sentences, texts_of, with_codes, write
 
 
@@ -15,6 +20,19 @@ def test_a_learnt_vocabulary_has_the_most_frequent_first(tmp_path):
     assert ids_of(data) == [[4, 3, 3, 2], [5, 4, 3, 6, 2]]
     assert ids_of(data, "target") == [[4, 2], [3, 3, 2]]
     assert (data.vocab_sizes, data.pad_ids, data.source_tokenizer) == ((7, 5), (0, 0), None)
+
+
+CHARACTERS = [chr(code) for code in range(0x3100)]
+
+
+@given(st.lists(st.text("ab\0é\u200b \t\xa0\u2028", max_size=8), max_size=6))
+@example([f"a{character}b" for character in [*CHARACTERS, "\ufeff"]])
+def test_tokens_are_those_of_str_split(texts):
+    counts = Counter(" ".join(texts).split())
+    assert list(count_tokens(texts).items()) == list(counts.items())
+    vocabulary = Vocabulary(list(counts)[::2])
+    expected = [list(map(vocabulary.id_of, text.split())) for text in texts]
+    assert [row.tolist() for row in vocabulary.encode_batch(texts)] == expected
 
 
 @pytest.mark.parametrize(
@@ -78,6 +96,19 @@ def test_a_tokenizer_without_eos_gets_none(tmp_path):
     data = build(tmp_path, ["abcdef"], ["é"], source_tokenizer="bytes", target_tokenizer="bytes")
     assert ids_of(data, "target") == [[0xC3, 0xA9]]
     assert batches(data, sb.Padded(3, overlong="truncate"))[0]["source"].tolist() == [[97, 98, 99]]
+
+
+def test_id_0_is_text_where_a_tokenizer_has_no_padding_of_its_own(tmp_path):
+    tokenizer = sb.Tokenizer.train(texts=sentences(10), vocab_size=260, unit="byte")
+    data = build(tmp_path, ["regen"], ["wind!!"], target_tokenizer=tokenizer)
+    assert (data[0]["target"][-1], data.pad_ids, data.eos_ids) == (0, (0, 0), (2, None))
+    assert texts_of(data) == [("regen", "wind!!")]
+
+
+def test_the_command_points_out_targets_without_an_eos(tmp_path, cli):
+    files = write(tmp_path / "a", ["a"]), write(tmp_path / "b", ["b"])
+    assert "no EOS" in cli("build", "pairs", *files, "-o", tmp_path / "bytes", "--target-tokenizer", "bytes").err
+    assert "EOS" not in cli("build", "pairs", *files, "-o", tmp_path / "words").err
 
 
 def test_a_hugging_face_tokenizer_keeps_the_tokens_that_it_puts_around_a_text(tmp_path):

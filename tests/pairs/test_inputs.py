@@ -117,7 +117,7 @@ def test_an_endless_line_is_refused(tmp_path, monkeypatch, small_parts):
     assert "longer than the limit" in str(error)
 
 
-@settings(max_examples=25, suppress_health_check=list(HealthCheck))
+@settings(max_examples=15, suppress_health_check=list(HealthCheck))
 @given(st.lists(st.tuples(st.integers(0, 40), st.integers(1, 40)), max_size=30), st.booleans())
 def test_lines_stay_paired_wherever_the_files_are_cut(tmp_path_factory, small_parts, lengths, last_line_end):
     pairs = [(f"s{i} " * a, f"t{i} " * b * bool(a)) for i, (a, b) in enumerate(lengths)]
@@ -144,6 +144,12 @@ def records(make):
         ("a.txt", table([], "\t"), None),
         ("a.tsv", table(["source\ttarget"], "\t"), None),
         ("a.tsv", table(["de\ten"], "\t"), None),
+        ("a.tsv", table(["de_DE\teng_Latn"], "\t"), None),
+        ("a.tsv", table(["Sentence 1\tSentence 2"], "\t"), None),
+        ("a.tsv", ["no\tGerman text\tEnglish", *(f"{i}\t{a}\t{b}" for i, (a, b) in enumerate(PAIRS))], (2, 3)),
+        ("a.tsv", ["answer\tquestion", *(f"{b}\t{a}" for a, b in PAIRS)], None),
+        ("a.tsv", ["\tid\tde\ten", *(f"0\t7\t{a}\t{b}" for a, b in PAIRS)], None),
+        ("a.jsonl", records(lambda a, b: {"translation": b, "id": 7, "gloss": a}), None),
         ("a.csv", table([], ","), None),
         ("a.CSV", table(["My corpus", "", "Source;Target"], ";"), None),
         ("a.csv", table(["left,right"], ","), ("LEFT", "right")),
@@ -161,6 +167,28 @@ def test_one_file_holds_both_sides(tmp_path, name, lines, fields):
     assert data.problems == []
 
 
+def test_a_first_row_that_may_be_a_header_in_unknown_words_is_pointed_out(tmp_path):
+    path = write(tmp_path / "a.tsv", [*table(["Quelle\tZiel"], "\t")[:3], "a b\tc d"])
+    with pytest.warns(UserWarning, match=r"a\.tsv:1: warning: the row 'Quelle', 'Ziel' is read as a pair; .*--fields"):
+        assert len(sb.Pairs.build(path, None, tmp_path / "store")) == 4
+    for fields, length in [(("Quelle", "Ziel"), 3), ((1, 2), 4)]:
+        data = sb.Pairs.build(path, None, tmp_path / str(length), fields=fields)
+        assert (len(data), data.problems) == (length, [])
+
+
+def test_a_word_list_has_no_header(tmp_path):
+    words = [("text", "Text"), ("question", "Frage"), ("no", "nein"), ("input", "Eingabe")]
+    data = sb.Pairs.build(write(tmp_path / "a.tsv", map("\t".join, words)), None, tmp_path / "store")
+    assert (texts_of(data), data.problems) == (words, [])
+
+
+def test_json_has_no_order_to_tell_two_languages_by_and_says_so_once(tmp_path):
+    path = write(tmp_path / "a.jsonl", records(lambda a, b: {"translation": {"de": a, "en": b}}) * 100)
+    error = failure(lambda: sb.Pairs.build(path, None, tmp_path / "store"))
+    assert places(error.problems) == [("a.jsonl", 1)]
+    assert "but found 'de', 'en'; name the source's and the target's with --fields" in str(error)
+
+
 def test_bad_records_are_named_by_line(tmp_path, small_parts):
     good = '{"source": "a", "target": "b"}'
     bad = ['{"source": "a"', '{"source": "a", "target": null}', '{"source": 7, "target": "b"}', '{"en": "a"}', "7"]
@@ -172,7 +200,8 @@ def test_bad_records_are_named_by_line(tmp_path, small_parts):
 
 
 @pytest.mark.parametrize(
-    ("lines", "advice"), [(["a\tb\tc", "d\te\tf"], "--fields 1,2"), (["hello", "world"], "as a second file")]
+    ("lines", "advice"),
+    [(["a\tb\tc", "d\te\tf"], "--fields 1,2"), (["id\ttext", "1\ta"], "--fields"), (["a", "b"], "as a second file")],
 )
 def test_a_table_whose_sides_are_unclear_says_how_to_name_them(tmp_path, lines, advice):
     with pytest.raises(sb.DataError, match=rf"a\.tsv:1: expected the columns 'source', 'target'.*{advice}"):

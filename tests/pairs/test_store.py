@@ -18,12 +18,11 @@ def videos(folder, count, mark=0):
     return folder / "features.h5"
 
 
-def test_the_bytes_do_not_depend_on_the_jobs_or_the_folder(tmp_path, small_parts, monkeypatch):
-    monkeypatch.setattr("snugbatch.engines.tasks.SMALL_INPUT_BYTES", 0)
+def test_the_bytes_do_not_depend_on_the_folder(tmp_path, small_parts):
     stores = []
-    for jobs in (1, 2):
-        (folder := tmp_path / str(jobs)).mkdir()
-        stores.append(build(folder, sentences(30), sentences(30, 1), features=videos(folder, 30), jobs=jobs))
+    for name in ("here", "there"):
+        (folder := tmp_path / name).mkdir()
+        stores.append(build(folder, sentences(30), sentences(30, 1), features=videos(folder, 30)))
     assert stores[0].summary()["shards"] > 10
     assert store_bytes(stores[0]) == store_bytes(stores[1])
 

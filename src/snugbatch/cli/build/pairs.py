@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from snugbatch.cli.built import print_built
 from snugbatch.cli.options import Encoding, Engine, Jobs, Json, Out, Overwrite, SkipBad
+from snugbatch.cli.output import note
 
 Tokenizer = Annotated[
     str | None, Option(metavar="FILE|STORE", help="A tokenizer, subword-nmt codes, or a store to take them from.")
@@ -67,4 +68,9 @@ def command(
         "encoding": encoding,
     }
     data = Pairs.build(source, target, out, **options, skip_bad=skip_bad, overwrite=overwrite, jobs=jobs, engine=engine)
+    if data.eos_ids[1] is None:
+        note(
+            "The target's tokenizer has no EOS, so a model cannot learn where a translation ends."
+            " Train it with --special '<eos>', or give codes a --target-vocab."
+        )
     print_built(data, as_json=as_json)

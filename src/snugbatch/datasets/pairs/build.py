@@ -93,6 +93,8 @@ def _fill(build: Build, text: PairInput, request: Request, found: _Findings) -> 
         jobs = (replace(job, catalog=own, first_position=first) for job, own, first in linked)
     digests = {name: digest_json(side.digests) for name, side in sides.items()}
     finished = build.run(jobs, sides, depends_on=digests, total_bytes=text.size)
+    if text.doubt:
+        build.problems.append(text.doubt)
     if text.fatal:
         build.refuse(text.fatal, "any pair may be mismatched, so skipping bad ones would not help")
     info = {

@@ -10,7 +10,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from snugbatch.core.checks import fraction, one_of, whole_number
+from snugbatch.core.problems import warn
 from snugbatch.core.types import Array, Batch, StrPath
+from snugbatch.datasets.base import BaseDataset
 from snugbatch.datasets.exporting import write_json_lines
 from snugbatch.datasets.pairs.build import Request, build_pairs
 from snugbatch.datasets.pairs.feature_sources import open_features
@@ -28,6 +30,7 @@ from snugbatch.datasets.pairs.texts import Texts
 from snugbatch.datasets.pairs.vocabulary import Vocabulary
 from snugbatch.datasets.stored import StoredDataset
 from snugbatch.planning.batch import BatchPlan
+from snugbatch.planning.plan import Plan
 from snugbatch.planning.strategies import Padded, Strategy, column_caps, for_columns
 from snugbatch.reading.decoding import checked_encoding
 from snugbatch.storage.store import Store
@@ -149,6 +152,12 @@ class Pairs(StoredDataset):
     def pad_ids(self) -> tuple[int, int]:
         return self._texts["source"].side.pad_id, self._texts["target"].side.pad_id
 
+    @property
+    def eos_ids(self) -> tuple[int | None, int | None]:
+        """The id that closes each side's texts; `None` for a tokenizer that has none."""
+        source, target = (next(iter(self._texts[name].side.suffix), None) for name in SIDES)
+        return source, target
+
     def decode(self, ids: Any, *, side: Literal["source", "target"] = "target") -> Any:
         """The text of a row of ids, up to its first EOS; for `[B, T]` ids, a list of texts."""
         values = ids.tolist() if hasattr(ids, "tolist") else list(ids)
@@ -238,6 +247,13 @@ class Pairs(StoredDataset):
             raise ValueError(
                 "pairs need Padded(budget) or Padded(batch_size=...) (--budget or --batch-size),"
                 f" not {type(strategy).__name__}"
+            )
+
+    def _check_plan(self, plan: Plan, source: BaseDataset | None = None) -> None:
+        if not plan.shuffle and (self if source is None else source)._undrawn_sizes() is not None:
+            warn(
+                "shuffle=False is for evaluation, but these pairs have dropout or variants, which are still drawn in"
+                " each epoch; open the store without those options, and split or select it again if this is a part"
             )
 
     def _fitted_strategy(self, strategy: Strategy) -> Strategy:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,9 +10,11 @@ import numpy as np
 from snugbatch.building.jobs import Job, Made
 from snugbatch.core.problems import Problems, count, quote
 from snugbatch.core.ragged import Ragged
+from snugbatch.core.types import Array
 from snugbatch.datasets.pairs.feature_copying import Catalog
-from snugbatch.datasets.pairs.records import SIDES, Dialect, Pair, PairPart
+from snugbatch.datasets.pairs.records import SIDES, Dialect, PairPart, Rows
 from snugbatch.datasets.pairs.sides import Side, has_tag
+from snugbatch.datasets.pairs.vocabulary import count_tokens
 from snugbatch.reading.inputs import InputFile
 
 #: The feature row of a text-only pair.
@@ -31,13 +33,15 @@ class Survey(NamedTuple):
 
 def survey_part(wanted: tuple[Dialect, Sequence[str], bool], part: PairPart) -> Survey:
     dialect, learnt_sides, has_features = wanted
-    pairs, _, positions, position_count = dialect.parse(part, Problems())
-    counts: dict[str, Counter[str]] = {name: Counter() for name in learnt_sides}
-    for name, counter in counts.items():
-        for first in range(0, len(pairs), 1024):
-            counter.update(" ".join(getattr(pair, name) for pair in pairs[first : first + 1024]).split())
-    keys = (position if pair.key is None else pair.key for pair, position in zip(pairs, positions, strict=True))
-    return Survey(part.size, counts, list(dict.fromkeys(keys)) if has_features else [], position_count)
+    rows, counted = dialect.parse(part, Problems())
+    counts = {name: count_tokens(getattr(rows, name)) for name in learnt_sides}
+    keys = list(dict.fromkeys(_keys_or_positions(rows, counted))) if has_features else []
+    return Survey(part.size, counts, keys, len(counted))
+
+
+def _keys_or_positions(rows: Rows, counted: Array) -> list[str | int]:
+    positions = counted.searchsorted(rows.lines).tolist()
+    return [position if key is None else key for key, position in zip(rows.keys, positions, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -64,51 +68,46 @@ class TextJob(Job):
         return () if self.catalog is None else (self.first_position, vars(self.catalog))
 
     def make(self, shared: Mapping[str, Side], problems: Problems) -> Made:
-        pairs, line_count, positions, _ = self.dialect.parse(self.part, problems)
+        rows, counted = self.dialect.parse(self.part, problems)
         if self.catalog is not None:
-            pairs = self._with_features(pairs, positions, self.catalog, problems)
-        is_sltunet = self.dialect.is_sltunet
-        tagged = np.array([is_sltunet and has_tag(pair.source) for pair in pairs], bool)
-        columns: dict[str, Any] = {"line": np.array([pair.line for pair in pairs], np.uint32), "tagged": tagged}
+            rows = self._with_features(rows, counted, self.catalog, problems)
+        is_sltunet, untagged = self.dialect.is_sltunet, np.zeros(len(rows.lines), bool)
+        tagged = np.array(list(map(has_tag, rows.source)), bool) if is_sltunet else untagged
+        columns: dict[str, Any] = {"line": rows.lines.astype(np.uint32), "tagged": tagged}
         unknown = {}
-        for name, tags in zip(SIDES, (tagged, np.zeros_like(tagged)), strict=True):
-            side, texts = shared[name], [getattr(pair, name) for pair in pairs]
+        for name, texts, tags in zip(SIDES, (rows.source, rows.target), (tagged, untagged), strict=True):
+            side = shared[name]
             ids, columns[f"{name}_text"] = side.encode(texts, tags, segmented=is_sltunet)
             columns[name] = Ragged(ids.values.astype(np.min_scalar_type(side.vocab_size - 1)), ids.offsets)
             if side.unk_id is not None and len(found := np.flatnonzero(ids.values == side.unk_id)):
                 first = int(ids.offsets.searchsorted(found[0], "right")) - 1
-                unknown[name] = {"count": len(found), "line": pairs[first].line, "text": quote(texts[first])}
+                unknown[name] = {"count": len(found), "line": int(rows.lines[first]), "text": quote(texts[first])}
         if is_sltunet or self.catalog is not None:
-            columns["feature_key"] = [pair.key for pair in pairs]
+            columns["feature_key"] = rows.keys
         if self.catalog is not None:
             stored = self.catalog.stored
-            columns["feature_row"] = np.array([stored[p.key][0] if p.key else NO_FEATURES for p in pairs], np.int64)
-            self._warn_of_few_frames(pairs, columns["source"].lengths.tolist(), self.catalog, problems)
+            columns["feature_row"] = np.array([stored[key][0] if key else NO_FEATURES for key in rows.keys], np.int64)
+            self._warn_of_few_frames(rows, columns["source"].lengths, self.catalog, problems)
         problems.sort(key=lambda problem: problem.line or 0)
         tokens = {name: len(columns[name].values) for name in SIDES}
-        return Made(columns, {"tokens": tokens, "unknown": unknown}, line_count)
+        return Made(columns, {"tokens": tokens, "unknown": unknown}, rows.line_count)
 
-    def _with_features(
-        self, pairs: Sequence[Pair], positions: Sequence[int], catalog: Catalog, problems: Problems
-    ) -> list[Pair]:
+    def _with_features(self, rows: Rows, counted: Array, catalog: Catalog, problems: Problems) -> Rows:
         """The pairs whose features are in the store or who need none, each with its key."""
-        kept = []
-        for pair, position in zip(pairs, positions, strict=True):
-            key = str(self.first_position + position) if pair.key is None else pair.key
-            if key and key not in catalog.stored:
-                problems.error(self.files[0].name, pair.line, catalog.fault(key, is_position=pair.key is None))
-            else:
-                kept.append(pair._replace(key=key))
-        return kept
+        keys, found = [], []
+        for line, given in zip(rows.lines.tolist(), _keys_or_positions(rows, counted), strict=True):
+            keys.append(key := given if isinstance(given, str) else str(self.first_position + given))
+            found.append(not key or key in catalog.stored)
+            if not found[-1]:
+                problems.error(self.files[0].name, line, catalog.fault(key, is_position=isinstance(given, int)))
+        return replace(rows, keys=keys).where(found)
 
-    def _warn_of_few_frames(
-        self, pairs: Sequence[Pair], lengths: Sequence[int], catalog: Catalog, problems: Problems
-    ) -> None:
-        for pair, length in zip(pairs, lengths, strict=True):
-            if pair.key and length > (frames := catalog.stored[pair.key][1]):
+    def _warn_of_few_frames(self, rows: Rows, lengths: Array, catalog: Catalog, problems: Problems) -> None:
+        for line, key, length in zip(rows.lines.tolist(), rows.keys, lengths.tolist(), strict=True):
+            if key and length > (frames := catalog.stored[key][1]):
                 problems.warning(
                     self.files[0].name,
-                    pair.line,
-                    f"the source has {count(length, 'token')}, but the features {quote(pair.key)} have only"
+                    line,
+                    f"the source has {count(length, 'token')}, but the features {quote(key)} have only"
                     f" {count(frames, 'frame')}, so CTC cannot align them; check that they belong together",
                 )

@@ -4,43 +4,31 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from itertools import chain, islice
 from typing import Any
 
-from snugbatch.core.problems import DataError, Problems, count, quote
-from snugbatch.datasets.pairs.records import Pair, PairInput, PairPart, key_of_index
+import numpy as np
+
+from snugbatch.core.problems import DataError, Problem, Problems, count, quote
+from snugbatch.datasets.pairs.columns import SIDE_NAMES, find_columns, is_header
+from snugbatch.datasets.pairs.records import PairInput, PairPart, Rows, key_of_index
 from snugbatch.reading.arrow_parts import DelimitedSource
 from snugbatch.reading.decoding import TextStream
-from snugbatch.reading.delimited import Header, find_header
-from snugbatch.reading.fields import find_field, folded, list_fields
-from snugbatch.reading.formats import columnar_format, format_of
+from snugbatch.reading.delimited import Header, find_header, rows_below
+from snugbatch.reading.fields import list_fields
+from snugbatch.reading.formats import is_delimited
 from snugbatch.reading.inputs import InputFile
 from snugbatch.reading.parts import open_file
 from snugbatch.reading.sources import Cutting, Part, Source
 from snugbatch.reading.texts import NoTextError, utf8_of
 
-_SIDE_NAMES = (
-    ("source", "target"),
-    ("src", "tgt"),
-    ("src", "trg"),
-    ("source_text", "target_text"),
-    ("src_text", "tgt_text"),
-    ("gloss", "text"),
-    ("input", "output"),
-)
-_KEY_NAMES = ("feature_key", "feature", "features", "key", "video", "index", "id", "name")
-# A first row of two of these is a header, not a translation.
-_LANGUAGES = frozenset(
-    "ar bn cs da de el en es et fa fi fr he hi hu it ja ko nl pl pt ro ru sv ta te th tr uk ur vi zh"  # noqa: SIM905
-    " arabic chinese czech dutch english french german hindi italian japanese korean polish portuguese russian"
-    " spanish telugu turkish vietnamese".split()
-)
+_ROWS_JUDGED = 50
 _NEGATIVE_OR_FLOAT = re.compile(r"-[0-9]{1,15}|-?[0-9]{1,15}\.0")
 _NAME_THEM = "name the source's and the target's with --fields en,de (fields=('en', 'de'))"
 
 
 class OneFile(PairInput):
-    """`fields` are names, or the numbers of the columns, from 1, in a table without a header."""
+    """`fields` are names, or in a table also the numbers of the columns, from 1."""
 
     def __init__(
         self, file: InputFile, fields: tuple[str, ...] | None, *, keyed: bool, encoding: str | None, part_bytes: int
@@ -50,40 +38,64 @@ class OneFile(PairInput):
         self._encoding, self._cutting = encoding, Cutting(part_bytes, group=1)
 
     def parts(self) -> Iterator[PairPart]:
-        source, fields = self._open()
-        return (_Part(self.files, part.size, part, fields, self._keyed) for part in source.parts())
-
-    def _open(self) -> tuple[Source, tuple[str, ...] | None]:
-        file, fields = self.files[0], self._fields
+        file = self.files[0]
         assert file.path is not None
         stream = TextStream(file.path, self._encoding)
-        if columnar_format(stream.raw) or format_of(file.path, stream.head()) not in ("table", "text"):
-            return open_file(file, self._cutting, encoding=self._encoding), fields
-        header = find_header(stream, fields or [name for names in _SIDE_NAMES for name in names])
+        source, fields = self._as_table(stream) if is_delimited(stream) else self._as_records()
+        return (_Part(self.files, part.size, part, fields, self._keyed) for part in source.parts())
+
+    def _as_table(self, stream: TextStream) -> tuple[Source, tuple[str, ...] | None]:
+        file, fields = self.files[0], self._fields
+        names = [field for field in fields or () if not field.isdecimal()]
+        header = find_header(stream, names or list(chain(*SIDE_NAMES)))
         if header is not None:
-            header, fields = _columns(header, fields, str(file.path))
+            header, fields = _named(header, fields, str(file.path))
+            if not (header.line or self._fields):
+                self.doubt = _header_in_doubt(stream, header, file.name)
         return DelimitedSource(file, self._cutting, stream, header), fields
 
+    def _as_records(self) -> tuple[Source, tuple[str, ...] | None]:
+        """If all the first records lack the fields, the fault is not theirs, and is named once."""
+        source = open_file(self.files[0], self._cutting, encoding=self._encoding)
+        first = list(islice(next(source.parts()).read(Problems()).records(Problems()), _ROWS_JUDGED))
+        names = [tuple(_flat(record)) for _, record in first if isinstance(record, dict)]
+        if len(names) == _ROWS_JUDGED and not any(find_columns(each, self._fields, ordered=False) for each in names):
+            raise DataError.at(str(self.files[0].path), first[0][0], _lacks_fields(names[0], self._fields))
+        return source, self._fields
 
-def _columns(header: Header, fields: tuple[str, ...] | None, path: str) -> tuple[Header, tuple[str, ...] | None]:
-    """The table's header, which may be made up, and the fields to take from it."""
+
+def _named(header: Header, fields: tuple[str, ...] | None, path: str) -> tuple[Header, tuple[str, ...]]:
+    """The table's header, or numbers in its place, and the columns to take."""
     names = header.names
     while len(names) > 2 and not names[-1]:  # A spreadsheet may end each row with a delimiter.
         names = names[:-1]
-    if _find_fields(names, fields):
-        return header, fields
-    if fields is None and len(names) == 2 and _LANGUAGES.issuperset(map(folded, names)) and names[0] != names[1]:
-        return header, names
-    numbers = tuple(str(number + 1) for number in range(len(names)))
-    if set(fields).issubset(numbers) if fields else len(names) == 2:
-        return replace(header, line=0, names=numbers), fields or numbers
+    if columns := find_columns(names, fields, ordered=True):
+        return header, tuple(filter(None, columns))
+    by_number = {str(number): name for number, name in enumerate(names, 1)}
+    if set(fields).issubset(by_number) if fields else len(names) == 2:
+        chosen = tuple(by_number[number] for number in fields or by_number)
+        if not is_header(chosen):
+            return replace(header, line=0, names=tuple(by_number)), fields or tuple(by_number)
+        if fields:
+            return header, chosen
     if len(names) == 1:
         fix = "put a tab between source and target, or give the targets as a second file"
     else:
         fix = f"{_NAME_THEM}, or if there is no header, give their numbers, as in --fields 1,2"
-    wanted = list_fields(fields or _SIDE_NAMES[0])
+    wanted = list_fields(fields or SIDE_NAMES[0])
     message = f"expected the columns {wanted}, but found {count(len(names), 'column')}: {list_fields(names)}; {fix}"
     raise DataError.at(path, header.line, message)
+
+
+def _header_in_doubt(stream: TextStream, header: Header, name: str) -> Problem | None:
+    """Two single words above sentences may be a header, in words that are not known here."""
+    rows = list(islice(rows_below(stream, header, name, Problems()), _ROWS_JUDGED))
+    are_words = [all(re.fullmatch(r"\s*[\w-]+\s*", cell) for cell in cells) for _, cells in rows]
+    if len(rows) < 4 or not are_words[0] or any(are_words[1:]):
+        return None
+    line, cells = rows[0]
+    fix = "if it is a header, give those names as --fields (fields=), and if not, --fields 1,2"
+    return Problem(name, line, f"the row {list_fields(cells)} is read as a pair; {fix}", "warning")
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,44 +107,43 @@ class _Part(PairPart):
     def digests(self) -> dict[str, str]:
         return {self.part.file.name: self.part.digest()}
 
-    def read(self, problems: Problems) -> tuple[list[Pair], int]:
-        block, pairs = self.part.read(problems), []
+    def read(self, problems: Problems) -> Rows:
+        block = self.part.read(problems)
+        lines, sources, targets, keys = [], [], [], []
         for line, record in block.records(problems):
             try:
-                pair = self._pair(line, record)
+                source, target, key = self._pair(record)
             except NoTextError as error:
                 problems.error(self.part.file.name, line, str(error))
                 continue
-            if pair.source or pair.target:
-                pairs.append(pair)
-        return pairs, block.line_count
+            if source or target:
+                lines.append(line)
+                sources.append(source)
+                targets.append(target)
+                keys.append(key)
+        return Rows(np.array(lines, np.int64), sources, targets, keys, block.line_count)
 
-    def _pair(self, line: int, record: Any) -> Pair:
+    def _pair(self, record: Any) -> tuple[str, str, str | None]:
         if isinstance(record, list) and len(record) == 2:
-            return Pair(line, _text(record[0], "source"), _text(record[1], "target"))
+            return _text(record[0], "source"), _text(record[1], "target"), None
         if not isinstance(record, dict):
             raise NoTextError(f'{quote(record)} is not a pair; write it as {{"source": "...", "target": "..."}}')
-        if isinstance(record.get("translation"), dict):  # as Hugging Face keeps its translation sets
-            record = {**record, **record["translation"]}
-        found = _find_fields(tuple(record), self.fields)
-        if found is None:
-            wanted = list_fields(self.fields or _SIDE_NAMES[0])
-            raise NoTextError(f"expected the fields {wanted}, but found {list_fields(record)}; {_NAME_THEM}")
-        source, target, key = found
-        texts = _text(record[source], "source"), _text(record[target], "target")
-        return Pair(line, *texts, _key(record[key]) if key and self.keyed else None)
+        record = _flat(record)
+        if (columns := find_columns(tuple(record), self.fields, ordered=False)) is None:
+            raise NoTextError(_lacks_fields(tuple(record), self.fields))
+        texts = _text(record[columns.source], "source"), _text(record[columns.target], "target")
+        return *texts, _key(record[columns.key]) if columns.key and self.keyed else None
 
 
-@lru_cache(maxsize=64)
-def _find_fields(names: tuple[str, ...], fields: tuple[str, ...] | None) -> tuple[str, str, str | None] | None:
-    """The names of source, target and feature key, as the record spells them."""
-    for wanted in [fields] if fields else _SIDE_NAMES:
-        source, target, *key = (find_field(names, name) for name in wanted)
-        if source and target and all(key):
-            others = [name for name in names if name not in (source, target)]
-            keys = key or [find_field(others, name) for name in _KEY_NAMES]
-            return source, target, next(filter(None, keys), None)
-    return None
+def _flat(record: dict[str, Any]) -> dict[str, Any]:
+    """Hugging Face's translation sets keep their texts inside "translation"."""
+    if not isinstance(inner := record.get("translation"), dict):
+        return record
+    return {name: value for name, value in record.items() if name != "translation"} | inner
+
+
+def _lacks_fields(names: tuple[str, ...], fields: tuple[str, ...] | None) -> str:
+    return f"expected the fields {list_fields(fields or SIDE_NAMES[0])}, but found {list_fields(names)}; {_NAME_THEM}"
 
 
 def _text(value: object, side: str) -> str:

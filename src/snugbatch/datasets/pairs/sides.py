@@ -105,7 +105,7 @@ class Side:
             del row[: len(self.prefix)]
         if self.suffix and self.suffix[0] in row:
             del row[row.index(self.suffix[0]) :]
-        while row and row[-1] == self.pad_id:
+        while row and row[-1] == self.pad_id and not self._pads_with_text:
             row.pop()
         if max(row, default=0) >= self.vocab_size:
             raise ValueError(f"the id {max(row)} is unknown: this side's ids run from 0 to {self.vocab_size - 1}")
@@ -120,6 +120,12 @@ class Side:
         return self.encoder
 
     @cached_property
+    def _pads_with_text(self) -> bool:
+        """A tokenizer without special tokens pads with id 0, which may well be "!"."""
+        text = "" if self.vocabulary else self._encoder.decode(np.array([self.pad_id]))
+        return len(text) == 1 and text.isprintable()
+
+    @cached_property
     def _merger(self) -> Tokenizer:
         tokenizer: Tokenizer = self._encoder.tokenizer
         return with_vocabulary(tokenizer, self.vocabulary, unk_id=UNK_ID) if self.vocabulary else tokenizer
@@ -127,7 +133,7 @@ class Side:
     @cached_property
     def _tag_ids(self) -> Array:
         if self.vocabulary:
-            return self.vocabulary.encode_batch([TAG]).values
+            return np.array([self.vocabulary.id_of(TAG)])
         return self._encoder.encode_texts([TAG], allow_special=True).values
 
     def _framed(self, body: Ragged, tagged: Array) -> Ragged:

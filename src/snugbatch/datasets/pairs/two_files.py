@@ -7,7 +7,8 @@ import numpy as np
 
 from snugbatch.core import limits
 from snugbatch.core.problems import Problem, Problems, count
-from snugbatch.datasets.pairs.records import Pair, PairInput, PairPart
+from snugbatch.core.types import Array
+from snugbatch.datasets.pairs.records import PairInput, PairPart, Rows
 from snugbatch.reading.blocks import JsonBlock, TextBlock
 from snugbatch.reading.compression import UnreadableError
 from snugbatch.reading.decoding import TextStream
@@ -46,17 +47,17 @@ class _Part(PairPart):
     def digests(self) -> dict[str, str]:
         return {side.file.name: side.digest() for side in self.sides}
 
-    def read(self, problems: Problems) -> tuple[list[Pair], int]:
-        blocks = [side.read(problems) for side in self.sides]
-        source, target = map(_texts_by_line, blocks)
-        lines = sorted((source.keys() | target.keys()) - {problem.line for problem in problems.errors})
-        return [Pair(line, source.get(line, ""), target.get(line, "")) for line in lines], blocks[0].line_count
+    def read(self, problems: Problems) -> Rows:
+        source, target = (side.read(problems) for side in self.sides)
+        unread = [problem.line for problem in problems.errors if problem.line]
+        lines = np.setdiff1d(np.concatenate([source.lines, target.lines]), unread)
+        return Rows(lines, _texts_at(source, lines), _texts_at(target, lines), [None] * len(lines), source.line_count)
 
 
-def _texts_by_line(block: TextBlock | JsonBlock) -> dict[int, str]:
-    content = block.data.tobytes()
-    spans = zip(block.lines.tolist(), block.starts.tolist(), block.ends.tolist(), strict=True)
-    return {line: content[start:end].decode() for line, start, end in spans}
+def _texts_at(block: TextBlock | JsonBlock, lines: Array) -> list[str]:
+    """Empty where the block has no record. Decoding all its lines at once is much faster than one by one."""
+    by_line = ["", *str(block.data.data, "utf-8", "replace").replace("\r\n", "\n").split("\n")]
+    return [by_line[line] for line in np.where(np.isin(lines, block.lines), lines, 0).tolist()]
 
 
 class _Feed:

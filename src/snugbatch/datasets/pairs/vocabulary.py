@@ -4,12 +4,14 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import chain, repeat
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 
+from snugbatch.bpe.spans import spans_of_texts
 from snugbatch.core import limits
 from snugbatch.core.files import write_whole
 from snugbatch.core.problems import Problems, quote
@@ -81,15 +83,36 @@ class Vocabulary(Sequence[str]):
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._tokens,)
 
+    def id_of(self, token: str) -> int:
+        """That of `<unk>` if the token is not listed."""
+        return self._ids.get(token, UNK_ID)
+
     def encode_batch(self, texts: Iterable[str]) -> Ragged:
         """The id of each whitespace-separated token, or that of `<unk>`. No `<eos>` is added."""
-        ids: list[int] = []
-        ends, look_up, unknown = [0], self._ids.get, repeat(UNK_ID)
-        for text in texts:
-            ids += map(look_up, text.split(), unknown)
-            ends.append(len(ids))
-        return Ragged(np.array(ids, np.int32), np.array(ends, np.int64))
+        tokens, numbers = _numbered_tokens(list(texts))
+        return Ragged(np.array(list(map(self.id_of, tokens)), np.int32)[numbers.values], numbers.offsets)
 
     @cached_property
     def _ids(self) -> dict[str, int]:
         return {token: number for number, token in enumerate(self._tokens)}
+
+
+def count_tokens(texts: Sequence[str]) -> Counter[str]:
+    """In the order in which they first appear."""
+    tokens, numbers = _numbered_tokens(texts)
+    return Counter(dict(zip(tokens, np.bincount(numbers.values).tolist(), strict=True)))
+
+
+def _numbered_tokens(texts: Sequence[str]) -> tuple[list[str], Ragged]:
+    """The distinct tokens that `str.split` would find, and each text as numbers into them."""
+    import pyarrow.compute as pc  # Slow to import, and only a build needs it.
+
+    # Arrow finds an empty token in an empty text, and beyond a space at either end.
+    stripped = list(map(str.strip, texts))
+    data, starts, _ = spans_of_texts(list(filter(None, stripped)))
+    buffers = [None, pa.py_buffer(np.append(starts, len(data))), pa.py_buffer(data)]
+    rows = pc.utf8_split_whitespace(pa.Array.from_buffers(pa.large_string(), len(starts), buffers))
+    tokens = rows.flatten().dictionary_encode()
+    lengths = np.zeros(len(texts), np.int64)
+    lengths[np.fromiter(map(bool, stripped), bool, len(texts))] = np.diff(np.from_dlpack(rows.offsets))
+    return tokens.dictionary.to_pylist(), Ragged.from_lengths(np.from_dlpack(tokens.indices), lengths)
