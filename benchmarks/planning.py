@@ -11,7 +11,6 @@ import numpy as np
 import snugbatch as sb
 from benchmarks.harness import Table, agree, data, race, run
 from snugbatch.planning.packing.placements import Histogram, fewest_rows
-from snugbatch.planning.planner import plan_rest
 
 MILLION = 10**6
 
@@ -172,11 +171,19 @@ def planning_scale():
 
 
 def at_scale(lengths, strategy, sorting):
-    def resume():
-        plan = sb.plan(lengths, strategy, world_size=1024)
-        return plan_rest(plan, len(plan) - 1, strategy, world_size=512).batch(0)
+    from snugbatch.integrations.torch import BatchSampler
 
-    sb.plan(lengths[:MILLION], strategy, world_size=1024)  # Compiles.
+    dataset = sb.wrap(lengths, lengths, lambda samples, batch: {})
+    sampler = BatchSampler(dataset, strategy, world_size=1024, rank=0)
+    sampler.set_epoch(1)
+    state = sampler.state_dict(steps_done=len(sampler) - 1)
+    del sampler
+
+    def resume():
+        loader = sb.Loader(dataset, strategy, world_size=512, rank=0, workers=0)
+        loader.load_state_dict(state)
+        return next(iter(loader))
+
     seconds = race({"plan": partial(sb.plan, lengths, strategy, world_size=1024), "resume": resume}, rounds=1)
     tracemalloc.start()
     plan = sb.plan(lengths, strategy, world_size=1024)

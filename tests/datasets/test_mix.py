@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 import snugbatch as sb
 
@@ -76,3 +77,13 @@ def test_unlike_parts_are_refused(tmp_path):
             sb.Mix([text, other])
     with pytest.raises(ValueError, match="part 1 is empty"):
         sb.Mix([text, text.select([])], weights=[1, 1])
+
+
+def test_each_part_has_draws_of_its_own(tmp_path):
+    Image.new("L", (40, 32)).save(tmp_path / "a.png")
+    (tmp_path / "labels.txt").write_text("a.png\t" + "abcdefgh" * 8)
+    lines = sb.Lines(sb.Lines.build(tmp_path / "labels.txt", tmp_path / "store").path, mask_prob=0.5)
+    first, second = sb.Loader(sb.Mix([lines, lines]), sb.Padded(batch_size=2))[0]["labels"].tolist()
+    assert first != second
+    with pytest.raises(sb.DataError, match=r"labels\.txt:1: sample 1 has length 40.*\n.*\(--overlong\) to 'skip'"):
+        sb.plan(sb.Mix([lines, lines]), sb.Padded(32))

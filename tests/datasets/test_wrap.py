@@ -52,3 +52,8 @@ def test_bad_arguments(arguments, words):
 def test_an_overlong_sample_is_named_once():
     with pytest.raises(sb.DataError, match=r"^sample 1: length 9, but the budget is 8"):
         sb.plan(sb.wrap("ab", [1, 9], print), sb.Padded(8))
+
+
+def test_sizes_that_lie_on_their_side_are_refused():
+    with pytest.raises(ValueError, match="transposing"):
+        sb.wrap("ab", np.ones((2, 3000), int), pad_audio)

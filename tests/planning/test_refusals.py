@@ -127,7 +127,9 @@ def test_an_overlong_sample_is_named_with_its_limit_and_the_ways_out(sizes, stra
 def test_every_overlong_sample_is_named_and_can_be_given_its_place():
     with pytest.raises(DataError, match="30 samples are too long") as caught:
         plan([1, 9] * 30, Packed(8))
-    error = pickle.loads(pickle.dumps(caught.value)).renamed(lambda sample: ("train.jsonl", sample + 1))
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert str(error) == str(caught.value)
+    error.reword(lambda sample: ("train.jsonl", sample + 1))
     assert error.samples.tolist() == list(range(1, 60, 2))
     assert str(error.problems[-1]) == "train.jsonl:60: sample 59 has 9 tokens, but a row holds 8"
 

@@ -29,6 +29,7 @@ class BaseDataset(ABC):
     #: Names for the columns of `sizes()`, and those of them that a single budget or `max_length` covers.
     size_columns: tuple[str, ...] = ()
     text_columns: tuple[str, ...] = ()
+    _truncatable = True
 
     def __init__(self, length: int, fingerprint: str) -> None:
         self._length = length

@@ -58,7 +58,7 @@ def check_epochs(
     sizes = data.sizes(seed=seed, epoch=0) if undrawn is None else undrawn
     repeats = data.repeats() if shuffle else None
     ranks = {"world_size": world_size, "accumulation": accumulation}
-    _reviewed_by(data, lambda: planner.plan_truncated(sizes, strategy, repeats=repeats, **ranks))
+    _reviewed_by(data, lambda: planner.plan_truncated(sizes, strategy, shuffle=shuffle, repeats=repeats, **ranks))
 
 
 def _reviewed_by(data: Dataset, make_plan: Callable[[], Plan]) -> Plan:
@@ -68,7 +68,8 @@ def _reviewed_by(data: Dataset, make_plan: Callable[[], Plan]) -> Plan:
     try:
         planned = make_plan()
     except OverlongError as error:
-        raise error.renamed(data.place) from None
+        error.reword(data.place, data.size_columns, truncatable=data._truncatable)
+        raise
     data._check_plan(planned)
     return planned
 

@@ -10,6 +10,7 @@ from snugbatch.core.checks import one_of, real_number
 from snugbatch.core.digests import digest_json
 from snugbatch.core.problems import quote
 from snugbatch.core.ragged import offsets_of
+from snugbatch.core.randomness import stream_key
 from snugbatch.core.types import Array, Batch
 from snugbatch.datasets.base import BaseDataset
 from snugbatch.planning.batch import BatchPlan
@@ -48,6 +49,7 @@ class Mix(BaseDataset):
         # Pairs without frames may mix with pairs that have them, so the first part with all the columns collates.
         self._lead = lead = max(self.parts, key=lambda part: len(part.size_columns))
         self.kind, self.size_columns, self.text_columns = lead.kind, lead.size_columns, lead.text_columns
+        self._truncatable = lead._truncatable
         self._first_rows = offsets_of([len(part) for part in self.parts])
         # Without the weights, which a resume may change between epochs.
         super().__init__(int(self._first_rows[-1]), digest_json([part.fingerprint for part in self.parts]))
@@ -67,7 +69,7 @@ class Mix(BaseDataset):
         ]
 
     def sizes(self, *, seed: int = 0, epoch: int = 0) -> Array:
-        return self._joined(part.sizes(seed=seed, epoch=epoch) for part in self.parts)
+        return self._joined(part.sizes(seed=_own_seed(seed, n), epoch=epoch) for n, part in enumerate(self.parts))
 
     def repeats(self) -> Array:
         return self._joined(_repeats(part) * share.repeats for part, share in zip(self.parts, self.shares, strict=True))
@@ -85,8 +87,8 @@ class Mix(BaseDataset):
     def first_sample_with_id_from(self, limit: int) -> int | None:
         """In a mix of `Tokens`: the first sample with an id of `limit` or more."""
         found = []
-        for part, places, indices in self._shared_out(np.arange(len(self))):
-            first = part.select(indices).first_sample_with_id_from(limit)  # type: ignore[attr-defined]
+        for number, places, indices in self._shared_out(np.arange(len(self))):
+            first = self.parts[number].select(indices).first_sample_with_id_from(limit)  # type: ignore[attr-defined]
             if first is not None:
                 found.append(int(places[first]))
         return min(found, default=None)
@@ -110,18 +112,20 @@ class Mix(BaseDataset):
         number = int(self._first_rows.searchsorted(row, "right")) - 1
         return self.parts[number], row - int(self._first_rows[number])
 
-    def _shared_out(self, indices: Array) -> Iterator[tuple[BaseDataset, Array, Array]]:
-        """Each part that holds some of the samples, with their places in `indices` and their indices in the part."""
+    def _shared_out(self, indices: Array) -> Iterator[tuple[int, Array, Array]]:
+        """For each part with some of the samples: its number, their places in `indices`, and their indices in it."""
         rows = self._rows(indices)
         numbers = self._first_rows.searchsorted(rows, "right") - 1
         for number in np.unique(numbers).tolist():
             places = np.flatnonzero(numbers == number)
-            yield self.parts[number], places, rows[places] - self._first_rows[number]
+            yield number, places, rows[places] - self._first_rows[number]
 
     def _per_entry(self, read: Callable[[Any, BatchPlan], Any], batch: BatchPlan) -> list[Any]:
         items: list[Any] = [None] * len(batch)
-        for part, places, indices in self._shared_out(batch.indices):
-            for place, item in zip(places.tolist(), part._per_entry(read, batch.take(places, indices)), strict=True):
+        for number, places, indices in self._shared_out(batch.indices):
+            entries = batch.take(places, indices)
+            entries.seed = _own_seed(batch.seed, number)
+            for place, item in zip(places.tolist(), self.parts[number]._per_entry(read, entries), strict=True):
                 items[place] = item
         return items
 
@@ -197,6 +201,11 @@ def _checked_weights(given: Iterable[float], amounts: list[float]) -> list[float
         if weight and not amount:
             raise ValueError(f"part {number} is empty, so it cannot fill a weight of {weight:g}; give it 0")
     return weights
+
+
+def _own_seed(seed: int, part: int) -> int:
+    """Each part numbers its samples from 0, so under one seed the first samples of all would get the same draws."""
+    return int(stream_key(seed, 0, f"mix part {part}")) >> 1
 
 
 def _fractions(weights: list[float]) -> list[float]:

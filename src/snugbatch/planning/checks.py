@@ -10,6 +10,8 @@ from snugbatch.planning.strategies import LARGEST_SIZE, AspectBuckets, Packed, P
 # Entries are numbered in 32 bits, which halves the memory of a large plan.
 MOST_ENTRIES = 2**31 - 2
 
+# Tightening padded batches takes time and memory with the square of the columns.
+_MOST_COLUMNS = 32
 _LONGEST_IMAGE_SIDE = 2**24
 
 
@@ -30,6 +32,11 @@ def checked_sizes(sizes: ArrayLike, strategy: Strategy | None = None) -> Array:
         fits, wanted = array.ndim == 1 or (array.ndim == 2 and array.shape[1] > 0), "[n] or [n, columns]"
     if not fits:
         raise ValueError(f"sizes must have shape {wanted}, not {list(array.shape)}")
+    if array.ndim == 2 and array.shape[1] > _MOST_COLUMNS:
+        raise ValueError(
+            f"sizes has shape {list(array.shape)}, and a plan takes at most {_MOST_COLUMNS} columns; give one row for"
+            " each sample, which may mean transposing it"
+        )
     check_entry_count(len(array))
 
     least, most = (1, _LONGEST_IMAGE_SIDE) if isinstance(strategy, AspectBuckets) else (0, LARGEST_SIZE)

@@ -1,7 +1,7 @@
 """The error for samples that are too long."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,56 +12,53 @@ from snugbatch.planning.strategies import Packed, Padded, column_caps, length_li
 # A wrong limit can make a hundred million samples overlong. All are in `samples`; so many get a Problem each.
 _MOST_PROBLEMS = 100_000
 
+Place = Callable[[int], tuple[str, int | None]]
+
 
 class OverlongError(DataError):
-    """`samples` has the number of every overlong sample, in the order of `problems`."""
+    """`samples` has the number of every overlong sample, in the order of `problems`. Their `sizes` are `[m, k]`."""
 
-    def __init__(self, summary: str = "", problems: Iterable[Problem] = (), samples: Array | None = None) -> None:
-        super().__init__(summary, problems)
-        self.samples = np.empty(0, np.int64) if samples is None else samples
+    def __init__(self, samples: Array, sizes: Array, strategy: Packed | Padded) -> None:
+        self.samples, self._sizes, self._strategy = samples.astype(np.int64), sizes, strategy
+        self.reword()
 
-    @classmethod
-    def of(cls, samples: Array, sizes: Array, strategy: Packed | Padded) -> "OverlongError":
-        """The error for these samples, whose sizes are `[m, k]`."""
-        limits = length_limits(strategy, sizes.shape[1]).tolist()
-        rules = _rules(strategy, limits)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.samples, self._sizes, self._strategy), {**self.__dict__, "args": self.args}
 
-        def fault(row: Sequence[int]) -> str:
-            cells = zip(row, limits, rules, strict=True)
-            return "; ".join(rule.format(size) for size, limit, rule in cells if size > limit)
-
-        named = zip(samples[:_MOST_PROBLEMS].tolist(), sizes[:_MOST_PROBLEMS].tolist(), strict=True)
-        problems = [Problem(f"sample {sample}", None, fault(row)) for sample, row in named]
-        longest = ", ".join(f"{size}" for size in sizes.max(axis=0).tolist())
-        split = "'split' (keeps every token), " if isinstance(strategy, Packed) else ""
-        summary = (
-            f"{count(len(samples), 'sample is', 'samples are')} too long (up to {longest}). Raise the limit, or set "
-            f"overlong (--overlong) to {split}'truncate' (keeps the head) or 'skip'."
-        )
-        return cls(summary, problems, samples.astype(np.int64))
-
-    def renamed(self, place: Callable[[int], tuple[str, int | None]]) -> "OverlongError":
-        """The same error with each sample at the (file, line) that `place` gives for its number."""
+    def reword(self, place: Place | None = None, columns: Sequence[str] = (), *, truncatable: bool = True) -> None:
+        """Put it in a dataset's terms: each sample at its (file, line), and each column by its name."""
+        limits = length_limits(self._strategy, self._sizes.shape[1]).tolist()
+        rules = _rules(self._strategy, limits, columns)
         problems = []
-        for sample, problem in zip(self.samples[: len(self.problems)].tolist(), self.problems, strict=True):
-            file, line = place(sample)
-            if file != problem.file:  # Data without files has no better name for it.
-                problem = replace(problem, file=file, line=line, message=f"sample {sample} has {problem.message}")
-            problems.append(problem)
-        return OverlongError(self.summary, problems, self.samples)
+        for sample, row in zip(self.samples[:_MOST_PROBLEMS].tolist(), self._sizes, strict=False):
+            cells = zip(row.tolist(), limits, rules, strict=True)
+            fault = "; ".join(rule(size) for size, limit, rule in cells if size > limit)
+            name = f"sample {sample}"
+            file, line = (name, None) if place is None else place(sample)
+            problems.append(Problem(file, line, fault if file == name else f"{name} has {fault}"))
+        longest = ", ".join(map(str, self._sizes.max(axis=0).tolist()))
+        split = "'split' (keeps every token), " if isinstance(self._strategy, Packed) else ""
+        truncate = "'truncate' (keeps the head) or " if truncatable else ""
+        summary = (
+            f"{count(len(self.samples), 'sample is', 'samples are')} too long (up to {longest}). Raise the limit, or"
+            f" set overlong (--overlong) to {split}{truncate}'skip'."
+        )
+        super().__init__(summary, problems)
 
 
-def _rules(strategy: Packed | Padded, limits: Sequence[int]) -> list[str]:
-    """For each column, what to say of a size that breaks its limit, with a slot for that size."""
+def _rules(strategy: Packed | Padded, limits: Sequence[int], names: Sequence[str]) -> list[Callable[[int], str]]:
+    """For each column, what to say of a size that breaks its limit."""
     if isinstance(strategy, Packed):
         rule = "a row holds" if limits[0] == strategy.capacity else "max_length is"
-        return [f"{{}} tokens, but {rule} {limits[0]}"]
-    rules = []
-    budgets, max_lengths = (column_caps(strategy, option, len(limits)) for option in ("budget", "max_length"))
-    for column, (limit, budget, max_length) in enumerate(zip(limits, budgets, max_lengths, strict=True)):
+        return [lambda size: f"{size} tokens, but {rule} {limits[0]}"]
+
+    def padded_rule(column: int) -> Callable[[int], str]:
+        limit = limits[column]
+        budget, max_length = (column_caps(strategy, option, len(limits))[column] for option in ("budget", "max_length"))
         rule = f"max_length is {limit}" if limit == max_length else f"the budget is {budget}"
         if limit not in (max_length, budget):
             rule += f", which holds {limit} with multiple_of={strategy.multiple_of}"
-        where = f" in column {column}" if len(limits) > 1 else ""
-        rules.append(f"length {{}}{where}, but {rule}")
-    return rules
+        where = f" in column {names[column] if names else column}" if len(limits) > 1 else ""
+        return lambda size: f"length {size}{where}, but {rule}"
+
+    return [padded_rule(column) for column in range(len(limits))]

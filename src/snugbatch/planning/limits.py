@@ -26,7 +26,7 @@ def within_limits(pieces: Pieces, sizes: Array, strategy: Packed | Padded) -> tu
     if overlong.any() and not splits:
         if strategy.overlong == "error":
             samples = np.unique(pieces.samples_of(np.flatnonzero(overlong)))
-            raise OverlongError.of(samples, sizes[samples], strategy)
+            raise OverlongError(samples, sizes[samples], strategy)
         if strategy.overlong == "skip":
             left_out |= overlong
         else:

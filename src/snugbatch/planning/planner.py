@@ -56,7 +56,13 @@ def plan(
 
 
 def plan_truncated(
-    sizes: ArrayLike, strategy: Strategy, *, world_size: int, accumulation: int, repeats: ArrayLike | None
+    sizes: ArrayLike,
+    strategy: Strategy,
+    *,
+    world_size: int,
+    accumulation: int,
+    shuffle: bool,
+    repeats: ArrayLike | None,
 ) -> Plan:
     """Refuses what `plan` would, and plans only the samples that get truncated, which takes a fraction of the time."""
     _checked_ranks(world_size, accumulation)
@@ -66,7 +72,7 @@ def plan_truncated(
         pieces, _ = within_limits(pieces, sizes, strategy)
     nothing = np.empty(0, np.int64)
     pieces = pieces.take(nothing) if pieces.truncated is None else pieces.where(pieces.truncated)
-    return _arrange(pieces, sizes, nothing, None, strategy, 1, 1, Chance(0, 0, False))
+    return _arrange(pieces, sizes, nothing, None, strategy, 1, 1, Chance(0, 0, shuffle))
 
 
 def plan_rest(

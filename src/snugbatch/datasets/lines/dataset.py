@@ -50,6 +50,7 @@ class Lines(StoredDataset):
     """
 
     kind = "lines"
+    _truncatable = False
     size_columns = text_columns = ("width",)
     export_formats = ("vietocr", "jsonl")
 
