@@ -170,14 +170,14 @@ def planning_scale():
     return table
 
 
-def at_scale(lengths, strategy, sorting):
-    from snugbatch.integrations.torch import BatchSampler
+def state_before_the_last_step(loader):
+    loader.set_epoch(1)
+    return next(loader.state_dict() for _ in loader if loader.remaining == 1)
 
+
+def at_scale(lengths, strategy, sorting):
     dataset = sb.wrap(lengths, lengths, lambda samples, batch: {})
-    sampler = BatchSampler(dataset, strategy, world_size=1024, rank=0)
-    sampler.set_epoch(1)
-    state = sampler.state_dict(steps_done=len(sampler) - 1)
-    del sampler
+    state = state_before_the_last_step(sb.Loader(dataset, strategy, world_size=1024, rank=0, workers=0))
 
     def resume():
         loader = sb.Loader(dataset, strategy, world_size=512, rank=0, workers=0)
