@@ -8,6 +8,8 @@ import pytest
 import snugbatch as sb
 from tests.loading.toys import plain, saved
 
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
 # Ids that appear once each, so that a batch says which tokens it holds.
 DOCUMENTS = np.split(np.arange(1, 601), [3, 50, 51, 58, 200, 210, 230, 400, 401, 420, 490, 555])
 
@@ -41,6 +43,13 @@ def test_half_delivered_documents_are_finished_under_other_settings(tokens, meth
         state = saved(loader)
     ids = np.concatenate(delivered)
     assert np.sort(ids[ids > 0]).tolist() == list(range(1, 601))
+
+
+def test_samples_left_without_a_target_are_reported_once_when_the_loader_is_made(tmp_path):
+    data = sb.Tokens.build([{"tokens": [1, 2, 3]}, {"tokens": [-1, -2, -3, -4, 5]}], tmp_path / "store", jobs=1)
+    with pytest.warns(UserWarning, match=r"truncation leaves 1 sample with no target.*\(sample 1\)"):
+        loader = sb.Loader(data, sb.Packed(4, overlong="truncate"))
+    assert [len(list(loader)) for _ in range(2)] == [2, 2]
 
 
 def test_a_new_mix_weight_waits_for_the_end_of_the_epoch(tokens):
