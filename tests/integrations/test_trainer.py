@@ -247,6 +247,20 @@ def test_training_goes_on_from_a_state_just_loaded(store, tmp_path):
         tiny_model(), arguments(tmp_path, num_train_epochs=2, gradient_accumulation_steps=2), train_loader=loader
     )
     assert (trainer.train().global_step, trainer.state.epoch) == (2, 2)
+    loader.load_state_dict(loader.state_dict())
+    with pytest.raises(ValueError, match=r"nothing to train on: num_train_epochs is 2, .* at step 0 of epoch 2"):
+        trainer.train()
+
+
+def test_a_run_starts_afresh_after_a_resume_that_had_nothing_left(store, tmp_path):
+    loader = sb.Loader(sb.Tokens(store), sb.Padded(batch_size=20))
+    trainer = Trainer(tiny_model(), arguments(tmp_path, save_strategy="epoch"), train_loader=loader)
+    assert [trainer.train(resume).training_loss > 0 for resume in (None, True, None)] == [True, False, True]
+
+
+def test_a_loader_in_the_place_of_a_dataset_is_explained(store, tmp_path):
+    with pytest.raises(TypeError, match="pass a Loader as train_loader="):
+        Trainer(tiny_model(), arguments(tmp_path), train_dataset=sb.Loader(sb.Tokens(store), PADDED))
 
 
 def test_one_loader_may_serve_training_and_evaluation(store, tmp_path):

@@ -43,6 +43,11 @@ class TrainingFeed(TrainerCallback):  # type: ignore[misc]
         check_batches(self._loader)
         if max_steps <= 0:
             max_steps = done + max(self._updates_in(epochs) - self._updates_behind(), 0)
+        if max_steps == 0:
+            raise ValueError(
+                f"there is nothing to train on: num_train_epochs is {epochs:g}, and train_loader is at step "
+                f"{self._loader.step} of epoch {self._loader.epoch}"
+            )
         self._updates_left = max_steps - done
         self._saved_state = self._loader.state_dict()
         return max_steps
@@ -85,6 +90,9 @@ class TrainingFeed(TrainerCallback):  # type: ignore[misc]
         if self._loader.step and not control.should_training_stop:  # Another callback has cut the epoch short.
             self._loader.set_epoch(self._loader.epoch + 1)
             self._saved_state = self._loader.state_dict()
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self._loader._resuming = False  # Even if the checkpoint left nothing to do, the next run starts afresh.
 
     def _epochs_behind(self) -> float:
         loader = self._loader

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from snugbatch.core.types import Batch
-from snugbatch.integrations.transformers.models import accepted_by, language_model_in
+from snugbatch.integrations.transformers.models import key_filter, language_model_in
 
 # Two rows of two documents each. The one that is watched comes second in the first row.
 _LENGTHS = (5, 4, 3, 6)
@@ -106,7 +106,7 @@ def _packed(documents: Sequence[Any], attention_mask: bool, dtype: Any) -> Batch
 
 
 def _logits(model: Any, batch: Batch) -> Any:
-    output = model(**accepted_by(model, batch))
+    output = model(**key_filter(model)(batch))
     if isinstance(output, tuple):
         output = output[0]
     return (output["logits"] if isinstance(output, Mapping) else getattr(output, "logits", output)).float()

@@ -1,6 +1,6 @@
 """transformers' Trainer on a snugbatch Loader."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from importlib import import_module
 from pathlib import Path
@@ -15,7 +15,7 @@ from snugbatch.core.types import Batch
 from snugbatch.integrations.transformers.checks import check_loader, check_training, check_vocabulary
 from snugbatch.integrations.transformers.evaluation import Evaluation
 from snugbatch.integrations.transformers.feeding import TrainingFeed
-from snugbatch.integrations.transformers.models import accepted_by
+from snugbatch.integrations.transformers.models import key_filter
 from snugbatch.integrations.transformers.packing import UncheckableError, packing_advice
 from snugbatch.loading.loader import Loader
 from snugbatch.loading.tensors import TorchTensors
@@ -45,6 +45,8 @@ class TrainerMixin(_Host):  # type: ignore[misc]
         verify_packing: bool = True,
         **kwargs: Any,
     ) -> None:
+        if any(isinstance(given, Loader) for given in (*args, kwargs.get("train_dataset"))):
+            raise TypeError("pass a Loader as train_loader= or eval_loader=")
         self.train_loader, self.eval_loader, self._verify_packing = train_loader, eval_loader, verify_packing
         self.eval_dataset: Any
         self._feed: TrainingFeed | None = None
@@ -82,11 +84,17 @@ class TrainerMixin(_Host):  # type: ignore[misc]
         one_rank = self._train_batch_size * self.args.gradient_accumulation_steps
         return int(super().get_total_train_batch_size(self.args) // one_rank)
 
-    def _for_model(self, batch: Batch) -> Batch:
-        batch = TorchTensors(None).convert(batch)
-        batch.pop("num_items_in_batch", None)  # Counted here instead, so that any dataset and any model can be used.
-        keep = ["labels", *self.label_names] if self.compute_loss_func else self.label_names
-        return accepted_by(self.model, batch, keep=keep) if self.args.remove_unused_columns else batch
+    def _batch_adapter(self) -> Callable[[Batch], Batch]:
+        """The function that turns a loader's batch into the model's inputs."""
+        tensors = TorchTensors(None)
+        accepted = key_filter(self.model, keep=[*self.label_names, *(["labels"] if self.compute_loss_func else [])])
+
+        def adapt(batch: Batch) -> Batch:
+            batch = tensors.convert(accepted(batch) if self.args.remove_unused_columns else batch)
+            batch.pop("num_items_in_batch", None)  # Counted here instead, so that any dataset and any model will do.
+            return batch
+
+        return adapt
 
     # Training
 
@@ -98,7 +106,7 @@ class TrainerMixin(_Host):  # type: ignore[misc]
             return super()._inner_training_loop(batch_size, **kwargs)
         for loader in self._loaders().values():
             check_vocabulary(loader.data, self.model)
-        feed = TrainingFeed(self.train_loader, self._for_model, self._check_packing)
+        feed = TrainingFeed(self.train_loader, self._batch_adapter(), self._check_packing)
         max_steps = feed.start(resume_from_checkpoint, max_steps=args.max_steps, epochs=args.num_train_epochs)
         with (
             closing(feed),
@@ -206,7 +214,7 @@ class TrainerMixin(_Host):  # type: ignore[misc]
     def _evaluation_of(self, loader: Loader) -> Evaluation:
         check_loader("the evaluation's loader", loader, self.args, ranks=self._ranks())
         check_vocabulary(loader.data, self.model)
-        return Evaluation(loader, self._for_model, self.accelerator)
+        return Evaluation(loader, self._batch_adapter(), self.accelerator)
 
     def evaluation_loop(self, dataloader: Any, *args: Any, metric_key_prefix: str = "eval", **kwargs: Any) -> Any:
         kwargs["metric_key_prefix"] = metric_key_prefix
