@@ -108,6 +108,10 @@ def _merge(tables: Tables, scratch: Scratch, count: int, dropout: float, key: np
     that are left. Draws are made only for the places whose fate matters, best first.
     """
     symbols, before, after, tree, drawn, _, _ = scratch
+    if not len(tables.results):  # As when training starts. The tree would be most of the memory.
+        for place in range(count):
+            before[u64(place)], after[u64(place)] = place - 1, place + 1
+        return
     leaves = 2 if count <= SHORT_WORD else count
     while leaves < count:
         leaves *= 2
