@@ -165,6 +165,12 @@ def test_only_twenty_problems_are_printed(tmp_path):
     assert len(raised.value.problems) == 50
 
 
+def test_a_large_file_without_the_field_gets_one_message(tmp_path):
+    with pytest.raises(sb.DataError, match=r"in 10,001 records in a row.*'body'.*--field") as raised:
+        build(tmp_path, saved(tmp_path, "a.jsonl", b'{"body": "x"}\n' * 10_001), tokenizer="bytes")
+    assert len(raised.value.problems) == 1
+
+
 def test_a_cut_off_archive_is_named(tmp_path):
     content = "".join(json.dumps({"tokens": [i]}) + "\n" for i in range(5000)).encode()
     with pytest.raises(sb.DataError, match=r"a\.jsonl\.gz:\d+: .*cut"):

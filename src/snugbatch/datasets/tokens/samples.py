@@ -19,6 +19,8 @@ from snugbatch.datasets.tokens.scanner import scan_lines
 from snugbatch.reading.blocks import BROKEN, ArrowBlock, Block, JsonBlock, TextBlock
 from snugbatch.reading.texts import sure_texts
 
+_ALIKE_FAULTS = 10_000
+
 
 @dataclass(frozen=True)
 class Samples:
@@ -40,7 +42,16 @@ class BlockReader:
         parts, left = self.sure_samples()
         if left.any():
             parts += self._read_one_by_one(self._records(left))
-        return self._checked(_merged(parts))
+        samples = self._checked(_merged(parts))
+        if not len(samples.records) and len(self._block) > _ALIKE_FAULTS:
+            self._stop_if_all_fail_alike()
+        return samples
+
+    def _stop_if_all_fail_alike(self) -> None:
+        """Then an option is wrong, not the records, and a problem for each in a large corpus would fill memory."""
+        if len(messages := {problem.message for problem in self._problems}) == 1:
+            file, records = self._block.file, len(self._block)
+            raise DataError.at(file.path or file.name, None, f"in {records:,} records in a row, {messages.pop()}")
 
     def sure_samples(self) -> tuple[list[Samples], Array]:
         """What can be read with no Python object a record, and a mask of the records that are left."""
