@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from snugbatch.bpe.lowlevel import i64, keep_apart, load8, prefetch, subroutine, tight_loop, u64
+from snugbatch.bpe.lowlevel import i64, subroutine, tight_loop, u64
+from snugbatch.core.intrinsics import address_of, keep_apart, load_eight, prefetch
 from snugbatch.core.ragged import Ragged
 from snugbatch.core.types import Array
 
@@ -59,10 +60,10 @@ def hash_bytes(data: Array, start: int, end: int) -> np.uint64:
             bits = bits << u64(8) | u64(data[u64(position)])
         return bits * _ODD
     while start < end - 8:
-        bits = (bits ^ load8(data, start)) * _ODD
+        bits = (bits ^ load_eight(data, start)) * _ODD
         bits ^= bits >> u64(32)
         start += 8
-    return (bits ^ load8(data, end - 8)) * _ODD
+    return (bits ^ load_eight(data, end - 8)) * _ODD
 
 
 @tight_loop
@@ -73,7 +74,7 @@ def prefetch_slots(table: WordTable, data: Array, start: int, cuts: Array, words
         for word in range(words):
             end = cuts[u64(word)]
             first, second = _short_key(data, start, min(end - start, LONGEST_IN_KEY))
-            prefetch(table.slots, i64(_home(table, first, second)))
+            prefetch(address_of(table.slots, i64(_home(table, first, second))))
             start = end
 
 
@@ -112,10 +113,10 @@ def _slot_of_long(table: WordTable, data: Array, start: int, end: int) -> np.uin
     while slots[slot + u64(1)]:
         if slots[slot] == first and slots[slot + u64(1)] >= _LONG:
             shift = i64(slots[slot + u64(1)] ^ _LONG) - start
-            difference = load8(data, end - 8) ^ load8(text, end - 8 + shift)
+            difference = load_eight(data, end - 8) ^ load_eight(text, end - 8 + shift)
             position = start
             while position < end - 8:
-                difference |= load8(data, position) ^ load8(text, position + shift)
+                difference |= load_eight(data, position) ^ load_eight(text, position + shift)
                 position += 8
             if not difference:
                 return slot
@@ -132,8 +133,8 @@ def _slot_of_long(table: WordTable, data: Array, start: int, end: int) -> np.uin
 @subroutine
 def _short_key(data: Array, start: int, length: int) -> tuple[np.uint64, np.uint64]:
     """Reads 16 bytes, whatever the length."""
-    first = load8(data, start) & _FIRST_MASKS[u64(length)]
-    return first, load8(data, start + 8) & _SECOND_MASKS[u64(length)] | u64(length) << u64(56)
+    first = load_eight(data, start) & _FIRST_MASKS[u64(length)]
+    return first, load_eight(data, start + 8) & _SECOND_MASKS[u64(length)] | u64(length) << u64(56)
 
 
 @subroutine

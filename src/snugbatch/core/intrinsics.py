@@ -1,53 +1,84 @@
-"""Machine instructions that kernels need and Numba has no name for. None checks bounds."""
+"""Machine instructions that kernels need and Numba has no name for. None checks bounds, and arrays are contiguous."""
 
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from snugbatch.core.types import Array
 
-@intrinsic  # type: ignore[untyped-decorator]
-def pointer(_context: Any, _address: Any) -> Any:
-    """`pointer(address)`, for `numba.carray`."""
 
-    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+def _pointer(_: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.inttoptr(arguments[0], context.get_value_type(types.voidptr))
 
     return types.voidptr(types.int64), generate
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def load_eight(_context: Any, data: Any, _position: Any) -> Any:
-    """`load_eight(data, position)`: eight bytes of a contiguous uint8 array as a little-endian uint64."""
-
+def _address_of(_: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        start = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        return builder.load(builder.bitcast(builder.gep(start, [arguments[1]]), ir.IntType(64).as_pointer()), align=1)
+        return builder.ptrtoint(_item(context, builder, signature, arguments), ir.IntType(64))
 
-    return types.uint64(data, types.int64), generate
+    return types.int64(array, types.int64), generate
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def prefetch(_context: Any, _address: Any) -> Any:
-    """`prefetch(address)` starts to load those 64 bytes into the cache. No address can make it fail."""
+def _load(_: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_item(context, builder, signature, arguments), align=1)
 
-    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+    return types.uint64(array, types.int64), generate
+
+
+def _store(_: Any, array: Any, index: Any, bits: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.store(arguments[2], _item(context, builder, signature, arguments), align=1)
+
+    return types.void(array, types.int64, types.uint64), generate
+
+
+def _prefetch(_: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         place, word = builder.inttoptr(arguments[0], context.get_value_type(types.voidptr)), ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [place.type, word, word, word])
         for_reading, into_every_level, as_data = word(0), word(3), word(1)
         function = builder.module.declare_intrinsic("llvm.prefetch", [place.type], kind)
         builder.call(function, [place, for_reading, into_every_level, as_data])
-        return context.get_dummy_value()
 
-    return types.none(types.int64), generate
+    return types.void(types.int64), generate
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def trailing_zeros(_context: Any, _bits: Any) -> Any:
-    """`trailing_zeros(bits)` of a uint64: 64 if no bit is set."""
-
-    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+def _trailing_zeros(_: Any, bits: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.cttz(arguments[0], ir.Constant(ir.IntType(1), 0))
 
     return types.int64(types.uint64), generate
+
+
+def _forbid_inlining(_: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.function.attributes.add("noinline")
+
+    return types.void(), generate
+
+
+def _item(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, arguments[0])
+    return builder.bitcast(builder.gep(array.data, [arguments[1]]), ir.IntType(64).as_pointer())
+
+
+#: An address as `numba.carray` takes it.
+pointer: Callable[[int], Any] = intrinsic(_pointer)
+#: Where `array[index]` lies.
+address_of: Callable[[Array, int], int] = intrinsic(_address_of)
+#: The eight bytes that start at `array[index]`, as one little-endian number.
+load_eight: Callable[[Array, int], np.uint64] = intrinsic(_load)
+store_eight: Callable[[Array, int, np.uint64], None] = intrinsic(_store)
+#: Start to fetch the 64 bytes at an address, which will be needed soon. No address can make it fail.
+prefetch: Callable[[int], None] = intrinsic(_prefetch)
+#: 64 if no bit is set.
+trailing_zeros: Callable[[np.uint64], int] = intrinsic(_trailing_zeros)
+#: Keep the calling subroutine from being inlined.
+keep_apart: Callable[[], None] = intrinsic(_forbid_inlining)

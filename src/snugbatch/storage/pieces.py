@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from numba import carray
 
-from snugbatch.core.intrinsics import pointer, prefetch
+from snugbatch.core.intrinsics import address_of, pointer, prefetch
 from snugbatch.core.jit import kernel, subroutine
 from snugbatch.core.ragged import Ragged
 from snugbatch.core.types import Array
@@ -105,7 +105,7 @@ def _copy_pieces(addresses: Array, places: Array, offsets: Array, out: Array) ->
             _fetch_head(addresses, places[ahead, 0], places[ahead, 1], offsets[ahead + 1] - offsets[ahead])
         shard, first = places[i, 0], places[i, 1]
         # Not a slice of `out`, whose reference count would cost more than copying a short piece.
-        piece = carray(pointer(out.ctypes.data + 8 * offsets[i]), offsets[i + 1] - offsets[i], np.int64)
+        piece = carray(pointer(address_of(out, offsets[i])), offsets[i + 1] - offsets[i], np.int64)
         bits = addresses[shard, _BITS]
         source = pointer(addresses[shard, _VALUES] + first * bits // 8)
         if bits == 16:

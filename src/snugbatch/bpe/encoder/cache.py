@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from snugbatch.bpe.lowlevel import i64, keep_apart, load8, store8, subroutine, tight_loop, u64
+from snugbatch.bpe.lowlevel import i64, subroutine, tight_loop, u64
 from snugbatch.bpe.word_table import BYTES, SLOT, WORDS, WordTable, new_word_table, slot_of
+from snugbatch.core.intrinsics import keep_apart, load_eight, store_eight
 from snugbatch.core.types import Array
 
 LONGEST_CACHED = 240
@@ -48,8 +49,8 @@ def recall(
         first, second = slots[slot + u64(2)], slots[slot + u64(3)]
         count = i64(second >> u64(56)) - 1
         if u64(count) <= u64(4):
-            store8(out, at, first)
-            store8(out, at + 2, second & _BELOW_TOP_BYTE)
+            store_eight(out, at, first)
+            store_eight(out, at + 2, second & _BELOW_TOP_BYTE)
         elif count > 4:
             _copy(cache.ids, i64(first), out, at, count)
         else:
@@ -61,7 +62,7 @@ def recall(
 @subroutine
 def remember(cache: Cache, slot: np.uint64, out: Array, at: int, count: int) -> None:
     slots, text, used = cache.words
-    first, second = load8(out, at), load8(out, at + 2)
+    first, second = load_eight(out, at), load_eight(out, at + 2)
     if count > 4:
         first = u64(cache.ids_used[0])
         _copy(out, at, cache.ids, cache.ids_used[0], count)
@@ -81,6 +82,6 @@ def remember(cache: Cache, slot: np.uint64, out: Array, at: int, count: int) -> 
 def _copy(source: Array, start: int, out: Array, at: int, count: int) -> None:
     done = 0
     while done < count:
-        store8(out, at + done, load8(source, start + done))
-        store8(out, at + done + 2, load8(source, start + done + 2))
+        store_eight(out, at + done, load_eight(source, start + done))
+        store_eight(out, at + done + 2, load_eight(source, start + done + 2))
         done += 4

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from snugbatch.bpe.lowlevel import i64, keep_apart, load8, subroutine, tight_loop, u64
+from snugbatch.bpe.lowlevel import i64, subroutine, tight_loop, u64
 from snugbatch.bpe.splitting.automaton import MOST_OPEN_CUTS, Scanner
+from snugbatch.core.intrinsics import keep_apart, load_eight
 from snugbatch.core.types import Array
 
 # Words are found this many at a time, so that their ends are still in the processor's cache when they are used.
@@ -43,7 +44,7 @@ def find_words(scanner: Scanner, data: Array, position: int, end: int, cuts: Arr
     while position < end:
         if pointer > _WORDS_AT_ONCE:
             return pointer - MOST_OPEN_CUTS - 1
-        eight = load8(data, position) if position + 8 <= end else _HIGH_BITS
+        eight = load_eight(data, position) if position + 8 <= end else _HIGH_BITS
         if not eight & _HIGH_BITS:
             for offset in range(0, 8, 2):
                 cell = state + u64(ascii_pairs[eight >> u64(8 * offset) & u64(0xFFFF)])

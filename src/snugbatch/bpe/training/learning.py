@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from snugbatch.bpe.lowlevel import i64, kernel, prefetch, subroutine, u64
+from snugbatch.bpe.lowlevel import i64, kernel, subroutine, u64
 from snugbatch.bpe.spans import spans_of
 from snugbatch.bpe.training.pairs import (
     AFTER,
@@ -26,6 +26,7 @@ from snugbatch.bpe.training.pairs import (
     new_pair,
     reserve_places,
 )
+from snugbatch.core.intrinsics import address_of, prefetch
 from snugbatch.core.ragged import ranges
 from snugbatch.core.types import Array
 from snugbatch.engines.progress import Progress
@@ -166,7 +167,7 @@ def _merge_everywhere(index: Index, symbols: Symbols, changed: Array, pair: int,
     end = pairs[pair, START] + pairs[pair, LENGTH]
     for entry in range(pairs[pair, START], end):
         if entry + _PREFETCH_DISTANCE < end:
-            prefetch(nodes, 4 * i64(places[u64(entry + _PREFETCH_DISTANCE)]))
+            prefetch(address_of(nodes, 4 * i64(places[u64(entry + _PREFETCH_DISTANCE)])))
         place = u64(places[u64(entry)])
         if nodes[place, PAIR] != pair:
             continue
