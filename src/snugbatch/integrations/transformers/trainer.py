@@ -149,8 +149,10 @@ class TrainerMixin(_Host):  # type: ignore[misc]
     # The loss
 
     def _targets(self, batch: Batch) -> Any:
-        labels = batch["labels"]
-        return (labels[..., 1:] if getattr(self, "_loss_shifts_labels", False) else labels).ne(_NO_LOSS).sum()
+        # Some releases, such as 5.14, say of an encoder-decoder too that its loss shifts the labels.
+        encoder_decoder = getattr(getattr(self.model, "config", None), "is_encoder_decoder", False)
+        shifted = getattr(self, "_loss_shifts_labels", False) and not encoder_decoder
+        return (batch["labels"][..., 1:] if shifted else batch["labels"]).ne(_NO_LOSS).sum()
 
     def _get_num_items_in_batch(self, batch_samples: list[Batch], device: Any) -> Any:
         """The targets of the whole update. In an evaluation, whatever makes the loss the mean of this batch alone."""
