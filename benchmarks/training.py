@@ -16,6 +16,7 @@ import numpy as np
 import torch
 import transformers
 import trl
+from transformers.trainer_pt_utils import get_length_grouped_indices
 
 import snugbatch as sb
 from benchmarks.harness import DOCS, Table, agree, data, run, scratch
@@ -23,6 +24,7 @@ from snugbatch.integrations.transformers import Trainer
 
 VOCABULARY = 1024
 BATCH_SIZE = 8  # Trainer's default
+GROUPED_BATCHES = 50  # how many Trainer sorts at a time when it groups by length
 DEFAULT, GROUPED, TRL = "Trainer, default batches of 8", "Trainer, grouped by length", "TRL, packing"
 PADDED, PACKED = "snugbatch `Padded`", "snugbatch `Packed`"
 
@@ -34,7 +36,6 @@ class Corpus:
     folder: Path
     tokenizer: transformers.PreTrainedTokenizerFast
     train: sb.Tokens
-    held_out: sb.Tokens
 
     def __post_init__(self) -> None:
         lengths = self.train.sizes()
@@ -45,13 +46,22 @@ class Corpus:
         self.records = datasets.Dataset.from_dict({"input_ids": [sample["tokens"].tolist() for sample in self.train]})
 
 
+def real_lengths(divisor: int) -> np.ndarray:
+    lengths = np.random.default_rng(0).permutation(np.load(data("lengths/sft_gpt2.npy")))
+    return np.maximum(np.minimum(lengths, 2048) // divisor, 2)
+
+
+def default_padding(lengths: np.ndarray) -> float:
+    """The share of padding in batches of 8, for lengths in random order."""
+    batches = lengths[: len(lengths) // BATCH_SIZE * BATCH_SIZE].reshape(-1, BATCH_SIZE)
+    return 1 - batches.mean() / batches.max(axis=1).mean()
+
+
 @contextmanager
-def corpus(*, divisor: int, samples: int | None = None) -> Iterator[Corpus]:
+def text_cut_to(lengths: np.ndarray) -> Iterator[tuple[Path, transformers.PreTrainedTokenizerFast, sb.Tokens]]:
     torch.set_num_threads(1)
     transformers.logging.set_verbosity_error()
     datasets.disable_progress_bars()
-    lengths = np.random.default_rng(0).permutation(np.load(data("lengths/sft_gpt2.npy")))[:samples]
-    lengths = np.maximum(np.minimum(lengths, 2048) // divisor, 2)
     text = lzma.decompress(data("text/en.txt.xz").read_bytes()).decode()[: 5 * int(lengths.sum())]
     tokenizer = sb.Tokenizer.train(texts=[text], vocab_size=VOCABULARY, split="gpt2", unit="byte", special=["<pad>"])
     records = np.split(tokenizer.encode(text), np.cumsum(lengths))[:-1]
@@ -62,7 +72,7 @@ def corpus(*, divisor: int, samples: int | None = None) -> Iterator[Corpus]:
         )
         store = sb.Tokens.build(({"tokens": ids.tolist()} for ids in records), folder / "store")
         agree(np.array_equal(store.sizes(), lengths), "the samples do not have the real lengths")
-        yield Corpus(folder, theirs, *store.split(200))
+        yield folder, theirs, store
 
 
 def small_gpt(width: int, seed: int) -> transformers.GPT2LMHeadModel:
@@ -84,10 +94,13 @@ def trainer_for(
         options |= {"packing": True, "max_length": corpus.update_tokens, "per_device_train_batch_size": 1}
         config = trl.SFTConfig(**options, bf16=False, activation_checkpointing=False, pad_to_multiple_of=None)
         return trl.SFTTrainer(model, config, train_dataset=corpus.records, processing_class=corpus.tokenizer)
-    if name == GROUPED:
-        options["train_sampling_strategy"] = "group_by_length"
     collator = transformers.DataCollatorForLanguageModeling(corpus.tokenizer, mlm=False)
-    return transformers.Trainer(model, transformers.TrainingArguments(**options), collator, corpus.records)
+    trainer = transformers.Trainer(model, transformers.TrainingArguments(**options), collator, corpus.records)
+    if name == GROUPED:
+        # "group_by_length" as it works on data of real size. On a set this small it would sort fewer batches at a time.
+        order = get_length_grouped_indices(corpus.train.sizes().tolist(), BATCH_SIZE, mega_batch_mult=GROUPED_BATCHES)
+        trainer._get_train_sampler = lambda dataset: order
+    return trainer
 
 
 @dataclass
@@ -95,11 +108,16 @@ class Meter(transformers.TrainerCallback):
     """Measures a run from its first step to its last, apart from the time that `evaluate` takes."""
 
     evaluate: Callable[[], float] | None = None
+    updates: int = 0
     tokens: int = 0
     cells: int = 0
     seconds: float = 0.0
     waiting: float = 0.0
     curve: list[tuple[float, float]] = field(default_factory=list)
+
+    @property
+    def padding(self) -> float:
+        return 1 - self.tokens / self.cells
 
     def measure(self, trainer: transformers.Trainer) -> "Meter":
         draw = trainer.get_batch_samples
@@ -118,7 +136,7 @@ class Meter(transformers.TrainerCallback):
         trainer.get_batch_samples = lambda batches, *rest: draw(metered(batches), *rest)
         trainer.add_callback(self)
         with redirect_stdout(None):
-            trainer.train()
+            self.updates = trainer.train().global_step
         return self
 
     def on_train_begin(self, *arguments: object, **keywords: object) -> None:
@@ -132,25 +150,30 @@ class Meter(transformers.TrainerCallback):
         self.clock = time.process_time()
 
 
-def throughput(updates: int = 50, rounds: int = 3) -> Table:
-    """50 updates, since grouping by length sorts 50 batches at a time."""
+def throughput(updates: int = GROUPED_BATCHES, rounds: int = 3) -> Table:
+    """One epoch of evenly spaced quantiles of the lengths: a random draw this small would not pad as the whole does."""
     names, runs = [DEFAULT, GROUPED, TRL, PACKED, PADDED], []
-    with corpus(divisor=4) as samples:
+    lengths, size = real_lengths(divisor=4), updates * BATCH_SIZE
+    quantiles = np.quantile(lengths, (np.arange(size) + 0.5) / size, method="nearest")
+    with text_cut_to(np.random.default_rng(0).permutation(quantiles)) as parts:
+        samples = Corpus(*parts)
         for _ in range(rounds):
             for name in names:
-                trainer = trainer_for(name, small_gpt(128, 0), samples, 0, max_steps=updates)
+                trainer = trainer_for(name, small_gpt(128, 0), samples, 0, num_train_epochs=1)
                 runs.append((name, Meter().measure(trainer)))
     best = {name: min((run for of, run in runs if of == name), key=lambda run: run.seconds) for name in names}
+    agree({meter.tokens for meter in best.values()} == {quantiles.sum()}, "the runs saw different tokens")
+    agree(abs(best[DEFAULT].padding - default_padding(lengths)) < 0.01, "the default pads unlike on all the lengths")
     speeds = {name: meter.tokens / meter.seconds for name, meter in best.items()}
     table = Table(
         ["batches", "tokens an update", "padding", "real tokens a second", "against default", "waiting", "target"]
     )
     for name, meter in best.items():
-        agree(abs(meter.tokens / updates / samples.update_tokens - 1) < 0.15, f"{name} has updates of another size")
+        agree(abs(meter.updates / updates - 1) < 0.05, f"{name} has updates of another size")
         table.add(
             name,
-            f"{meter.tokens / updates:,.0f}",
-            f"{1 - meter.tokens / meter.cells:.0%}",
+            f"{meter.tokens / meter.updates:,.0f}",
+            f"{meter.padding:.0%}",
             f"{speeds[name]:,.0f}",
             f"{speeds[name] / speeds[DEFAULT]:.2f}×",
             f"{meter.waiting / meter.wall_seconds:.2%}",
@@ -170,11 +193,13 @@ def learning(samples: int = 3400, seeds: int = 3) -> Table:
     """One epoch, so that every run sees exactly the same tokens."""
     runs: dict[str, list[Meter]] = {DEFAULT: [], PACKED: [], PADDED: []}
     options = {"num_train_epochs": 1, "learning_rate": 3e-3, "warmup_steps": 20}
-    with corpus(divisor=8, samples=samples) as texts:
+    with text_cut_to(real_lengths(divisor=8)[:samples]) as (folder, tokenizer, store):
+        train, held_out = store.split(200)
+        texts = Corpus(folder, tokenizer, train)
         for seed in range(seeds):
             for name, meters in runs.items():
                 model = small_gpt(64, seed)
-                meter = Meter(lambda model=model: held_out_loss(model, texts.held_out))
+                meter = Meter(lambda model=model: held_out_loss(model, held_out))
                 meters.append(meter.measure(trainer_for(name, model, texts, seed, **options)))
     agree(len({meter.tokens for meters in runs.values() for meter in meters}) == 1, "the runs saw different tokens")
     if "--write" in sys.argv:
