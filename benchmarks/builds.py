@@ -132,7 +132,7 @@ def timed_build(inputs: Path, **options: Any) -> tuple[float, str]:
 
 def peers() -> Table:
     os.environ["TOKENIZERS_PARALLELISM"] = "false"  # Two processes of one thread each, as ours are.
-    size, seconds, outputs = 100 * MB, {}, set()
+    size, seconds, outputs = 50 * MB, {}, set()
     with scratch(8 * size / 1e9) as folder:
         inputs, warm_up = TOKENS.write(folder / "inputs", size), TOKENS.write(folder / "warm-up", 1e6)
         for name, tokenize in {"datasets `map`": _datasets, "datatrove": _datatrove, "snugbatch": _snugbatch}.items():

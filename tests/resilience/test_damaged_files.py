@@ -100,6 +100,12 @@ def test_a_damaged_tokenizer_is_refused_or_works(name, tmp_path):
     try_seeds(trial, quick=60)
 
 
+def test_a_blank_line_before_the_header_of_codes_changes_nothing(tmp_path):
+    (tmp_path / "shifted").write_bytes(b"\n" + write_tokenizer("subword-nmt", tmp_path / "sound"))
+    sound, shifted = (sb.Tokenizer.load(tmp_path / name).encode(PROBE).tolist() for name in ("sound", "shifted"))
+    assert shifted == sound
+
+
 def generated_line(rng):
     digits = rng.randint(1, 10)
     ids = [rng.randrange(10 ** rng.randint(1, digits)) for _ in range(rng.choice([0, 1, 2, 5, 30]))]
