@@ -59,6 +59,8 @@ def read_sources(folder: Path) -> Sources:
         sources = Sources(**{key: value for key, value in document.items() if key != "format"})
         texts = [sources.fingerprint, "" if sources.root is None else sources.root]
         texts += [*sources.paths.values(), *sources.stamps.values(), *sources.earlier_roots.values()]
+        if b"\0" in os.fsencode("".join(texts)):  # No path has one. Whatever is not text fails on the way.
+            return Sources()
     except (OSError, ValueError, TypeError, AttributeError, RecursionError):
         return Sources()
-    return sources if document.get("format") == _FORMAT and all(type(text) is str for text in texts) else Sources()
+    return sources if document.get("format") == _FORMAT else Sources()
