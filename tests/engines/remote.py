@@ -78,8 +78,9 @@ def train(file, **options):
 def on_both_nodes(head, run, workshop, task):
     """Each node leaves a note, and holds its task until the other has one too."""
     notes = workshop.folder.parent
-    (notes / f"{_node()}.node").touch()
-    work.eventually(lambda: len(list(notes.glob("*.node"))) > 1, 20)
+    if task.table == "samples":  # The features of pairs are one task.
+        (notes / f"{_node()}.node").touch()
+        work.eventually(lambda: len(list(notes.glob("*.node"))) > 1)
     return run(workshop, task)
 
 
