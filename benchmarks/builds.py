@@ -18,6 +18,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import psutil
@@ -27,6 +28,7 @@ from benchmarks import offline_ray
 from benchmarks.harness import Table, agree, race, run, scratch
 from benchmarks.large_inputs import WORKLOADS, gpt2_beside
 from snugbatch.core.digests import digest_bytes
+from snugbatch.loading.prefetch import Prefetcher
 
 SCALE = float(os.environ.get("BENCHMARK_SCALE", 1))
 MB = 1e6 * SCALE
@@ -41,8 +43,8 @@ def growth(kind: str) -> Table:
         "build, seconds": "at most 12",
         "build, peak MB": "at most 1.5",
         "epoch, seconds": "at most 12",
-        "epoch, peak MB, plans aside": "at most 1.5",
-        "epoch, peak MB, with plans": "",
+        "epoch, peak MB, the plan aside": "at most 1.5",
+        "epoch, peak MB, with planning": "",
     }
     for (name, target), before, after in zip(targets.items(), small, large, strict=True):
         digits = 1 if "seconds" in name else 0
@@ -83,17 +85,21 @@ def _build(kind: str, folder: Path) -> list[float]:
 
 
 def _epoch(kind: str, folder: Path) -> list[float]:
-    """Seconds, and the peak memory before the next epoch's planning starts, less what this epoch's left behind."""
+    """Seconds, and the peak memory over all the steps, less what planning left behind. No next epoch is planned."""
     start, process = time.perf_counter(), psutil.Process()
     loader = sb.Loader(sb.open_store(folder / "store"), WORKLOADS[kind].strategy)
     sb.plan([1, 2], sb.Padded(8))  # Numba's own memory is not the plan's.
     unplanned, steps, planned = _own_megabytes(process), len(loader), _own_megabytes(process)
     peak, loaded = planned, 0
-    for loaded, _ in enumerate(loader, 1):
-        if loaded < 0.45 * steps:
-            peak = max(peak, _own_megabytes(process))
+    with mock.patch("snugbatch.loading.loader.Prefetcher", _prefetcher_that_plans_nothing):
+        for _ in loader:
+            loaded, peak = loaded + 1, max(peak, _own_megabytes(process))
     agree(loaded == steps, "the batches planned and those loaded")
     return [time.perf_counter() - start, peak - (planned - unplanned)]
+
+
+def _prefetcher_that_plans_nothing(*arguments: Any, **options: Any) -> Prefetcher:
+    return Prefetcher(*arguments, **{**options, "halfway": lambda: None})
 
 
 def cores() -> Table:

@@ -47,8 +47,8 @@ def test_pieces_are_slices_or_an_error(lists, pieces):
 
 def test_whole_rows_and_their_lengths(lists):
     table, rows = lists
-    lengths = table.lengths("ids")
-    assert [piece.tolist() for piece in table.pieces("ids").read(np.arange(25), lengths * 0, lengths)] == rows
+    assert table.lengths("ids").tolist() == list(map(len, rows))
+    assert [piece.tolist() for piece in table.pieces("ids").read_whole(np.arange(25))] == rows
     assert [table.values("ids", row).tolist() for row in range(25)] == rows
 
 

@@ -25,7 +25,7 @@ class Loader(Schedule):
     """This rank's batches of `data`, one epoch for each iteration.
 
     Rank and world size default to torch.distributed's, then to RANK and WORLD_SIZE, then to 0 and 1. `accumulation`
-    batches make one optimizer update. `shuffle=False` gives the same batches in every epoch, for evaluation.
+    batches make one optimizer update. `shuffle=False` gives the same order in every epoch, for evaluation.
 
     `workers` threads collate ahead and plan the next epoch; 0 starts nothing. For a transform that holds the GIL take
     `worker_type="process"`, started by `start_method` (default: multiprocessing's). The batches are the same in any

@@ -35,9 +35,16 @@ class PieceReader:
         rows, starts, lengths = np.asarray(rows, np.int64), np.asarray(starts, np.int64), np.asarray(lengths, np.int64)
         if rows.ndim != 1 or not rows.shape == starts.shape == lengths.shape:
             raise ValueError("each piece needs one row, one start and one length")
+        return self._read(rows, starts, lengths, whole=False)
+
+    def read_whole(self, rows: Array) -> Ragged:
+        zeros = np.zeros(len(rows), np.int64)
+        return self._read(np.asarray(rows, np.int64), zeros, zeros, whole=True)
+
+    def _read(self, rows: Array, starts: Array, lengths: Array, *, whole: bool) -> Ragged:
         offsets = np.empty(len(rows) + 1, np.int64)
         places = np.empty((len(rows), 2), np.int64)
-        bad = _find_pieces(self._addresses, self._first_rows, rows, starts, lengths, places, offsets)
+        bad = _find_pieces(self._addresses, self._first_rows, rows, starts, lengths, whole, places, offsets)
         if bad >= 0:
             raise ValueError(
                 f"sample {rows[bad]} has no {self._name} {starts[bad]} to {starts[bad] + lengths[bad]};"
@@ -71,7 +78,14 @@ def _addresses(shard: Shard, name: str) -> tuple[int, int, int, int]:
 
 @kernel
 def _find_pieces(
-    addresses: Array, first_rows: Array, rows: Array, starts: Array, lengths: Array, places: Array, offsets: Array
+    addresses: Array,
+    first_rows: Array,
+    rows: Array,
+    starts: Array,
+    lengths: Array,
+    whole: bool,
+    places: Array,
+    offsets: Array,
 ) -> int:
     """Note each piece's shard and first value. Returns the first piece that is out of bounds, or -1."""
     offsets[0] = 0
@@ -86,14 +100,16 @@ def _find_pieces(
             else:
                 beyond = middle
         places[i, 0], places[i, 1] = shard, 0
+        length = lengths[i]
         if addresses[shard, _BITS]:
             row = rows[i] - first_rows[shard]
             bounds = carray(pointer(addresses[shard, _OFFSETS]), row + 2, np.int64)
             low, high = bounds[row], bounds[row + 1]
-            if not 0 <= low <= high <= addresses[shard, _COUNT] or lengths[i] > high - low - starts[i]:
+            length = high - low if whole else length
+            if not 0 <= low <= high <= addresses[shard, _COUNT] or length > high - low - starts[i]:
                 return i
             places[i, 1] = low + starts[i]
-        offsets[i + 1] = offsets[i] + lengths[i]
+        offsets[i + 1] = offsets[i] + length
     return -1
 
 

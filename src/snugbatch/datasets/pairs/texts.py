@@ -30,7 +30,9 @@ class Texts:
         return Side.from_store(self._store, self._name)
 
     def stored_lengths(self) -> Array:
-        return self._lengths if self._selection is None else self._lengths[self._selection]
+        """Read anew each time: the plan has its own copy, and another would grow with the store."""
+        lengths = self._table.lengths(self._name)
+        return lengths if self._selection is None else lengths[self._selection]
 
     def drawn_lengths(self, seed: int, epoch: int) -> Array:
         stored = self.stored_lengths()
@@ -56,8 +58,9 @@ class Texts:
         else:
             ids = self._drawn(rows, batch.seed, batch.epoch) if self.draws else self._stored(rows)
         if len(undrawn := np.flatnonzero(ids.lengths != sizes)):
-            refuse_unplanned(self._name, self._lengths[rows[undrawn]], sizes[undrawn])
-            ids = _replaced(ids, undrawn, self._stored(rows[undrawn]))
+            stored = self._stored(rows[undrawn])
+            refuse_unplanned(self._name, stored.lengths, sizes[undrawn])
+            ids = _replaced(ids, undrawn, stored)
         if batch.truncated.any():
             ids = Ragged.from_lengths(ids.values[ranges(ids.offsets[:-1], lengths)], lengths)
             for place, number in enumerate(reversed(self.side.suffix), 1):
@@ -68,7 +71,7 @@ class Texts:
         return indices if self._selection is None else self._selection[indices]
 
     def _stored(self, rows: Array) -> Ragged:
-        return self._table.pieces(self._name).read(rows, np.zeros_like(rows), self._lengths[rows])
+        return self._table.pieces(self._name).read_whole(rows)
 
     def _drawn(self, rows: Array, seed: int, epoch: int) -> Ragged:
         if self._dropout_rate == 1:
@@ -78,7 +81,7 @@ class Texts:
         return _replaced(self._stored(rows), chosen, self._segmented(rows[chosen], seed, epoch))
 
     def _segmented(self, rows: Array, seed: int, epoch: int) -> Ragged:
-        text = self._table.pieces(f"{self._name}_text").read(rows, np.zeros_like(rows), self._text_lengths[rows])
+        text = self._table.pieces(f"{self._name}_text").read_whole(rows)
         spans = text.values.astype(np.uint8), text.offsets[:-1], text.offsets[1:]
         keys = draws(stream_key(seed, epoch, f"{self._name} dropout"), rows)
         ids = self.side.segment(*spans, self._tagged[rows], self._dropout, keys)
@@ -90,14 +93,6 @@ class Texts:
 
     def _unknown_counts(self, ids: Ragged) -> Array:
         return np.diff(offsets_of(ids.values == self.side.unk_id)[ids.offsets])
-
-    @cached_property
-    def _lengths(self) -> Array:
-        return self._table.lengths(self._name)
-
-    @cached_property
-    def _text_lengths(self) -> Array:
-        return self._table.lengths(f"{self._name}_text")
 
     @cached_property
     def _tagged(self) -> Array:
