@@ -110,7 +110,7 @@ def _training_times(path, lines, vocab_size, split, unit):
     return seconds
 
 
-def cold_race(contestants, make_input, rounds=3):
+def cold_race(contestants, make_input, rounds=9):
     """Each one's best time and last result. Every run has a new tokenizer and new strings, so no cache is warm."""
     seconds, results = dict.fromkeys(contestants, float("inf")), {}
     for _ in range(rounds):
@@ -179,7 +179,7 @@ def dropout():
             theirs=theirs.encode(lines, enable_sampling=True, alpha=0.1, num_threads=1)
         ),
     }
-    seconds = race(runners)
+    seconds = race(runners, rounds=9)
     agree(list(map(ours.decode, rows["ours"])) == theirs.decode(rows["theirs"]) == lines, "the decoded lines")
     table = Table(["work", "snugbatch, MB/s", "sentencepiece", "ratio", "target"])
     speeds = [f"{megabytes / each:.1f}" for each in seconds.values()]

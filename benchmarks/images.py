@@ -121,7 +121,7 @@ def photo_workers():
                 return [batch["pixel_values"][:, :, ::64, ::64].tolist() for batch in loader]
 
             agree(epoch(1) == epoch(2), "the batches of one worker and of two")
-            seconds = race({"one": lambda: epoch(1), "two": lambda: epoch(2)}, rounds=2, clock=time.perf_counter)
+            seconds = race({"one": lambda: epoch(1), "two": lambda: epoch(2)}, rounds=5, clock=time.perf_counter)
             rates = (f"{len(images) / each:.1f}" for each in seconds.values())
             table.add(str(resolution), *rates, f"{seconds['one'] / seconds['two']:.2f}", "1.7")
     return table
