@@ -34,7 +34,9 @@ def resize_bicubic(image: Image.Image, size: Size, box: Box) -> Image.Image:
         strip = image.crop((0, start, image.width, stop)).transpose(Image.Transpose.TRANSPOSE)
         turned = np.frombuffer(strip.tobytes("raw", "RGBX"), np.uint32).reshape(image.width, -1)
         narrowed[start - top : stop - top] = _blended(turned, columns, column_weights).T
-    resized = Image.frombytes("RGB", size, _blended(narrowed, rows - top, row_weights).data, "raw", "RGBX")
+    # Unlike `frombytes`, this way releases the GIL while it copies.
+    resized = Image.frombuffer("RGBX", size, _blended(narrowed, rows - top, row_weights), "raw", "RGBX", 0, 1)
+    resized = resized.convert("RGB")
     resized.info = dict(image.info)
     return resized
 
