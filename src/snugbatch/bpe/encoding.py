@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from snugbatch.bpe.formats import subword_nmt
-from snugbatch.bpe.lowlevel import frozen
 from snugbatch.bpe.tokenizer import Tokenizer
+from snugbatch.core.arrays import frozen
 from snugbatch.core.checks import fraction, whole_number
 from snugbatch.core.ragged import Ragged
 from snugbatch.core.types import Array

@@ -1,4 +1,4 @@
-"""How the tokenizer's kernels are compiled and called. They spend a few nanoseconds on a word, so these count."""
+"""How the tokenizer's kernels are compiled. They spend a few nanoseconds on a word, so these count."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -7,7 +7,6 @@ import numba
 import numpy as np
 
 from snugbatch.core.jit import cached
-from snugbatch.core.types import Array
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -31,10 +30,3 @@ def subroutine(function: F) -> F:
 def tight_loop(function: F) -> F:
     """A subroutine that starts with `keep_apart()`. Inside a large kernel its loop would run out of registers."""
     return cast(F, numba.njit(no_cpython_wrapper=True, forceinline=False, **_OPTIONS)(function))
-
-
-def frozen(array: Array, dtype: Any) -> Array:
-    """A contiguous, read-only view. Numba compiles a kernel anew for each kind of array, so all are made one kind."""
-    view = np.ascontiguousarray(array, dtype).view()
-    view.flags.writeable = False
-    return view

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from snugbatch.bpe.lowlevel import frozen
+from snugbatch.core.arrays import frozen
 from snugbatch.core.problems import DataError, quote
 from snugbatch.core.ragged import offsets_of
 from snugbatch.core.types import Array

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from snugbatch.bpe.encoding import encode_spans, is_codes
-from snugbatch.bpe.lowlevel import frozen
 from snugbatch.bpe.splitting.words import word_ends
 from snugbatch.bpe.tokenizer import Tokenizer
+from snugbatch.core.arrays import frozen
 from snugbatch.core.problems import DataError
 from snugbatch.core.ragged import offsets_of
 from snugbatch.core.types import Array

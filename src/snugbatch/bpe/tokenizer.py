@@ -13,11 +13,11 @@ from numpy.typing import ArrayLike
 from snugbatch.bpe.encoder.encoder import Encoder
 from snugbatch.bpe.encoder.words import NO_KEYS
 from snugbatch.bpe.formats import files as formats
-from snugbatch.bpe.lowlevel import frozen
 from snugbatch.bpe.model import Model
 from snugbatch.bpe.spans import span_of, spans_of, spans_of_texts, utf8
 from snugbatch.bpe.splitting.patterns import PUBLISHED_SPLITS, SPLITS
 from snugbatch.core import limits
+from snugbatch.core.arrays import frozen
 from snugbatch.core.checks import fraction, one_of, whole_number
 from snugbatch.core.problems import DataError, quote
 from snugbatch.core.ragged import Ragged

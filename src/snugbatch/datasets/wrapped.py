@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
+from snugbatch.core.arrays import frozen
 from snugbatch.core.digests import digest_bytes
 from snugbatch.core.problems import quote
 from snugbatch.core.types import Array, Batch
@@ -44,8 +44,8 @@ class Wrapped(BaseDataset):
         if not callable(collate):
             raise TypeError(f"collate must be a function of (samples, batch_plan), not {quote(collate)}")
         self._dataset, self._collate = dataset, collate
-        self._sizes = _frozen(checked_sizes(sizes))
-        self._repeats = None if repeats is None else _frozen(checked_repeats(repeats, len(self._sizes)))
+        self._sizes = frozen(checked_sizes(sizes))
+        self._repeats = None if repeats is None else frozen(checked_repeats(repeats, len(self._sizes)))
         if hasattr(dataset, "__len__") and len(dataset) != len(self._sizes):
             raise ValueError(f"there are {len(self._sizes):,} sizes for {len(dataset):,} samples; give one for each")
         content = digest_bytes(f"{fingerprint or ''}{self._sizes.shape}".encode(), self._sizes.astype("<i8", "C"))
@@ -69,10 +69,3 @@ class Wrapped(BaseDataset):
 
     def _likeness(self) -> dict[str, object]:
         return {"collate function": self._collate, "size columns": self._sizes.shape[1:]}
-
-
-def _frozen(array: Array) -> Array:
-    """A copy that neither the caller nor anyone who asks for it can change."""
-    array = np.array(array)
-    array.flags.writeable = False
-    return array

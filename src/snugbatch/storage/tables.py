@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
+from snugbatch.core.arrays import frozen
 from snugbatch.core.ragged import offsets_of
 from snugbatch.core.types import Array
 from snugbatch.storage.pieces import PieceReader
@@ -32,12 +33,18 @@ class Table:
 
     def numbers(self, name: str, dtype: DTypeLike) -> Array:
         """A read-only copy of a whole column of numbers."""
-        return _joined([shard.numbers(name) for shard in self._filled], dtype)
+        parts = [shard.numbers(name) for shard in self._filled]
+        return frozen(np.concatenate([np.empty(0, dtype), *parts], dtype=dtype, casting="unsafe"))
 
     def number(self, name: str, row: int) -> int:
         """One row of a column of whole numbers."""
         shard, row = self.find(row)
         return int(shard.numbers(name)[row])
+
+    def line(self, row: int) -> int:
+        """The row's line in its input file. A shard counts lines from the start of its own part."""
+        shard, row = self.find(row)
+        return shard.entry.line_offset + int(shard.numbers("line")[row])
 
     def lengths(self, name: str) -> Array:
         """The length of each row of a column of lists, read-only: int32 if that holds them all."""
@@ -48,8 +55,7 @@ class Table:
                 if part.max() > np.iinfo(lengths.dtype).max:
                     lengths = lengths.astype(np.int64)
                 lengths[first : first + len(shard)] = part
-        lengths.flags.writeable = False
-        return lengths
+        return frozen(lengths)
 
     def values(self, name: str, row: int) -> Array:
         """One row of a column of lists, `str` or `bytes`, as a read-only view."""
@@ -65,9 +71,3 @@ class Table:
         if name not in self._readers:
             self._readers[name] = PieceReader(self.shards, self.first_rows, name)
         return self._readers[name]
-
-
-def _joined(arrays: Sequence[Array], dtype: DTypeLike) -> Array:
-    joined = np.concatenate([np.empty(0, dtype), *arrays], dtype=dtype, casting="unsafe")
-    joined.flags.writeable = False
-    return joined

@@ -10,12 +10,12 @@ from snugbatch.bpe.encoder.pair_table import trie_of
 from snugbatch.bpe.encoder.seams import seams_of
 from snugbatch.bpe.encoder.tables import Tables, tables_of
 from snugbatch.bpe.encoder.words import Workspace, encode_words, new_workspace
-from snugbatch.bpe.lowlevel import frozen
 from snugbatch.bpe.model import Model
 from snugbatch.bpe.names import bytes_named
 from snugbatch.bpe.spans import spans_of
 from snugbatch.bpe.splitting.automaton import scanner_for
 from snugbatch.bpe.splitting.patterns import UNSPLIT
+from snugbatch.core.arrays import frozen
 from snugbatch.core.ragged import Ragged
 from snugbatch.core.randomness import draws
 from snugbatch.core.types import Array

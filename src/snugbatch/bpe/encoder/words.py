@@ -8,10 +8,11 @@ from snugbatch.bpe.encoder.cache import LONGEST_CACHED, SPARE_IDS, Cache, new_ca
 from snugbatch.bpe.encoder.merging import SHORT_WORD, Scratch, encode_word, new_scratch
 from snugbatch.bpe.encoder.seams import next_seam
 from snugbatch.bpe.encoder.tables import NO_MARK, Tables
-from snugbatch.bpe.lowlevel import frozen, i64, kernel, subroutine, u64
+from snugbatch.bpe.lowlevel import i64, kernel, subroutine, u64
 from snugbatch.bpe.splitting.automaton import Scanner
 from snugbatch.bpe.splitting.scanning import find_words, room_for_cuts
 from snugbatch.bpe.word_table import hash_bytes, prefetch_slots
+from snugbatch.core.arrays import frozen
 from snugbatch.core.problems import warn
 from snugbatch.core.ragged import Ragged
 from snugbatch.core.randomness import mix

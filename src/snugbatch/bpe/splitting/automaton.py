@@ -11,9 +11,9 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from snugbatch.bpe.lowlevel import frozen
 from snugbatch.bpe.splitting import charsets
 from snugbatch.bpe.splitting.syntax import Character, Choice, Node, NotBefore, PatternError, Repeat, parse
+from snugbatch.core.arrays import frozen
 from snugbatch.core.types import Array
 
 # No more cuts than this can be taken back.

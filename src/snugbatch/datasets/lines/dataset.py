@@ -179,8 +179,8 @@ class Lines(StoredDataset):
     def _place(self, row: int) -> tuple[str, int | None]:
         table = self._store.table()
         source = self._input_path(self._store.manifest.info["source"])
-        if line := table.number("line", row):
-            return source, table.find(row)[0].entry.line_offset + line
+        if table.number("line", row):
+            return source, table.line(row)
         return f"{source} ({table.text('path', row)})", None
 
     def _check_strategy(self, strategy: Strategy) -> None:

@@ -231,8 +231,7 @@ class Pairs(StoredDataset):
         return described | sample
 
     def _place(self, row: int) -> tuple[str, int | None]:
-        shard, row = self._store.table().find(row)
-        return self._input_path(self._info["source"]["file"]), shard.entry.line_offset + int(shard.numbers("line")[row])
+        return self._input_path(self._info["source"]["file"]), self._store.table().line(row)
 
     def _export(self, out: Path, format: str, *, overwrite: bool) -> None:
         write_json_lines(out, map(self._describe, map(self._row, range(len(self)))), overwrite=overwrite)

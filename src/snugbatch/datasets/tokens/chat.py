@@ -108,10 +108,11 @@ class ChatTemplate:
     def _closed(self, text: str, end: int) -> int:
         """Past the closing token, if it follows the content that ends at `end`."""
         closing, _ = self._ending
+        after_blanks = len(text) - len(text[end:].lstrip())
         for candidate in (closing, *self._added_tokens):
-            after_blanks = len(text) - len(text[end:].lstrip()) if candidate.strip() else end
-            if candidate and text.startswith(candidate.lstrip() or candidate, after_blanks):
-                return after_blanks + len(candidate.lstrip() or candidate)
+            token, start = (candidate.lstrip(), after_blanks) if candidate.strip() else (candidate, end)
+            if token and text.startswith(token, start):
+                return start + len(token)
         return end
 
     @cached_property

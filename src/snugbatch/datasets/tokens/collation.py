@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from snugbatch.core.jit import kernel
-from snugbatch.core.ragged import Ragged
+from snugbatch.core.ragged import Ragged, offsets_of
 from snugbatch.core.types import Array, Batch
 from snugbatch.datasets.tokens.marks import IGNORED
 from snugbatch.planning.batch import BatchPlan
@@ -89,7 +89,7 @@ def _row_offsets(batch: BatchPlan) -> Array:
 
 
 def _row_sums(batch: BatchPlan, per_entry: Array) -> Array:
-    return np.diff(np.concatenate([[0], np.cumsum(per_entry)])[_row_offsets(batch)])
+    return np.diff(offsets_of(per_entry)[_row_offsets(batch)])
 
 
 def _segment_ids(batch: BatchPlan, rows: Rows) -> Array:

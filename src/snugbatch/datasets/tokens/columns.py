@@ -58,9 +58,7 @@ class TokenColumns:
     def place(self, row: int) -> tuple[str, int]:
         """The name of the row's input, and its line there."""
         names, first_rows = self.sources
-        shard, local = self._table.find(row)
-        line = shard.entry.line_offset + int(shard.numbers("line")[local])
-        return names[int(first_rows.searchsorted(row, "right")) - 1], line
+        return names[int(first_rows.searchsorted(row, "right")) - 1], self._table.line(row)
 
     @cached_property
     def sources(self) -> tuple[list[str], Array]:

@@ -5,7 +5,7 @@ A token that is trained on is its id, and one that is not is `~id`. Unlike a min
 
 import numpy as np
 
-from snugbatch.core.ragged import Ragged
+from snugbatch.core.ragged import Ragged, offsets_of
 from snugbatch.core.types import Array
 
 #: The label that PyTorch's losses pass over.
@@ -23,7 +23,7 @@ def unmarked(values: Array) -> Array:
 
 def count_targets(trained: Ragged) -> Array:
     """For each row of flags, its targets. The first token is none: nothing comes before it to predict it from."""
-    before = np.concatenate([[0], np.cumsum(trained.values, dtype=np.int64)])
+    before = offsets_of(trained.values)
     ends = trained.offsets[1:]
     counts: Array = before[ends] - before[np.minimum(trained.offsets[:-1] + 1, ends)]
     return counts

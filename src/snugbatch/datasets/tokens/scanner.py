@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from snugbatch.core.arrays import frozen
 from snugbatch.core.intrinsics import load_eight, trailing_zeros
 from snugbatch.core.jit import kernel, subroutine
 from snugbatch.core.ragged import Ragged
@@ -44,8 +45,7 @@ def scan_lines(data: Array, starts: Array, ends: Array, field: str | None) -> Sc
     # A number takes two bytes with its comma. Pages that are never written cost nothing.
     values = np.empty(int(np.maximum(ends - starts, 0).sum()) // 2 + 1, np.int32)
     lengths, used = np.zeros(len(starts), np.int64), 0
-    content = np.ascontiguousarray(data, np.uint8).view()
-    content.flags.writeable = False  # One signature, so one compilation.
+    content = frozen(data, np.uint8)
     starts, ends = np.array(starts, np.int64), np.array(ends, np.int64)
     if re.search(rb"\[", content.data):  # Records with no array need not wait for the scanner to compile.
         used = _scan(content, starts, ends, keys.values, keys.offsets, field is None, values, lengths)

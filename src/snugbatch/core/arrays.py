@@ -1,0 +1,13 @@
+"""Arrays that cannot be changed."""
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from snugbatch.core.types import Array
+
+
+def frozen(array: Array, dtype: DTypeLike | None = None) -> Array:
+    """A contiguous, read-only view: safe to share, and one kind of array for Numba, which compiles for each kind."""
+    view = np.ascontiguousarray(array, dtype).view()
+    view.flags.writeable = False
+    return view
