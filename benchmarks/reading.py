@@ -8,9 +8,9 @@ import orjson
 
 from benchmarks.harness import Table, agree, data, race, run, scratch
 from snugbatch.core.problems import Problems
-from snugbatch.reading.blocks import TextBlock
-from snugbatch.reading.parts import open_sources
-from snugbatch.reading.texts import texts_of
+from snugbatch.inputs.blocks import TextBlock
+from snugbatch.inputs.parts import open_sources
+from snugbatch.inputs.texts import texts_of
 
 
 def blocks(path: Path) -> Iterator[TextBlock]:

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageCms, ImageFile, ImageOps
 
-from snugbatch.reading.colours import parse_colour
-from snugbatch.reading.images import BadImageError, check_image, read_image, read_resized, read_size
-from snugbatch.reading.jpeg import plain_jpeg_size
-from snugbatch.reading.resampling import resize_bicubic
+from snugbatch.inputs.colours import parse_colour
+from snugbatch.inputs.images import BadImageError, check_image, read_image, read_resized, read_size
+from snugbatch.inputs.jpeg import plain_jpeg_size
+from snugbatch.inputs.resampling import resize_bicubic
 from tests.images.pictures import difference, encoded, png_chunk, raw_png, scene
 
 RED = (255, 0, 0)

@@ -27,4 +27,4 @@ def small_parts(monkeypatch):
     """Makes many shards of little input."""
     monkeypatch.setattr("snugbatch.datasets.pairs.build.PART_BYTES", 200)
     monkeypatch.setattr("snugbatch.datasets.pairs.feature_copying.SHARD_BYTES", 1000)
-    monkeypatch.setattr("snugbatch.reading.compression.CHUNK_BYTES", 64)
+    monkeypatch.setattr("snugbatch.inputs.compression.CHUNK_BYTES", 64)

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from snugbatch.core.ragged import offsets_of
 from snugbatch.datasets.tokens.arrow_ids import ids_of_table
-from snugbatch.datasets.tokens.records import read_record
 from snugbatch.datasets.tokens.scanner import scan_lines
+from snugbatch.dialects.token_records import read_record
 
 
 def scan(lines, field=None):

@@ -12,7 +12,7 @@ from snugbatch.core.arrays import frozen
 from snugbatch.core.problems import DataError
 from snugbatch.core.ragged import offsets_of
 from snugbatch.core.types import Array
-from snugbatch.reading.blocks import TextBlock
+from snugbatch.inputs.blocks import TextBlock
 
 _BETWEEN_WHITESPACE = r"\s*\S+\s*|\s+"
 _SAMPLE_CHARACTERS = 100

@@ -29,7 +29,7 @@ from snugbatch.core.problems import SHOWN_PROBLEMS, DataError, Problem, Problems
 from snugbatch.core.types import StrPath
 from snugbatch.engines.progress import Progress
 from snugbatch.engines.tasks import run_tasks, worker_count
-from snugbatch.reading.inputs import InputFile
+from snugbatch.inputs.files import InputFile
 from snugbatch.storage.manifest import (
     FORMAT_VERSION,
     MANIFEST,

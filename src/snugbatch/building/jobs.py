@@ -9,7 +9,7 @@ from typing import Any
 
 from snugbatch.core.digests import digest_file, digest_json
 from snugbatch.core.problems import DataError, Problem, Problems
-from snugbatch.reading.inputs import InputFile
+from snugbatch.inputs.files import InputFile
 from snugbatch.storage.manifest import SHARD_NAME
 from snugbatch.storage.shards import map_file, read_receipt, write_shard
 from snugbatch.storage.sources import stamp

@@ -69,6 +69,10 @@ class DataError(ValueError):
         return type(self), (self.summary, self.problems), self.__dict__
 
 
+class BadRecordError(ValueError):
+    """The message says what is wrong and how to mend it. The caller knows the place."""
+
+
 class DataWarning(UserWarning):
     """Something about the data that the user should know, though work goes on."""
 
@@ -103,3 +107,14 @@ def quote(value: object) -> str:
 def count(number: int, noun: str, plural: str | None = None) -> str:
     """`count(1, "file")` is "1 file", and `count(1200, "file")` is "1,200 files"."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def encodable(text: str, name: str) -> str:
+    try:
+        text.isascii() or text.encode()
+    except UnicodeEncodeError as error:
+        raise BadRecordError(
+            f"{name} has the lone surrogate U+{ord(text[error.start]):04X} at character {error.start}, which is half"
+            " of a character; mend or remove it"
+        ) from None
+    return text

@@ -8,8 +8,8 @@ from PIL import Image
 
 from snugbatch.core.problems import quote
 from snugbatch.core.randomness import draws, stream_key
+from snugbatch.inputs.colours import Colour, resizable, to_srgb
 from snugbatch.planning.batch import BatchPlan
-from snugbatch.reading.colours import Colour, resizable, to_srgb
 
 Transform: TypeAlias = Callable[[Image.Image, int], Image.Image]
 

@@ -12,7 +12,7 @@ from snugbatch.core.problems import DataError
 from snugbatch.core.types import Array
 from snugbatch.datasets.base import BaseDataset
 from snugbatch.datasets.stored import Spans
-from snugbatch.datasets.tokens.marks import unmarked
+from snugbatch.fields.marks import unmarked
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.report.pictures import picture_url
 

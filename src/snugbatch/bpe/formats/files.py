@@ -15,8 +15,8 @@ from snugbatch.bpe.model import Model
 from snugbatch.core import limits
 from snugbatch.core.files import write_whole
 from snugbatch.core.problems import DataError
-from snugbatch.reading.jsontext import BrokenJsonError, parse_json
-from snugbatch.reading.text import read_text
+from snugbatch.inputs.jsontext import BrokenJsonError, parse_json
+from snugbatch.inputs.text import read_text
 
 FORMATS = ("huggingface", "merges_vocab", "subword-nmt", "tiktoken")
 

@@ -11,9 +11,9 @@ from snugbatch.bpe.training.counting import Counter, Words
 from snugbatch.core.problems import DataError, Problem, Problems
 from snugbatch.engines.progress import Progress
 from snugbatch.engines.tasks import run_tasks, worker_count
-from snugbatch.reading.blocks import Block, RecordBlock, TextBlock, find_field
-from snugbatch.reading.parts import Part, Source, open_records, open_sources
-from snugbatch.reading.texts import DEFAULT_FIELD, texts_of
+from snugbatch.inputs.blocks import Block, RecordBlock, TextBlock, find_field
+from snugbatch.inputs.parts import Part, Source, open_records, open_sources
+from snugbatch.inputs.texts import DEFAULT_FIELD, texts_of
 
 # This much text is counted in less time than it takes to start workers.
 _BYTES_BEFORE_WORKERS = 64 << 20

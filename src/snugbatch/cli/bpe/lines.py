@@ -28,7 +28,7 @@ def batches(path: Path | None, encoding: str | None) -> Iterator[list[str]]:
 
 
 def _file_lines(path: Path, encoding: str | None) -> Iterator[str]:
-    from snugbatch.reading.text import read_lines
+    from snugbatch.inputs.text import read_lines
 
     problems = Problems()
     for _, line in read_lines(path, problems, encoding=encoding):
@@ -38,8 +38,8 @@ def _file_lines(path: Path, encoding: str | None) -> Iterator[str]:
 
 
 def _piped_lines(encoding: str | None) -> Iterator[str]:
-    from snugbatch.reading.decoding import checked_encoding, undecodable
-    from snugbatch.reading.text import too_long
+    from snugbatch.inputs.decoding import checked_encoding, undecodable
+    from snugbatch.inputs.text import too_long
 
     checked_encoding(encoding)
     if encoding and "\n".encode(encoding)[-1:] != b"\n":

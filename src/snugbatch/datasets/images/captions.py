@@ -4,8 +4,8 @@ from contextlib import suppress
 from pathlib import Path, PurePath
 
 from snugbatch.core.problems import DataError, Problem
-from snugbatch.reading.inputs import portable_name
-from snugbatch.reading.text import read_text
+from snugbatch.inputs.files import portable_name
+from snugbatch.inputs.text import read_text
 
 CAPTION_SUFFIXES = (".txt", ".caption")  # The first that can be read applies.
 _MOST_BYTES = 1 << 20

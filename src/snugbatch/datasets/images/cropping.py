@@ -1,6 +1,6 @@
 """Which part of a photo fills its shape."""
 
-from snugbatch.reading.resampling import Box, Size
+from snugbatch.inputs.resampling import Box, Size
 
 
 def crop_box(size: Size, shape: Size, position: float = 0.5) -> Box:

@@ -17,12 +17,12 @@ from snugbatch.datasets.images.cropping import crop_box
 from snugbatch.datasets.images.files import PhotoFiles
 from snugbatch.datasets.stored import StoredDataset
 from snugbatch.datasets.transforms import Transform, checked_transform, transform_seeds, transformed
+from snugbatch.inputs.colours import WHITE, parse_colour
+from snugbatch.inputs.decoding import checked_encoding
+from snugbatch.inputs.images import read_image, read_resized
+from snugbatch.inputs.resampling import Size, resize_bicubic
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.strategies import AspectBuckets, Strategy
-from snugbatch.reading.colours import WHITE, parse_colour
-from snugbatch.reading.decoding import checked_encoding
-from snugbatch.reading.images import read_image, read_resized
-from snugbatch.reading.resampling import Size, resize_bicubic
 from snugbatch.storage.store import Store
 
 

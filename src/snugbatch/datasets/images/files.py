@@ -11,8 +11,8 @@ from urllib.parse import quote_from_bytes, unquote_to_bytes
 from snugbatch.core.problems import DataError, Problem
 from snugbatch.core.types import Array
 from snugbatch.engines.progress import Progress
-from snugbatch.reading.images import BadImageError, check_image, read_size
-from snugbatch.reading.inputs import locate, portable_name
+from snugbatch.inputs.files import locate, portable_name
+from snugbatch.inputs.images import BadImageError, check_image, read_size
 from snugbatch.storage.manifest import REBUILD
 from snugbatch.storage.store import Store
 

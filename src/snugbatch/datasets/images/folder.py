@@ -13,8 +13,8 @@ from snugbatch.core.types import StrPath
 from snugbatch.datasets.images.captions import CAPTION_SUFFIXES, read_note
 from snugbatch.datasets.images.files import stored_name
 from snugbatch.datasets.images.metadata import METADATA_NAMES, NEXT_SOURCE, read_metadata
-from snugbatch.reading.inputs import InputFile, walk
-from snugbatch.reading.text import parse_number
+from snugbatch.inputs.files import InputFile, walk
+from snugbatch.inputs.text import parse_number
 
 _IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".jfif")
 _OTHER_IMAGE_SUFFIXES = (".gif", ".tif", ".tiff", ".avif", ".heic", ".heif", ".jxl", ".jp2")

@@ -17,8 +17,8 @@ from snugbatch.datasets.images.captions import caption_in_name, read_note
 from snugbatch.datasets.images.files import HEADER_BYTES, checksum
 from snugbatch.datasets.images.folder import Photo
 from snugbatch.datasets.images.metadata import NEXT_SOURCE
-from snugbatch.reading.images import BadImageError, check_image, read_size
-from snugbatch.reading.inputs import InputFile
+from snugbatch.inputs.files import InputFile
+from snugbatch.inputs.images import BadImageError, check_image, read_size
 
 
 class _Facts(NamedTuple):

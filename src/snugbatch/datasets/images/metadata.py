@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from snugbatch.core.problems import Problems, count, quote
-from snugbatch.reading.fields import find_field, list_fields
-from snugbatch.reading.inputs import locate
-from snugbatch.reading.tables import read_rows
+from snugbatch.inputs.files import locate
+from snugbatch.inputs.names import find_field, list_fields
+from snugbatch.inputs.tables import read_rows
 
 METADATA_NAMES = ("metadata.jsonl", "metadata.csv")
 NEXT_SOURCE = "the next source of a caption applies"

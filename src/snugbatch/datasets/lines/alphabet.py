@@ -10,8 +10,8 @@ import numpy as np
 
 from snugbatch.core.problems import DataError, quote, warn
 from snugbatch.core.types import Array
-from snugbatch.reading.jsontext import parse_json
-from snugbatch.reading.text import read_text
+from snugbatch.inputs.jsontext import parse_json
+from snugbatch.inputs.text import read_text
 
 Normalization: TypeAlias = Literal["NFC", "NFD", "NFKC", "NFKD"] | None
 NORMALIZATIONS = ("NFC", "NFD", "NFKC", "NFKD", None)

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import TypeAlias
 
 from snugbatch.core.problems import Problems, quote
-from snugbatch.reading.cells import split_row
-from snugbatch.reading.inputs import locate
-from snugbatch.reading.tables import read_rows
-from snugbatch.reading.text import read_lines
+from snugbatch.inputs.cells import split_row
+from snugbatch.inputs.files import locate
+from snugbatch.inputs.tables import read_rows
+from snugbatch.inputs.text import read_lines
 
 _Rows: TypeAlias = Iterator[tuple[int, str, str]]  # Line, path and label, as they were written.
 

@@ -16,7 +16,7 @@ from snugbatch.core.types import StrPath
 from snugbatch.datasets.lines.annotations import Annotation, read_annotations
 from snugbatch.datasets.lines.jobs import AnnotationJob, DatabaseJob, Recipe, images_name
 from snugbatch.datasets.lines.vietocr import data_file, list_images
-from snugbatch.reading.inputs import InputFile, locate, portable_name
+from snugbatch.inputs.files import InputFile, locate, portable_name
 from snugbatch.storage.sources import file_size
 from snugbatch.storage.store import Store
 

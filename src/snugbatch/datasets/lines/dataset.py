@@ -28,12 +28,12 @@ from snugbatch.datasets.lines.vietocr import write_database
 from snugbatch.datasets.mix import Mix
 from snugbatch.datasets.stored import StoredDataset
 from snugbatch.datasets.transforms import Transform, checked_transform, transform_seeds, transformed
+from snugbatch.inputs.colours import WHITE
+from snugbatch.inputs.decoding import checked_encoding
+from snugbatch.inputs.images import read_image
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.plan import Plan
 from snugbatch.planning.strategies import Padded, Strategy
-from snugbatch.reading.colours import WHITE
-from snugbatch.reading.decoding import checked_encoding
-from snugbatch.reading.images import read_image
 from snugbatch.storage.manifest import MANIFEST
 from snugbatch.storage.store import Store
 

@@ -16,8 +16,8 @@ from snugbatch.datasets.lines.alphabet import Alphabet, Normalization, normalize
 from snugbatch.datasets.lines.annotations import Annotation
 from snugbatch.datasets.lines.scaling import LineScale
 from snugbatch.datasets.lines.vietocr import Record, read_records
-from snugbatch.reading.images import BadImageError, read_image
-from snugbatch.reading.inputs import InputFile
+from snugbatch.inputs.files import InputFile
+from snugbatch.inputs.images import BadImageError, read_image
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ from snugbatch.datasets.pairs.two_files import TwoFiles
 from snugbatch.datasets.pairs.vocabulary import Vocabulary
 from snugbatch.engines.progress import Progress
 from snugbatch.engines.tasks import run_tasks
-from snugbatch.reading.inputs import InputFile, find_inputs
+from snugbatch.inputs.files import InputFile, find_inputs
 
 # A worker holds its part as Python strings, which take many times this.
 PART_BYTES = 4 << 20

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from snugbatch.reading.fields import find_field, folded
+from snugbatch.inputs.names import find_field, folded
 
 #: Names that settle the matter, whatever other fields there are.
 SIDE_NAMES = (

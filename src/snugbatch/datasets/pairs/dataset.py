@@ -29,10 +29,10 @@ from snugbatch.datasets.pairs.records import DIALECTS, SIDES, Dialect, index_of_
 from snugbatch.datasets.pairs.texts import Texts
 from snugbatch.datasets.pairs.vocabulary import Vocabulary
 from snugbatch.datasets.stored import StoredDataset
+from snugbatch.inputs.decoding import checked_encoding
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.plan import Plan
 from snugbatch.planning.strategies import Padded, Strategy, column_caps, for_columns
-from snugbatch.reading.decoding import checked_encoding
 from snugbatch.storage.store import Store
 
 VocabOption: TypeAlias = "Sequence[str] | Mapping[str, int] | StrPath | Pairs | None"

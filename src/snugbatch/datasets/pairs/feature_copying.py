@@ -21,7 +21,7 @@ from snugbatch.core.problems import Problems, count, quote
 from snugbatch.core.ragged import Ragged
 from snugbatch.core.types import Array
 from snugbatch.datasets.pairs.feature_sources import UNREADABLE, FeatureSource, Reader
-from snugbatch.reading.inputs import InputFile
+from snugbatch.inputs.files import InputFile
 
 PLAIN = -1
 SHARD_BYTES = 32 << 20

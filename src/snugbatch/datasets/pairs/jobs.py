@@ -15,7 +15,7 @@ from snugbatch.datasets.pairs.feature_copying import Catalog
 from snugbatch.datasets.pairs.records import SIDES, Dialect, PairPart, Rows
 from snugbatch.datasets.pairs.sides import Side, has_tag
 from snugbatch.datasets.pairs.vocabulary import count_tokens
-from snugbatch.reading.inputs import InputFile
+from snugbatch.inputs.files import InputFile
 
 #: The feature row of a text-only pair.
 NO_FEATURES = -1

@@ -12,15 +12,15 @@ import numpy as np
 from snugbatch.core.problems import DataError, Problem, Problems, count, quote
 from snugbatch.datasets.pairs.columns import SIDE_NAMES, find_columns, is_header
 from snugbatch.datasets.pairs.records import PairInput, PairPart, Rows, key_of_index
-from snugbatch.reading.arrow_parts import DelimitedSource
-from snugbatch.reading.decoding import TextStream
-from snugbatch.reading.delimited import Header, find_header, rows_below
-from snugbatch.reading.fields import list_fields
-from snugbatch.reading.formats import is_delimited
-from snugbatch.reading.inputs import InputFile
-from snugbatch.reading.parts import open_file
-from snugbatch.reading.sources import Cutting, Part, Source
-from snugbatch.reading.texts import NoTextError, utf8_of
+from snugbatch.inputs.arrow_parts import DelimitedSource
+from snugbatch.inputs.decoding import TextStream
+from snugbatch.inputs.delimited import Header, find_header, rows_below
+from snugbatch.inputs.files import InputFile
+from snugbatch.inputs.formats import is_delimited
+from snugbatch.inputs.names import list_fields
+from snugbatch.inputs.parts import open_file
+from snugbatch.inputs.sources import Cutting, Part, Source
+from snugbatch.inputs.texts import NoTextError, utf8_of
 
 _ROWS_JUDGED = 50
 _NEGATIVE_OR_FLOAT = re.compile(r"-[0-9]{1,15}|-?[0-9]{1,15}\.0")

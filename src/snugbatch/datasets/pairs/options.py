@@ -14,8 +14,8 @@ from snugbatch.datasets.pairs.records import SIDES
 from snugbatch.datasets.pairs.sides import Side
 from snugbatch.datasets.pairs.vocabulary import Vocabulary
 from snugbatch.datasets.stored import StoredDataset
-from snugbatch.datasets.tokenizing.encoders import PythonEncoder
-from snugbatch.datasets.tokenizing.opening import open_tokenizer
+from snugbatch.fields.tokenizing.encoders import PythonEncoder
+from snugbatch.fields.tokenizing.opening import open_tokenizer
 from snugbatch.storage.manifest import MANIFEST
 from snugbatch.storage.store import Store
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from snugbatch.core.problems import Problem, Problems, quote
 from snugbatch.core.types import Array
-from snugbatch.reading.inputs import InputFile
+from snugbatch.inputs.files import InputFile
 
 DIALECTS = ("plain", "sltunet")
 SIDES = ("source", "target")

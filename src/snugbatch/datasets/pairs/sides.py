@@ -14,7 +14,7 @@ from snugbatch.core.digests import digest_json
 from snugbatch.core.ragged import Ragged, offsets_of, ranges
 from snugbatch.core.types import Array
 from snugbatch.datasets.pairs.vocabulary import EOS_ID, PAD_ID, UNK_ID, Vocabulary
-from snugbatch.datasets.tokenizing.encoders import Encoder, OwnEncoder, stored_encoder
+from snugbatch.fields.tokenizing.encoders import Encoder, OwnEncoder, stored_encoder
 from snugbatch.storage.store import Store
 
 #: Starts the source of a pair that SLTUNET takes from machine translation. It is never segmented anew.

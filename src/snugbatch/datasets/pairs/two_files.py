@@ -9,12 +9,12 @@ from snugbatch.core import limits
 from snugbatch.core.problems import Problem, Problems, count
 from snugbatch.core.types import Array
 from snugbatch.datasets.pairs.records import PairInput, PairPart, Rows
-from snugbatch.reading.blocks import JsonBlock, TextBlock
-from snugbatch.reading.compression import UnreadableError
-from snugbatch.reading.decoding import TextStream
-from snugbatch.reading.inputs import InputFile
-from snugbatch.reading.text import endless
-from snugbatch.reading.text_parts import CarriedPart, Syntax
+from snugbatch.inputs.blocks import JsonBlock, TextBlock
+from snugbatch.inputs.compression import UnreadableError
+from snugbatch.inputs.decoding import TextStream
+from snugbatch.inputs.files import InputFile
+from snugbatch.inputs.text import endless
+from snugbatch.inputs.text_parts import CarriedPart, Syntax
 
 
 class TwoFiles(PairInput):

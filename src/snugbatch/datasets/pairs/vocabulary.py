@@ -17,7 +17,7 @@ from snugbatch.core.files import write_whole
 from snugbatch.core.problems import Problems, quote
 from snugbatch.core.ragged import Ragged
 from snugbatch.core.types import StrPath
-from snugbatch.reading.text import read_text
+from snugbatch.inputs.text import read_text
 
 RESERVED = ("<pad>", "<unk>", "<eos>")
 PAD_ID, UNK_ID, EOS_ID = range(3)

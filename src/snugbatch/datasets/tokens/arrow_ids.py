@@ -4,9 +4,9 @@ import numpy as np
 import pyarrow as pa
 
 from snugbatch.core.ragged import Ragged
-from snugbatch.datasets.tokens.marks import IGNORED, marked
-from snugbatch.datasets.tokens.records import LOSS_MASK_FIELDS
-from snugbatch.reading.fields import find_field
+from snugbatch.dialects.token_records import LOSS_MASK_FIELDS
+from snugbatch.fields.marks import IGNORED, marked
+from snugbatch.inputs.names import find_field
 
 
 def ids_of_table(table: pa.Table, field: str | None) -> Ragged | None:

@@ -16,16 +16,16 @@ from snugbatch.core.digests import digest_file, digest_json
 from snugbatch.core.problems import Problems
 from snugbatch.core.ragged import Ragged
 from snugbatch.core.types import Array
-from snugbatch.datasets.tokenizing.encoders import BytesEncoder, OwnEncoder
 from snugbatch.datasets.tokens import internlm
-from snugbatch.datasets.tokens.marks import count_targets, unmarked
 from snugbatch.datasets.tokens.rules import Rules
 from snugbatch.datasets.tokens.samples import BlockReader, Samples
-from snugbatch.reading.blocks import Block, JsonBlock
-from snugbatch.reading.inputs import InputFile
-from snugbatch.reading.parts import Part, Source
-from snugbatch.reading.sources import Cutting
-from snugbatch.reading.text_parts import TextSource
+from snugbatch.fields.marks import count_targets, unmarked
+from snugbatch.fields.tokenizing.encoders import BytesEncoder, OwnEncoder
+from snugbatch.inputs.blocks import Block, JsonBlock
+from snugbatch.inputs.files import InputFile
+from snugbatch.inputs.parts import Part, Source
+from snugbatch.inputs.sources import Cutting
+from snugbatch.inputs.text_parts import TextSource
 
 # With more small files than this, several share a shard. Otherwise each file has its own, which a change then spares.
 _MANY_FILES = 1000

@@ -8,7 +8,7 @@ import numpy as np
 from snugbatch.core.jit import kernel
 from snugbatch.core.ragged import Ragged, offsets_of
 from snugbatch.core.types import Array, Batch
-from snugbatch.datasets.tokens.marks import IGNORED
+from snugbatch.fields.marks import IGNORED
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.strategies import Packed
 

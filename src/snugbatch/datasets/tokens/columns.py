@@ -6,7 +6,7 @@ import numpy as np
 
 from snugbatch.core.ragged import Ragged, offsets_of
 from snugbatch.core.types import Array
-from snugbatch.datasets.tokens.marks import count_targets
+from snugbatch.fields.marks import count_targets
 from snugbatch.storage.store import Store
 
 

@@ -18,15 +18,15 @@ from snugbatch.datasets.base import BaseDataset
 from snugbatch.datasets.stored import StoredDataset
 from snugbatch.datasets.tokens import collation, export
 from snugbatch.datasets.tokens.columns import TokenColumns
-from snugbatch.datasets.tokens.marks import unmarked
+from snugbatch.fields.marks import unmarked
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.plan import Plan
 from snugbatch.planning.strategies import AspectBuckets, Strategy
 from snugbatch.storage.store import Store
 
 if TYPE_CHECKING:
-    from snugbatch.datasets.tokenizing.encoders import Encoder
-    from snugbatch.reading.parts import Document
+    from snugbatch.fields.tokenizing.encoders import Encoder
+    from snugbatch.inputs.parts import Document
 
 
 class Tokens(StoredDataset):
@@ -100,7 +100,7 @@ class Tokens(StoredDataset):
         from snugbatch.datasets.tokens.build import build_tokens
         from snugbatch.datasets.tokens.internlm import meta_of
         from snugbatch.datasets.tokens.rules import resolve_rules
-        from snugbatch.reading.parts import open_sources
+        from snugbatch.inputs.parts import open_sources
 
         rules = resolve_rules(
             tokenizer=tokenizer,
@@ -159,7 +159,7 @@ class Tokens(StoredDataset):
 
     @cached_property
     def _encoder(self) -> "Encoder | None":
-        from snugbatch.datasets.tokenizing.encoders import stored_encoder
+        from snugbatch.fields.tokenizing.encoders import stored_encoder
 
         stored = self._store.asset("tokenizer")
         return stored and stored_encoder(stored["runner"], stored["definition"])

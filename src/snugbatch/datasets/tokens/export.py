@@ -10,7 +10,7 @@ from snugbatch.core.types import Array
 from snugbatch.datasets.exporting import refuse_existing, write_json_lines
 from snugbatch.datasets.tokens import internlm
 from snugbatch.datasets.tokens.columns import TokenColumns
-from snugbatch.datasets.tokens.marks import IGNORED, unmarked
+from snugbatch.fields.marks import IGNORED, unmarked
 
 _ROWS_AT_A_TIME = 256
 

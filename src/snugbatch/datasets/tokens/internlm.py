@@ -11,7 +11,7 @@ import numpy as np
 from snugbatch.core.problems import Problems
 from snugbatch.core.types import Array
 from snugbatch.datasets.exporting import exported_file
-from snugbatch.reading.inputs import InputFile
+from snugbatch.inputs.files import InputFile
 
 _FIX = "the lines are read all the same, and `snugbatch export --format internlm` writes a true meta"
 

@@ -13,10 +13,10 @@ import numpy as np
 from snugbatch.core.checks import whole_number
 from snugbatch.core.digests import digest_json
 from snugbatch.core.problems import quote
-from snugbatch.datasets.tokenizing.encoders import BytesEncoder, Encoder
-from snugbatch.datasets.tokenizing.opening import Conventions, open_tokenizer
-from snugbatch.datasets.tokens.chat import ChatTemplate
-from snugbatch.reading.text import read_text
+from snugbatch.fields.chat import ChatTemplate
+from snugbatch.fields.tokenizing.encoders import BytesEncoder, Encoder
+from snugbatch.fields.tokenizing.opening import Conventions, open_tokenizer
+from snugbatch.inputs.text import read_text
 
 
 @dataclass(frozen=True)

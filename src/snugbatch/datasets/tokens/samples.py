@@ -7,17 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from snugbatch.core.problems import DataError, Problems, quote
+from snugbatch.core.problems import BadRecordError, DataError, Problems, quote
 from snugbatch.core.ragged import Ragged, offsets_of
 from snugbatch.core.types import Array
-from snugbatch.datasets.tokenizing.encoders import Encoder
 from snugbatch.datasets.tokens.arrow_ids import ids_of_table
-from snugbatch.datasets.tokens.marks import count_targets, marked, unmarked
-from snugbatch.datasets.tokens.records import USUAL_FIELDS, BadRecordError, Completion, Conversation, read_record
 from snugbatch.datasets.tokens.rules import Rules
 from snugbatch.datasets.tokens.scanner import scan_lines
-from snugbatch.reading.blocks import BROKEN, ArrowBlock, Block, JsonBlock, TextBlock
-from snugbatch.reading.texts import sure_texts
+from snugbatch.dialects.token_records import USUAL_FIELDS, read_record
+from snugbatch.fields.contents import Completion, Conversation
+from snugbatch.fields.marks import count_targets, marked, unmarked
+from snugbatch.fields.tokenizing.encoders import Encoder
+from snugbatch.inputs.blocks import BROKEN, ArrowBlock, Block, JsonBlock, TextBlock
+from snugbatch.inputs.texts import sure_texts
 
 _ALIKE_FAULTS = 10_000
 

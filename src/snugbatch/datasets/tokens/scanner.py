@@ -14,8 +14,8 @@ from snugbatch.core.intrinsics import load_eight, trailing_zeros
 from snugbatch.core.jit import kernel, subroutine
 from snugbatch.core.ragged import Ragged
 from snugbatch.core.types import Array
-from snugbatch.datasets.tokens.marks import IGNORED
-from snugbatch.datasets.tokens.records import LOSS_MASK_FIELDS
+from snugbatch.dialects.token_records import LOSS_MASK_FIELDS
+from snugbatch.fields.marks import IGNORED
 
 # What a key means. A line is known by the set of them that it has, one bit each.
 _TOKENS, _INPUT_IDS, _LABELS, _ATTENTION, _OTHER = range(5)

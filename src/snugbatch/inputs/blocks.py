@@ -1,0 +1,101 @@
+"""What a part of the input holds, in the form that is fastest to work on.
+
+`lines` gives each record's line, or its row, counted from 1 within the part. `line_count` is what to add to the
+lines of the next part. `records` gives any block as Python values, which is the slow way.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import pyarrow as pa
+
+from snugbatch.core.problems import Problems
+from snugbatch.core.types import Array
+from snugbatch.inputs.files import InputFile
+from snugbatch.inputs.jsontext import BrokenJsonError, parse_json
+from snugbatch.inputs.names import find_field
+
+__all__ = ["BROKEN", "ArrowBlock", "Block", "JsonBlock", "RecordBlock", "TextBlock", "find_field"]
+
+# Stands for a record that could not be parsed. None would not do: it is JSON's null.
+BROKEN: Any = object()
+
+_ROWS_AT_A_TIME = 256
+
+
+@dataclass(frozen=True, eq=False)
+class _Lines:
+    file: InputFile
+    lines: Array
+    line_count: int
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+
+@dataclass(frozen=True, eq=False)
+class _Utf8Block(_Lines):
+    """Record `i` is `data[starts[i]:ends[i]]`, which is valid UTF-8. `data` is read-only uint8, the rest int64."""
+
+    data: Array
+    starts: Array
+    ends: Array
+
+    def text(self, i: int) -> str:
+        return str(self.data[self.starts[i] : self.ends[i]].data, "utf-8")
+
+
+class TextBlock(_Utf8Block):
+    def records(self, problems: Problems) -> Iterator[tuple[int, Any]]:
+        return zip(self.lines.tolist(), map(self.text, range(len(self))), strict=True)
+
+
+class JsonBlock(_Utf8Block):
+    """Each record is the text of one JSON value, not yet known to be sound. It may span lines."""
+
+    def parse(self, i: int, problems: Problems) -> Any:
+        """Record `i`'s value, or `BROKEN` and a problem."""
+        try:
+            return parse_json(self.text(i))
+        except BrokenJsonError as error:
+            problems.error(self.file.name, int(self.lines[i]) + error.lines_in, str(error))
+            return BROKEN
+
+    def records(self, problems: Problems) -> Iterator[tuple[int, Any]]:
+        for i, line in enumerate(self.lines.tolist()):
+            if (value := self.parse(i, problems)) is not BROKEN:
+                yield line, value
+
+
+@dataclass(frozen=True, eq=False)
+class ArrowBlock(_Lines):
+    """Rows of Parquet, of a Hugging Face dataset, or of CSV, whose cells are all strings."""
+
+    table: pa.Table
+
+    def records(self, problems: Problems) -> Iterator[tuple[int, Any]]:
+        for start in range(0, len(self), _ROWS_AT_A_TIME):
+            yield from self._rows(start, min(start + _ROWS_AT_A_TIME, len(self)), problems)
+
+    def _rows(self, start: int, stop: int, problems: Problems) -> list[tuple[int, Any]]:
+        try:
+            return list(zip(self.lines[start:stop].tolist(), self.table[start:stop].to_pylist(), strict=True))
+        except (ValueError, OverflowError) as error:
+            if stop - start > 1:
+                return [row for i in range(start, stop) for row in self._rows(i, i + 1, problems)]
+            problems.error(self.file.name, int(self.lines[start]), f"a cell cannot be read ({error}); mend the row")
+            return []
+
+
+@dataclass(frozen=True, eq=False)
+class RecordBlock(_Lines):
+    """Records from Python: strings, numbers, lists, dicts and NumPy arrays, which tensors have become."""
+
+    values: list[Any]
+
+    def records(self, problems: Problems) -> Iterator[tuple[int, Any]]:
+        return zip(self.lines.tolist(), self.values, strict=True)
+
+
+Block: TypeAlias = TextBlock | JsonBlock | ArrowBlock | RecordBlock

@@ -1,0 +1,88 @@
+"""The way in for builds and for tokenizer training: any input, opened as sources that can be cut into parts."""
+
+from typing import Any, Literal, TypeAlias
+
+from snugbatch.core.checks import one_of, whole_number
+from snugbatch.core.types import StrPath
+from snugbatch.inputs.arrow_parts import DelimitedSource, TablesSource
+from snugbatch.inputs.compression import ByteStream
+from snugbatch.inputs.decoding import TextStream, checked_encoding
+from snugbatch.inputs.delimited import find_header
+from snugbatch.inputs.files import InputFile, find_inputs
+from snugbatch.inputs.formats import columnar_format, format_of
+from snugbatch.inputs.iterables import arrow_tables, items_of, paths_or_records
+from snugbatch.inputs.record_parts import RecordSource
+from snugbatch.inputs.sources import Cutting, Part, Source
+from snugbatch.inputs.spans import Unit
+from snugbatch.inputs.text_parts import Syntax, TextSource
+
+__all__ = ["DOCUMENTS", "Document", "Part", "Source", "open_file", "open_records", "open_sources"]
+
+Document: TypeAlias = Literal["line", "paragraph", "file"]
+DOCUMENTS = ("line", "paragraph", "file")
+PART_BYTES = 16 << 20
+
+_RECORDS = InputFile(None, "<records>")
+_USUAL_COLUMNS = ("text", "tokens", "input_ids", "labels", "prompt", "completion", "messages")
+
+
+def open_sources(
+    inputs: Any,
+    *,
+    document: Document = "line",
+    group: int = 1,
+    encoding: str | None = None,
+    part_bytes: int = PART_BYTES,
+    skip: StrPath | None = None,
+    field: str | None = None,
+) -> list[Source]:
+    """A source for each file that `inputs` names, or one for an iterable of records.
+
+    `document` is what one record of a plain text file is. `skip` is a folder to leave out. `field` is the column that
+    will be read, if it is not a usual one: a table's header is known by it.
+    """
+    one_of("document", document, DOCUMENTS)
+    checked_encoding(encoding)
+    cutting = Cutting(whole_number("part_bytes", part_bytes), whole_number("group", group))
+    if (tables := arrow_tables(inputs)) is not None:
+        return [TablesSource(_RECORDS, cutting, tables)]
+    paths, records = paths_or_records(inputs)
+    if records is not None:
+        return [RecordSource(_RECORDS, cutting, records)]
+    try:
+        files = find_inputs(paths or [], skip=skip)
+    except FileNotFoundError as error:
+        if not isinstance(inputs, str) and error.filename in (paths or ()):
+            error.strerror = f"{error.strerror} (if this is a text and not a path, give it as {{'text': ...}})"
+        raise
+    return [open_file(file, cutting, document=document, encoding=encoding, field=field) for file in files]
+
+
+def open_records(records: Any, *, part_bytes: int = PART_BYTES) -> Source:
+    """For a caller who knows that these are no paths, however they are spelled."""
+    cutting = Cutting(part_bytes, group=1)
+    if (tables := arrow_tables(records)) is not None:
+        return TablesSource(_RECORDS, cutting, tables)
+    return RecordSource(_RECORDS, cutting, [records] if isinstance(records, str) else items_of(records))
+
+
+def open_file(
+    file: InputFile,
+    cutting: Cutting,
+    *,
+    document: Document = "line",
+    encoding: str | None = None,
+    field: str | None = None,
+) -> Source:
+    assert file.path is not None
+    raw = ByteStream(file.path)
+    if columnar := columnar_format(raw):
+        from snugbatch.inputs.columnar_parts import ArrowFileSource, ParquetSource  # Parquet is slow to import.
+
+        return (ParquetSource if columnar == "parquet" else ArrowFileSource)(file, cutting, raw)
+    stream = TextStream(file.path, encoding)
+    text_format = format_of(file.path, stream.head(), whole_documents=document != "line")
+    if text_format == "table":
+        return DelimitedSource(file, cutting, stream, find_header(stream, _USUAL_COLUMNS if field is None else [field]))
+    unit: Unit = document if text_format == "text" else "line" if text_format == "json lines" else "value"
+    return TextSource(file, cutting, stream, Syntax(text_format, unit, stream.encoding))

@@ -1,0 +1,189 @@
+import json
+
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from snugbatch.core import limits
+from snugbatch.core.problems import Problems
+from snugbatch.inputs.json_strings import field_strings
+from snugbatch.inputs.jsontext import BrokenJsonError, parse_json
+from snugbatch.inputs.parts import open_sources
+from snugbatch.inputs.spans import as_array, find_records
+from snugbatch.inputs.texts import sure_texts
+from tests.inputs import twins
+from tests.inputs.support import WAYS_TO_SAVE, json_lines, read, save
+
+RECORDS = [{"text": "größe"}, {"text": "a\u2028b", "n": [1, {"text": 2}]}, {"text": 'say "]", \\'}]
+TEXTS = [record["text"] for record in RECORDS]
+
+strings = st.text(st.sampled_from('ab"\\/[]{},:\n\t\0 é本😀\u2028'), max_size=6)
+values = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | strings,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(strings | st.just("text"), inner, max_size=3),
+    max_leaves=6,
+)
+objects = st.builds(lambda text, other: {"before": other, "text": text, "after": other}, strings, values)
+
+
+def scanned(lines):
+    data = as_array("\n".join(lines).encode())
+    spans = find_records(data, "line")
+    out, starts, ends = field_strings(data, spans.starts, spans.ends, "text")
+    return [None if end < 0 else out[start:end].tobytes().decode() for start, end in zip(starts, ends, strict=True)]
+
+
+@pytest.mark.parametrize("way", WAYS_TO_SAVE)
+def test_json_saved_in_any_way_reads_like_the_clean_file(tmp_path, way):
+    for text in [json_lines(RECORDS), json.dumps(RECORDS, indent=2, ensure_ascii=False)]:
+        reading = read(save(tmp_path / "a.jsonl", WAYS_TO_SAVE[way](text)))
+        assert (reading.values, reading.problems) == (RECORDS, [])
+
+
+@pytest.mark.parametrize(
+    "name", ["a.json", "A.JSONL", "a.ndjson", "train.bin", "a.txt", "a.csv", "a.parquet", "a", "a.gz"]
+)
+@pytest.mark.parametrize(
+    "content",
+    [
+        json_lines(RECORDS),
+        "\n \n" + json_lines(RECORDS).replace("\n", "\n\n"),
+        json.dumps(RECORDS),
+        json.dumps(RECORDS, indent=1),
+    ],
+    ids=["lines", "blank rows", "array", "indented array"],
+)
+def test_json_is_told_by_its_content(tmp_path, name, content):
+    assert read(save(tmp_path / name, content), texts=True).values == TEXTS
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("[1, 2]\n[3]\n", [[1, 2], [3]]),
+        ("[1, 2]", [[1, 2]]),
+        ("[[1, 2], [3]]", [[1, 2], [3]]),
+        ('["a", "b"]\n', ["a", "b"]),
+        ('[{"role": "user"}]\n[{"role": "tool"}]\n', [[{"role": "user"}], [{"role": "tool"}]]),
+        ('{\n "a": 1\n}\n{\n "a": 2\n}{"a": 3}', [{"a": 1}, {"a": 2}, {"a": 3}]),
+        ('{"a": 1,\n "b": 2}', [{"a": 1, "b": 2}]),
+        ('[{"a": 1},\n]', [{"a": 1}]),
+        ("[]", []),
+    ],
+)
+def test_what_a_record_is(tmp_path, content, expected):
+    reading = read(save(tmp_path / "a.json", content))
+    assert (reading.values, reading.problems) == (expected, [])
+
+
+def test_text_that_quotes_json_stays_text(tmp_path):
+    for lines in [['{"text": "a"}', "is a record"], ["[1] A footnote"], ["{braces}"]]:
+        assert read(save(tmp_path / "a.txt", "\n".join(lines))).values == lines
+    assert read(save(tmp_path / "a.txt", '{"a": 1}'), document="file").values == ['{"a": 1}']
+
+
+@given(st.lists(objects, max_size=8), st.sampled_from([None, 0, 2]), st.integers(1, 3), st.integers(1, 200))
+def test_an_array_is_streamed_in_whole_groups(folder, records, indent, group, part_bytes):
+    content = json.dumps(records, indent=indent, ensure_ascii=False)
+    reading = read(save(folder / "a.json", content), group=group, part_bytes=part_bytes)
+    assert (reading.values, reading.problems) == (records, [])
+    assert all(count % group == 0 for count in reading.counts[:-1])
+    assert reading.records == read(folder / "a.json").records
+
+
+@pytest.mark.parametrize(
+    ("content", "line", "message"),
+    [
+        ('[\n{"a": 1},\n{"a": 2},\n', 3, "has no closing ']'; the file seems to be cut off"),
+        ('[\n{"a": 1}]\n[{"a": 2}]', 2, "closes here, but more follows"),
+        ('[\n{"a": 1},\n{\n"a": "lost\n},\n{"a": 2}]', 4, "broken JSON"),
+        ('{"a": 1}\n{"a": [1,\n{"a": 2}', 2, "cut off, so complete or remove it"),
+        ('{"a": [\n{"a": 1}\n{"a": 2}', 1, "cut off"),
+        ('{"a": 1}\n{\'a\': 3}\n{"a": 2}', 2, "write it with json.dumps"),
+        ('{"a": 1}\n{"a": 3} x\n{"a": 2}', 2, "column 10 of '{\"a\": 3} x': extra data; put each record on a line"),
+        ('{"a": 1}\n' + "9" * 5000 + '\n{"a": 2}', 2, "thousands of digits"),
+    ],
+    ids=range(8),
+)
+def test_broken_json_is_named_and_the_rest_is_read(tmp_path, content, line, message):
+    reading = read(save(tmp_path / "a.json", content))
+    assert [value for value in reading.values if isinstance(value, dict)][:1] == [{"a": 1}]
+    assert (reading.problems[0].line, message in reading.problems[0].message) == (line, True)
+
+
+def test_each_record_without_text_is_a_problem(tmp_path):
+    lines = [
+        '{"Text": "a"}',
+        '{"id": 1, "body": "b"}',
+        '{"text": null}',
+        "[1]",
+        '{"text": "x\\ud83d"}',
+        '"c"',
+        '{"text": ""}',
+    ]
+    path = save(tmp_path / "a.jsonl", "\n".join(lines))
+    reading = read(path, texts=True)
+    assert reading.records == [(1, "a"), (6, "c"), (7, "")]
+    assert [str(problem).split(";")[0] for problem in reading.problems] == [
+        "a.jsonl:2: there is no field 'text' (found: 'id', 'body')",
+        "a.jsonl:3: the field 'text' is None, not a string",
+        "a.jsonl:4: the record is [1], not a string",
+        "a.jsonl:5: 'x\\ud83d' has the lone surrogate U+D83D, which is half a character",
+    ]
+    assert read(path, texts=True, field="body").records == [(2, "b"), (6, "c")]
+
+
+@given(st.lists(objects, min_size=1, max_size=4), st.booleans(), st.sampled_from([(",", ":"), (" ,\t", " : ")]))
+def test_the_scanner_takes_all_ordinary_records(records, escaped, separators):
+    lines = [json.dumps(record, ensure_ascii=escaped, separators=separators) for record in records]
+    assert scanned(lines) == [record["text"] for record in records]
+
+
+def test_the_scanner_never_disagrees_with_the_parser_after_any_one_edit():
+    sound = [
+        r'{"a":[1,-0.5e+3,true,false,null,{"text":"x"},[]],"t\u0065xt":"\u00e9\u672c\ud83d\ude00\n\/é","b":{}}',
+        r'{"text":"a","text":"b","texts":10}',
+        r'"a\"b"',
+        r'"a long plain run, with é and 本 in it,\tand one more after an escape"',
+    ]
+    edits = ["", *'"\\{}[],:019-+.eEudDcnt \t\x01']
+    lines = [
+        line[:at] + edit + line[at + gone :]
+        for line in sound
+        for at in range(len(line) + 1)
+        for edit in edits
+        for gone in (0, 1)
+    ]
+    lines += [line[:at] for line in sound for at in range(1, len(line))]
+    assert scanned(lines) == [twins.text_of_json(line, "text") for line in lines]
+
+
+def test_sure_texts_leave_out_whatever_another_field_might_decide(tmp_path):
+    keys = ["id", "tokens", "TOKENS", "token", "tokens2", "Input IDs", "input_ids", "toKens", "meta"]
+    path = save(tmp_path / "a.jsonl", json_lines([*({"text": key, key: {"tokens": 1}} for key in keys), {"text": ""}]))
+    block = next(open_sources(path)[0].parts()).read(Problems())
+    texts, numbers = sure_texts(block, "text", unless=["tokens", "input_ids"])
+    assert list(texts.records(Problems())) == [(1, "id"), (4, "token"), (5, "tokens2"), (9, "meta")]
+    assert numbers.tolist() == [0, 3, 4, 8]
+    for other, expected in [("id", [0, 2]), ("Tokens", [])]:
+        block = next(open_sources(pa.table({"text": ["a", "", "b"], other: [1, 2, 3]}))[0].parts()).read(Problems())
+        assert sure_texts(block, "text", unless=["tokens"])[1].tolist() == expected
+
+
+@given(values, st.integers(1, 3))
+def test_depth_counts_brackets_outside_strings(value, limit):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(limits, "MAX_JSON_DEPTH", limit)
+        if twins.depth(value) > limit:
+            with pytest.raises(BrokenJsonError, match=f"nested deeper than the limit of {limit}"):
+                parse_json(json.dumps(value))
+        else:
+            assert parse_json(json.dumps(value)) == value
+
+
+def test_the_scanner_keeps_the_limit_on_depth(tmp_path):
+    lines = ['{"text": "a", "b": ' + "[" * depth + "]" * depth + "}" for depth in (99, 100, 100_000)]
+    reading = read(save(tmp_path / "a.jsonl", "\n".join(lines)), texts=True)
+    assert reading.records == [(1, "a")]
+    assert ["limit of 100; flatten it" in problem.message for problem in reading.problems] == [True, True]

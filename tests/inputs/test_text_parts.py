@@ -1,0 +1,122 @@
+import gzip
+import pickle
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from snugbatch.core.problems import DataError, Problems
+from snugbatch.inputs.parts import open_sources
+from snugbatch.inputs.spans import as_array, find_records, invalid_utf8, is_utf8
+from tests.inputs import twins
+from tests.inputs.support import read, save
+
+DOCUMENTS = ["line", "paragraph", "file"]
+PIECES = [
+    "a",
+    "word ",
+    "é",
+    "本",
+    "😀",
+    "\u2028",
+    "\u3000",
+    "\xa0",
+    " ",
+    "\t",
+    "b\rc",
+    "\n",
+    "\n",
+    "\n\n",
+    "\r\n",
+    "\r\n\r\n",
+]
+EDGE_BYTES = list(b"\x00a\x7f\x80\x8f\x90\x9f\xa0\xbf\xc0\xc1\xc2\xdf\xe0\xe1\xec\xed\xee\xef\xf0\xf1\xf4\xf5\xff")
+
+
+@given(
+    st.lists(st.sampled_from(PIECES), max_size=80).map("".join),
+    st.sampled_from(DOCUMENTS),
+    st.integers(1, 4),
+    st.integers(1, 60),
+    st.booleans(),
+)
+def test_any_cutting_gives_the_same_records_in_whole_groups(folder, content, document, group, part_bytes, packed):
+    path = save(folder / "a.txt", gzip.compress(content.encode()) if packed else content)
+    reading = read(path, document=document, group=group, part_bytes=part_bytes)
+    assert (reading.records, reading.problems) == (twins.documents(content, document), [])
+    assert all(count % group == 0 for count in reading.counts[:-1])
+
+
+@pytest.mark.parametrize("document", ["line", "paragraph"])
+@pytest.mark.parametrize("group", [1, 7])
+def test_a_large_plain_file_gives_parts_that_workers_read_for_themselves(tmp_path, document, group):
+    content = "".join(np.random.default_rng(0).choice([*PIECES, "long " * 40], 40_000))
+    path = save(tmp_path / "a.txt", "\ufeff" + content)
+    reading = read(path, document=document, group=group, part_bytes=100_000)
+    assert reading.records == twins.documents(content, document)
+    assert all(90_000 < part.size <= 100_003 for part in reading.parts[:-1])
+    assert len(reading.parts) > 4
+    assert not open_sources(path)[0].sequential
+    assert [part.offset for part in reading.parts[:2]] == [3, reading.parts[0].size]
+    assert max(len(pickle.dumps(part)) for part in reading.parts) < 1000
+
+
+def test_all_sequences_of_edge_bytes_are_judged_as_python_does():
+    sequences = np.array(np.meshgrid(*[EDGE_BYTES] * 4), np.uint8).reshape(4, -1).T[::5].copy()
+    starts = np.arange(len(sequences)) * 4
+    found = invalid_utf8(as_array(sequences.tobytes()), starts, starts + 4)
+    assert (~found).tolist() == [twins.is_utf8(sequence.tobytes()) for sequence in sequences]
+
+
+@given(st.text(min_size=100, max_size=300), st.integers(0, 400), st.lists(st.sampled_from(EDGE_BYTES), max_size=2))
+def test_a_fault_is_found_anywhere_in_a_long_stretch(text, at, inserted):
+    content = text.encode()[:at] + bytes(inserted) + text.encode()[at:]
+    assert is_utf8(as_array(content)) == twins.is_utf8(content)
+
+
+def test_blank_means_what_it_means_to_python():
+    characters = [chr(code) for code in range(0x3100) if code != 10] + [chr(sys.maxunicode)]
+    found = find_records(as_array("\n".join(characters).encode()), "line")
+    assert found.lines.tolist() == [line for line, text in enumerate(characters, 1) if not text.isspace()]
+
+
+def test_a_digest_follows_content_and_options_but_not_the_name(tmp_path):
+    def digest(name, content, **options):
+        return read(save(tmp_path / name, content), **options).digests
+
+    same = digest("a.txt", "1\n2\n")
+    assert same == digest("b.txt", "1\n2\n") == digest("c.txt.gz", gzip.compress(b"1\n2\n"))
+    assert same not in [
+        digest("a.txt", "1\n3\n"),
+        digest("a.jsonl", "1\n2\n"),
+        digest("a.txt", "1\n2\n", document="file"),
+    ]
+
+
+def test_appending_to_a_file_leaves_its_earlier_parts(tmp_path):
+    before = read(save(tmp_path / "a.txt", "".join(f"line {i}\n" for i in range(100))), part_bytes=100).digests
+    after = read(save(tmp_path / "a.txt", "".join(f"line {i}\n" for i in range(150))), part_bytes=100).digests
+    assert len(before) > 5
+    assert before[:-1] == after[: len(before) - 1]
+
+
+def test_a_file_that_shrinks_is_named(tmp_path):
+    (part,) = open_sources(save(tmp_path / "a.txt", "one\ntwo\n"))[0].parts()
+    save(tmp_path / "a.txt", "one\n")
+    with pytest.raises(DataError, match=r"a\.txt: the file changed while it was being read"):
+        part.read(Problems())
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.jsonl", "a.csv", "a.json.gz"])
+def test_an_empty_file_is_one_empty_part(tmp_path, name):
+    reading = read(save(tmp_path / name, b""), texts=True)
+    assert (reading.counts, reading.problems) == ([0], [])
+
+
+def test_options_are_checked_before_any_reading():
+    with pytest.raises(ValueError, match="document must be one of 'line', 'paragraph', 'file'"):
+        open_sources("absent.txt", document="page")
+    with pytest.raises(ValueError, match="group must be at least 1"):
+        open_sources("absent.txt", group=0)
