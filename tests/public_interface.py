@@ -12,6 +12,7 @@ import typer
 
 import snugbatch as sb
 from snugbatch.cli.main import app
+from snugbatch.planning.strategies import Strategy
 
 PINNED = Path(__file__).parent / "fixtures/public_interface.txt"
 
@@ -33,6 +34,8 @@ def members(name, cls):
     ours = [base for base in cls.__mro__ if base.__module__.startswith("snugbatch.")]
     lines = parameters(name, cls.__init__) if any("__init__" in vars(base) for base in ours) else [name]
     lines += [f"{name}.{field.name}" for field in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else []
+    if issubclass(cls, Strategy):  # Its options are public, and its methods are not.
+        return lines
     for member in {member for base in ours for member in vars(base)}:
         value = inspect.getattr_static(cls, member)
         if member.startswith("_"):

@@ -185,3 +185,15 @@ def test_batches_reach_a_gpu_or_its_absence_is_named():
     else:
         with pytest.raises(ValueError, match="torch finds no CUDA device"):
             toy_loader(tensors="torch", device="cuda")
+
+
+def test_a_datasets_groups_never_share_a_batch():
+    class Grouped(Toy):
+        def groups(self):
+            return np.arange(len(self)) % 3
+
+    planned = [batch.indices for batch in sb.plan(Grouped(), sb.Padded(64)).batches()]
+    loaded = [batch["indices"] for batch in toy_loader(data=Grouped())]
+    assert all(len(set(indices % 3)) == 1 for indices in planned + loaded)
+    with pytest.raises(ValueError, match="3 groups that cannot share a batch, which needs Padded"):
+        sb.plan(Grouped(), sb.Packed(64))

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from snugbatch.planning import padding, strips
-from snugbatch.planning.groups import Groups
-from snugbatch.planning.ordering import Chance, offsets32, sort_by_columns
+from snugbatch.planning.bins import Bins
+from snugbatch.planning.ordering import Shuffler, offsets32, sort_by_columns
 from snugbatch.planning.packing.best_fit import best_fit
 from snugbatch.planning.packing.placements import Histogram, collect, fewest_rows
 from snugbatch.planning.packing.programme import solve_patterns
@@ -18,7 +18,7 @@ from snugbatch.planning.tightening import tightened
 from tests.planning import twins
 from tests.planning.promises import batches_of
 
-CHANCE = Chance(seed=3, epoch=1, shuffle=True)
+SHUFFLER = Shuffler(seed=3, epoch=1, shuffle=True)
 seeds = st.integers(0, 2**16)
 
 
@@ -45,8 +45,8 @@ def rows_of(packing, histogram):
 @given(st.lists(st.integers(0, 9), max_size=6))
 def test_shuffle_matches_its_twin(counts):
     offsets, items = offsets32(np.array(counts, int)), np.arange(sum(counts), dtype=np.int32)
-    expected = twins.shuffle_runs(CHANCE.key("test"), items, offsets)
-    CHANCE.shuffle_runs("test", items, offsets)
+    expected = twins.shuffle_runs(SHUFFLER.key("test"), items, offsets)
+    SHUFFLER.shuffle_runs("test", items, offsets)
     assert items.tolist() == expected
 
 
@@ -61,7 +61,7 @@ def test_sorting_is_stable_and_finds_the_runs(seed, columns, scale):
 @given(st.lists(st.tuples(st.integers(0, 5), st.integers(1, 4), st.integers(0, 9)), min_size=1, max_size=5))
 def test_resized_groups_go_round_their_own_entries(groups):
     source = np.arange(100, 110, dtype=np.int32)
-    resized = Groups(source, np.array([0, 10], np.int32)).resized(*np.array(groups, np.int32).T.copy())
+    resized = Bins(source, np.array([0, 10], np.int32)).resized(*np.array(groups, np.int32).T.copy())
     expected = [entry for start, count, wanted in groups for entry in islice(cycle(source[start:][:count]), wanted)]
     assert resized.entries.tolist() == expected
 
@@ -133,8 +133,8 @@ def test_greedy_cuts_match_their_twin(seed, columns, most):
 
 @given(st.lists(st.integers(0, 300), min_size=1, max_size=20), st.floats(0.01, 1))
 def test_blur_matches_its_twin(lengths, slack):
-    blurred = padding._blurred(np.array(lengths, np.int32)[:, None], slack, CHANCE)
-    assert blurred[:, 0].tolist() == twins.blur(CHANCE.key("blur"), lengths, slack)
+    blurred = padding._blurred(np.array(lengths, np.int32)[:, None], slack, SHUFFLER)
+    assert blurred[:, 0].tolist() == twins.blur(SHUFFLER.key("blur"), lengths, slack)
 
 
 @given(seeds, st.integers(2, 3))
@@ -149,7 +149,7 @@ def test_strips_match_their_twin(seed, columns):
 @given(seeds)
 def test_tightening_takes_padding_out_within_the_budgets(seed):
     lengths = np.random.default_rng(seed).integers(1, 20, (40, 2), np.int32)
-    before = Groups(np.arange(40, dtype=np.int32), np.arange(0, 41, 5, dtype=np.int32))
+    before = Bins(np.arange(40, dtype=np.int32), np.arange(0, 41, 5, dtype=np.int32))
     after = tightened(before, lengths, np.ones(2), np.array([100, 120]), 7)
 
     def areas(groups):

@@ -99,3 +99,14 @@ def test_a_chain_of_padded_resumes_delivers_what_was_left(data, columns):
 @given(st.data(), promises.sizes(2, smallest=1), promises.buckets, st.integers(1, 2))
 def test_a_chain_of_bucket_resumes_delivers_what_was_left(data, sizes, strategy, resumes):
     check_chain(data, sizes, strategy, [strategy] * resumes)
+
+
+@given(st.data(), st.integers(1, 3))
+def test_only_samples_of_one_group_share_a_batch_also_after_a_resume(data, columns):
+    sizes, strategy = data.draw(promises.sizes(columns)), data.draw(promises.padded(columns))
+    groups, options = np.arange(len(sizes)) % 3 * -(10**12), data.draw(promises.options(len(sizes)))
+    planned = plan(sizes, strategy, groups=groups, **options)
+    assert delivered(batches_of(planned)) == delivered(batches_of(plan(sizes, strategy, **options)))
+    for each in planned, plan_rest(planned, len(planned) // 2, strategy, world_size=4):
+        check_batches(each)
+        assert all(len(set(groups[batch.indices])) == 1 for batch in batches_of(each))

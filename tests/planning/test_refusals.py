@@ -10,8 +10,6 @@ from snugbatch.planning.strategies import (
     AspectBuckets,
     Packed,
     Padded,
-    for_columns,
-    overlong_cells,
     strategy_from_json,
     strategy_to_json,
 )
@@ -121,7 +119,7 @@ def test_an_overlong_sample_is_named_with_its_limit_and_the_ways_out(sizes, stra
     assert "'truncate'" in summary
     assert "'skip'" in summary
     assert ("'split'" in summary) == isinstance(strategy, Packed)
-    assert overlong_cells(strategy, np.array(sizes)).tolist() == (np.array(sizes) == 65).tolist()
+    assert strategy.overlong_cells(np.array(sizes)).tolist() == (np.array(sizes) == 65).tolist()
 
 
 def test_every_overlong_sample_is_named_and_can_be_given_its_place():
@@ -154,7 +152,7 @@ def test_strategies_survive_json_and_can_be_keys(strategy):
 
 def test_caps_are_spread_over_named_columns():
     names, text = ("source", "target", "frames"), ("source", "target")
-    spread = for_columns(Padded(64, max_length={"frames": 9}), names, text)
+    spread = Padded(64, max_length={"frames": 9}).for_columns(names, text)
     assert (spread.budget, spread.max_length) == ((64, 64, None), (None, None, 9))
-    assert "'frames', not 'frame'" in refusal(ValueError, lambda: for_columns(Padded({"frame": 9}), names, text))
-    assert "source, target, frames" in refusal(ValueError, lambda: for_columns(Padded((9, 9)), names, text))
+    assert "'frames', not 'frame'" in refusal(ValueError, lambda: Padded({"frame": 9}).for_columns(names, text))
+    assert "source, target, frames" in refusal(ValueError, lambda: Padded((9, 9)).for_columns(names, text))

@@ -12,7 +12,7 @@ from snugbatch.datasets.protocol import Dataset
 from snugbatch.planning import planner
 from snugbatch.planning.errors import OverlongError
 from snugbatch.planning.plan import Plan
-from snugbatch.planning.strategies import Strategy, check_strategy, for_columns, overlong_cells
+from snugbatch.planning.strategies import Strategy, check_strategy
 
 
 def plan(
@@ -47,7 +47,7 @@ def plan(
     data, strategy = sizes, strategy_for(sizes, strategy)
     drawn = epoch_sizes(data, strategy, seed=seed, epoch=epoch)
     repeats = data.repeats() if repeats is None else repeats
-    return _reviewed_by(data, lambda: planner.plan(drawn, strategy, repeats=repeats, **options))
+    return _reviewed_by(data, lambda: planner.plan(drawn, strategy, repeats=repeats, groups=groups_of(data), **options))
 
 
 def check_epochs(
@@ -81,7 +81,17 @@ def strategy_for(data: Dataset, strategy: Strategy) -> Strategy:
         data._check_strategy(strategy)
         strategy = data._fitted_strategy(strategy)
     names = getattr(data, "size_columns", ())
-    return for_columns(strategy, names, getattr(data, "text_columns", ()) or names) if names else strategy
+    return strategy.for_columns(names, getattr(data, "text_columns", ()) or names) if names else strategy
+
+
+def groups_of(data: Dataset) -> Array | None:
+    """A whole number for each sample, if the dataset has `groups()`: only samples of one group share a batch."""
+    return data.groups() if callable(getattr(type(data), "groups", None)) else None  # type: ignore[attr-defined]
+
+
+def draws_sizes(data: Dataset) -> bool:
+    """Whether `epoch_sizes` makes draws, which fall back under a strategy whose limits they would break."""
+    return isinstance(data, BaseDataset) and data._undrawn_sizes() is not None
 
 
 def epoch_sizes(data: Dataset, strategy: Strategy, *, seed: int, epoch: int) -> Array:
@@ -91,4 +101,4 @@ def epoch_sizes(data: Dataset, strategy: Strategy, *, seed: int, epoch: int) -> 
     if undrawn is None:
         return sizes
     strategy = strategy_for(data, strategy)
-    return np.where(overlong_cells(strategy, sizes) | overlong_cells(strategy, undrawn), undrawn, sizes)
+    return np.where(strategy.overlong_cells(sizes) | strategy.overlong_cells(undrawn), undrawn, sizes)

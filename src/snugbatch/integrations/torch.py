@@ -15,7 +15,7 @@ from snugbatch.loading.epoch import Epoch
 from snugbatch.loading.schedule import Schedule
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.plan import Plan
-from snugbatch.planning.strategies import Packed, Strategy
+from snugbatch.planning.strategies import Strategy
 
 __all__ = ["BatchSampler"]
 
@@ -46,7 +46,7 @@ class BatchSampler(Schedule):
         super().__init__(
             sizes, strategy, seed=seed, shuffle=shuffle, rank=rank, world_size=world_size, accumulation=accumulation
         )
-        if isinstance(strategy, Packed) and (strategy.method == "concat" or strategy.overlong == "split"):
+        if strategy.splits:
             _refuse_pieces(self.plan)
         self._last_pass: tuple[Epoch, int] | None = None
 

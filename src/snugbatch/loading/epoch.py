@@ -9,10 +9,9 @@ import numpy as np
 from snugbatch.core.digests import Hasher
 from snugbatch.core.problems import DataError
 from snugbatch.core.types import Array
-from snugbatch.datasets.base import BaseDataset
-from snugbatch.datasets.epochs import epoch_sizes
+from snugbatch.datasets.epochs import draws_sizes, epoch_sizes, groups_of
 from snugbatch.datasets.protocol import Dataset
-from snugbatch.loading.state import Begun, Settings, Stretch
+from snugbatch.loading.state import PartialEpoch, Settings, Stretch
 from snugbatch.planning import planner
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.plan import Plan
@@ -68,11 +67,11 @@ class Epoch:
             update -= _updates(stretch)
         raise AssertionError("the earlier stretches cover all steps before the first")
 
-    def begun(self, step: int) -> Begun | None:
+    def begun(self, step: int) -> PartialEpoch | None:
         """What to save once `step` steps are done."""
         own_steps = step - self.first_step
         stretches = (*self.earlier, Stretch(self.settings, own_steps)) if own_steps else self.earlier
-        return Begun(self.seed, self.shuffle, self.sizes_digest, stretches) if stretches else None
+        return PartialEpoch(self.seed, self.shuffle, self.sizes_digest, stretches) if stretches else None
 
     @property
     def sizes_digest(self) -> str:
@@ -104,6 +103,7 @@ class Epoch:
             epoch=self.number,
             shuffle=self.shuffle,
             repeats=self._repeats(),
+            groups=groups_of(self.data),
         )
         yield plan
         for stretch, settings in zip(self.earlier, later, strict=True):
@@ -124,7 +124,7 @@ class Epoch:
 
     def _sizes_under(self, strategy: Strategy) -> Array | None:
         """A drawn size that new limits make overlong falls back, as it would have in an epoch begun under them."""
-        if not isinstance(self.data, BaseDataset) or self.data._undrawn_sizes() is None:
+        if not draws_sizes(self.data):
             return None
         return epoch_sizes(self.data, strategy, seed=self.seed, epoch=self.number)
 

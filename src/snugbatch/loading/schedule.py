@@ -10,7 +10,7 @@ from snugbatch.datasets.epochs import check_epochs, strategy_for
 from snugbatch.datasets.protocol import Dataset
 from snugbatch.loading.epoch import Epoch, mismatch
 from snugbatch.loading.ranks import find_rank
-from snugbatch.loading.state import Begun, Settings, State, state_from_json, state_to_json
+from snugbatch.loading.state import PartialEpoch, Settings, State, state_from_json, state_to_json
 from snugbatch.planning.plan import Plan
 from snugbatch.planning.strategies import Strategy
 
@@ -121,10 +121,10 @@ class Schedule:
                 f"the state was saved on other data: its fingerprint is {quote(saved.fingerprint)}, and this data's is "
                 f"{quote(self._data.fingerprint)}; open the same data, or start without the state"
             )
-        if saved.strategy_type != (strategy_type := type(self.strategy).__name__):
+        if saved.strategy_type != self.strategy.name:
             raise ValueError(
                 f"the state was saved under the strategy {quote(saved.strategy_type)} and cannot go on under "
-                f"{strategy_type!r}; a strategy's options may change, but not its class"
+                f"{self.strategy.name!r}; a strategy's options may change, but not its class"
             )
         if saved.begun is None:
             self._seek(self._reuse(self._whole_epoch(saved.epoch)), 0, resuming=True)
@@ -142,10 +142,10 @@ class Schedule:
             self.load_state_dict(loaded)
 
     def _state_at(self, epoch: Epoch, step: int) -> dict[str, Any]:
-        state = State(self._data.fingerprint, type(self.strategy).__name__, epoch.number, epoch.begun(step))
+        state = State(self._data.fingerprint, self.strategy.name, epoch.number, epoch.begun(step))
         return state_to_json(state)
 
-    def _continuation(self, number: int, begun: Begun) -> tuple[Epoch, int]:
+    def _continuation(self, number: int, begun: PartialEpoch) -> tuple[Epoch, int]:
         """The epoch that finishes a begun one, and the step at which it goes on."""
         last = begun.stretches[-1]
         if last.settings == self._settings:

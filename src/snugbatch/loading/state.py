@@ -33,7 +33,7 @@ class Stretch:
 
 
 @dataclass(frozen=True)
-class Begun:
+class PartialEpoch:
     """All that it takes to replay the first part of an epoch."""
 
     seed: int
@@ -47,7 +47,7 @@ class State:
     fingerprint: str
     strategy_type: str
     epoch: int
-    begun: Begun | None  # None between epochs
+    begun: PartialEpoch | None  # None between epochs
 
 
 def state_to_json(state: State) -> dict[str, Any]:
@@ -78,7 +78,7 @@ def state_from_json(value: Any) -> State:
         raise DataError(f"the loader's state is damaged: {error}; resume from another checkpoint") from None
 
 
-def _begun_to_json(begun: Begun) -> dict[str, Any]:
+def _begun_to_json(begun: PartialEpoch) -> dict[str, Any]:
     stretches = [
         {
             "strategy": strategy_to_json(stretch.settings.strategy),
@@ -106,16 +106,16 @@ def _parse(value: Mapping[str, Any]) -> State:
     return state
 
 
-def _parse_begun(value: Any, strategy_type: str) -> Begun:
+def _parse_begun(value: Any, strategy_type: str) -> PartialEpoch:
     seed, shuffle, sizes, listed = _fields("begun", value, "seed", "shuffle", "sizes", "stretches")
     if not isinstance(listed, list | tuple) or not listed:
         raise ValueError(f"stretches must be a list of one or more, not {quote(listed)}")
     stretches = tuple(map(_parse_stretch, listed))
-    if any(type(stretch.settings.strategy).__name__ != strategy_type for stretch in stretches):
+    if any(stretch.settings.strategy.name != strategy_type for stretch in stretches):
         raise ValueError(f"a stretch's strategy is not {quote(strategy_type)}")
     if any(stretch.steps % stretch.settings.accumulation for stretch in stretches[:-1]):
         raise ValueError("an earlier stretch ends in the middle of an update")
-    return Begun(
+    return PartialEpoch(
         seed=whole_number("seed", seed, minimum=None),
         shuffle=_of_type("shuffle", shuffle, bool),
         sizes_digest=_of_type("sizes", sizes, str),

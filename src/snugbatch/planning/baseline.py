@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from snugbatch.planning.groups import Groups
-from snugbatch.planning.ordering import Chance
+from snugbatch.planning.bins import Bins
+from snugbatch.planning.ordering import Shuffler
 from snugbatch.planning.plan import Plan
-from snugbatch.planning.strategies import AspectBuckets
 
 
 def random_batch_fill(plan: Plan) -> float:
@@ -16,10 +15,8 @@ def random_batch_fill(plan: Plan) -> float:
     pieces = plan._pieces
     if not len(pieces):
         return 1.0
-    order = Chance(plan.seed, plan.epoch, shuffle=True).permutation("baseline", len(pieces))
+    order = Shuffler(plan.seed, plan.epoch, shuffle=True).permutation("baseline", len(pieces))
     batches = min(len(plan) * plan.world_size, len(pieces))
     offsets = np.arange(batches + 1) * len(pieces) // batches
-    longest = Groups(order, offsets).longest(pieces.lengths).astype(np.float64)
-    each = longest.prod(axis=1) if isinstance(plan.strategy, AspectBuckets) else longest.sum(axis=1)
-    area = float((np.diff(offsets) * each).sum())
+    area = float((np.diff(offsets) * plan.strategy.areas(Bins(order, offsets).longest(pieces.lengths))).sum())
     return plan.stats.tokens / area if area else 1.0

@@ -1,7 +1,7 @@
 """What goes into one batch."""
 
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,8 +9,16 @@ from numpy.typing import ArrayLike
 from snugbatch.core.types import Array
 from snugbatch.planning.strategies import Strategy
 
-if TYPE_CHECKING:
-    from snugbatch.planning.plan import Plan
+
+class Updates(Protocol):
+    """Where a batch finds the others of its optimizer update."""
+
+    @property
+    def accumulation(self) -> int: ...
+
+    def _update_batches(self, step: int) -> tuple["BatchPlan", ...]: ...
+
+    def _whole_update(self, step: int, rank: int) -> "BatchPlan": ...
 
 
 @dataclass(eq=False, kw_only=True, slots=True)
@@ -41,7 +49,7 @@ class BatchPlan:
     step: int = 0
     rank: int = 0
     world_size: int = 1
-    _plan: "Plan | None" = field(default=None, repr=False)
+    _plan: Updates | None = field(default=None, repr=False)
     """The plan that made this batch. Without one, the batch is an update of its own."""
 
     def __len__(self) -> int:

@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from snugbatch.core.problems import count, quote
 from snugbatch.core.types import Array
-from snugbatch.planning.strategies import LARGEST_SIZE, AspectBuckets, Packed, Padded, Strategy
+from snugbatch.planning.strategies import LARGEST_SIZE, Strategy
 
 # Entries are numbered in 32 bits, which halves the memory of a large plan.
 MOST_ENTRIES = 2**31 - 2
@@ -21,9 +21,9 @@ def checked_sizes(sizes: ArrayLike, strategy: Strategy | None = None) -> Array:
     if array.shape == (0,):
         columns = _expected_columns(strategy)
         return np.empty(0 if columns == 1 else (0, columns), np.int32)
-    if isinstance(strategy, Packed):
+    if strategy and strategy.packs:
         fits, wanted = array.ndim == 1, "[n] for Packed, one length a sample"
-    elif isinstance(strategy, AspectBuckets):
+    elif strategy and strategy.resizes:
         fits, wanted = (
             array.ndim == 2 and array.shape[1] == 2,
             "[n, 2] for AspectBuckets, a width and a height for each image",
@@ -39,7 +39,7 @@ def checked_sizes(sizes: ArrayLike, strategy: Strategy | None = None) -> Array:
         )
     check_entry_count(len(array))
 
-    least, most = (1, _LONGEST_IMAGE_SIDE) if isinstance(strategy, AspectBuckets) else (0, LARGEST_SIZE)
+    least, most = (1, _LONGEST_IMAGE_SIDE) if strategy and strategy.resizes else (0, LARGEST_SIZE)
     if array.dtype.kind == "f":
         _refuse("sizes", array, ~np.isfinite(array) | (array != np.floor(array)), "whole numbers")
     smallest, largest = int(array.min(initial=1)), int(array.max(initial=0))
@@ -58,6 +58,17 @@ def checked_repeats(repeats: ArrayLike, samples: int) -> Array:
     floats = np.array(array, np.float64)
     check_entry_count(int(np.minimum(floats, 2.0**53).sum()))
     return floats
+
+
+def checked_groups(groups: ArrayLike, samples: int, strategy: Strategy) -> Array | None:
+    """Each sample's group, numbered from 0; or None if all are of one."""
+    array = _numbers("groups", groups)
+    if array.shape != (samples,) or (samples and array.dtype.kind == "f"):
+        raise ValueError(f"groups must be {samples:,} whole numbers, one a sample, not {quote(groups)}")
+    distinct, numbers = np.unique(array, return_inverse=True)
+    if len(distinct) > 1 and strategy.packs:
+        raise ValueError(f"these samples are of {len(distinct):,} groups that cannot share a batch, which needs Padded")
+    return numbers.astype(np.int32) if len(distinct) > 1 else None
 
 
 def check_entry_count(entries: int) -> None:
@@ -94,6 +105,6 @@ def _refuse(name: str, array: Array, wrong: Array, rule: str) -> None:
 
 
 def _expected_columns(strategy: Strategy | None) -> int:
-    if isinstance(strategy, Padded):
+    if strategy and strategy.pads:
         return next((len(caps) for caps in (strategy.budget, strategy.max_length) if isinstance(caps, tuple)), 1)
-    return 2 if isinstance(strategy, AspectBuckets) else 1
+    return 2 if strategy and strategy.resizes else 1

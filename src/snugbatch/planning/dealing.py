@@ -1,4 +1,4 @@
-"""Deals groups to steps and ranks: equal step counts, no empty batch, and similar cost within a step."""
+"""Deals bins to steps and ranks: equal step counts, no empty batch, and similar cost within a step."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 
 from snugbatch.core.types import Array
+from snugbatch.planning.bins import Bins
 from snugbatch.planning.checks import check_entry_count
-from snugbatch.planning.costs import batch_costs, most_samples, padded_lengths
-from snugbatch.planning.groups import Groups
-from snugbatch.planning.ordering import Chance, offsets32
-from snugbatch.planning.strategies import AspectBuckets, Packed, Padded
+from snugbatch.planning.ordering import Shuffler, offsets32
+from snugbatch.planning.strategies import AspectBuckets, Packed, Padded, Strategy
 
 # Batches that cost at least this share of the dearest count as full.
 _FULL = 0.8
@@ -22,28 +21,37 @@ _STEPS_LEVELLED = 2
 class Layout:
     """An epoch in the order of delivery. Batch `step * world_size + rank` is a slice of it, and so is an update."""
 
-    groups: Groups
+    bins: Bins
     filler: Array | None = None
     """One flag an entry; None if there is no filler."""
     batch_rows: Array | None = None
-    """Packed: batch `b` is the groups `batch_rows[b]:batch_rows[b + 1]`. Otherwise a group is a batch."""
+    """Packed: batch `b` is the bins `batch_rows[b]:batch_rows[b + 1]`. Otherwise a bin is a batch."""
     shapes: Array | None = None
     """Unless Packed: `[batches, k]`."""
 
     def __len__(self) -> int:
-        return len(self.groups) if self.batch_rows is None else len(self.batch_rows) - 1
+        return len(self.bins) if self.batch_rows is None else len(self.batch_rows) - 1
 
     def first_entry(self, batch: int | Array) -> Any:
         """Where a batch starts among the entries, or where each of many does."""
-        return self.groups.offsets[batch if self.batch_rows is None else self.batch_rows[batch]]
+        return self.bins.offsets[batch if self.batch_rows is None else self.batch_rows[batch]]
 
     def row_offsets(self, first: int, stop: int, strategy: Packed) -> Array:
         """Where the rows of consecutive batches start among their entries. Empty rows come last."""
         assert self.batch_rows is not None
-        offsets = self.groups.offsets[self.batch_rows.item(first) : self.batch_rows.item(stop) + 1].astype(np.int64)
+        offsets = self.bins.offsets[self.batch_rows.item(first) : self.batch_rows.item(stop) + 1].astype(np.int64)
         offsets -= offsets[0]
         missing = (stop - first) * strategy.rows + 1 - len(offsets) if strategy.tail == "fill" else 0
         return np.append(offsets, np.full(missing, offsets[-1])) if missing else offsets
+
+    def slots_and_shapes(self, strategy: Strategy) -> tuple[Array, Array]:
+        """For each batch, how many rows or samples it has, and the shape of one of them."""
+        if not strategy.packs:
+            assert self.shapes is not None
+            return self.bins.counts, self.shapes
+        assert self.batch_rows is not None
+        rows = np.diff(self.batch_rows) if strategy.tail == "short" else np.full(len(self), strategy.rows)
+        return rows, np.full((len(rows), 1), strategy.capacity)
 
     def shape(self, first: int, stop: int) -> tuple[int, ...]:
         """The shape that holds each of these batches."""
@@ -55,13 +63,13 @@ def round_up(number: int, multiple: int) -> int:
     return -(-number // multiple) * multiple
 
 
-def deal_rows(rows: Groups, strategy: Packed, per_update: int) -> Layout:
+def deal_rows(rows: Bins, strategy: Packed, per_update: int) -> Layout:
     """Batches of consecutive rows. All are full but those of the last update, or of the last two."""
     batches = round_up(-(-len(rows) // strategy.rows), per_update)
     check_entry_count(batches)
     rows, filler = rows.split_to(batches, from_the_end=True), None
     if len(rows) < batches:
-        starts, counts = _with_empty_groups(rows, batches)
+        starts, counts = _with_empty_bins(rows, batches)
         rows, filler = _with_fillers(rows, starts, counts, np.maximum(counts, 1))
     if len(rows) == batches:
         return Layout(rows, filler, batch_rows=np.arange(batches + 1, dtype=np.int32))
@@ -74,30 +82,30 @@ def deal_rows(rows: Groups, strategy: Packed, per_update: int) -> Layout:
 
 
 def deal_batches(
-    batches: Groups,
+    batches: Bins,
     lengths: Array,
     strategy: Padded | AspectBuckets,
     world_size: int,
     accumulation: int,
-    chance: Chance,
+    shuffler: Shuffler,
 ) -> Layout:
     """Steps of batches that are alike, in random order. `lengths` has a row for each piece."""
     wanted = round_up(len(batches), world_size * accumulation)
     check_entry_count(wanted)
     batches = batches.split_to(wanted, from_the_end=False)
-    shapes = padded_lengths(batches.longest(lengths), strategy)
-    starts, counts = _with_empty_groups(batches, wanted)
+    shapes = strategy.padded(batches.longest(lengths))
+    starts, counts = _with_empty_bins(batches, wanted)
     if len(batches) < wanted:
         shapes = shapes[starts]  # Each batch has one entry.
-    slots = most_samples(shapes, strategy) if strategy.tail == "fill" else np.maximum(counts, 1)
+    slots = strategy.most_samples(shapes) if strategy.tail == "fill" else np.maximum(counts, 1)
 
-    order = chance.permutation("batches", wanted)
+    order = shuffler.permutation("batches", wanted)
     if world_size > 1:
         order = _level(order, slots, shapes, strategy, world_size)
-        chance.shuffle_runs("ranks", order, np.arange(0, wanted + 1, world_size, dtype=np.int32))
-        order = order.reshape(-1, world_size)[chance.permutation("steps", wanted // world_size)].ravel()
-    groups, filler = _with_fillers(batches, starts[order], counts[order], slots[order])
-    return Layout(groups, filler, shapes=shapes[order])
+        shuffler.shuffle_runs("ranks", order, np.arange(0, wanted + 1, world_size, dtype=np.int32))
+        order = order.reshape(-1, world_size)[shuffler.permutation("steps", wanted // world_size)].ravel()
+    bins, filler = _with_fillers(batches, starts[order], counts[order], slots[order])
+    return Layout(bins, filler, shapes=shapes[order])
 
 
 def _level(order: Array, slots: Array, shapes: Array, strategy: Padded | AspectBuckets, world_size: int) -> Array:
@@ -105,25 +113,25 @@ def _level(order: Array, slots: Array, shapes: Array, strategy: Padded | AspectB
 
     Full batches go by length, which keeps ranks level when attention makes cost grow with its square.
     """
-    costs = batch_costs(slots, shapes, strategy)
+    costs = slots * strategy.areas(shapes)
     full = costs >= _FULL * costs.max()
-    keys = np.where(full, costs.max() + batch_costs(np.ones(1), shapes, strategy), costs)
+    keys = np.where(full, costs.max() + strategy.areas(shapes), costs)
     order = order[np.argsort(-keys[order], kind="stable")]
     neighbourhoods = np.arange(len(order)) // (_STEPS_LEVELLED * world_size)
     return order[np.lexsort((-costs[order], neighbourhoods))]
 
 
-def _with_empty_groups(groups: Groups, wanted: int) -> tuple[Array, Array]:
-    """Starts and counts of `wanted` groups. Those that are added have no entry, and start at one to repeat."""
-    missing = wanted - len(groups)
-    starts = np.append(groups.offsets[:-1], np.arange(missing, dtype=np.int32) % len(groups.entries))
-    return starts, np.append(groups.counts, np.zeros(missing, np.int32))
+def _with_empty_bins(bins: Bins, wanted: int) -> tuple[Array, Array]:
+    """Starts and counts of `wanted` bins. Those that are added have no entry, and start at one to repeat."""
+    missing = wanted - len(bins)
+    starts = np.append(bins.offsets[:-1], np.arange(missing, dtype=np.int32) % len(bins.entries))
+    return starts, np.append(bins.counts, np.zeros(missing, np.int32))
 
 
-def _with_fillers(groups: Groups, starts: Array, counts: Array, slots: Array) -> tuple[Groups, Array | None]:
-    """The groups with their spare slots taken by their own entries again, and which entries those are."""
-    filled = groups.resized(starts, counts, slots)
-    if len(filled.entries) == len(groups.entries):
+def _with_fillers(bins: Bins, starts: Array, counts: Array, slots: Array) -> tuple[Bins, Array | None]:
+    """The bins with their spare slots taken by their own entries again, and which entries those are."""
+    filled = bins.resized(starts, counts, slots)
+    if len(filled.entries) == len(bins.entries):
         return filled, None
     stretches = np.column_stack([counts, slots - counts]).ravel()
     return filled, np.repeat(np.tile([False, True], len(counts)), stretches)

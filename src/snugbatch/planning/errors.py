@@ -7,7 +7,7 @@ import numpy as np
 
 from snugbatch.core.problems import DataError, Problem, count
 from snugbatch.core.types import Array
-from snugbatch.planning.strategies import Packed, Padded, column_caps, length_limits
+from snugbatch.planning.strategies import Packed, Padded
 
 # A wrong limit can make a hundred million samples overlong. All are in `samples`; so many get a Problem each.
 _MOST_PROBLEMS = 100_000
@@ -27,7 +27,7 @@ class OverlongError(DataError):
 
     def reword(self, place: Place | None = None, columns: Sequence[str] = (), *, truncatable: bool = True) -> None:
         """Put it in a dataset's terms: each sample at its (file, line), and each column by its name."""
-        limits = length_limits(self._strategy, self._sizes.shape[1]).tolist()
+        limits = self._strategy.length_limits(self._sizes.shape[1]).tolist()
         rules = _rules(self._strategy, limits, columns)
         problems = []
         for sample, row in zip(self.samples[:_MOST_PROBLEMS].tolist(), self._sizes, strict=False):
@@ -37,7 +37,7 @@ class OverlongError(DataError):
             file, line = (name, None) if place is None else place(sample)
             problems.append(Problem(file, line, fault if file == name else f"{name} has {fault}"))
         longest = ", ".join(map(str, self._sizes.max(axis=0).tolist()))
-        split = "'split' (keeps every token), " if isinstance(self._strategy, Packed) else ""
+        split = "'split' (keeps every token), " if self._strategy.packs else ""
         truncate = "'truncate' (keeps the head) or " if truncatable else ""
         summary = (
             f"{count(len(self.samples), 'sample is', 'samples are')} too long (up to {longest}). Raise the limit, or"
@@ -48,13 +48,13 @@ class OverlongError(DataError):
 
 def _rules(strategy: Packed | Padded, limits: Sequence[int], names: Sequence[str]) -> list[Callable[[int], str]]:
     """For each column, what to say of a size that breaks its limit."""
-    if isinstance(strategy, Packed):
+    if strategy.packs:
         rule = "a row holds" if limits[0] == strategy.capacity else "max_length is"
         return [lambda size: f"{size} tokens, but {rule} {limits[0]}"]
 
     def padded_rule(column: int) -> Callable[[int], str]:
         limit = limits[column]
-        budget, max_length = (column_caps(strategy, option, len(limits))[column] for option in ("budget", "max_length"))
+        budget, max_length = (strategy.caps(option, len(limits))[column] for option in ("budget", "max_length"))
         rule = f"max_length is {limit}" if limit == max_length else f"the budget is {budget}"
         if limit not in (max_length, budget):
             rule += f", which holds {limit} with multiple_of={strategy.multiple_of}"

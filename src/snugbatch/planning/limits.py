@@ -8,7 +8,7 @@ from snugbatch.core.types import Array
 from snugbatch.planning.errors import OverlongError
 from snugbatch.planning.ordering import any_column
 from snugbatch.planning.pieces import Pieces
-from snugbatch.planning.strategies import Packed, Padded, length_limits
+from snugbatch.planning.strategies import Packed, Padded
 
 
 def within_limits(pieces: Pieces, sizes: Array, strategy: Packed | Padded) -> tuple[Pieces, Array]:
@@ -16,14 +16,13 @@ def within_limits(pieces: Pieces, sizes: Array, strategy: Packed | Padded) -> tu
 
     Pieces that are to be split stay whole; packing cuts them.
     """
-    limits = length_limits(strategy, sizes.shape[1])
+    limits = strategy.length_limits(sizes.shape[1])
     sample_sizes = sizes if pieces.samples is None else sizes[pieces.samples]
     left_out = any_column(sample_sizes >= np.int64(strategy.min_length))
     np.logical_not(left_out, out=left_out)
 
-    splits = isinstance(strategy, Packed) and (strategy.overlong == "split" or strategy.method == "concat")
     overlong = any_column(pieces.lengths > limits) & ~left_out
-    if overlong.any() and not splits:
+    if overlong.any() and not strategy.splits:
         if strategy.overlong == "error":
             samples = np.unique(pieces.samples_of(np.flatnonzero(overlong)))
             raise OverlongError(samples, sizes[samples], strategy)

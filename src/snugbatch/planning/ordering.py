@@ -10,7 +10,7 @@ from snugbatch.core.types import Array
 
 
 @dataclass(frozen=True)
-class Chance:
+class Shuffler:
     """The randomness of one plan. `stretch` counts the resumes under new settings that came before it this epoch."""
 
     seed: int

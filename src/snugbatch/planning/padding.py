@@ -1,15 +1,14 @@
-"""Groups samples into padded batches: put them in order of size, then cut wherever the next would not fit."""
+"""Bins samples into padded batches: put them in order of size, then cut wherever the next would not fit."""
 
 import numpy as np
 
 from snugbatch.core.jit import kernel
 from snugbatch.core.randomness import draw
 from snugbatch.core.types import Array
-from snugbatch.planning.costs import NO_CAP, budgets, most_samples, padded_lengths
+from snugbatch.planning.bins import Bins, cut_runs
 from snugbatch.planning.dealing import round_up
-from snugbatch.planning.groups import Groups, cut_runs
-from snugbatch.planning.ordering import Chance, sort_by_columns, sort_into_runs
-from snugbatch.planning.strategies import AspectBuckets, Padded
+from snugbatch.planning.ordering import Shuffler, run_offsets, sort_by_columns
+from snugbatch.planning.strategies import NO_CAP, AspectBuckets, Padded
 from snugbatch.planning.strips import snake_order
 from snugbatch.planning.tightening import tightened
 
@@ -21,37 +20,41 @@ _SHARE_BLURRED = 0.85
 _LOW_BITS = 2**21 - 1
 
 
-def group_equal(lengths: Array, strategy: Padded | AspectBuckets, chance: Chance) -> Groups:
-    """Batches of samples whose lengths are the same."""
-    order, runs = sort_by_columns(lengths)
-    chance.shuffle_runs("ties", order, runs)
-    most = most_samples(padded_lengths(lengths[order[runs[:-1]]], strategy), strategy)
-    return Groups(order, cut_runs(runs, most))
+def group_equal(lengths: Array, groups: Array | None, strategy: Padded | AspectBuckets, shuffler: Shuffler) -> Bins:
+    """Batches of samples whose lengths, and groups if they have any, are the same."""
+    order, runs = sort_by_columns(_after(groups, lengths))
+    shuffler.shuffle_runs("ties", order, runs)
+    most = strategy.most_samples(strategy.padded(lengths[order[runs[:-1]]]))
+    return Bins(order, cut_runs(runs, most))
 
 
-def group_similar(lengths: Array, strategy: Padded, per_update: int, chance: Chance) -> Groups:
-    """Batches of samples of similar lengths."""
+def group_similar(lengths: Array, groups: Array | None, strategy: Padded, per_update: int, shuffler: Shuffler) -> Bins:
+    """Batches of samples of similar lengths, each from one of `groups`."""
     # From here on, lengths and budgets count in units of multiple_of.
     unit = strategy.multiple_of
     units = lengths if unit == 1 else _in_units(lengths, unit)
-    limits = budgets(strategy, lengths.shape[1])
+    limits = strategy.budgets(lengths.shape[1])
     limits[limits != NO_CAP] //= unit
     most = strategy.batch_size or NO_CAP
-    slack = strategy.slack if chance.shuffle else 0.0
+    slack = strategy.slack if shuffler.shuffle else 0.0
 
     if units.shape[1] == 1:
-        order, ties = sort_into_runs(_blurred(units, slack, chance)[:, 0])
-        chance.shuffle_runs("ties", order, ties)
-        whole = np.array([0, len(order)], np.int32)
-        return Groups(order, _cut(units.take(order, axis=0), whole, limits, most, per_update))
+        order, ties = sort_by_columns(_after(groups, _blurred(units, slack, shuffler)))
+        shuffler.shuffle_runs("ties", order, ties)
+        sorts = np.array([0, len(order)], np.int32) if groups is None else run_offsets(groups[order])
+        return Bins(order, _cut(units.take(order, axis=0), sorts, limits, most, per_update))
 
-    # A sort of sample is a set of empty columns: a pair without video is never padded to the length of one.
-    order, sorts = sort_by_columns(units > 0)
-    chance.shuffle_runs("ties", order, sorts)
+    # A sort of sample is a group and a set of empty columns: a pair without video is never padded to the length of one.
+    order, sorts = sort_by_columns(_after(groups, units > 0))
+    shuffler.shuffle_runs("ties", order, sorts)
     weights = np.array([1 / max(int(column.sum(dtype=np.int64)), 1) for column in units.T])
-    order = snake_order(_blurred(units, _SHARE_BLURRED * slack, chance), order, sorts, weights, limits, most)
-    batches = Groups(order, _cut(units.take(order, axis=0), sorts, limits, most, per_update))
-    return tightened(batches, units, weights, limits, most)
+    order = snake_order(_blurred(units, _SHARE_BLURRED * slack, shuffler), order, sorts, weights, limits, most)
+    batches = Bins(order, _cut(units.take(order, axis=0), sorts, limits, most, per_update))
+    return tightened(batches, units, weights, limits, most, groups)
+
+
+def _after(groups: Array | None, keys: Array) -> Array:
+    return keys if groups is None else np.column_stack([groups, keys])
 
 
 def _in_units(lengths: Array, unit: int) -> Array:
@@ -59,7 +62,7 @@ def _in_units(lengths: Array, unit: int) -> Array:
     return units
 
 
-def _blurred(units: Array, slack: float, chance: Chance) -> Array:
+def _blurred(units: Array, slack: float, shuffler: Shuffler) -> Array:
     """Each length plus a random amount, which is `slack` of the column's mean on average.
 
     A batch of neighbours in this order is padded to no more than its blurred lengths, so that is all that mixing costs.
@@ -67,7 +70,7 @@ def _blurred(units: Array, slack: float, chance: Chance) -> Array:
     if not slack:
         return units
     keys = np.empty_like(units)
-    _blur(chance.key("blur"), units, slack, keys)
+    _blur(shuffler.key("blur"), units, slack, keys)
     return keys
 
 

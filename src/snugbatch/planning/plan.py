@@ -14,7 +14,7 @@ from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.dealing import Layout
 from snugbatch.planning.pieces import Pieces
 from snugbatch.planning.stats import Stats, measure
-from snugbatch.planning.strategies import Packed, Strategy
+from snugbatch.planning.strategies import Strategy
 
 # A NumPy call costs more than the entries of a batch do, so `batches` looks up those of many steps at once.
 _STEPS_AT_ONCE = 32
@@ -35,6 +35,7 @@ class Plan:
 
     _stretch: int
     _sizes: Array
+    _groups: Array | None
     _sample_shapes: Array | None
     _pieces: Pieces
     _layout: Layout
@@ -66,7 +67,11 @@ class Plan:
 
     @cached_property
     def stats(self) -> Stats:
-        return measure(self, self._sizes, self._pieces, self._layout)
+        counts = {name: len(getattr(self, name)) for name in ("skipped", "truncated", "split", "repeated", "fillers")}
+        resumed = self._stretch > 0
+        return measure(
+            self.strategy, self.world_size, self._sizes, self._pieces, self._layout, resumed=resumed, **counts
+        )
 
     @cached_property
     def sample_shapes(self) -> Array | None:
@@ -101,8 +106,14 @@ class Plan:
     @cached_property
     def fillers(self) -> Array:
         """For each filler, the sample that it repeats."""
-        entries, filler = self._layout.groups.entries, self._layout.filler
+        entries, filler = self._layout.bins.entries, self._layout.filler
         return np.sort(self._pieces.samples_of(entries[:0] if filler is None else entries[filler])).astype(np.int64)
+
+    def _step_areas(self) -> Array:
+        """`[steps, ranks]`: the area of each batch."""
+        slots, shapes = self._layout.slots_and_shapes(self.strategy)
+        areas: Array = slots * self.strategy.areas(shapes)
+        return areas.reshape(-1, self.world_size)
 
     def _checked_rank(self, rank: int) -> int:
         if not 0 <= whole_number("rank", rank, minimum=None) < self.world_size:
@@ -141,19 +152,19 @@ class Plan:
     def _entries(self, where: slice | Array) -> tuple[Array, ...]:
         """The columns that `_batch_plan` takes, for those places in the layout."""
         layout, pieces = self._layout, self._pieces
-        chosen = layout.groups.entries[where].astype(np.int64)
+        chosen = layout.bins.entries[where].astype(np.int64)
         indices = chosen if pieces.samples is None else _picked(pieces.samples, chosen, np.int64)
         filler = np.zeros(len(chosen), bool) if layout.filler is None else layout.filler[where].copy()
         lengths = _picked(pieces.lengths, chosen, np.int64)
         sizes = lengths.copy() if pieces.lengths is self._sizes else _picked(self._sizes, indices, np.int64)
-        if isinstance(self.strategy, Packed):
+        if self.strategy.packs:
             lengths, sizes = lengths[:, 0], sizes[:, 0]
         copies, starts = _picked(pieces.copies, chosen, np.int64), _picked(pieces.starts, chosen, np.int64)
         return indices, copies, filler, _picked(pieces.truncated, chosen, bool), lengths, sizes, starts
 
     def _batch_plan(self, entries: Sequence[Array], first: int, stop: int, step: int, rank: int) -> BatchPlan:
         indices, copies, filler, truncated, lengths, sizes, starts = entries
-        if isinstance(strategy := self.strategy, Packed):
+        if (strategy := self.strategy).packs:
             row_offsets = self._layout.row_offsets(first, stop, strategy)
             shape: tuple[int, ...] = (len(row_offsets) - 1, strategy.capacity)
         else:

@@ -1,21 +1,21 @@
-"""Makes plans: decide what the epoch delivers, let the strategy group it, and deal the groups to the ranks."""
+"""Makes plans: decide what the epoch delivers, let the strategy group it, and deal the batches to the ranks."""
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from snugbatch.core.checks import one_of, whole_number
 from snugbatch.core.types import Array
-from snugbatch.planning.checks import check_total, checked_repeats, checked_sizes
+from snugbatch.planning.bins import Bins
+from snugbatch.planning.checks import check_total, checked_groups, checked_repeats, checked_sizes
 from snugbatch.planning.dealing import Layout, deal_batches, deal_rows
-from snugbatch.planning.groups import Groups
 from snugbatch.planning.limits import within_limits
-from snugbatch.planning.ordering import Chance
+from snugbatch.planning.ordering import Shuffler
 from snugbatch.planning.packing.rows import pack_rows
 from snugbatch.planning.padding import group_equal, group_similar
 from snugbatch.planning.pieces import Pieces
 from snugbatch.planning.plan import Plan
 from snugbatch.planning.shapes import assign_shapes
-from snugbatch.planning.strategies import AspectBuckets, Packed, Padded, Strategy, check_strategy
+from snugbatch.planning.strategies import Strategy, check_strategy
 
 # Saved loader states replay plans, so any change to what a plan holds needs a new version.
 PLANNER_VERSION = 1
@@ -34,25 +34,27 @@ def plan(
     epoch: int = 0,
     shuffle: bool = True,
     repeats: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
 ) -> Plan:
-    """The batches of one epoch, as a pure function of the arguments."""
+    """The batches of one epoch, as a pure function of the arguments. Only samples of one group share a batch."""
     strategy = check_strategy(strategy)
     world_size, accumulation = _checked_ranks(world_size, accumulation)
-    chance = Chance(
+    shuffler = Shuffler(
         whole_number("seed", seed, minimum=None),
         whole_number("epoch", epoch, minimum=0, maximum=_MOST_EPOCHS),
         bool(one_of("shuffle", shuffle, (True, False))),
     )
     sizes = _as_columns(sizes, strategy)
     repeats = None if repeats is None else checked_repeats(repeats, len(sizes))
-    if not chance.shuffle:
+    groups = None if groups is None else checked_groups(groups, len(sizes), strategy)
+    if not shuffler.shuffle:
         repeats = None
 
     pieces, skipped, sample_shapes = _admit(_ever_drawn(sizes, repeats), sizes, strategy)
     if repeats is not None:
-        pieces = pieces.repeated(repeats, chance.seed, chance.epoch)
+        pieces = pieces.repeated(repeats, shuffler.seed, shuffler.epoch)
         del repeats
-    return _arrange(pieces, sizes, skipped, sample_shapes, strategy, world_size, accumulation, chance)
+    return _arrange(pieces, sizes, groups, skipped, sample_shapes, strategy, world_size, accumulation, shuffler)
 
 
 def plan_truncated(
@@ -68,11 +70,11 @@ def plan_truncated(
     _checked_ranks(world_size, accumulation)
     sizes = _as_columns(sizes, strategy)
     pieces = _ever_drawn(sizes, None if repeats is None else checked_repeats(repeats, len(sizes)))
-    if not isinstance(strategy, AspectBuckets):
+    if not strategy.resizes:
         pieces, _ = within_limits(pieces, sizes, strategy)
     nothing = np.empty(0, np.int64)
     pieces = pieces.take(nothing) if pieces.truncated is None else pieces.where(pieces.truncated)
-    return _arrange(pieces, sizes, nothing, None, strategy, 1, 1, Chance(0, 0, shuffle))
+    return _arrange(pieces, sizes, None, nothing, None, strategy, 1, 1, Shuffler(0, 0, shuffle))
 
 
 def plan_rest(
@@ -89,27 +91,29 @@ def plan_rest(
     What was skipped or cut off stays so. What is left must meet the new limits, and `overlong` applies to it afresh.
     Under `Padded`, `sizes` may give samples other sizes from here on, such as a draw that fits the new limits.
     """
-    if type(check_strategy(strategy)) is not type(plan.strategy):
-        raise ValueError(f"an epoch begun with {type(plan.strategy).__name__} cannot go on with {strategy}")
+    if check_strategy(strategy).name != plan.strategy.name:
+        raise ValueError(f"an epoch begun with {plan.strategy.name} cannot go on with {strategy}")
     world_size, accumulation = _checked_ranks(world_size, accumulation)
     steps_done = whole_number("steps_done", steps_done, minimum=0, maximum=len(plan))
 
     layout = plan._layout
     first = layout.first_entry(steps_done * plan.world_size)
-    left = layout.groups.entries[first:]
+    left = layout.bins.entries[first:]
     if layout.filler is not None:
         left = left[~layout.filler[first:]]
     pieces, planned_sizes = plan._pieces.take(np.sort(left)).joined(), plan._sizes
     if sizes is not None:
         planned_sizes = _as_columns(sizes, strategy)
-        if not isinstance(strategy, Padded) or planned_sizes.shape != plan._sizes.shape:
+        if not strategy.pads or planned_sizes.shape != plan._sizes.shape:
             raise ValueError("new sizes need Padded, and the shape of the old ones")
         pieces = pieces.resized(plan._sizes, planned_sizes)
 
     pieces, skipped, sample_shapes = _admit(pieces, planned_sizes, strategy)
     skipped = np.union1d(plan.skipped, skipped)
-    chance = Chance(plan.seed, plan.epoch, plan.shuffle, plan._stretch + 1)
-    return _arrange(pieces, planned_sizes, skipped, sample_shapes, strategy, world_size, accumulation, chance)
+    shuffler = Shuffler(plan.seed, plan.epoch, plan.shuffle, plan._stretch + 1)
+    return _arrange(
+        pieces, planned_sizes, plan._groups, skipped, sample_shapes, strategy, world_size, accumulation, shuffler
+    )
 
 
 def _as_columns(sizes: ArrayLike, strategy: Strategy) -> Array:
@@ -129,7 +133,7 @@ def _checked_ranks(world_size: int, accumulation: int) -> tuple[int, int]:
 
 def _admit(pieces: Pieces, sizes: Array, strategy: Strategy) -> tuple[Pieces, Array, Array | None]:
     """The pieces at the lengths that they will be delivered at, the samples skipped, and each image's shape."""
-    if not isinstance(strategy, AspectBuckets):
+    if not strategy.resizes:
         return *within_limits(pieces, sizes, strategy), None
     # All the images have a say, drawn this epoch or not, so that none ever moves to another shape.
     shapes, choices = assign_shapes(sizes.astype(np.int64), strategy)
@@ -141,37 +145,40 @@ def _admit(pieces: Pieces, sizes: Array, strategy: Strategy) -> tuple[Pieces, Ar
 def _arrange(
     pieces: Pieces,
     sizes: Array,
+    groups: Array | None,
     skipped: Array,
     sample_shapes: Array | None,
     strategy: Strategy,
     world_size: int,
     accumulation: int,
-    chance: Chance,
+    shuffler: Shuffler,
 ) -> Plan:
     per_update = world_size * accumulation
     check_total(pieces.lengths)
     if not len(pieces):
-        nothing = Groups(np.empty(0, np.int32), np.zeros(1, np.int32))
+        nothing = Bins(np.empty(0, np.int32), np.zeros(1, np.int32))
         layout = Layout(nothing, batch_rows=nothing.offsets, shapes=pieces.lengths)
-    elif isinstance(strategy, Packed):
-        pieces, rows = pack_rows(pieces, strategy, chance)
+    elif strategy.packs:
+        pieces, rows = pack_rows(pieces, strategy, shuffler)
         layout = deal_rows(rows, strategy, per_update)
     else:
-        if isinstance(strategy, Padded) and not strategy.same_size:
-            batches = group_similar(pieces.lengths, strategy, per_update, chance)
+        keys = groups if groups is None or pieces.samples is None else groups[pieces.samples]
+        if strategy.pads and not strategy.same_size:
+            batches = group_similar(pieces.lengths, keys, strategy, per_update, shuffler)
         else:
-            batches = group_equal(pieces.lengths, strategy, chance)
-        layout = deal_batches(batches, pieces.lengths, strategy, world_size, accumulation, chance)
+            batches = group_equal(pieces.lengths, keys, strategy, shuffler)
+        layout = deal_batches(batches, pieces.lengths, strategy, world_size, accumulation, shuffler)
     return Plan(
         strategy=strategy,
         world_size=world_size,
         accumulation=accumulation,
-        seed=chance.seed,
-        epoch=chance.epoch,
-        shuffle=chance.shuffle,
+        seed=shuffler.seed,
+        epoch=shuffler.epoch,
+        shuffle=shuffler.shuffle,
         skipped=skipped,
-        _stretch=chance.stretch,
+        _stretch=shuffler.stretch,
         _sizes=sizes,
+        _groups=groups,
         _sample_shapes=sample_shapes,
         _pieces=pieces,
         _layout=layout,

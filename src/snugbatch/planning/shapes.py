@@ -4,17 +4,12 @@ Shapes depend on sizes and strategy alone, and images of one ratio share a shape
 is used (no logarithms, no pairwise sums), so that every machine chooses alike.
 """
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from snugbatch.core.types import Array
-
-if TYPE_CHECKING:
-    from snugbatch.planning.strategies import AspectBuckets
+from snugbatch.planning.strategies import AspectBuckets
 
 # What the choice of shapes weighs, on a scale where cropping all of one image away costs 1.
 _EMPTY_SLOT_COST = 0.25

@@ -1,20 +1,16 @@
 """What a plan delivers and what it wastes."""
 
 from dataclasses import asdict, dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from snugbatch.core.types import Array
-from snugbatch.planning.costs import batch_costs
 from snugbatch.planning.dealing import Layout
 from snugbatch.planning.ordering import sort_by_columns
 from snugbatch.planning.pieces import Pieces
 from snugbatch.planning.shapes import crop_fractions
-from snugbatch.planning.strategies import AspectBuckets, Packed
-
-if TYPE_CHECKING:
-    from snugbatch.planning.plan import Plan
+from snugbatch.planning.strategies import AspectBuckets, Strategy
 
 
 @dataclass(frozen=True)
@@ -60,55 +56,34 @@ class Stats:
         return {name: list(value) if isinstance(value, tuple) else value for name, value in asdict(self).items()}
 
 
-def measure(plan: "Plan", sizes: Array, pieces: Pieces, layout: Layout) -> Stats:
-    strategy = plan.strategy
-    slots, shapes, distinct_shapes = _batch_shapes(plan, layout)
-    if isinstance(strategy, AspectBuckets):
-        real = [int(pieces.lengths.prod(axis=1, dtype=np.int64).sum())]
-        areas = [float(batch_costs(slots, shapes, strategy).sum())]
+def measure(
+    strategy: Strategy, world_size: int, sizes: Array, pieces: Pieces, layout: Layout, *, resumed: bool, **counts: int
+) -> Stats:
+    """`counts` are the lengths of the plan's lists of samples."""
+    slots, shapes = layout.slots_and_shapes(strategy)
+    costs = (slots * strategy.areas(shapes)).reshape(-1, world_size)
+    if strategy.resizes:
+        real, areas = [int(pieces.lengths.prod(axis=1, dtype=np.int64).sum())], [float(costs.sum())]
     else:
         real = [int(column.sum(dtype=np.int64)) for column in pieces.lengths.T]
         areas = [float((slots * column.astype(np.float64)).sum()) for column in shapes.T]
-    costs = batch_costs(slots, shapes, strategy).reshape(-1, plan.world_size)
-    slowest = float(costs.max(axis=1).sum()) * plan.world_size
 
     stats = Stats(
-        samples=_deliveries(pieces, resumed=plan._stretch > 0),
-        steps=len(plan),
+        samples=_deliveries(pieces, resumed=resumed),
+        steps=len(costs),
         fill=_share(sum(real), sum(areas)),
         padding=tuple(1 - _share(part, area) for part, area in zip(real, areas, strict=True)),
-        idle=1 - _share(float(costs.sum()), slowest),
+        idle=1 - _share(float(costs.sum()), float(costs.max(axis=1).sum()) * world_size),
         tokens=sum(real),
-        skipped=len(plan.skipped),
-        truncated=len(plan.truncated),
         tokens_cut=_tokens_cut(sizes, pieces),
-        split=len(plan.split),
-        repeated=len(plan.repeated),
-        fillers=len(plan.fillers),
-        shapes=distinct_shapes,
+        shapes=len(sort_by_columns(slots[:, None] if strategy.packs else shapes)[1]) - 1 if len(layout) else 0,
+        **counts,  # type: ignore[arg-type]
     )
-    return _with_crops(stats, sizes, pieces, strategy) if isinstance(strategy, AspectBuckets) and len(pieces) else stats
-
-
-def step_costs(plan: "Plan") -> Array:
-    """`[steps, ranks]`: the area of each batch."""
-    slots, shapes, _ = _batch_shapes(plan, plan._layout)
-    return batch_costs(slots, shapes, plan.strategy).reshape(-1, plan.world_size)
+    return _with_crops(stats, sizes, pieces, strategy) if strategy.resizes and len(pieces) else stats
 
 
 def _share(part: float, whole: float) -> float:
     return min(part / whole, 1.0) if whole else 1.0
-
-
-def _batch_shapes(plan: "Plan", layout: Layout) -> tuple[Array, Array, int]:
-    """For each batch, its rows or samples and the shape of one of them; and the count of different batch shapes."""
-    strategy = plan.strategy
-    if isinstance(strategy, Packed):
-        assert layout.batch_rows is not None
-        rows = np.diff(layout.batch_rows) if strategy.tail == "short" else np.full(len(layout), strategy.rows)
-        return rows, np.full((len(rows), 1), strategy.capacity), len(np.unique(rows))
-    assert layout.shapes is not None
-    return layout.groups.counts, layout.shapes, len(sort_by_columns(layout.shapes)[1]) - 1 if len(layout) else 0
 
 
 def _deliveries(pieces: Pieces, *, resumed: bool) -> int:

@@ -1,8 +1,11 @@
-"""The three ways of grouping samples into batches. Each checks its options when it is made."""
+"""The three ways of grouping samples into batches: their options, their limits, and what their batches cost.
+
+The options are public. The methods are for snugbatch's own code, which asks them and never a strategy's class.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 import numpy as np
 
@@ -12,13 +15,50 @@ from snugbatch.core.types import Array
 
 # Sizes and limits stay below this, so that no sum or product in a plan overflows.
 LARGEST_SIZE = 2**40
+NO_CAP = 2**62
 
 Caps: TypeAlias = int | Sequence[int | None] | Mapping[str, int | None] | None
 Tail: TypeAlias = Literal["short", "fill"]
 
 
+class _Strategy:
+    """What every strategy answers. Exactly one of `packs`, `pads` and `resizes` is true."""
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    @property
+    def splits(self) -> bool:
+        """Whether a sample that is too long is delivered in pieces."""
+        return False
+
+    @property
+    def longest_piece(self) -> int | None:
+        """The `max_length` of a packed row's pieces, if there is one."""
+        return None
+
+    def for_columns(self, names: Sequence[str], text_names: Collection[str]) -> Self:
+        """The strategy with a tuple for each cap, one entry a column. A single number covers `text_names` only."""
+        return self
+
+    def length_limits(self, columns: int) -> Array:
+        """For each column, the longest that a piece may be."""
+        return np.full(columns, LARGEST_SIZE, np.int64)
+
+    def overlong_cells(self, sizes: Array) -> Array:
+        """Which of the sizes, `[n]` or `[n, k]`, are too long to be delivered whole."""
+        cells: Array = sizes > self.length_limits(1 if sizes.ndim == 1 else sizes.shape[1])
+        return cells
+
+    def areas(self, shapes: Array) -> Array:
+        """The area of one row or sample of each shape `[n, k]`: its cells over all the columns, or its pixels."""
+        areas: Array = shapes.sum(axis=1).astype(np.float64)
+        return areas
+
+
 @dataclass(frozen=True)
-class Packed:
+class Packed(_Strategy):
     """Several samples share each row of `capacity` tokens, and a batch has `rows` rows.
 
     With a capacity of 8, lengths 5, 6 and 3 give the rows `5 3` and `6` under `"fit"`, which keeps samples whole in
@@ -27,6 +67,10 @@ class Packed:
     No piece is longer than `max_length`. Under `"fit"`, `overlong` says what becomes of a longer sample; `"concat"`
     always splits. Samples under `min_length` are skipped. `tail="fill"` completes short batches with empty rows.
     """
+
+    packs: ClassVar[Literal[True]] = True
+    pads: ClassVar[Literal[False]] = False
+    resizes: ClassVar[Literal[False]] = False
 
     capacity: int
     _: KW_ONLY
@@ -48,9 +92,20 @@ class Packed:
             min_length=_size("min_length", self.min_length, minimum=0),
         )
 
+    @property
+    def splits(self) -> bool:
+        return self.overlong == "split" or self.method == "concat"
+
+    @property
+    def longest_piece(self) -> int | None:
+        return self.max_length
+
+    def length_limits(self, columns: int) -> Array:
+        return np.array([min(self.capacity, self.max_length or LARGEST_SIZE)], np.int64)
+
 
 @dataclass(frozen=True)
-class Padded:
+class Padded(_Strategy):
     """Samples of similar size share a batch, and each column is padded to its longest.
 
     For each column, samples × padded length ≤ `budget`: under a budget of 40, lengths 3, 3, 3, 3 and 18 make two
@@ -61,6 +116,10 @@ class Padded:
     only equal sizes share a batch. Samples under `min_length` in every column are skipped, and `overlong` says what
     becomes of those over a limit. `tail="fill"` adds fillers to a batch until one more would not fit.
     """
+
+    packs: ClassVar[Literal[False]] = False
+    pads: ClassVar[Literal[True]] = True
+    resizes: ClassVar[Literal[False]] = False
 
     budget: Caps = field(default=None, hash=False)
     _: KW_ONLY
@@ -93,15 +152,65 @@ class Padded:
         if budgets and min(budgets) < self.multiple_of:
             raise ValueError(f"a budget of {min(budgets):,} holds no sample padded to multiple_of={self.multiple_of:,}")
 
+    def for_columns(self, names: Sequence[str], text_names: Collection[str]) -> Self:
+        def spread(option: str, caps: Caps) -> tuple[int | None, ...] | None:
+            if isinstance(caps, int):
+                return tuple(caps if name in text_names else None for name in names)
+            if isinstance(caps, Mapping):
+                for name in caps:
+                    one_of(f"a column named in {option}", name, names)
+                return tuple(caps.get(name) for name in names)
+            if caps is not None and len(caps) != len(names):
+                raise ValueError(f"{option} {caps} must have one entry for each of the columns {', '.join(names)}")
+            return None if caps is None else tuple(caps)
+
+        return replace(self, budget=spread("budget", self.budget), max_length=spread("max_length", self.max_length))
+
+    def caps(self, option: Literal["budget", "max_length"], columns: int) -> list[int | None]:
+        """One of the two options with an entry for each column."""
+        caps: Caps = getattr(self, option)
+        if isinstance(caps, Mapping):
+            raise ValueError(f"{option} {caps} names columns, but these sizes have no names; give a number or a tuple")
+        if caps is None or isinstance(caps, int):
+            return [caps] * columns
+        if len(caps) != columns:
+            raise ValueError(f"{option} {caps} must have one entry a column, and the sizes have {columns}")
+        return list(caps)
+
+    def budgets(self, columns: int) -> Array:
+        return np.array([budget or NO_CAP for budget in self.caps("budget", columns)], np.int64)
+
+    def length_limits(self, columns: int) -> Array:
+        padded = self.budgets(columns) // self.multiple_of * self.multiple_of
+        limits: Array = np.minimum(padded, [most or LARGEST_SIZE for most in self.caps("max_length", columns)])
+        return limits
+
+    def padded(self, lengths: Array) -> Array:
+        """The int64 lengths that these are padded to."""
+        padded: Array = (lengths.astype(np.int64) + (self.multiple_of - 1)) // self.multiple_of * self.multiple_of
+        return padded
+
+    def most_samples(self, shapes: Array) -> Array:
+        """How many samples a batch of each shape holds. A length of 0 is charged as 1."""
+        most = np.full(len(shapes), self.batch_size or NO_CAP, np.int64)
+        for budget, lengths in zip(self.budgets(shapes.shape[1]), shapes.T, strict=True):
+            if budget != NO_CAP:
+                np.minimum(most, budget // np.maximum(lengths, 1), out=most)
+        return most
+
 
 @dataclass(frozen=True)
-class AspectBuckets:
+class AspectBuckets(_Strategy):
     """Images of similar ratio share a batch of one shape, whose area is at most `resolution`² and near it.
 
     Given `shapes` as (width, height), an image takes the nearest in ratio. Otherwise shapes are chosen to suit the
     data, with sides that are multiples of `multiple_of`. An image that no shape fits within `max_crop` is kept and
     counted. `tail="fill"` completes short batches with fillers.
     """
+
+    packs: ClassVar[Literal[False]] = False
+    pads: ClassVar[Literal[False]] = False
+    resizes: ClassVar[Literal[True]] = True
 
     resolution: int
     batch_size: int
@@ -126,9 +235,18 @@ class AspectBuckets:
                 "raise resolution or lower multiple_of"
             )
 
+    def areas(self, shapes: Array) -> Array:
+        areas: Array = shapes.prod(axis=1, dtype=np.int64).astype(np.float64)
+        return areas
+
+    def padded(self, lengths: Array) -> Array:
+        return lengths.astype(np.int64)
+
+    def most_samples(self, shapes: Array) -> Array:
+        return np.full(len(shapes), self.batch_size, np.int64)
+
 
 Strategy: TypeAlias = Packed | Padded | AspectBuckets
-S = TypeVar("S", bound=Strategy)
 
 _BY_NAME = {kind.__name__: kind for kind in (Packed, Padded, AspectBuckets)}
 
@@ -148,7 +266,7 @@ def strategy_to_json(strategy: Strategy) -> dict[str, Any]:
         return dict(value) if isinstance(value, dict) else value
 
     options = {option.name: plain(getattr(strategy, option.name)) for option in fields(strategy)}
-    return {"type": type(strategy).__name__, **options}
+    return {"type": strategy.name, **options}
 
 
 def strategy_from_json(value: Any) -> Strategy:
@@ -164,54 +282,12 @@ def strategy_from_json(value: Any) -> Strategy:
     return strategy
 
 
-def for_columns(strategy: S, names: Sequence[str], text_names: Collection[str]) -> S:
-    """The strategy with a tuple for each cap, one entry a column. A single number covers `text_names` only."""
-    if not isinstance(strategy, Padded):
-        return strategy
-
-    def spread(option: str, caps: Caps) -> tuple[int | None, ...] | None:
-        if isinstance(caps, int):
-            return tuple(caps if name in text_names else None for name in names)
-        if isinstance(caps, Mapping):
-            for name in caps:
-                one_of(f"a column named in {option}", name, names)
-            return tuple(caps.get(name) for name in names)
-        if caps is not None and len(caps) != len(names):
-            raise ValueError(f"{option} {caps} must have one entry for each of the columns {', '.join(names)}")
-        return None if caps is None else tuple(caps)
-
-    budget, max_length = spread("budget", strategy.budget), spread("max_length", strategy.max_length)
-    return replace(strategy, budget=budget, max_length=max_length)
+def for_columns(strategy: Padded, names: Sequence[str], text_names: Collection[str]) -> Padded:
+    return strategy.for_columns(names, text_names)
 
 
 def column_caps(strategy: Padded, option: Literal["budget", "max_length"], columns: int) -> list[int | None]:
-    """One of the two options with an entry for each column."""
-    caps: Caps = getattr(strategy, option)
-    if isinstance(caps, Mapping):
-        raise ValueError(f"{option} {caps} names columns, but these sizes have no names; give a number or a tuple")
-    if caps is None or isinstance(caps, int):
-        return [caps] * columns
-    if len(caps) != columns:
-        raise ValueError(f"{option} {caps} must have one entry a column, and the sizes have {columns}")
-    return list(caps)
-
-
-def length_limits(strategy: Packed | Padded, columns: int) -> Array:
-    """For each column, the longest that a piece may be."""
-    if isinstance(strategy, Packed):
-        return np.array([min(strategy.capacity, strategy.max_length or LARGEST_SIZE)], np.int64)
-    step = strategy.multiple_of
-    caps = zip(column_caps(strategy, "budget", columns), column_caps(strategy, "max_length", columns), strict=True)
-    limits = [min(budget // step * step if budget else LARGEST_SIZE, most or LARGEST_SIZE) for budget, most in caps]
-    return np.array(limits, np.int64)
-
-
-def overlong_cells(strategy: Strategy, sizes: Array) -> Array:
-    """Which of the sizes, `[n]` or `[n, k]`, are too long to be delivered whole."""
-    if isinstance(strategy, AspectBuckets):
-        return np.zeros(sizes.shape, bool)
-    cells: Array = sizes > length_limits(strategy, 1 if sizes.ndim == 1 else sizes.shape[1])
-    return cells
+    return strategy.caps(option, columns)
 
 
 def _settle(strategy: Strategy, **checked: object) -> None:

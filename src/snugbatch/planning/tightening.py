@@ -7,7 +7,7 @@ its nearest neighbours in turn, and the pool is cut in two again wherever that c
 import numpy as np
 
 from snugbatch.core.types import Array
-from snugbatch.planning.groups import Groups
+from snugbatch.planning.bins import Bins
 from snugbatch.planning.ordering import offsets32
 
 _WORST_BATCHES = 48
@@ -16,19 +16,22 @@ _NEIGHBOURS = 4
 _MOST_BATCHES = 4096
 
 
-def tightened(batches: Groups, lengths: Array, weights: Array, limits: Array, most: int) -> Groups:
+def tightened(
+    batches: Bins, lengths: Array, weights: Array, limits: Array, most: int, groups: Array | None = None
+) -> Bins:
     """As many batches, with no more padding. `weights` prices a cell of each column; `limits` and `most` still hold."""
     if len(batches) > _MOST_BATCHES:
         return batches
     members = np.split(batches.entries, batches.offsets[1:-1])
     ordered, starts = lengths[batches.entries].astype(np.int64), batches.offsets[:-1]
     lows, highs = np.minimum.reduceat(ordered, starts), np.maximum.reduceat(ordered, starts)
+    batch_groups = np.zeros(len(batches)) if groups is None else groups[batches.entries[starts]]
     waste = _priced(highs * batches.counts[:, None] - np.add.reduceat(ordered, starts), weights)
 
     for one in np.argsort(-waste, kind="stable")[: min(_WORST_BATCHES, -(-np.count_nonzero(waste) // 4))]:
         together = np.maximum(highs, highs[one]) - np.minimum(lows, lows[one])
         distances = _priced(2 * together - (highs - lows), weights)
-        others = np.flatnonzero(((highs > 0) == (highs[one] > 0)).all(axis=1))
+        others = np.flatnonzero(((highs > 0) == (highs[one] > 0)).all(axis=1) & (batch_groups == batch_groups[one]))
         others = others[others != one]
         for other in others[np.argsort(distances[others], kind="stable")[:_NEIGHBOURS]]:
             pool = np.append(members[one], members[other])
@@ -37,7 +40,7 @@ def tightened(batches: Groups, lengths: Array, weights: Array, limits: Array, mo
                 for batch, chosen in ((one, pool[order[:cut]]), (other, pool[order[cut:]])):
                     members[batch] = chosen
                     lows[batch], highs[batch] = lengths[chosen].min(axis=0), lengths[chosen].max(axis=0)
-    return Groups(np.concatenate(members), offsets32(np.array([len(batch) for batch in members])))
+    return Bins(np.concatenate(members), offsets32(np.array([len(batch) for batch in members])))
 
 
 def _best_cut(pool: Array, weights: Array, limits: Array, most: int) -> tuple[float, Array, int]:

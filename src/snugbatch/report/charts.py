@@ -12,8 +12,7 @@ from matplotlib.figure import Figure
 from snugbatch.core.problems import count
 from snugbatch.core.types import Array
 from snugbatch.planning.plan import Plan
-from snugbatch.planning.stats import step_costs
-from snugbatch.planning.strategies import AspectBuckets, Packed, Padded, column_caps, length_limits
+from snugbatch.planning.strategies import Packed, Padded
 from snugbatch.report.pictures import data_url
 
 _BINS = 60
@@ -53,7 +52,7 @@ def size_charts(plan: Plan, names: list[str]) -> list[Chart]:
     if not len(plan.sizes):
         return []
     with style.context(["default", _STYLE]):  # whatever the user's own style is
-        if isinstance(plan.strategy, AspectBuckets):
+        if plan.strategy.resizes:
             return [_ratio_chart(plan)]
         columns = plan.sizes.reshape(len(plan.sizes), -1).T
         limits = _limits(plan.strategy, len(columns))
@@ -65,7 +64,7 @@ def load_chart(plan: Plan) -> Chart | None:
     if not len(plan):
         return None
     shown = np.linspace(0, len(plan) - 1, min(len(plan), _MOST_STEPS)).round().astype(np.int64)
-    costs, edges = step_costs(plan)[shown], np.append(shown, shown[-1] + max(len(plan) // _MOST_STEPS, 1))
+    costs, edges = plan._step_areas()[shown], np.append(shown, shown[-1] + max(len(plan) // _MOST_STEPS, 1))
     with style.context(["default", _STYLE]):
         figure, axes = _new_axes()
         axes.stairs(costs.max(axis=1), edges, fill=True, color=_OVER, linewidth=0)
@@ -73,7 +72,7 @@ def load_chart(plan: Plan) -> Chart | None:
         axes.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True))
         axes.xaxis.set_major_formatter(_short_number)
         url = _url(figure)
-    summary = "pixels in a batch" if isinstance(plan.strategy, AspectBuckets) else "cells in a batch, padding included"
+    summary = "pixels in a batch" if plan.strategy.resizes else "cells in a batch, padding included"
     if plan.world_size > 1:
         summary += "; orange is the gap between ranks"
     return Chart("Load by step" + (f", at {len(shown)} steps" if len(shown) < len(plan) else ""), summary, url)
@@ -81,10 +80,10 @@ def load_chart(plan: Plan) -> Chart | None:
 
 def _limits(strategy: Packed | Padded, columns: int) -> list[tuple[str, int] | None]:
     """For each column, the option that bounds a sample's length, and that bound."""
-    longest = length_limits(strategy, columns).tolist()
-    if isinstance(strategy, Packed):
+    longest = strategy.length_limits(columns).tolist()
+    if strategy.packs:
         return [("row" if longest[0] == strategy.capacity else "max_length", longest[0])]
-    caps = zip(column_caps(strategy, "budget", columns), column_caps(strategy, "max_length", columns), strict=True)
+    caps = zip(strategy.caps("budget", columns), strategy.caps("max_length", columns), strict=True)
     return [
         ("max_length" if limit == max_length else "budget", limit) if budget or max_length else None
         for limit, (budget, max_length) in zip(longest, caps, strict=True)

@@ -4,6 +4,7 @@ from dataclasses import fields
 from typing import Any
 
 from snugbatch.core.quoting import shell_command
+from snugbatch.datasets.epochs import draws_sizes
 from snugbatch.datasets.mix import Mix
 from snugbatch.datasets.stored import StoredDataset
 from snugbatch.planning.plan import Plan
@@ -29,7 +30,7 @@ def strategy_options(strategy: Strategy) -> dict[str, Any]:
 
 
 def as_python(strategy: Strategy) -> str:
-    return f"{type(strategy).__name__}({', '.join(_keywords(strategy_options(strategy)))})"
+    return f"{strategy.name}({', '.join(_keywords(strategy_options(strategy)))})"
 
 
 def as_call(strategy: Strategy, options: dict[str, Any]) -> str:
@@ -56,7 +57,7 @@ def flag_of(option: str) -> str:
 
 
 def _is_as_stored(data: StoredDataset) -> bool:
-    return data._selection is None and data._undrawn_sizes() is None
+    return data._selection is None and not draws_sizes(data)
 
 
 def _keywords(options: dict[str, Any]) -> list[str]:

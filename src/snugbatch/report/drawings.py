@@ -12,7 +12,6 @@ from snugbatch.datasets.base import BaseDataset
 from snugbatch.datasets.images.cropping import crop_box
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.plan import Plan
-from snugbatch.planning.strategies import Packed, Padded
 from snugbatch.report.contents import Content, Stretches, read_content, read_mask
 from snugbatch.report.losses import place_of
 
@@ -71,9 +70,9 @@ def draw_batches(data: object, plan: Plan) -> list[Drawing]:
     """The epoch's first batch, its last, where any shortfall ends up, and one halfway."""
     last = len(plan) * plan.world_size - 1
     batches = [plan.batch(*divmod(number, plan.world_size)) for number in sorted({0, last // 2, last}) if last >= 0]
-    if isinstance(plan.strategy, Packed):
+    if plan.strategy.packs:
         return [_packed(data, batch) for batch in batches]
-    return [(_padded if isinstance(plan.strategy, Padded) else _bucket)(data, batch) for batch in batches]
+    return [(_padded if plan.strategy.pads else _bucket)(data, batch) for batch in batches]
 
 
 def _packed(data: object, batch: BatchPlan) -> Drawing:

@@ -58,7 +58,7 @@ def losses(data: object, plan: Plan, found: dict[str, Any]) -> list[Loss]:
         return Loss(name, len(which), meaning, examples, lost)
 
     always = [loss("skipped", "too short or too long, and left out", plan.skipped, lost=True)]
-    if isinstance(plan.strategy, AspectBuckets):
+    if plan.strategy.resizes:
         meaning = f"kept, though their bucket cuts away over {plan.strategy.max_crop:.0%}"
         always.append(loss("over max_crop", meaning, _over_max_crop(plan, plan.strategy), lost=True))
     else:

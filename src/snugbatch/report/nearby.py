@@ -18,9 +18,6 @@ from snugbatch.planning.strategies import (
     Packed,
     Padded,
     Strategy,
-    column_caps,
-    length_limits,
-    overlong_cells,
 )
 from snugbatch.report.commands import plan_options
 
@@ -49,7 +46,7 @@ def nearby_settings(data: object, plan: Plan) -> list[Setting]:
     settings = [Setting(plan.strategy, plan.stats)]
     if not len(plan) or plan._stretch:
         return settings
-    repeats = _repeats(data, plan)
+    repeats, groups = _repeats(data, plan), plan._groups
     for strategy, price in _neighbours(plan, can_pack=getattr(data, "kind", "") == "tokens"):
         with suppress(ValueError):  # The data, or the planner's own limits, may rule a neighbour out.
             sizes = plan.sizes
@@ -57,7 +54,7 @@ def nearby_settings(data: object, plan: Plan) -> list[Setting]:
                 strategy = strategy_for(data, strategy)
                 sizes = epoch_sizes(data, strategy, seed=plan.seed, epoch=plan.epoch)
             if all(strategy != known.strategy for known in settings) and not _refuses(strategy, sizes):
-                stats = planner.plan(sizes, strategy, repeats=repeats, **plan_options(plan)).stats
+                stats = planner.plan(sizes, strategy, repeats=repeats, groups=groups, **plan_options(plan)).stats
                 drawback = _drawback(stats, plan.stats, price)
                 settings.append(Setting(strategy, stats, drawback or price, eligible=not drawback))
     return settings
@@ -85,9 +82,9 @@ def _repeats(data: object, plan: Plan) -> Array | None:
 
 def _refuses(strategy: Strategy, sizes: Array) -> bool:
     """Asking is quicker than waiting for an error that names every overlong sample."""
-    if isinstance(strategy, AspectBuckets) or (isinstance(strategy, Packed) and strategy.method == "concat"):
+    if strategy.resizes or strategy.splits:
         return False
-    return strategy.overlong == "error" and bool(overlong_cells(strategy, sizes).any())
+    return strategy.overlong == "error" and bool(strategy.overlong_cells(sizes).any())
 
 
 def _drawback(stats: Stats, own: Stats, price: str) -> str:
@@ -105,9 +102,9 @@ def _drawback(stats: Stats, own: Stats, price: str) -> str:
 
 def _neighbours(plan: Plan, *, can_pack: bool) -> Iterator[tuple[Strategy, str]]:
     own = plan.strategy
-    if isinstance(own, Packed):
+    if own.packs:
         changes = _packed_changes(own)
-    elif isinstance(own, Padded):
+    elif own.pads:
         changes = _padded_changes(own)
         if can_pack and (packed := _as_packed(own, plan)):
             yield packed, "the model must keep packed samples apart"
@@ -150,10 +147,10 @@ def _padded_changes(own: Padded) -> list[tuple[dict[str, Any], str]]:
 
 def _as_packed(own: Padded, plan: Plan) -> Packed | None:
     """Rows that hold the longest sample, and together no more than the budget."""
-    budget = column_caps(own, "budget", 1)[0]
+    budget = own.caps("budget", 1)[0]
     if budget is None:
         return None
-    limit, longest = int(length_limits(own, 1)[0]), max(int(plan.sizes.max()), 1)
+    limit, longest = int(own.length_limits(1)[0]), max(int(plan.sizes.max()), 1)
     capacity = min(limit, 1 << (longest - 1).bit_length())
     return Packed(capacity, rows=budget // capacity, min_length=own.min_length, overlong=own.overlong, tail=own.tail)
 

@@ -77,7 +77,7 @@ def _context(data: object, plan: Plan) -> dict[str, Any]:
         "title": " + ".join(store.path.absolute().name for store in stores_in(data)) or "Your data",
         "kind": getattr(data, "kind", None),
         "plan": plan,
-        "method": type(plan.strategy).__name__,
+        "method": plan.strategy.name,
         "columns": columns,
         "found": found,
         "losses": losses(data, plan, found),

@@ -12,7 +12,6 @@ from snugbatch.datasets.mix import Mix
 from snugbatch.planning.baseline import random_batch_fill
 from snugbatch.planning.plan import Plan
 from snugbatch.planning.shapes import crop_fractions
-from snugbatch.planning.strategies import AspectBuckets
 from snugbatch.report.commands import as_python
 
 _NAMED_SAMPLES = 5
@@ -21,11 +20,11 @@ _NAMED_SAMPLES = 5
 def figures(data: object, plan: Plan) -> dict[str, Any]:
     """The plan's stats, with what only the dataset knows, as plain JSON."""
     found = {**plan.stats.as_dict(), "random_fill": random_batch_fill(plan), "not_drawn": len(not_drawn(plan))}
-    if isinstance(plan.strategy, AspectBuckets):
+    if plan.strategy.resizes:
         found["square_crop"] = _square_crop(plan)
     if isinstance(data, BaseDataset):
         found |= data._plan_figures(plan)
-        if len(data.size_columns) > 1 and not isinstance(plan.strategy, AspectBuckets):
+        if len(data.size_columns) > 1 and not plan.strategy.resizes:
             found["columns"] = list(data.size_columns)
     if isinstance(data, Mix):
         found["parts"] = [asdict(share) for share in data.shares]
@@ -49,7 +48,7 @@ def in_words(found: dict[str, Any], plan: Plan) -> list[tuple[str, str]]:
         steps += f", in {count(found['steps'] // plan.accumulation, 'update')}"
     lines = [("strategy", as_python(plan.strategy)), ("steps", steps), ("samples", f"{found['samples']:,}")]
     waste, random_waste = percent(1 - found["fill"]), percent(1 - found["random_fill"])
-    if isinstance(plan.strategy, AspectBuckets):
+    if plan.strategy.resizes:
         crop, square_crop = percent(found["crop"]), percent(found["square_crop"])
         lines.append(("crop", f"{crop} of an image on average (plain random batches, cropped square: {square_crop})"))
         lines.append(("waste", f"{waste} (plain random batches, padded instead: {random_waste})"))

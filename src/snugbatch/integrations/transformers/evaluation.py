@@ -11,7 +11,6 @@ from accelerate.utils import recursively_apply
 
 from snugbatch.core.types import Array, Batch
 from snugbatch.loading.loader import Loader
-from snugbatch.planning.strategies import Packed
 
 _FILLER = -1
 
@@ -69,7 +68,7 @@ class Evaluation:
 
     def in_order(self, gathered: Any) -> Any:
         """Sorts arrays that have a row for each entry of the plan by sample, and drops the fillers' rows."""
-        if isinstance(self._plan.strategy, Packed):
+        if self._plan.strategy.packs:
             return gathered
         samples = self._samples
         rows = np.argsort(samples, kind="stable")[np.count_nonzero(samples == _FILLER) :]
@@ -80,7 +79,7 @@ class Evaluation:
         )
 
     def check_one_row_a_sample(self) -> None:
-        if isinstance(self._plan.strategy, Packed):
+        if self._plan.strategy.packs:
             raise ValueError("predict gives one row for each sample, and packed rows hold several; use sb.Padded")
         if not np.array_equal(self.in_order(self._samples), np.arange(len(self.dataset))):
             raise ValueError(

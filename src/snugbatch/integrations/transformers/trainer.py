@@ -19,7 +19,6 @@ from snugbatch.integrations.transformers.models import key_filter
 from snugbatch.integrations.transformers.packing import UncheckableError, packing_advice
 from snugbatch.loading.loader import Loader
 from snugbatch.loading.tensors import TorchTensors
-from snugbatch.planning.strategies import Packed
 
 if TYPE_CHECKING:
     from transformers import Trainer as _Host
@@ -121,7 +120,7 @@ class TrainerMixin(_Host):  # type: ignore[misc]
 
     def _check_packing(self) -> None:
         loaders = self._loaders().values() if self._verify_packing else ()
-        batches = [loader[-1] for loader in loaders if isinstance(loader.strategy, Packed) and len(loader)]
+        batches = [loader[-1] for loader in loaders if loader.strategy.packs and len(loader)]
         for masked in sorted({"attention_mask" in batch for batch in batches if "position_ids" in batch}):
             try:
                 if advice := packing_advice(self.model, attention_mask=masked):

@@ -1,1 +1,1 @@
-"""Groups samples into the rows of `Packed`."""
+"""Bins samples into the rows of `Packed`."""

@@ -4,31 +4,31 @@ import numpy as np
 
 from snugbatch.core.jit import kernel
 from snugbatch.core.types import Array
-from snugbatch.planning.groups import Groups
-from snugbatch.planning.ordering import Chance, sort_into_runs
+from snugbatch.planning.bins import Bins
+from snugbatch.planning.ordering import Shuffler, sort_into_runs
 from snugbatch.planning.packing.best_fit import best_fit
 from snugbatch.planning.packing.placements import Histogram, Packing, fewest_rows
 from snugbatch.planning.packing.programme import affordable_grid, solve_patterns
 from snugbatch.planning.packing.row_search import Guides, search_rows
 from snugbatch.planning.pieces import Pieces
-from snugbatch.planning.strategies import Packed, length_limits
+from snugbatch.planning.strategies import Packed
 
 # A packing within one row in so many of the lower bound is not worth improving.
 _CLOSE_ENOUGH = 10_000
 
 
-def pack_rows(pieces: Pieces, strategy: Packed, chance: Chance) -> tuple[Pieces, Groups]:
+def pack_rows(pieces: Pieces, strategy: Packed, shuffler: Shuffler) -> tuple[Pieces, Bins]:
     """The pieces, cut as the strategy needs, and their rows in the order of delivery."""
-    longest = int(length_limits(strategy, 1)[0])
+    longest = int(strategy.length_limits(1)[0])
     if strategy.method == "concat":
         pieces, offsets = pieces.cut(
-            chance.permutation("concat", len(pieces)), longest=longest, every=strategy.capacity
+            shuffler.permutation("concat", len(pieces)), longest=longest, every=strategy.capacity
         )
-        return pieces, Groups(np.arange(len(pieces), dtype=np.int32), offsets)
+        return pieces, Bins(np.arange(len(pieces), dtype=np.int32), offsets)
     if int(pieces.lengths.max()) > longest:
         pieces, _ = pieces.cut(np.arange(len(pieces), dtype=np.int32), longest=longest)
-    rows = _fit(pieces.lengths[:, 0], strategy.capacity, chance)
-    return pieces, rows.take(chance.permutation("rows", len(rows)))
+    rows = _fit(pieces.lengths[:, 0], strategy.capacity, shuffler)
+    return pieces, rows.take(shuffler.permutation("rows", len(rows)))
 
 
 def tightest_packing(histogram: Histogram) -> Packing:
@@ -56,10 +56,10 @@ def tightest_packing(histogram: Histogram) -> Packing:
     return best
 
 
-def _fit(lengths: Array, capacity: int, chance: Chance) -> Groups:
+def _fit(lengths: Array, capacity: int, shuffler: Shuffler) -> Bins:
     """Pack the histogram of the lengths, then deal the samples of each length into their places at random."""
     order, bars = sort_into_runs(lengths)
-    chance.shuffle_runs("ties", order, bars)
+    shuffler.shuffle_runs("ties", order, bars)
     if lengths[order[0]]:
         bars = np.append(np.int32(0), bars)
     distinct = np.append(0, lengths[order[bars[1:-1]]]).astype(np.int64)
@@ -69,7 +69,7 @@ def _fit(lengths: Array, capacity: int, chance: Chance) -> Groups:
     placements = np.append(packing.placements, np.array([[0, 1, 0, bars[1]]], np.int32), axis=0)
     offsets, entries = np.zeros(max(packing.rows, 1) + 2, np.int32), np.empty(len(order), np.int32)
     _deal(placements, order, bars, offsets, entries)
-    return Groups(entries, offsets[:-1])
+    return Bins(entries, offsets[:-1])
 
 
 @kernel
