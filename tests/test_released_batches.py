@@ -13,8 +13,7 @@ from tests import released_batches as released
 
 pytestmark = pytest.mark.filterwarnings("ignore::snugbatch.DataWarning")
 STORES = Path("../stores")
-RENAMED = pytest.mark.xfail(reason="the digest of such records holds the name of a module that has moved")
-BUILDS = [pytest.param(name, marks=[RENAMED] * (name in ("ids-numpy", "ids-objects"))) for name in released.BUILDS]
+BUILDS = list(released.BUILDS)
 
 
 @pytest.fixture(scope="module")

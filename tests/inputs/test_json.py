@@ -7,11 +7,13 @@ from hypothesis import strategies as st
 
 from snugbatch.core import limits
 from snugbatch.core.problems import Problems
+from snugbatch.inputs.blocks import JsonBlock
+from snugbatch.inputs.files import InputFile
 from snugbatch.inputs.json_strings import field_strings
 from snugbatch.inputs.jsontext import BrokenJsonError, parse_json
 from snugbatch.inputs.parts import open_sources
 from snugbatch.inputs.spans import as_array, find_records
-from snugbatch.inputs.texts import sure_texts
+from snugbatch.inputs.texts import string_table, sure_texts
 from tests.inputs import twins
 from tests.inputs.support import WAYS_TO_SAVE, json_lines, read, save
 
@@ -187,3 +189,52 @@ def test_the_scanner_keeps_the_limit_on_depth(tmp_path):
     reading = read(save(tmp_path / "a.jsonl", "\n".join(lines)), texts=True)
     assert reading.records == [(1, "a")]
     assert ["limit of 100; flatten it" in problem.message for problem in reading.problems] == [True, True]
+
+
+def block_of(*lines):
+    data = as_array("\n".join(lines).encode())
+    starts, ends, numbers, line_count = find_records(data, "line")
+    return JsonBlock(InputFile(None, "a"), numbers, line_count, data, starts, ends)
+
+
+@pytest.mark.parametrize("write", [json_lines, json.dumps, lambda records: json.dumps(records, indent=1)])
+def test_regular_records_are_a_table(tmp_path, write):
+    records = [{"day": "2020-01-01", "n": i, "p": i / 3, "in": {"de": "é😀", "ids": [i]}} for i in range(50)]
+    block = next(open_sources(save(tmp_path / "a.json", write(records)))[0].parts()).read(Problems())
+    assert string_table(block).to_pylist() == records
+    assert string_table(next(open_sources(pa.table({"a": ["b"]}))[0].parts()).read(Problems())).to_pylist() == [
+        {"a": "b"}
+    ]
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        r'{"a": "x", "b": 0.5, "a": "y"}',
+        r'{"a": "\udc00", "b": 0.5}',
+        r'{"a": "\ud800", "b": 0.5}',
+        r'{"a": 1, "b": 0.5}',
+        r'{"a": "x"}',
+        r'{"a": "x", "b": Inf}',
+        r'{"a": "x", "b": 9007199254740993}',
+        r'{"a": "x", "b": 0.5}{"a": "x", "b": 0.5}',
+        '{"a": "x", "b": 0.5}{"a": "x", "b": 0.5}\n{"a": "x",\n"b": 0.5}',
+        '{"a": "x", "b": 0.5, "c": ' + "[" * 100_000 + "]" * 100_000 + "}",
+        '"x"',
+    ],
+    ids=range(11),
+)
+def test_no_table_is_made_of_what_arrow_might_read_otherwise(odd):
+    plain = ['{"a": "x", "b": 0.5}'] * 40
+    assert string_table(block_of(*plain)) is not None
+    assert string_table(block_of(plain[0], odd, *plain)) is None
+
+
+def test_a_table_never_disagrees_with_the_parser_after_any_one_edit():
+    sound = r'{"a":[1,-0.5e+3],"t\u0065xt":"\u00e9\ud83d\ude00\n\/é","b":{"c":true,"d":10}}'
+    edits = ["", *'"\\{}],:01-+.eudN \t\r\0']
+    lines = {sound[:at] + edit + sound[at + gone :] for at in range(len(sound)) for edit in edits for gone in (0, 1)}
+    tables = {line: string_table(block_of(sound, line, *[sound] * 15)) for line in lines}
+    read_as = {line: table.to_pylist()[1] for line, table in tables.items() if table is not None}
+    assert len(read_as) > 200
+    assert read_as == {line: json.loads(line) for line in read_as}

@@ -1,15 +1,18 @@
 import enum
+import io
 from collections import OrderedDict
+from pathlib import PurePosixPath
 
 import numpy as np
 import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from snugbatch.core.problems import DataWarning, Problems
 from snugbatch.inputs.blocks import ArrowBlock, find_field
-from snugbatch.inputs.parts import open_records, open_sources
+from snugbatch.inputs.parts import find_sources, open_records, open_sources
 from tests.inputs.support import read, save
 
 
@@ -170,3 +173,54 @@ def test_a_field_is_found_exactly_before_it_is_found_loosely():
     assert find_field(["TEXT", "text"], "text") == "text"
     assert find_field([1, " Input IDs"], "input_ids") == " Input IDs"
     assert find_field(["texts"], "text") is None
+
+
+def test_records_keep_the_digest_that_released_stores_hold():
+    record = {"ids": np.arange(3), "n": np.int8(1), "image": Image.new("L", (1, 1)), "path": PurePosixPath("a")}
+    assert read([record]).digests == ["9aaf500db1c82ebfbfbb3cfa13da32cf"]
+
+
+def test_media_keep_their_own_file_unless_they_were_changed(tmp_path):
+    Image.radial_gradient("L").convert("RGB").save(path := tmp_path / "a.jpg")
+    (loaded := Image.open(path)).load()
+    (drawn_on := Image.open(path)).putpixel((0, 0), (1, 2, 3))
+    (reduced := Image.open(path)).draft(None, (64, 64))
+    same = [Image.open(path), Image.open(io.BytesIO(path.read_bytes())), loaded]
+    changed = [drawn_on, reduced, *map(loaded.convert, ["P", "CMYK", "F", "LA"])]
+    [record] = read([{"same": same, "changed": changed, "path": path, "raw": b"\xff"}], media=True).values
+    assert record["same"] == [{"bytes": path.read_bytes(), "path": None}] * 3
+    assert [Image.open(io.BytesIO(each["bytes"])).tobytes() for each in record["changed"]] == [
+        image.tobytes() for image in changed
+    ]
+    assert (record["path"], record["raw"]) == (str(path), b"\xff")
+
+
+def test_an_image_that_is_gone_is_a_problem():
+    (closed := Image.new("L", (1, 1))).close()
+    reading = read([{"image": closed}, {"n": 1}], media=True)
+    assert reading.records == [(2, {"n": 1})]
+    assert [str(problem)[:36] for problem in reading.problems] == ["<records>:1: an image cannot be read"]
+
+
+def test_hugging_face_images_stay_undecoded():
+    datasets = pytest.importorskip("datasets")
+    Image.new("RGB", (4, 4)).save(content := io.BytesIO(), "JPEG")
+    rows = [{"image": {"bytes": content.getvalue(), "path": None}, "label": 1}]
+    features = datasets.Features(image=datasets.Image(), label=datasets.ClassLabel(names=["cat", "fox"]))
+    photos = datasets.Dataset.from_list(rows, features)
+    streamed = photos.to_iterable_dataset()
+    for inputs in [photos, streamed, streamed.shuffle(seed=0).take(1)]:
+        assert read(inputs, media=True).values == rows
+    [row] = read(streamed.filter(lambda row: row["image"].width == 4), media=True).values
+    assert Image.open(io.BytesIO(row["image"]["bytes"])).size == (4, 4)
+
+
+def test_finding_sources_opens_nothing(tmp_path, monkeypatch):
+    paths = [save(tmp_path / name, "a") for name in ("a.txt", "b.parquet")]
+    with monkeypatch.context() as patch:
+        patch.delattr(io, "open")
+        patch.delattr("builtins.open")
+        found = find_sources(tmp_path)
+    assert [file.location for file in found.files] == list(map(str, paths))
+    assert [source.file for source in found.open()] == found.files
+    assert [file.location for file in find_sources([{"text": "a"}]).files] == [None]

@@ -121,16 +121,20 @@ def tar_of_a_text():
     ("content", "message"),
     [
         (b"PK\x03\x04\x14\x00", "a zip archive"),
-        (tar_of_a_text(), "a tar archive; unpack it"),
         (b"version https://git-lfs.example/spec/v1\noid sha256:00\nsize 9\n", "git lfs pull"),
         (np.arange(0, 50_000, 7, dtype=np.uint16).tobytes(), "binary data, not text"),
     ],
-    ids=["zip", "tar", "pointer", "binary"],
+    ids=["zip", "pointer", "binary"],
 )
 def test_what_is_not_text_is_one_problem_that_says_what_it_is(tmp_path, content, message):
     reading = read(save(tmp_path / "train.bin", content))
     assert reading.records == []
     assert [message in problem.message for problem in reading.problems] == [True]
+
+
+def test_a_tar_archive_is_no_text(tmp_path):
+    with pytest.raises(DataError, match="a tar archive; unpack it"):
+        read_text(save(tmp_path / "a.txt", tar_of_a_text()))
 
 
 @pytest.mark.parametrize(

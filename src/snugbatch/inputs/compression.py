@@ -3,12 +3,15 @@
 import bz2
 import gzip
 import lzma
+import os
 import re
 import zlib
 from collections.abc import Callable, Generator, Iterator
 from functools import partial
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any, BinaryIO
+
+from snugbatch.core.types import StrPath
 
 SUFFIXES = frozenset({".gz", ".gzip", ".zst", ".zstd", ".xz", ".bz2"})
 CHUNK_BYTES = 256 << 10
@@ -28,10 +31,14 @@ class UnreadableError(Exception):
     """A file cannot be read past this point. Whoever counts its lines turns this into a problem."""
 
 
-def plain_suffix(path: PurePath) -> str:
+def plain_suffix(path: StrPath) -> str:
     """The extension in lower case, compression aside: `a.JSONL.gz` gives ".jsonl"."""
-    suffix = path.suffix.lower()
-    return path.with_suffix("").suffix.lower() if suffix in SUFFIXES else suffix
+    stem, dot, ending = os.fspath(path).rpartition(os.sep)[2].rpartition(".")
+    suffix = dot + ending.lower() if stem and ending else ""
+    if suffix in SUFFIXES:
+        stem, dot, ending = stem.rpartition(".")
+        return dot + ending.lower() if stem and ending else ""
+    return suffix
 
 
 class ByteStream:

@@ -22,9 +22,10 @@ _MARKS = {
 _CONTROLS = re.compile("[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 _ODD = re.compile("[\x00-\x08\x0b-\x1f\ufeff\ufffd]|^version ")
 _START_BYTES = 4096
+TAR_START = re.compile(rb"(?s).{257}ustar(\x00|  \x00)")
 _OTHER_FORMATS = {
     re.compile(rb"PK\x03\x04"): "a zip archive or an Office document; unpack it, or save it as text or CSV",
-    re.compile(rb"(?s).{257}ustar(\x00|  \x00)"): "a tar archive; unpack it and give the folder",
+    TAR_START: "a tar archive; unpack it and give the folder",
     re.compile(rb"\x1f\x8b\x08"): "compressed twice; decompress it once",
     re.compile(rb"\x93NUMPY"): "a NumPy array; load it in Python and pass its rows as records",
     re.compile(rb"version https://git-lfs\S+\r?\noid "): "a Git LFS pointer, not the data; run `git lfs pull`",
@@ -99,9 +100,19 @@ class TextStream:
         return has_cr
 
 
+def decode_text(content: bytes, encoding: str | None = None) -> str:
+    """Text that is already in memory, with LF for its line ends. Raises `ValueError` with what to mend."""
+    mark = next((mark for mark in _MARKS if content.startswith(mark)), b"")
+    name = _MARKS.get(mark) or _unmarked_encoding(content[:_START_BYTES], checked_encoding(encoding))
+    try:
+        return content[len(mark) :].decode(name).replace("\r\n", "\n")
+    except UnicodeDecodeError as error:
+        raise ValueError(undecodable(error.object, error, name)) from None
+
+
 def small_and_plain(path: StrPath) -> str | None:
     """The text of a small file with nothing odd about it. Captions come by the thousand, and most are such files."""
-    with open(path, "rb") as file:  # noqa: PTH123 - making a `Path` would take as long as the rest
+    with open(path, "rb") as file:
         content = file.read(_START_BYTES)
     text = content.decode(errors="replace")
     return text if len(content) < _START_BYTES and not _ODD.search(text) else None

@@ -17,30 +17,46 @@ from snugbatch.inputs.folders import data_files, walk
 
 __all__ = ["InputFile", "find_inputs", "locate", "portable_name", "walk"]
 
+_NUMBER_RANGE = re.compile(r"\{(\d{1,18})\.\.(\d{1,18})\}")
 
-@dataclass(frozen=True)
+
+@dataclass(unsafe_hash=True, init=False, slots=True)
 class InputFile:
-    """`path` is absolute, or None for records from Python. `name` is what problems and stores call the file."""
+    """`location` is an absolute path, or None for records from Python. Problems and stores call the file `name`."""
 
-    path: Path | None
+    location: str | None
     name: str
 
+    def __init__(self, path: StrPath | None, name: str) -> None:
+        self.location = None if path is None else os.fspath(path)
+        self.name = name
 
-def find_inputs(inputs: StrPath | Iterable[StrPath], *, skip: StrPath | None = None) -> list[InputFile]:
+    @property
+    def path(self) -> Path | None:
+        return None if self.location is None else Path(self.location)
+
+
+def find_inputs(
+    inputs: StrPath | Iterable[StrPath], *, skip: StrPath | None = None, media: bool = False
+) -> list[InputFile]:
     """The files named, in the order given, with each folder's or pattern's files in sorted order, and none twice.
 
     A name is relative to the folder given, or is the file's base name. Where two would be the same, they take as many
-    of their parent folders as tell them apart. `skip` is a folder to leave out: the store that is being built.
+    of their parent folders as tell them apart. `skip` and `media` are as for `data_files`.
     """
     if isinstance(inputs, str | os.PathLike):
         inputs = [inputs]
     given = [path for written in _in_order(inputs) for path in _matches(written)]
-    found: dict[Path, tuple[Path, int]] = {}
+    found: dict[str, tuple[str, str]] = {}
     for path in given:
-        root = Path(os.path.abspath(path))  # noqa: PTH100 - a link keeps its own name
-        for file in _files_at(root, path, skip):
-            found.setdefault(file, (root, len(file.relative_to(root).parts) or 1))
-    return [InputFile(file, name) for file, name in zip(found, _unique_names(found), strict=True)]
+        root = os.path.abspath(path)  # Unlike `realpath`, this leaves a link its own name.
+        if os.path.isfile(root):
+            found.setdefault(root, (root, os.path.basename(root)))
+            continue
+        top = os.path.join(root, "")
+        for relative in _files_in(root, path, skip, media):
+            found.setdefault(top + relative, (root, relative))
+    return list(map(InputFile, found, _unique_names(found)))
 
 
 def locate(root: StrPath, written: str) -> Path:
@@ -62,9 +78,10 @@ def locate(root: StrPath, written: str) -> Path:
     return path
 
 
-def portable_name(path: PurePath) -> str:
+def portable_name(path: str | PurePath) -> str:
     """The same string on every system: forward slashes, NFC, and escapes for bytes that are not UTF-8."""
-    return unicodedata.normalize("NFC", os.fsencode(path.as_posix()).decode(errors="backslashreplace"))
+    name = path if isinstance(path, str) else path.as_posix()
+    return name if name.isascii() else unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
 
 
 def _in_order(inputs: Iterable[StrPath]) -> list[StrPath]:
@@ -75,41 +92,48 @@ def _in_order(inputs: Iterable[StrPath]) -> list[StrPath]:
     return sorted(paths, key=os.fspath) if isinstance(inputs, Set) else paths
 
 
-def _matches(written: StrPath) -> list[Path]:
-    text = os.path.expanduser(written)  # noqa: PTH111 - leaves an unknown user's name as it is
-    if text and os.path.exists(path := locate("", text)):  # noqa: PTH110 - survives a name that is too long
-        return [path]
-    if re.search(r"[*?[]", text) and (matches := glob.glob(text, recursive=True)):  # noqa: PTH207
-        return sorted(map(Path, matches))
+def _matches(written: StrPath) -> list[str]:
+    """The path itself if it exists; else what it matches as a pattern; else each path of a range like `{00..12}`."""
+    text = os.path.expanduser(written)
+    if os.path.exists(text):
+        return [text]
+    if text and os.path.exists(respelled := locate("", text)):
+        return [os.fspath(respelled)]
+    if re.search(r"[*?[]", text) and (matches := glob.glob(text, recursive=True)):
+        return sorted(matches, key=lambda match: match.split(os.sep))
+    if (found := _NUMBER_RANGE.search(text)) and int(found[1]) <= int(found[2]):
+        numbers = (f"{number:0{len(found[1])}}" for number in range(int(found[1]), int(found[2]) + 1))
+        return [path for each in numbers for path in _matches(_NUMBER_RANGE.sub(each, text, count=1))]
     raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), os.fspath(written))
 
 
-def _files_at(root: Path, written: Path, skip: StrPath | None) -> list[Path]:
-    if root.is_file():
-        return [root]
-    if not root.is_dir():
-        raise DataError.at(written, None, "this is a pipe or a device, which cannot be read twice; save it to a file")
-    if files := data_files(root, skip=skip):
+def _files_in(folder: str, written: str, skip: StrPath | None, media: bool) -> list[str]:
+    if not os.path.isdir(folder):
+        fault = "this is a pipe or a device, which cannot be read twice; save it to a file"
+    elif files := data_files(folder, skip=skip, media=media):
         return files
-    raise DataError.at(
-        written,
-        None,
-        "this folder has no JSON Lines, text, CSV, TSV or Parquet file; check the path, or name the files",
-    )
+    else:
+        fault = "this folder has no JSON Lines, text, CSV, TSV, Parquet or tar file; check the path, or name the files"
+    raise DataError.at(Path(written), None, fault)
 
 
-def _unique_names(found: dict[Path, tuple[Path, int]]) -> list[str]:
-    """`found` gives each file the input that it came from, and how many of its path's last parts name it."""
-    parents: Counter[Path] = Counter()
+def _unique_names(found: dict[str, tuple[str, str]]) -> list[str]:
+    """`found` gives each file the input that it came from, and its path from there."""
+    names = [portable_name(relative) for _, relative in found.values()]
+    if len(set(names)) == len(names):
+        return names
+    parents: Counter[str] = Counter()
     while True:
-        names = [portable_name(PurePath(*file.parts[1:][-n - parents[root] :])) for file, (root, n) in found.items()]
         uses = Counter(names)
         owners = {(name, root) for name, (root, _) in zip(names, found.values(), strict=True) if uses[name] > 1}
         owner_counts = Counter(name for name, _ in owners)
-        clashing = {root for name, root in owners if owner_counts[name] > 1 and parents[root] < len(root.parts)}
+        clashing = {root for name, root in owners if owner_counts[name] > 1 and parents[root] <= root.count(os.sep)}
         if not clashing:
             break
         parents.update(clashing)
+        depths = (relative.count("/") + 1 + parents[root] for root, relative in found.values())
+        names = ["/".join(file.split(os.sep)[1:][-depth:]) for file, depth in zip(found, depths, strict=True)]
+        names = list(map(portable_name, names))
     # Only names that differ in nothing but their Unicode form are still the same.
     uses.clear()
     for i, name in enumerate(names):

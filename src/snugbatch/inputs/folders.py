@@ -1,9 +1,13 @@
-"""Listing a folder, and telling its data from what merely lies beside it."""
+"""Listing a folder, and telling its data from what merely lies beside it.
+
+A folder may hold a million files, so paths are strings here: making a `Path` takes longer than asking the disk.
+"""
 
 import os
 import re
 import unicodedata
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from snugbatch.core.problems import count, warn
@@ -12,17 +16,20 @@ from snugbatch.inputs.compression import ByteStream, head_of, plain_suffix
 
 RECORD_SUFFIXES = frozenset({".jsonl", ".ndjson", ".jsonlines", ".parquet", ".pq", ".bin"})
 DATA_SUFFIXES = RECORD_SUFFIXES | {".json", ".txt", ".text", ".csv", ".tsv", ".tab"}
+TAR_SUFFIXES = frozenset({".tar", ".tgz"})
 
 _HIDDEN_NAMES = frozenset({"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "$recycle.bin"})
 _STRAY_NAME = re.compile(
     r"""(readme([._-][\w-]+)? | licen[cs]e([._-](mit|apache))? | (?-i:COPYING|NOTICE|CHANGELOG))(\.(md|rst|txt))?
       | citation\.cff | (md5|sha\d+)sums(\.txt)? | _success
       | (dataset_infos?|dataset_dict|state|manifest|tokenizer|tokenizer_config|special_tokens_map|merges_vocab)\.json
-      | .*\.(meta|idx|md5|sha\d+|crc|lock|log|bak|tmp|part|crdownload|incomplete) | .*~""",
+    """,
     re.IGNORECASE | re.VERBOSE,
 )
+_LEFTOVER_NAME = re.compile(r".*\.(meta|idx|md5|sha\d+|crc|lock|log|bak|tmp|part|crdownload|incomplete)|.*~", re.I)
 _SHARD_NAME = re.compile(r"[0-9a-f]{32}-[0-9a-f]{32}\.arrow")
 _STORE_FILE_NAME = re.compile(r"sources\.json|problems(\.unpublished)?\.jsonl|[a-z_]+-[0-9a-f]{32}\.json")
+_TAR_OR_ITS_INDEX = re.compile(r"(\.tar(\.\w+)?|\.tgz|\.parquet|(_stats)?\.json)$", re.IGNORECASE)
 
 
 def walk(folder: StrPath, *, skip: StrPath | None = None) -> Iterator[Path]:
@@ -30,80 +37,107 @@ def walk(folder: StrPath, *, skip: StrPath | None = None) -> Iterator[Path]:
 
     A broken link is listed too, so that whoever opens it can report it.
     """
-    top = Path(folder)
-    real_top = top.resolve()
-    seen = {real_top} if skip is None else {real_top, Path(skip).resolve()}
-    stack = [(top, _entries(top))]
+    return map(Path(folder).joinpath, relative_paths(folder, skip=skip))
+
+
+def relative_paths(folder: StrPath, *, skip: StrPath | None = None) -> list[str]:
+    """What `walk` lists, as strings that start below `folder` and have forward slashes."""
+    real_top = os.path.realpath(folder)
+    seen = {real_top} if skip is None else {real_top, os.path.realpath(skip)}
+    found: list[str] = []
+    stack = [("", real_top, _entries(folder))]
     while stack:
-        parent, entries = stack[-1]
-        if (entry := next(entries, None)) is None:
+        prefix, real_parent, entries = stack[-1]
+        for entry in entries:
+            if entry.is_file(follow_symlinks=False) or (entry.is_symlink() and not os.path.isdir(entry)):
+                found.append(prefix + entry.name)
+            elif entry.is_dir():
+                real = os.path.realpath(entry) if entry.is_symlink() else os.path.join(real_parent, entry.name)
+                if real not in seen and not (entry.is_symlink() and _leads_back(Path(real), Path(real_top))):
+                    seen.add(real)
+                    stack.append((f"{prefix}{entry.name}/", real, _entries(entry)))
+                    break
+        else:
             stack.pop()
-            continue
-        path = parent / entry.name
-        if entry.is_file(follow_symlinks=False) or (entry.is_symlink() and not path.is_dir()):
-            yield path
-        elif path.is_dir():
-            real = path.resolve()
-            if real not in seen and not (entry.is_symlink() and _leads_back(real, real_top)):
-                seen.add(real)
-                stack.append((path, _entries(path)))
+    return found
 
 
-def data_files(folder: Path, *, skip: StrPath | None = None) -> list[Path]:
-    """The files with a data extension or, if there are none, all text files. Known strays are never among them."""
-    files = list(walk(folder, skip=skip))
-    stores = {path.parent for path in files if _SHARD_NAME.fullmatch(path.name)}
-    files = [
-        path
-        for path in files
-        if not _STRAY_NAME.fullmatch(path.name)
-        and not (path.parent in stores and _STORE_FILE_NAME.fullmatch(path.name))
-    ]
-    data = [path for path in files if _is_data(path)]
-    if any(_is_internlm_shard(path) for path in data):
+def data_files(folder: str, *, skip: StrPath | None = None, media: bool = False) -> list[str]:
+    """The relative paths of the files with a data extension; failing those, of all text files; or else of the tars.
+
+    With `media`, tars come before text files, and before the indexes that img2dataset writes beside them.
+    """
+    top = os.path.join(folder, "")
+    data, others = _by_extension(top, relative_paths(folder, skip=skip))
+    if any(_is_internlm_shard(top + path) for path in data if ".bin" in path.lower()):
         return [path for path in data if plain_suffix(path) in RECORD_SUFFIXES]
-    others = [path for path in files if plain_suffix(path) not in DATA_SUFFIXES and _is_text(path)]
-    if data and others:
-        warn(
-            f"{folder}: passed over {count(len(others), 'text file')} without a data extension, such as"
-            f" {others[0].relative_to(folder)}; to read them, name them as inputs"
-        )
-    return data or others
+    texts = [path for path in others if _is_text(top + path)]
+    tars = [path for path in others if plain_suffix(path) in TAR_SUFFIXES]
+    stem = partial(_TAR_OR_ITS_INDEX.sub, "")
+    only_indexes = media and tars and set(map(stem, tars)).issuperset(map(stem, data))
+    chosen = tars if only_indexes else data or texts or tars
+    for paths, noun, detail in [(texts, "text file", " without a data extension"), (tars, "tar archive", "")]:
+        if paths and paths is not chosen:
+            warn(
+                f"{folder}: passed over {count(len(paths), noun)}{detail}, such as {paths[0]};"
+                " to read them, name them as inputs"
+            )
+    return chosen
 
 
-def _entries(folder: Path) -> Iterator[os.DirEntry[str]]:
-    with os.scandir(folder) as entries:
-        visible = [entry for entry in entries if not _is_hidden(entry.name)]
-    return iter(sorted(visible, key=lambda entry: (unicodedata.normalize("NFC", entry.name), entry.name)))
-
-
-def _is_hidden(name: str) -> bool:
+def is_hidden(name: str) -> bool:
     return name.startswith((".", "~$")) or name.lower() in _HIDDEN_NAMES
+
+
+def _entries(folder: StrPath) -> Iterator[os.DirEntry[str]]:
+    with os.scandir(folder) as entries:
+        visible = {entry.name: entry for entry in entries if not is_hidden(entry.name)}
+    names = sorted(visible)
+    if not "".join(names).isascii():
+        names.sort(key=partial(unicodedata.normalize, "NFC"))
+    return map(visible.__getitem__, names)
 
 
 def _leads_back(target: Path, top: Path) -> bool:
     """Whether a link leads above the tree, or to a folder that is listed under its own name."""
     if target.is_relative_to(top):
-        return not any(map(_is_hidden, target.relative_to(top).parts))
+        return not any(map(is_hidden, target.relative_to(top).parts))
     return top.is_relative_to(target)
 
 
-def _is_data(path: Path) -> bool:
-    suffix = plain_suffix(path)
-    if suffix == ".arrow":  # Only what Hugging Face's `save_to_disk` wrote: not its caches, nor a store's shards.
-        return path.name.startswith("data-") and (path.parent / "state.json").exists()
-    if suffix == ".bin":  # Also the extension of model weights.
-        return _is_internlm_shard(path) or _is_text(path)
-    return suffix in DATA_SUFFIXES
+def _by_extension(top: str, paths: list[str]) -> tuple[list[str], list[str]]:
+    """The data files, and those whose extension says nothing. Known strays are in neither list."""
+    shards = (path.rpartition("/") for path in paths if path.endswith(".arrow"))
+    stores = {parent for parent, _, name in shards if _SHARD_NAME.fullmatch(name)}
+    data, others = [], []
+    for path in paths:
+        parent, _, name = path.rpartition("/")
+        if _STRAY_NAME.fullmatch(name) or (parent in stores and _STORE_FILE_NAME.fullmatch(name)):
+            continue
+        suffix = plain_suffix(name)
+        if suffix == ".bin":  # Also the extension of model weights.
+            if _is_internlm_shard(top + path) or _is_text(top + path):
+                data.append(path)
+        elif suffix in DATA_SUFFIXES or (suffix == ".arrow" and _was_saved_to_disk(top + parent, name)):
+            data.append(path)
+        elif not _LEFTOVER_NAME.fullmatch(name):
+            others.append(path)
+    return data, others
 
 
-def _is_internlm_shard(path: Path) -> bool:
-    return plain_suffix(path) == ".bin" and (path.name.lower() == "train.bin" or Path(f"{path}.meta").exists())
+def _was_saved_to_disk(folder: str, name: str) -> bool:
+    """Whether Hugging Face's `save_to_disk` wrote this Arrow file: its caches and a store's shards are no data."""
+    return name.startswith("data-") and Path(folder, "state.json").exists()
 
 
-def _is_text(path: Path) -> bool:
-    if not path.is_file():
+def _is_internlm_shard(path: str) -> bool:
+    is_named = os.path.basename(path).lower() == "train.bin"
+    return plain_suffix(path) == ".bin" and (is_named or os.path.exists(f"{path}.meta"))
+
+
+def _is_text(path: str) -> bool:
+    if not os.path.isfile(path):
         return False
-    start = head_of(ByteStream(path).chunks(), 4096)
+    start = head_of(ByteStream(Path(path)).chunks(), 4096)
     is_utf16 = start.startswith((b"\xff\xfe", b"\xfe\xff"))
     return is_utf16 or (b"\0" not in start and not start.startswith((b"%PDF", b"\x89PNG", b"\xff\xd8\xff")))

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 from snugbatch.inputs.compression import ByteStream, head_of, plain_suffix
-from snugbatch.inputs.decoding import TextStream
+from snugbatch.inputs.decoding import TAR_START, TextStream
+from snugbatch.inputs.folders import TAR_SUFFIXES
 from snugbatch.inputs.jsontext import BrokenJsonError, parse_json
 
 # "json values" are objects one after another, each on many lines, as `jq` prints them.
@@ -22,14 +23,16 @@ _PARQUET_START = re.compile(rb"PAR1[\x00-\x08\x0e-\x1f]")
 _LINES_JUDGED = 50
 
 
-def columnar_format(stream: ByteStream) -> Literal["parquet", "arrow"] | None:
+def binary_format(stream: ByteStream) -> Literal["parquet", "arrow", "tar"] | None:
     """None for a file that is to be read as text."""
-    start = head_of(stream.chunks(), 64)
+    start = head_of(stream.chunks(), 512)
     if _PARQUET_START.match(start):
         return "parquet"
     if start.startswith(b"ARROW1\0\0") or (plain_suffix(stream.path) == ".arrow" and start.startswith(b"\xff" * 4)):
         return "arrow"
-    is_text = start.lstrip(b"\xef\xbb\xbf \r\n").startswith((b"{", b"[", b"version "))
+    if TAR_START.match(start) or (plain_suffix(stream.path) in TAR_SUFFIXES and bytes(8) in start):
+        return "tar"
+    is_text = start[:64].lstrip(b"\xef\xbb\xbf \r\n").startswith((b"{", b"[", b"version "))
     return "parquet" if plain_suffix(stream.path) in _PARQUET_SUFFIXES and not is_text else None
 
 
@@ -46,8 +49,8 @@ def format_of(path: Path, head: str, *, whole_documents: bool = False) -> Format
 
 
 def is_delimited(stream: TextStream) -> bool:
-    """Where rows with fields are wanted, all that is neither columnar nor JSON is CSV or TSV, whatever its name."""
-    return not columnar_format(stream.raw) and format_of(stream.raw.path, stream.head()) in ("table", "text")
+    """Where rows with fields are wanted, all that is neither binary nor JSON is CSV or TSV, whatever its name."""
+    return not binary_format(stream.raw) and format_of(stream.raw.path, stream.head()) in ("table", "text")
 
 
 def _holds_objects(head: str, lines: list[str], *, strictly: bool) -> bool:

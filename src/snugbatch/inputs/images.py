@@ -76,12 +76,17 @@ def read_resized(content: bytes, size: Size, *, box: Box | None = None, backgrou
         return picture.upright(to_srgb(resized))
 
 
+def open_image(file: IO[bytes]) -> ImageFile.ImageFile:
+    """Pillow's image, of which only the header has been read, if it is in one of the formats that are safe to read."""
+    return Image.open(file, formats=_known_formats())
+
+
 class _Picture:
     """An image of which only the header has been read."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self.file = file
-        self.image = Image.open(file, formats=_known_formats())
+        self.image = open_image(file)
         width, height = self.image.size
         if width * height > MAX_IMAGE_PIXELS or max(width, height) > MAX_IMAGE_SIDE:
             raise Image.DecompressionBombError(f"it has {width:,} x {height:,}")

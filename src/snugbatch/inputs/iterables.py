@@ -13,7 +13,7 @@ import pyarrow as pa
 from snugbatch.core.problems import quote, warn
 from snugbatch.core.types import StrPath
 from snugbatch.inputs.compression import SUFFIXES
-from snugbatch.inputs.folders import DATA_SUFFIXES
+from snugbatch.inputs.folders import DATA_SUFFIXES, TAR_SUFFIXES
 from snugbatch.inputs.names import list_fields
 
 _STRINGS_JUDGED = 200
@@ -27,7 +27,7 @@ _ONE_WORD_WITH_A_SLASH = re.compile(r"[\w.*-]+([/\\][\w.*-]*)+", re.ASCII)
 def arrow_tables(inputs: Any) -> Iterable[Any] | None:
     """The rows as Arrow tables or record batches, if `inputs` holds them that way."""
     tables: Iterable[Any] | None = None
-    if _is_a(inputs, "datasets", "Dataset") and inputs.format["type"] != "custom":
+    if is_a(inputs, "datasets", "Dataset") and inputs.format["type"] != "custom":
         shown = None if inputs.format["output_all_columns"] else inputs.format["columns"]
         tables = inputs.with_format("arrow", columns=shown).iter(_ROWS_AT_A_TIME)
     elif isinstance(inputs, pa.Table | pa.RecordBatch):
@@ -35,6 +35,11 @@ def arrow_tables(inputs: Any) -> Iterable[Any] | None:
     elif isinstance(inputs, pa.RecordBatchReader):
         tables = inputs
     return tables
+
+
+def undecoded(inputs: Any) -> Any:
+    """A streamed Hugging Face dataset, set to give its pictures and sound as they are stored. Else `inputs`."""
+    return inputs.decode(False) if is_a(inputs, "datasets", "IterableDataset") and inputs.features else inputs
 
 
 def paths_or_records(inputs: Any) -> tuple[list[StrPath], None] | tuple[None, Iterable[Any]]:
@@ -59,9 +64,9 @@ def items_of(inputs: Any) -> Iterator[Any]:
             f"inputs is a mapping with the keys {list_fields(inputs)}; give one split or column of it, as in"
             " inputs['train'], or a list of records"
         )
-    if _is_a(inputs, "pandas", "DataFrame"):
+    if is_a(inputs, "pandas", "DataFrame"):
         return (dict(zip(inputs.columns, row, strict=True)) for row in inputs.itertuples(index=False, name=None))
-    if _is_a(inputs, "polars", "DataFrame"):
+    if is_a(inputs, "polars", "DataFrame"):
         inputs = inputs.iter_rows(named=True)
     if isinstance(inputs, Set):
         return iter(sorted(inputs, key=str))
@@ -75,7 +80,7 @@ def items_of(inputs: Any) -> Iterator[Any]:
     return items
 
 
-def _is_a(value: Any, module: str, class_name: str) -> bool:
+def is_a(value: Any, module: str, class_name: str) -> bool:
     """Without importing the module: if nobody has, the value cannot be one of its classes."""
     return isinstance(value, getattr(sys.modules.get(module), class_name, ()))
 
@@ -87,7 +92,7 @@ def _are_paths(items: list[Any]) -> bool:
     like_paths = [text for text in strings if _is_like_a_path(text)]
     if 2 * len(like_paths) >= len(items):
         return True
-    doubtful = [text for text in like_paths if os.path.isfile(text)]  # noqa: PTH113 - survives a name that is too long
+    doubtful = [text for text in like_paths if os.path.isfile(text)]
     if doubtful or (len(items) < _STRINGS_JUDGED and all(_ONE_WORD.fullmatch(text) for text in strings)):
         warn(
             f"{quote((doubtful or strings)[0])} is taken as a text, not as a path; to leave no doubt, give paths as"
@@ -102,5 +107,5 @@ def _is_like_a_path(text: str) -> bool:
     folder = text.rpartition("/")[0]
     if os.path.lexists(text) or (folder.strip("/") and os.path.lexists(folder)):
         return True
-    has_data_suffix = PurePath(text).suffix.lower() in DATA_SUFFIXES | SUFFIXES
+    has_data_suffix = PurePath(text).suffix.lower() in DATA_SUFFIXES | TAR_SUFFIXES | SUFFIXES
     return has_data_suffix or bool(_STARTS_AS_A_PATH.match(text) or _ONE_WORD_WITH_A_SLASH.fullmatch(text))

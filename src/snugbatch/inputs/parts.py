@@ -1,5 +1,8 @@
 """The way in for builds and for tokenizer training: any input, opened as sources that can be cut into parts."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, TypeAlias
 
 from snugbatch.core.checks import one_of, whole_number
@@ -9,14 +12,15 @@ from snugbatch.inputs.compression import ByteStream
 from snugbatch.inputs.decoding import TextStream, checked_encoding
 from snugbatch.inputs.delimited import find_header
 from snugbatch.inputs.files import InputFile, find_inputs
-from snugbatch.inputs.formats import columnar_format, format_of
-from snugbatch.inputs.iterables import arrow_tables, items_of, paths_or_records
+from snugbatch.inputs.formats import binary_format, format_of
+from snugbatch.inputs.iterables import arrow_tables, items_of, paths_or_records, undecoded
 from snugbatch.inputs.record_parts import RecordSource
 from snugbatch.inputs.sources import Cutting, Part, Source
 from snugbatch.inputs.spans import Unit
 from snugbatch.inputs.text_parts import Syntax, TextSource
+from snugbatch.inputs.webdataset import TarSource
 
-__all__ = ["DOCUMENTS", "Document", "Part", "Source", "open_file", "open_records", "open_sources"]
+__all__ = ["DOCUMENTS", "Document", "Part", "Source", "find_sources", "open_file", "open_records", "open_sources"]
 
 Document: TypeAlias = Literal["line", "paragraph", "file"]
 DOCUMENTS = ("line", "paragraph", "file")
@@ -26,7 +30,18 @@ _RECORDS = InputFile(None, "<records>")
 _USUAL_COLUMNS = ("text", "tokens", "input_ids", "labels", "prompt", "completion", "messages")
 
 
-def open_sources(
+@dataclass(frozen=True)
+class FoundSources:
+    """The files of an input, of which none has been opened. Records from Python are one file without a path."""
+
+    files: list[InputFile]
+    _open: Callable[[InputFile], Source]
+
+    def open(self) -> list[Source]:
+        return list(map(self._open, self.files))
+
+
+def find_sources(
     inputs: Any,
     *,
     document: Document = "line",
@@ -35,35 +50,43 @@ def open_sources(
     part_bytes: int = PART_BYTES,
     skip: StrPath | None = None,
     field: str | None = None,
-) -> list[Source]:
-    """A source for each file that `inputs` names, or one for an iterable of records.
+    media: bool = False,
+) -> FoundSources:
+    """The files that `inputs` names, or the records that it holds, ready to be opened once there is work to do.
 
     `document` is what one record of a plain text file is. `skip` is a folder to leave out. `field` is the column that
-    will be read, if it is not a usual one: a table's header is known by it.
+    will be read, if it is not a usual one: a table's header is known by it. `media` says that pictures or sound are
+    wanted: a folder's tars are preferred, and records from Python keep their images and paths.
     """
     one_of("document", document, DOCUMENTS)
     checked_encoding(encoding)
     cutting = Cutting(whole_number("part_bytes", part_bytes), whole_number("group", group))
     if (tables := arrow_tables(inputs)) is not None:
-        return [TablesSource(_RECORDS, cutting, tables)]
-    paths, records = paths_or_records(inputs)
+        return FoundSources([_RECORDS], partial(TablesSource, cutting=cutting, tables=tables))
+    paths, records = paths_or_records(undecoded(inputs) if media else inputs)
     if records is not None:
-        return [RecordSource(_RECORDS, cutting, records)]
+        return FoundSources([_RECORDS], partial(RecordSource, cutting=cutting, records=records, media=media))
     try:
-        files = find_inputs(paths or [], skip=skip)
+        files = find_inputs(paths or [], skip=skip, media=media)
     except FileNotFoundError as error:
         if not isinstance(inputs, str) and error.filename in (paths or ()):
             error.strerror = f"{error.strerror} (if this is a text and not a path, give it as {{'text': ...}})"
         raise
-    return [open_file(file, cutting, document=document, encoding=encoding, field=field) for file in files]
+    return FoundSources(files, partial(open_file, cutting=cutting, document=document, encoding=encoding, field=field))
 
 
-def open_records(records: Any, *, part_bytes: int = PART_BYTES) -> Source:
+def open_sources(inputs: Any, **options: Any) -> list[Source]:
+    """A source for each file that `inputs` names, or one for an iterable of records. Options as for `find_sources`."""
+    return find_sources(inputs, **options).open()
+
+
+def open_records(records: Any, *, part_bytes: int = PART_BYTES, media: bool = False) -> Source:
     """For a caller who knows that these are no paths, however they are spelled."""
     cutting = Cutting(part_bytes, group=1)
     if (tables := arrow_tables(records)) is not None:
         return TablesSource(_RECORDS, cutting, tables)
-    return RecordSource(_RECORDS, cutting, [records] if isinstance(records, str) else items_of(records))
+    items = [records] if isinstance(records, str) else items_of(undecoded(records) if media else records)
+    return RecordSource(_RECORDS, cutting, items, media=media)
 
 
 def open_file(
@@ -74,14 +97,17 @@ def open_file(
     encoding: str | None = None,
     field: str | None = None,
 ) -> Source:
-    assert file.path is not None
-    raw = ByteStream(file.path)
-    if columnar := columnar_format(raw):
+    path = file.path
+    assert path is not None
+    raw = ByteStream(path)
+    if (binary := binary_format(raw)) == "tar":
+        return TarSource(file, cutting, raw, encoding)
+    if binary:
         from snugbatch.inputs.columnar_parts import ArrowFileSource, ParquetSource  # Parquet is slow to import.
 
-        return (ParquetSource if columnar == "parquet" else ArrowFileSource)(file, cutting, raw)
-    stream = TextStream(file.path, encoding)
-    text_format = format_of(file.path, stream.head(), whole_documents=document != "line")
+        return (ParquetSource if binary == "parquet" else ArrowFileSource)(file, cutting, raw)
+    stream = TextStream(path, encoding)
+    text_format = format_of(path, stream.head(), whole_documents=document != "line")
     if text_format == "table":
         return DelimitedSource(file, cutting, stream, find_header(stream, _USUAL_COLUMNS if field is None else [field]))
     unit: Unit = document if text_format == "text" else "line" if text_format == "json lines" else "value"

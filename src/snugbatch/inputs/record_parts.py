@@ -1,7 +1,9 @@
 """Records from Python, cut into parts."""
 
 import io
+import os
 import pickle
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,11 +13,12 @@ import numpy as np
 
 from snugbatch.core import limits
 from snugbatch.core.digests import digest_bytes
-from snugbatch.core.problems import Problem, Problems
+from snugbatch.core.problems import BadRecordError, Problem, Problems
 from snugbatch.core.ragged import offsets_of
 from snugbatch.core.types import Array
 from snugbatch.inputs.blocks import RecordBlock, TextBlock
 from snugbatch.inputs.files import InputFile
+from snugbatch.inputs.iterables import is_a
 from snugbatch.inputs.sources import Cutting, Part, Source
 from snugbatch.inputs.spans import as_array
 from snugbatch.inputs.text import too_long
@@ -23,6 +26,7 @@ from snugbatch.inputs.text import too_long
 # A value takes far more memory as a Python object than pickled.
 _MEMORY_FACTOR = 4
 _STRING_OVERHEAD = 16
+_TOO_DEEP = "this record contains itself, or is nested hundreds of levels deep; flatten it"
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,19 +65,23 @@ class StringsPart(Part):
 
 
 class RecordSource(Source):
-    """Each record is copied as it arrives, so a generator may reuse its buffers."""
+    """Each record is copied as it arrives, so a generator may reuse its buffers.
 
-    def __init__(self, file: InputFile, cutting: Cutting, records: Iterable[Any]) -> None:
+    With `media`, a Pillow image becomes Hugging Face's struct of `bytes` and `path`, and a path becomes a string.
+    """
+
+    def __init__(self, file: InputFile, cutting: Cutting, records: Iterable[Any], *, media: bool = False) -> None:
         super().__init__(file, cutting)
         self._records = records
+        self._media = media
 
     def parts(self) -> Iterator[Part]:
         full, group = self.cutting.part_bytes / _MEMORY_FACTOR, self.cutting.group
-        snapshots, strings, characters = _Snapshots(self.file), list[str](), 0
+        snapshots, strings, characters = _Snapshots(self.file, self._media), list[str](), 0
         for record in self._records:
             if snapshots.size + characters >= full and (snapshots.count + len(strings)) % group == 0:
                 yield self._part(snapshots, strings)
-                snapshots, strings, characters = _Snapshots(self.file), [], 0
+                snapshots, strings, characters = _Snapshots(self.file, self._media), [], 0
             if type(record) is str:  # It cannot change, so it can wait to be encoded with the others.
                 strings.append(record)
                 characters += len(record) + _STRING_OVERHEAD
@@ -104,10 +112,10 @@ class Unusable:
 
 
 class _Snapshots:
-    def __init__(self, file: InputFile) -> None:
+    def __init__(self, file: InputFile, media: bool) -> None:
         self._file = file
         self._buffer = io.BytesIO()
-        self._pickler = _PlainPickler(self._buffer)
+        self._pickler = _PlainPickler(self._buffer, media)
         self._problems = Problems()
         self.count = self.size = 0
 
@@ -120,9 +128,9 @@ class _Snapshots:
         try:
             self._pickler.dump(record)
             fault = too_long("record") if self._buffer.tell() - self.size > limits.MAX_RECORD_BYTES else None
-        except (RecursionError, ValueError):
-            fault = "this record contains itself, or is nested hundreds of levels deep; flatten it"
-            self._pickler = _PlainPickler(self._buffer)
+        except (RecursionError, ValueError) as error:
+            fault = str(error) if isinstance(error, BadRecordError) else _TOO_DEEP
+            self._pickler = _PlainPickler(self._buffer, self._pickler.media)
         if fault:
             self._problems.error(self._file.name, self.count, fault)
             self._buffer.truncate(self._buffer.seek(self.size))
@@ -135,14 +143,21 @@ class _Snapshots:
 class _PlainPickler(pickle.Pickler):
     """Equal values give equal bytes, and loading them needs none of the user's classes."""
 
-    def __init__(self, file: io.BytesIO) -> None:
+    def __init__(self, file: io.BytesIO, media: bool) -> None:
         super().__init__(file, protocol=4)
+        self.media = media
         self.fast = True  # Otherwise the bytes depend on which values happen to be the same object.
 
     def reducer_override(self, value: Any) -> Any:
         """Called for all but the built-in scalars and containers."""
         if value is _same or value is _array or value is Unusable:
             return NotImplemented
+        if self.media and isinstance(value, os.PathLike):
+            return _same, (os.fspath(value),)
+        if self.media and is_a(value, "PIL.Image", "Image"):
+            from snugbatch.inputs.pillow_images import file_bytes  # Text does without Pillow.
+
+            return _same, ({"bytes": file_bytes(value), "path": None},)
         if isinstance(value, np.generic):
             return _same, (
                 value.item() if value.dtype.kind in "biufUS" and value.dtype != np.longdouble else str(value),
@@ -177,3 +192,8 @@ def _same(value: Any) -> Any:
 
 def _array(content: bytes, dtype: str, shape: tuple[int, ...]) -> Array:
     return np.frombuffer(content, dtype).reshape(shape)
+
+
+# A pickle spells out the module of these three, and stores keep the pickles' digests. So that name never changes.
+_same.__module__ = _array.__module__ = Unusable.__module__ = "snugbatch.reading.record_parts"
+sys.modules[Unusable.__module__] = sys.modules[__name__]

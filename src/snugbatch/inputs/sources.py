@@ -1,5 +1,6 @@
 """What every kind of input offers: a source is cut into parts, and a part is read into a block."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -48,7 +49,7 @@ class Source(ABC):
     @property
     def size(self) -> int | None:
         """Bytes on disk; None for records from Python."""
-        return None if self.file.path is None else self.file.path.stat().st_size
+        return None if self.file.location is None else os.stat(self.file.location).st_size
 
     @property
     def sequential(self) -> bool:

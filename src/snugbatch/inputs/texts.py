@@ -1,6 +1,7 @@
 """The text of any block."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from snugbatch.core.ragged import offsets_of
 from snugbatch.core.types import Array
 from snugbatch.inputs.blocks import BROKEN, ArrowBlock, Block, JsonBlock, TextBlock
 from snugbatch.inputs.json_strings import field_strings
+from snugbatch.inputs.json_tables import json_table, nested_arrays
 from snugbatch.inputs.names import find_field, list_fields
 from snugbatch.inputs.spans import as_array, invalid_utf8
 from snugbatch.inputs.text import too_long
@@ -61,6 +63,19 @@ def sure_texts(block: Block, field: str, *, unless: Collection[str] = ()) -> tup
         data, starts, ends = (data, starts, ends) if column is None else (column.data, column.starts, column.ends)
     numbers = np.flatnonzero(ends > starts)
     return TextBlock(block.file, block.lines[numbers], block.line_count, data, starts[numbers], ends[numbers]), numbers
+
+
+def string_table(block: Block) -> pa.Table | None:
+    """The block's records as a table with a row for each, if that is sure to hold what `records` would give."""
+    if isinstance(block, JsonBlock):
+        table = json_table(block, 0, len(block))
+        # A null may as well stand for a field that the record lacks.
+        return None if table is None or any(array.null_count for array in nested_arrays(table)) else table
+    if isinstance(block, ArrowBlock) and len(set(block.table.column_names)) == block.table.num_columns:
+        with suppress(pa.ArrowInvalid):
+            block.table.validate(full=True)
+            return block.table
+    return None
 
 
 def utf8_of(text: str) -> bytes:

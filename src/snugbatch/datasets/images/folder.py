@@ -22,8 +22,8 @@ _MULTIPLY = "multiply.txt"
 _MOST_REPEATS = 1_000_000  # More is a slip, and the plan would take all the memory there is.
 
 
-@dataclass(frozen=True)
 class FolderFile(InputFile):
+    location: str
     path: Path
 
     @property
