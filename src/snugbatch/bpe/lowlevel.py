@@ -3,10 +3,9 @@
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-import numba
 import numpy as np
 
-from snugbatch.core.jit import cached
+from snugbatch.core import jit
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -15,18 +14,15 @@ u64 = np.uint64
 # In a kernel this is Python's int. Widening to it keeps a subroutine from being compiled once for each type.
 i64 = cast(Callable[[Any], int], np.int64)
 
-# These kernels allocate nothing. Without Numba's runtime, passing an array costs no atomic reference count.
-_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-
 
 def kernel(function: F) -> F:
-    return cached(numba.njit(nogil=True, **_OPTIONS)(function), function)
+    return jit.kernel(function, allocates=False)
 
 
 def subroutine(function: F) -> F:
-    return cast(F, numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
+    return jit.subroutine(function, allocates=False)
 
 
 def tight_loop(function: F) -> F:
     """A subroutine that starts with `keep_apart()`. Inside a large kernel its loop would run out of registers."""
-    return cast(F, numba.njit(no_cpython_wrapper=True, forceinline=False, **_OPTIONS)(function))
+    return jit.subroutine(function, allocates=False, inline=False)

@@ -1,7 +1,8 @@
 """The local engine: threads or worker processes on this machine.
 
 Workers are fresh interpreters. Forking a parent that has threads is unsafe, and multiprocessing's other start methods
-import the user's script again, which needs a `__main__` guard.
+import the user's script again, which needs a `__main__` guard. loky needs none, but there one worker's death fails the
+tasks of all, and workers outlive a parent that is killed.
 """
 
 import math

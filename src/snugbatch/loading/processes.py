@@ -1,4 +1,7 @@
-"""Worker processes, for collation that holds the GIL."""
+"""Worker processes, for collation that holds the GIL.
+
+`ProcessPoolExecutor` cannot stop a worker that is stuck, nor say which batch killed one.
+"""
 
 import multiprocessing
 import os
@@ -13,8 +16,8 @@ from queue import SimpleQueue
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
-from numba.core.compiler_lock import global_compiler_lock
 
+from snugbatch.core.jit import compiler_lock
 from snugbatch.core.randomness import stream_key
 from snugbatch.core.types import Batch
 from snugbatch.datasets.protocol import Dataset
@@ -81,7 +84,7 @@ class _Worker:
             target=_serve, args=(theirs, None if self._unsent else job), name="snugbatch-loader", daemon=True
         )
         # A child forked while another thread compiles a kernel would inherit that lock, held by nobody.
-        with theirs, global_compiler_lock:
+        with theirs, compiler_lock:
             self.process.start()
 
     def ask(self, step: int, rank: int) -> Outcome:
@@ -119,7 +122,7 @@ def _serve(connection: Connection, inherited: Job | None) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     if inherited:
-        global_compiler_lock.release()
+        compiler_lock.release()
 
     @cache
     def job() -> Job:  # Unpacked within a request, so that a failure reaches the caller.
