@@ -5,11 +5,12 @@ import fcntl
 import json
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from snugbatch.core.files import UNFINISHED_NAME, sync_folder
+from snugbatch.core.launchers import launched_world_size
 from snugbatch.core.problems import DataError, Problem
 from snugbatch.storage.manifest import ASSET_NAME, MANIFEST, SHARD_NAME
 from snugbatch.storage.sources import SOURCES, read_sources
@@ -18,52 +19,67 @@ PROBLEMS = "problems.jsonl"
 # Where a failed build lists its problems if `problems.jsonl` belongs to an earlier store.
 UNPUBLISHED_PROBLEMS = "problems.unpublished.jsonl"
 LOCK = ".snugbatch.lock"
+_LEASE = ".snugbatch.lease"
+_LEASE_SECONDS = 30
+_NO_FLOCK = (errno.ENOSYS, errno.ENOTSUP, errno.ENOLCK)
+_REMOVED_BY_LAST_HOLDER = (errno.ENOENT, errno.ESTALE)  # the latter on NFS
 
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Make the folder if need be, and keep other builds out. The system drops the lock when its holder dies."""
+    """Make the folder if need be, and keep other builds out. The file `LOCK` is there for just that long.
+
+    Where every rank calls `build`, one does the work; the others wait for it, and find nothing to do.
+    """
     if folder.exists() and not folder.is_dir():
         raise NotADirectoryError(errno.ENOTDIR, "is a file, but a store is a folder; choose another", str(folder))
     if not folder.exists():
         folder.mkdir(parents=True, exist_ok=True)
         sync_folder(folder.absolute().parent)
-    descriptor = _take_lock(folder)
+    try:
+        release = _take_lock(folder, wait=launched_world_size() > 1)
+    except (BlockingIOError, TimeoutError):
+        message = "another build is writing into this folder; wait for it to end, or choose another folder"
+        raise BlockingIOError(errno.EAGAIN, message, str(folder)) from None
+    except OSError as error:
+        raise OSError(error.errno, f"cannot write a store here ({error.strerror})", str(folder)) from None
     try:
         yield
     finally:
         with suppress(OSError):
             _remove(path for path in folder.iterdir() if UNFINISHED_NAME.fullmatch(path.name))  # of killed workers
         _remove([folder / LOCK])
-        os.close(descriptor)
+        release()
 
 
-def _take_lock(folder: Path) -> int:
+def _take_lock(folder: Path, *, wait: bool) -> Callable[[], None]:
+    """Gives the function that releases it. The system does so itself when the holder dies."""
     path = folder / LOCK
     while True:
-        try:
-            descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-        except OSError as error:
-            raise OSError(error.errno, f"cannot write a store here ({error.strerror})", str(folder)) from None
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if _is_one_of_several_ranks() else fcntl.LOCK_NB))
-        except BlockingIOError:
-            os.close(descriptor)
-            message = "another build is writing into this folder; wait for it to end, or choose another folder"
-            raise BlockingIOError(errno.EAGAIN, message, str(folder)) from None
-        except OSError as error:
-            if error.errno not in (errno.ENOSYS, errno.ENOTSUP, errno.ENOLCK):  # Some cluster file systems have none.
-                os.close(descriptor)
-                raise
-        with suppress(FileNotFoundError):  # The last holder may have removed the file that we opened.
-            if os.path.samestat(os.fstat(descriptor), path.stat()):
-                return descriptor
-        os.close(descriptor)
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+        with ExitStack() as opened:
+            opened.callback(os.close, descriptor)
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+                if os.path.samestat(os.fstat(descriptor), path.stat()):
+                    return opened.pop_all().close
+            except OSError as error:
+                if error.errno in _NO_FLOCK:
+                    break
+                if error.errno not in _REMOVED_BY_LAST_HOLDER:
+                    raise
+    return _take_lease(folder, wait=wait)
 
 
-def _is_one_of_several_ranks() -> bool:
-    """Under torchrun every rank calls `build`. One does the work; the others wait for it, and find nothing to do."""
-    return os.environ.get("WORLD_SIZE", "").strip() not in ("", "0", "1")
+def _take_lease(folder: Path, *, wait: bool) -> Callable[[], None]:
+    """For a file system without `flock`: a file that its holder keeps touching, and that lapses once it stops."""
+    from filelock import SoftFileLease
+
+    lease = SoftFileLease(folder / _LEASE, lease_duration=_LEASE_SECONDS, thread_local=False)
+    # Only time tells whether a holder on another machine is alive.
+    lease.acquire(timeout=-1 if wait else 1.5 * _LEASE_SECONDS, poll_interval=_LEASE_SECONDS / 60)
+    (folder / LOCK).touch()
+    return lease.release
 
 
 def shards_by_key(folder: Path) -> dict[str, list[str]]:

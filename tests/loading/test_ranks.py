@@ -1,0 +1,46 @@
+import pytest
+
+import snugbatch as sb
+from tests.loading.toys import Toy
+
+SRUN = {"SLURM_PROCID": 1, "SLURM_NTASKS": 4, "SLURM_STEP_NUM_TASKS": 4}
+BATCH_SCRIPT = {"SLURM_PROCID": 0, "SLURM_NTASKS": 4}
+
+
+@pytest.fixture
+def place(monkeypatch):
+    def place(environment, **options):
+        for name, value in environment.items():
+            monkeypatch.setenv(name, str(value))
+        loader = sb.Loader(Toy(), sb.Padded(batch_size=4), **options)
+        return loader.rank, loader.world_size
+
+    return place
+
+
+@pytest.mark.parametrize(
+    ("environment", "expected"),
+    [
+        (SRUN, (1, 4)),
+        ({**SRUN, "WORLD_SIZE": 4}, (1, 4)),
+        ({**SRUN, "OMPI_COMM_WORLD_RANK": 5, "OMPI_COMM_WORLD_SIZE": 8}, (5, 8)),
+        ({**BATCH_SCRIPT, "PMI_RANK": 2, "PMI_SIZE": 3}, (2, 3)),
+    ],
+)
+def test_the_ranks_of_srun_and_mpirun_are_taken_with_a_warning(environment, expected, place):
+    with pytest.warns(sb.DataWarning, match="taken as rank {} of {}, from .* world_size=1".format(*expected)):
+        assert place(environment) == expected
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("environment", "options", "expected"),
+    [
+        (BATCH_SCRIPT, {}, (0, 1)),
+        ({**SRUN, "RANK": 9, "WORLD_SIZE": 32}, {}, (9, 32)),
+        (SRUN, {"world_size": 1}, (0, 1)),
+        (SRUN, {"rank": 3, "world_size": 4}, (3, 4)),
+    ],
+)
+def test_what_is_certain_comes_first(environment, options, expected, place):
+    assert place(environment, **options) == expected
