@@ -353,3 +353,18 @@ def test_a_translation_model_on_pairs(tmp_path):
     assert_close(logged(trainer), [t5(6)(**all_at_once).loss.item()])
     with pytest.raises(sb.DataError, match=r":3: sample 2 has token id 5, but the model's vocabulary has 5 ids"):
         Trainer(t5(5), args, train_loader=loader).train()
+
+
+def test_a_transformers_without_a_method_that_is_overridden_is_refused(store, tmp_path, monkeypatch):
+    monkeypatch.delattr(transformers.Trainer, "_get_num_items_in_batch")
+    with pytest.raises(RuntimeError, match=r"has no _get_num_items_in_batch, .* upgrade snugbatch"):
+        Trainer(tiny_model(), arguments(tmp_path), train_loader=sb.Loader(sb.Tokens(store), PADDED))
+
+
+def test_model_init_makes_the_model_that_is_checked_and_trained(store, tmp_path):
+    data = sb.Tokens(store)
+    args, loader = arguments(tmp_path, num_train_epochs=1), sb.Loader(data, PADDED)
+    trainer = Trainer(model_init=lambda: tiny_model(), args=args, train_loader=loader)
+    trainer.model = None
+    trainer.train()
+    assert_close(logged(trainer), train_one_at_a_time(tiny_model(), *epochs_of(data, PADDED, 1)))

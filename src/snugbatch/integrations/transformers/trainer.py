@@ -1,14 +1,15 @@
-"""transformers' Trainer on a snugbatch Loader."""
+"""transformers' Trainer on a snugbatch Loader. Every use of its private parts is in this file."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
 import transformers
-from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
+from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, get_last_checkpoint
 
 from snugbatch.core.problems import warn
 from snugbatch.core.types import Batch
@@ -26,6 +27,8 @@ else:
     _Host = object
 
 _NO_LOSS = -100
+# The public ways come too late to keep a checkpoint whole, and do not reach an evaluation's count of targets.
+_PRIVATE_METHODS = ("_save_checkpoint", "_get_output_dir", "_get_num_items_in_batch")
 
 
 class TrainerMixin(_Host):  # type: ignore[misc]
@@ -46,9 +49,15 @@ class TrainerMixin(_Host):  # type: ignore[misc]
     ) -> None:
         if any(isinstance(given, Loader) for given in (*args, kwargs.get("train_dataset"))):
             raise TypeError("pass a Loader as train_loader= or eval_loader=")
+        if missing := [name for name in _PRIVATE_METHODS if not hasattr(super(TrainerMixin, self), name)]:
+            raise RuntimeError(  # An override that is never called would give a wrong loss, and no error.
+                f"the Trainer of transformers {transformers.__version__} has no {missing[0]}, which snugbatch needs; "
+                "upgrade snugbatch, or install transformers 5.27"
+            )
         self.train_loader, self.eval_loader, self._verify_packing = train_loader, eval_loader, verify_packing
         self.eval_dataset: Any
         self._feed: TrainingFeed | None = None
+        self._start_feed: Callable[[], None] | None = None
         self._evaluation: Evaluation | None = None
         if train_loader is not None and any(base.__module__.startswith("trl.") for base in type(self).__mro__):
             kwargs.setdefault("train_dataset", _stand_in_dataset())
@@ -80,8 +89,7 @@ class TrainerMixin(_Host):  # type: ignore[misc]
 
     def _ranks(self) -> int:
         """The processes that take different data: fewer than all under tensor or sequence parallelism."""
-        one_rank = self._train_batch_size * self.args.gradient_accumulation_steps
-        return int(super().get_total_train_batch_size(self.args) // one_rank)
+        return int(self.args.world_size // self.get_tp_size() // self.get_cp_size() // self.get_sp_size())
 
     def _batch_adapter(self) -> Callable[[Batch], Batch]:
         """The function that turns a loader's batch into the model's inputs."""
@@ -97,26 +105,28 @@ class TrainerMixin(_Host):  # type: ignore[misc]
 
     # Training
 
-    def _inner_training_loop(
-        self, batch_size: int | None = None, *, args: Any, resume_from_checkpoint: str | None = None, **kwargs: Any
-    ) -> Any:
-        kwargs |= {"args": args, "resume_from_checkpoint": resume_from_checkpoint}
-        if self.train_loader is None:
-            return super()._inner_training_loop(batch_size, **kwargs)
-        for loader in self._loaders().values():
-            check_vocabulary(loader.data, self.model)
-        feed = TrainingFeed(self.train_loader, self._batch_adapter(), self._check_packing)
-        max_steps = feed.start(resume_from_checkpoint, max_steps=args.max_steps, epochs=args.num_train_epochs)
+    def train(self, resume_from_checkpoint: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if (loader := self.train_loader) is None:
+            return super().train(resume_from_checkpoint, *args, **kwargs)
+        if resume_from_checkpoint is True:  # If there is none, Trainer says so.
+            resume_from_checkpoint = get_last_checkpoint(self.args.output_dir) or True
+        # The feed starts once Trainer asks for batches: until then `model_init` or a trial may change what it needs.
         with (
-            closing(feed),
-            _set(self, _feed=feed),
-            _set(args, max_steps=max_steps, ignore_data_skip=True, average_tokens_across_devices=True),
+            ExitStack() as run,
+            _set(self, _start_feed=partial(self._feed_for, run, loader, resume_from_checkpoint or None)),
         ):
-            self.callback_handler.callbacks.insert(0, feed)  # first, so that the others see the true epoch
-            try:
-                return super()._inner_training_loop(batch_size, **kwargs)
-            finally:
-                self.remove_callback(feed)
+            return super().train(resume_from_checkpoint, *args, **kwargs)
+
+    def _feed_for(self, run: ExitStack, loader: Loader, checkpoint: str | None) -> None:
+        """Train on the loader's batches until `run` ends."""
+        for each in self._loaders().values():
+            check_vocabulary(each.data, self.model)
+        feed = run.enter_context(closing(TrainingFeed(loader, self._batch_adapter(), self._check_packing)))
+        steps = feed.start(checkpoint, max_steps=self.args.max_steps, epochs=self.args.num_train_epochs)
+        run.enter_context(_set(self, _feed=feed))
+        run.enter_context(_set(self.args, max_steps=steps, ignore_data_skip=True, average_tokens_across_devices=True))
+        self.callback_handler.callbacks.insert(0, feed)  # first, so that the others see the true epoch
+        run.callback(self.remove_callback, feed)
 
     def _check_packing(self) -> None:
         loaders = self._loaders().values() if self._verify_packing else ()
@@ -131,6 +141,8 @@ class TrainerMixin(_Host):  # type: ignore[misc]
     def get_train_dataloader(self) -> Any:
         if self.train_loader is None:
             return super().get_train_dataloader()
+        if self._start_feed and not self._feed:
+            self._start_feed()
         return self._feed or self.train_loader
 
     def get_total_train_batch_size(self, args: Any) -> int:
