@@ -8,7 +8,7 @@ import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -70,14 +70,23 @@ class Table:
         return "\n".join([header, rule, *body])
 
 
-def run(benchmarks: Mapping[str, Callable[[], Table]]) -> None:
-    """The command line of a benchmark module: run the named benchmarks, or all, and print their tables."""
-    parser = argparse.ArgumentParser()
-    parser.add_argument("names", nargs="*", help=f"any of {', '.join(benchmarks)}; default: all")
+def run(benchmarks: Mapping[str, Callable[..., Table]], *, rows: Collection[str] = ()) -> None:
+    """The command line of a benchmark module: run the named benchmarks, or all, and print their tables.
+
+    With `rows`, the module has one benchmark, which can be given the names of some of them.
+    """
+    parser, known = argparse.ArgumentParser(), [*benchmarks, *rows]
+    parser.add_argument("names", nargs="*", help=f"any of {', '.join(known)}; default: all")
     parser.add_argument("--write", action="store_true", help="put each table in its place in the docs")
     arguments = parser.parse_args()
-    if unknown := set(arguments.names) - set(benchmarks):
+    if unknown := set(arguments.names) - set(known):
         parser.error(f"no benchmark is called {', '.join(sorted(unknown))}")
+    if chosen := [name for name in arguments.names if name in rows]:
+        if arguments.write:
+            parser.error("--write needs the whole table; name no rows")
+        (benchmark,) = benchmarks.values()
+        print(benchmark(chosen))
+        return
     for name in arguments.names or benchmarks:
         table = benchmarks[name]()
         print(f"\n{name}\n\n{table}", flush=True)

@@ -1,18 +1,16 @@
 """Photos in aspect buckets and OCR lines: what plans lose, and how fast files become batches."""
 
 import io
-import os
-import shutil
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
 
 import snugbatch as sb
 from benchmarks.harness import Table, agree, data, race, run, scratch
+from benchmarks.large_inputs import large_baseline_jpegs, linked_folder
 from snugbatch.datasets.lines.scaling import LineScale
 from snugbatch.planning.shapes import crop_fractions
 
@@ -58,24 +56,6 @@ def buckets():
         dropped = len(sizes) - steps * 32 * ranks
         table.add("", "fixed list, full steps only", f"{dropped:,}", "0", f"{steps:,}", *quality(shapes), "")
     return table
-
-
-def linked_folder(folder, photos, count):
-    """`count` photos with captions, as hard links to one copy of each of `photos`."""
-    originals = folder / ".originals"
-    originals.mkdir(parents=True)
-    photos = [Path(shutil.copy(photo, originals)) for photo in photos]
-    for number in range(count):
-        photo = photos[number % len(photos)]
-        path = folder / f"{number // 1000:02}" / f"{number:05}.jpg"
-        path.parent.mkdir(exist_ok=True)
-        os.link(photo, path)
-        path.with_suffix(".txt").write_text(f"a photo of {photo.stem}\n", "utf-8")
-    return folder
-
-
-def large_baseline_jpegs():
-    return [path for path in sorted(data("photos/large").glob("*.jpg")) if "progressive" not in Image.open(path).info]
 
 
 def plain_photo_batch(paths, shape):

@@ -2,6 +2,7 @@
 
 import json
 import lzma
+import os
 import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 import snugbatch as sb
 from benchmarks.harness import data
@@ -101,6 +103,24 @@ def _photos(folder: Path) -> Iterator[int]:
         (copies := folder / str(round_)).mkdir()
         for photo in sorted(data("photos").glob("*.jpg")):
             yield sum(_copy(file, copies / file.name) for file in (photo, photo.with_suffix(".txt")))
+
+
+def linked_folder(folder: Path, photos: list[Path], count: int) -> Path:
+    """`count` photos with captions, as hard links to one copy of each of `photos`."""
+    originals = folder / ".originals"
+    originals.mkdir(parents=True)
+    photos = [Path(shutil.copy(photo, originals)) for photo in photos]
+    for number in range(count):
+        photo = photos[number % len(photos)]
+        path = folder / f"{number // 1000:02}" / f"{number:05}.jpg"
+        path.parent.mkdir(exist_ok=True)
+        os.link(photo, path)
+        path.with_suffix(".txt").write_text(f"a photo of {photo.stem}\n", "utf-8")
+    return folder
+
+
+def large_baseline_jpegs() -> list[Path]:
+    return [path for path in sorted(data("photos/large").glob("*.jpg")) if "progressive" not in Image.open(path).info]
 
 
 def _copy(source: Path, target: Path) -> int:

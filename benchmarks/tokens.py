@@ -12,14 +12,14 @@ import snugbatch as sb
 from benchmarks.harness import Table, agree, data, race, run, scratch
 
 
-def _samples(copies: int) -> sb.Ragged:
+def instruction_ids(copies: int) -> sb.Ragged:
     """Real lengths, cut at 2048, filled with ids of GPT-2's range that fall off in frequency as words do."""
     lengths = np.tile(np.minimum(np.load(data("lengths/sft_gpt2.npy")), 2048), copies)
     ids = 50257 ** np.random.default_rng(0).random(lengths.sum())
     return sb.Ragged.from_lengths(ids.astype(np.int32), lengths)
 
 
-def _write(path: Path, samples: sb.Ragged, copies: int = 1) -> Path:
+def write_ids(path: Path, samples: sb.Ragged, copies: int = 1) -> Path:
     content = "".join(json.dumps({"tokens": row.tolist()}) + "\n" for row in samples).encode()
     with path.open("wb") as file:
         for _ in range(copies):
@@ -27,7 +27,7 @@ def _write(path: Path, samples: sb.Ragged, copies: int = 1) -> Path:
     return path
 
 
-def _peak_megabytes(source: Path, out: Path) -> float:
+def peak_megabytes(source: Path, out: Path) -> float:
     build = (
         "import sys, snugbatch; snugbatch.Tokens.build(*sys.argv[1:], jobs=1); print(open('/proc/self/status').read())"
     )
@@ -38,9 +38,9 @@ def _peak_megabytes(source: Path, out: Path) -> float:
 def token_build() -> Table:
     import orjson
 
-    samples = _samples(2)
+    samples = instruction_ids(2)
     with scratch(2) as folder:
-        source = _write(folder / "tokens.jsonl", samples)
+        source = write_ids(folder / "tokens.jsonl", samples)
 
         def ours() -> sb.Tokens:
             return sb.Tokens.build(source, tempfile.mkdtemp(dir=folder), jobs=1)
@@ -54,9 +54,9 @@ def token_build() -> Table:
             parsed = (orjson.loads(line)["tokens"] for line in file)
             agree(all(a["tokens"].tolist() == b for a, b in zip(ours(), parsed, strict=True)), "ids")
         seconds = race({"ours": ours, "orjson": parse}, rounds=5)
-        large = _write(folder / "large.jsonl", samples, copies=8)
+        large = write_ids(folder / "large.jsonl", samples, copies=8)
         megabytes = [path.stat().st_size / 1e6 for path in (source, large)]
-        peaks = [_peak_megabytes(path, folder / path.stem) for path in (source, large)]
+        peaks = [peak_megabytes(path, folder / path.stem) for path in (source, large)]
 
     table = Table(["work", "snugbatch", "beside it", "ratio", "target"])
     speeds = {name: f"{megabytes[0] / time:.0f} MB/s" for name, time in seconds.items()}
@@ -72,7 +72,7 @@ def token_loader() -> Table:
     import pyarrow as pa
     from transformers import DataCollatorWithFlattening
 
-    samples, strategy = _samples(1), sb.Packed(2048, rows=8)
+    samples, strategy = instruction_ids(1), sb.Packed(2048, rows=8)
     column = pa.ListArray.from_arrays(samples.offsets.astype(np.int32), samples.values)
     theirs = datasets.Dataset(pa.table({"input_ids": column}))
     collator = DataCollatorWithFlattening(return_tensors="np", return_flash_attn_kwargs=True)
