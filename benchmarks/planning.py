@@ -1,5 +1,6 @@
 """What plans waste, and what they cost to make. Peers are imported where they run."""
 
+import heapq
 import os
 import time
 import tracemalloc
@@ -11,6 +12,7 @@ import numpy as np
 import snugbatch as sb
 from benchmarks.harness import Table, agree, data, race, run
 from snugbatch.planning.packing.placements import Histogram, fewest_rows
+from snugbatch.planning.planner import plan as plan_by_version
 
 MILLION = 10**6
 
@@ -48,6 +50,41 @@ def mates_meeting_again(first, second):
     return pairs(batch_of(first) * len(second) + batch_of(second)) / pairs(batch_of(first))
 
 
+def long_tailed(mu, sigma, longest, samples):
+    return np.random.default_rng(0).lognormal(mu, sigma, samples).clip(1, longest).astype(np.int32)
+
+
+def chat_and_web(chats):
+    """The lengths of short chats and of as many tokens of long web pages, and which are the pages."""
+    chat, web = long_tailed(4.5, 0.6, 4096, chats), long_tailed(7.2, 0.6, 4096, chats)
+    web = web[web.cumsum() <= chat.sum()]
+    return np.append(chat, web), np.arange(chats + len(web)) >= chats
+
+
+def updates_in(plan):
+    """The sample numbers of each update."""
+    return [plan.batch(step).whole_update().indices for step in range(0, len(plan), plan.accumulation)]
+
+
+def updates_from_one_source(plan, is_web):
+    """The share of updates that have over 90% of their tokens from one of two sources."""
+    shares = np.array([np.average(is_web[update], weights=plan.sizes[update]) for update in updates_in(plan)])
+    return np.mean(abs(shares - 0.5) > 0.4)
+
+
+def rows_recurring(first, second):
+    """Of the rows with several samples, the share that come again whole. A batch is one row."""
+    before, after = ([frozenset(row.tolist()) for row in batches_in(plan) if len(row) > 1] for plan in (first, second))
+    return len(set(before) & set(after)) / len(after)
+
+
+def twins_meeting(plan):
+    """Of the copies of repeated samples, the share whose batch holds another copy of the same."""
+    counts = [np.unique(batch, return_counts=True)[1] for batch in batches_in(plan)]
+    copies = np.isin(np.concatenate(batches_in(plan)), plan.repeated).sum()
+    return sum(count[count > 1].sum() for count in counts) / copies
+
+
 def timed(work):
     start = time.process_time()
     result = work()
@@ -83,8 +120,7 @@ def packing():
         make = partial(sb.plan, lengths, sb.Packed(capacity))
         plan, (rows, seconds) = make(), trl_rows(lengths, capacity)
         agree(plan.stats.tokens == lengths.sum(), "the plan lost tokens")
-        distinct, counts = np.unique(lengths, return_counts=True)
-        bound = fewest_rows(Histogram(np.append(0, distinct), np.append(0, counts), capacity))
+        bound = fewest_rows(Histogram.of(lengths, capacity))
         ours, best, theirs = (f"{plan.stats.tokens / (capacity * count):.3%}" for count in (len(plan), bound, rows))
         table.add(title, str(capacity), ours, target, best, theirs, f"{race({'': make})['']:.2f}", f"{seconds:.1f}")
     return table
@@ -134,12 +170,79 @@ def padding():
         *shares, seconds = np.transpose([figures(*epochs) for epochs in runs])
         table.add(title, *(f"{max(share):.1%}" for share in shares), f"{1000 * min(seconds):,.0f}", target)
 
-    for title, slack, target in [
-        ("`Padded(16384)`", 0.05, "padding 5.5%, unused 10%, idle 1.5%, mates 8%"),
-        ("with `slack=0`", 0, "padding 0.5%"),
+    for title, options, target in [
+        ("`Padded(16384)`", {}, "padding 5.5%, unused 10%, idle 2.5%, mates 8%"),
+        ("with `balance=True`", {"balance": True}, "idle 1.5%"),
+        ("with `slack=0`", {"slack": 0}, "padding 0.5%"),
     ]:
-        add(title, [our_epochs(lengths, sb.Padded(budget, slack=slack), ranks, seed) for seed in range(50)], target)
+        add(title, [our_epochs(lengths, sb.Padded(budget, **options), ranks, seed) for seed in range(50)], target)
     add("lhotse, 30 buckets", [lhotse_epochs(lengths, budget, ranks)], "")
+    return table
+
+
+def karmarkar_karp(costs, ranks):
+    """The dearest rank's cost under the largest differencing method, with as many batches for each rank."""
+    heap = [(tier[-1] - tier[0], tier.tolist()) for tier in np.sort(costs)[::-1].reshape(-1, ranks)]
+    heapq.heapify(heap)
+    while len(heap) > 1:
+        sums = sorted(np.add(heapq.heappop(heap)[1], heapq.heappop(heap)[1][::-1]).tolist(), reverse=True)
+        heapq.heappush(heap, (sums[-1] - sums[0], sums))
+    return heap[0][1][0]
+
+
+def levelling():
+    table = Table(
+        ["μ, σ, capacity", "ranks", "accumulation", "planner 1", "default", "Karmarkar-Karp", "`balance=True`"]
+    )
+    for mu, sigma, capacity in (7.2, 1.5, 32_768), (7.6, 1.8, 131_072):
+        lengths = long_tailed(mu, sigma, capacity, 200_000)
+        pieces = lengths + lengths.astype(float) ** 2 / 24_576
+        for ranks, accumulation in (8, 1), (64, 1), (8, 4), (64, 4):
+            make = partial(plan_by_version, lengths, world_size=ranks, accumulation=accumulation)
+            plans = (
+                make(sb.Packed(capacity), version=1),
+                make(sb.Packed(capacity)),
+                make(sb.Packed(capacity, balance=True)),
+            )
+            before, default, balanced = (plan.stats.idle_at(24_576) for plan in plans)
+            costs = np.reshape([pieces[batch].sum() for batch in batches_in(plans[1])], (-1, accumulation, ranks))
+            dearest = costs.sum(axis=1).max(axis=1).sum()
+            agree(np.isclose(default, 1 - costs.sum() / ranks / dearest), "idle_at is not what the batches cost")
+            theirs = 1 - costs.sum() / ranks / sum(karmarkar_karp(update.ravel(), ranks) for update in costs)
+            shares = (f"{share:.1%}" for share in (before, default, theirs, balanced))
+            table.add(f"{mu}, {sigma}, {capacity:,}", str(ranks), str(accumulation), *shares)
+    return table
+
+
+def shuffling():
+    mixed, is_web = chat_and_web(MILLION)
+    long, books = long_tailed(7.6, 1.8, 131_072, 20_000), np.append(long_tailed(6, 1, 10**5, 100_000), [500_000] * 50)
+    instructions = np.load(data("lengths/sft_gpt2.npy")).clip(max=2048)
+    photos = np.load(data("lengths/imagenet_val_sizes.npy"))[:200]
+
+    def twins(sizes, strategy, repeats):
+        return lambda plan: twins_meeting(plan(sizes, strategy, repeats=np.full(len(sizes), repeats)))
+
+    def of_one_document(plan):
+        return np.mean(
+            [len(set(each)) == 1 for each in updates_in(plan(books, sb.Packed(2048, method="concat"), world_size=8))]
+        )
+
+    measures = {
+        "updates over 90% from chat or from web pages, `Padded(16384)`, 64 ranks": (
+            lambda plan: updates_from_one_source(plan(mixed, sb.Padded(16384), world_size=64), is_web)
+        ),
+        'updates of one document, `"concat"` over 100,000 pages and 50 books, 8 ranks': of_one_document,
+        "rows that recur next epoch, 20,000 documents, `Packed(131072)`": (
+            lambda plan: rows_recurring(*(plan(long, sb.Packed(131_072), epoch=epoch) for epoch in (0, 1)))
+        ),
+        "copies beside a twin, those documents 4 times": twins(long, sb.Packed(131_072), 4),
+        "the same, instructions 4 times, `Padded(16384)`": twins(instructions, sb.Padded(16384), 4),
+        "the same, 200 photos 10 times, `AspectBuckets(512, 4)`": twins(photos, sb.AspectBuckets(512, 4), 10),
+    }
+    table = Table(["share of", "planner 1", "planner 2"])
+    for title, measure in measures.items():
+        table.add(title, *(f"{measure(partial(plan_by_version, version=version)):.1%}" for version in (1, 2)))
     return table
 
 
@@ -153,10 +256,26 @@ STRATEGIES = {
 def planning_speed():
     lengths = sample_of("sft_gpt2", MILLION, 2048)
     runners = {title: partial(sb.plan, lengths, strategy, world_size=8) for title, strategy in STRATEGIES.items()}
-    seconds = race({**runners, "sort": partial(np.argsort, lengths, kind="stable")}, rounds=5)
+    sorts = dict.fromkeys(runners, "sort")
+    long = long_tailed(7.2, 1.5, 32_768, MILLION)
+    for title, sizes, strategy, sort in [
+        ("`Packed(2048, rows=8)`, accumulation 4", lengths, sb.Packed(2048, rows=8), "sort"),
+        (
+            "`Packed(32768, balance=True)`, accumulation 4, log-normal",
+            long,
+            sb.Packed(32_768, balance=True),
+            "sort long",
+        ),
+    ]:
+        runners[title], sorts[title] = partial(sb.plan, sizes, strategy, world_size=8, accumulation=4), sort
+    sorting = {
+        "sort": partial(np.argsort, lengths, kind="stable"),
+        "sort long": partial(np.argsort, long, kind="stable"),
+    }
+    seconds = race(runners | sorting, rounds=5)
     table = Table(["1M lengths, 8 ranks", "ms", "÷ `np.argsort`", "target"])
-    for title in STRATEGIES:
-        table.add(title, f"{1000 * seconds[title]:.0f}", f"{seconds[title] / seconds['sort']:.2f}", "2")
+    for title, sort in sorts.items():
+        table.add(title, f"{1000 * seconds[title]:.0f}", f"{seconds[title] / seconds[sort]:.2f}", "2")
     return table
 
 
@@ -200,4 +319,4 @@ def at_scale(lengths, strategy, sorting):
 
 
 if __name__ == "__main__":
-    run({each.__name__: each for each in (packing, padding, planning_speed, planning_scale)})
+    run({each.__name__: each for each in (packing, padding, levelling, shuffling, planning_speed, planning_scale)})

@@ -37,31 +37,31 @@ def _entries(samples, plan):
     return {"shape": list(map(int, plan.shape)), "entries": entries.tolist()}
 
 
-def _loader(case, strategy, **options):
+def loader_of(case, strategy, **options):
     sizes = CASES[case][0]
     data = sb.wrap(_NUMBERS, sizes, _entries, repeats=0.5 + _NUMBERS % 3 / 2)
     return sb.Loader(data, strategy, seed=7, workers=0, **options)
 
 
-def _second_stretch(case, state, rank):
-    loader = _loader(case, CASES[case][2], rank=rank, world_size=2, accumulation=2)
+def second_stretch(case, state, rank):
+    loader = loader_of(case, CASES[case][2], rank=rank, world_size=2, accumulation=2)
     loader.load_state_dict(state)
     return loader
 
 
 def state_of(case):
     """In epoch 1, after four batches on one rank, and then after half an update on two."""
-    first = _loader(case, CASES[case][1], rank=0, world_size=1)
+    first = loader_of(case, CASES[case][1], rank=0, world_size=1)
     first.set_epoch(1)
     list(islice(first, 4))
-    second = _second_stretch(case, first.state_dict(), rank=0)
+    second = second_stretch(case, first.state_dict(), rank=0)
     next(iter(second))
     return second.state_dict()
 
 
 def batches_after(case, state):
     """The rest of the epoch, for each rank. An entry is its sample, copy, filler flag, start and lengths."""
-    return [list(_second_stretch(case, state, rank)) for rank in range(2)]
+    return [list(second_stretch(case, state, rank)) for rank in range(2)]
 
 
 if __name__ == "__main__":

@@ -264,3 +264,22 @@ def test_total_updates_counts_a_resumed_epoch_as_it_was_run():
     loader.set_epoch(0)
     list(loader)
     assert loader.total_updates(1) == whole
+
+
+@pytest.mark.parametrize(
+    "strategy", [sb.Packed(32, rows=2), sb.Packed(16, method="concat"), sb.Padded(40, balance=True)]
+)
+@pytest.mark.parametrize("resumed_before", [False, True])
+def test_a_resume_under_an_equal_product_goes_on_with_the_same_updates(strategy, resumed_before):
+    def updates(state, ranks, most=None):
+        loaders = [toy_loader(strategy, rank=n, world_size=ranks, accumulation=4 // ranks) for n in range(ranks)]
+        for loader in loaders if state else ():
+            loader.load_state_dict(state)
+        steps = list(islice(zip(*loaders, strict=True), most and most * 4 // ranks))
+        batches = [repr(batch) for step in steps for batch in plain(step)]
+        return [sorted(batches[first : first + 4]) for first in range(0, len(batches), 4)], saved(loaders[0])
+
+    start = after(1, strategy) if resumed_before else None
+    first, state = updates(start, 2, most=1)
+    second, state = updates(state, 4, most=2)
+    assert first + second + updates(state, 1)[0] == updates(start, 2)[0]

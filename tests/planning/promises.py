@@ -107,6 +107,7 @@ def packed(overlong=("truncate", "skip", "split"), min_length=st.integers(0, 3))
         min_length=min_length,
         overlong=st.sampled_from(overlong),
         tail=tails,
+        balance=st.booleans(),
     )
 
 
@@ -129,6 +130,7 @@ def padded(draw, columns, least=4, min_length=st.integers(0, 3)):  # noqa: B008
         min_length=draw(min_length),
         overlong=draw(st.sampled_from(["truncate", "skip"])),
         tail=draw(tails),
+        balance=draw(st.booleans()),
     )
 
 
@@ -138,7 +140,7 @@ buckets = st.builds(AspectBuckets, st.just(256), st.integers(1, 6), tail=tails)
 @st.composite
 def sizes(draw, columns=None, smallest=0):
     """From none to many, from all equal to all different, often with zeros."""
-    count = draw(st.sampled_from([0, 1, 2, 3, 7, 20, 60]))
+    count = draw(st.sampled_from([0, 1, 2, 3, 7, 20, 60, 60]))
     low = draw(st.integers(smallest, 40))
     random = np.random.default_rng(draw(st.integers(0, 2**16)))
     shape = (count,) if columns is None else (count, columns)
@@ -151,6 +153,7 @@ def options(draw, samples):
     random = np.random.default_rng(draw(st.integers(0, 2**16)))
     return {
         **draw(ranks),
+        "version": draw(st.sampled_from([2, 2, 1])),
         "seed": draw(st.integers(0, 3)),
         "epoch": draw(st.integers(0, 3)),
         "shuffle": draw(st.sampled_from([True, True, False])),

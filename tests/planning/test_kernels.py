@@ -4,14 +4,17 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from snugbatch.planning import padding, strips
+from snugbatch.planning import copies, padding, strips
 from snugbatch.planning.bins import Bins
+from snugbatch.planning.levelling import deal
+from snugbatch.planning.loads import row_loads
 from snugbatch.planning.ordering import Shuffler, offsets32, sort_by_columns
 from snugbatch.planning.packing.best_fit import best_fit
 from snugbatch.planning.packing.placements import Histogram, collect, fewest_rows
 from snugbatch.planning.packing.programme import solve_patterns
 from snugbatch.planning.packing.row_search import Guides, search_rows
 from snugbatch.planning.packing.rows import tightest_packing
+from snugbatch.planning.pieces import Pieces
 from snugbatch.planning.planner import plan
 from snugbatch.planning.strategies import Packed
 from snugbatch.planning.tightening import tightened
@@ -27,8 +30,7 @@ def lengths_up_to(longest, most=40):
 
 
 def histogram_of(lengths, capacity):
-    distinct, counts = np.unique(lengths, return_counts=True)
-    return Histogram(np.append(0, distinct), np.append(0, counts), capacity)
+    return Histogram.of(np.array(lengths), capacity)
 
 
 def rows_of(packing, histogram):
@@ -160,3 +162,47 @@ def test_tightening_takes_padding_out_within_the_budgets(seed):
     assert after.counts.max() <= 7
     assert (areas(after) <= [100, 120]).all()
     assert areas(after).sum() < areas(before).sum()
+
+
+@given(st.lists(st.integers(0, 30), min_size=1, max_size=60))
+def test_a_histogram_counts_each_length(lengths):
+    histogram = histogram_of(lengths, 30)
+    assert histogram.lengths.tolist() == sorted({0, *lengths})
+    assert np.repeat(histogram.lengths, histogram.counts).tolist() == sorted(lengths)
+
+
+@given(st.lists(st.lists(st.integers(0, 2**20), max_size=5), min_size=1, max_size=5))
+def test_loads_are_the_sums_of_lengths_and_of_squares(rows):
+    lengths = np.array([length for row in rows for length in row], np.int32)
+    bins = Bins(np.arange(len(lengths), dtype=np.int32)[::-1].copy(), offsets32(np.array(list(map(len, rows)))))
+    assert row_loads(bins, lengths[::-1, None]).tolist() == [[sum(row), sum(s * s for s in row)] for row in rows]
+
+
+@given(seeds, st.integers(1, 6), st.lists(st.integers(1, 5), min_size=1, max_size=2), st.integers(0, 3))
+def test_dealing_matches_its_twin(seed, hands, last_sizes, full_deals):
+    offsets = offsets32(np.repeat([5] * full_deals + last_sizes, hands))
+    costs = np.random.default_rng(seed).random(offsets[-1])
+    dealt = [hand.tolist() for hand in np.split(deal(costs, offsets, hands, SHUFFLER, "test"), offsets[1:-1])]
+    for first in range(0, len(dealt), hands):
+        cards = range(offsets[first], offsets[first + hands])
+        assert sorted(dealt[first : first + hands]) == sorted(twins.deal(costs, cards, hands))
+
+
+@given(st.lists(st.integers(1, 9), min_size=1, max_size=10), st.integers(2, 9))
+def test_rounds_match_their_twin(counts, count):
+    rounds = np.empty(sum(counts), np.uint8)
+    copies._space_evenly(SHUFFLER.key("test"), offsets32(np.array(counts)), count, rounds)
+    assert rounds.tolist() == twins.rounds(SHUFFLER.key("test"), counts, count)
+
+
+@given(seeds, st.integers(1, 2))
+def test_parting_twins_matches_its_twin(seed, columns):
+    random = np.random.default_rng(seed)
+    samples, groups = random.integers(0, 9, 30, np.int32), np.arange(30, dtype=np.int32) // 20
+    lengths = random.integers(1, 5, (9, columns), np.int32)[samples]
+    before = Bins(np.arange(30, dtype=np.int32), np.arange(0, 31, 5, dtype=np.int32))
+    after = copies.parted_from_twins(before, Pieces(lengths, samples), groups)
+    assert after.entries.reshape(-1, 5).tolist() == twins.parted(
+        before.entries.reshape(-1, 5), samples, lengths, groups
+    )
+    assert (after.longest(lengths) <= before.longest(lengths)).all()

@@ -220,3 +220,30 @@ def test_a_resume_may_bring_sizes_that_fit_the_new_budget():
 def test_the_baseline_pads_random_batches_to_their_longest():
     assert random_batch_fill(plan([1, 2, 9], Packed(12))) == 12 / 27
     assert random_batch_fill(plan(LENGTHS, Padded(1024))) == pytest.approx(LENGTHS.mean() / 59, abs=0.03)
+
+
+@EACH_STRATEGY
+def test_idle_at_agrees_with_the_batches(sizes, strategy):
+    planned = plan(sizes, strategy, world_size=3, accumulation=2)
+
+    def cost(batch):
+        if isinstance(strategy, AspectBuckets):
+            return len(batch) * np.prod(batch.shape)
+        lengths = batch.lengths if isinstance(strategy, Packed) else np.tile(batch.shape, len(batch))
+        return (lengths + lengths**2 / 10).sum()
+
+    costs = np.reshape([cost(batch) for batch in batches_of(planned)], (-1, 2, 3)).sum(axis=1)
+    assert planned.stats.idle_at(10) == pytest.approx(1 - costs.mean() / costs.max(axis=1).mean())
+    with pytest.raises(ValueError, match="crossover must be at least 1 and finite, not 0"):
+        planned.stats.idle_at(0)
+
+
+def test_a_pinned_strategy_moves_no_image():
+    sizes = np.random.default_rng(0).integers(200, 900, (2000, 2))
+    planned = plan(sizes, AspectBuckets(512, 32))
+    shapes, pinned = planned.sample_shapes, planned.pinned_strategy
+    assert (plan(sizes, replace(pinned, ratio_bounds=None)).sample_shapes != shapes).any()
+    assert (plan(sizes[::7], replace(pinned, batch_size=3)).sample_shapes == shapes[::7]).all()
+    assert (plan([*sizes, [1, 900], [900, 1]], pinned).sample_shapes[:-2] == shapes).all()
+    with pytest.raises(ValueError, match="ratio_bounds must rise, with one between each two of the 2 shapes"):
+        AspectBuckets(512, 4, shapes=[(512, 512), (640, 384)], ratio_bounds=[1, 1.2])

@@ -110,3 +110,21 @@ def test_only_samples_of_one_group_share_a_batch_also_after_a_resume(data, colum
     for each in planned, plan_rest(planned, len(planned) // 2, strategy, world_size=4):
         check_batches(each)
         assert all(len(set(groups[batch.indices])) == 1 for batch in batches_of(each))
+
+
+@given(st.data(), st.sampled_from([2, 4, 6, 12]), st.sampled_from(["packed", "padded", "buckets"]))
+def test_every_way_of_factoring_a_product_gives_the_same_updates(data, product, kind):
+    columns, strategies = {"packed": (None, promises.packed()), "padded": (2, promises.padded(2))}.get(
+        kind, (2, promises.buckets)
+    )
+    sizes, strategy = data.draw(promises.sizes(columns, smallest=1)), data.draw(strategies)
+    options = data.draw(promises.options(len(sizes))) | {"version": 2}
+
+    def updates(ranks):
+        batches = promises.contents(
+            plan(sizes, strategy, **options | {"world_size": ranks, "accumulation": product // ranks})
+        )
+        return [sorted(batches[first : first + product], key=repr) for first in range(0, len(batches), product)]
+
+    first, *others = (updates(ranks) for ranks in range(1, product + 1) if product % ranks == 0)
+    assert all(other == first for other in others)

@@ -48,8 +48,8 @@ def test_slack_buys_mixing_with_no_more_padding_than_it_says(sizes, slack):
     assert mates_meeting_again(*map(batches_in, loose)) < mates_meeting_again(*map(batches_in, tight))
 
 
-def test_ranks_are_level_and_steps_come_in_no_order_of_length():
-    planned = plan(generated("lognormal", 5.5, 0.8, longest=2048), Padded(16384), world_size=8)
+def test_balanced_ranks_are_level_and_steps_come_in_no_order_of_length():
+    planned = plan(generated("lognormal", 5.5, 0.8, longest=2048), Padded(16384, balance=True), world_size=8)
     assert planned.stats.idle < 0.015
     assert idle(batches_in(planned), planned.sizes, 8, power=2) < 0.08
     longest = [planned.batch(step).shape[0] for step in range(len(planned))]
@@ -88,7 +88,8 @@ def test_real_lengths_are_padded_little_and_mixed(outside_data, seed):
     first, second = (plan(lengths, Padded(16384), world_size=8, seed=seed, epoch=epoch) for epoch in (0, 1))
     assert first.stats.padding[0] <= 0.055
     assert first.stats.tokens >= 0.9 * 16384 * 8 * len(first)
-    assert first.stats.idle <= 0.015
+    assert first.stats.idle <= 0.025
+    assert plan(lengths, Padded(16384, balance=True), world_size=8, seed=seed).stats.idle <= 0.015
     assert mates_meeting_again(batches_in(first), batches_in(second)) <= 0.08
     assert plan(lengths, Padded(16384, slack=0), world_size=8, seed=seed).stats.padding[0] <= 0.005
 

@@ -5,6 +5,7 @@ If one of these digests changes, raise PLANNER_VERSION, and keep a way to finish
 
 import hashlib
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -43,18 +44,36 @@ DIGESTS = {
         "columns": "e816658d0cf8435e",
         "same size": "4312ce915c9eb1ef",
         "buckets": "54aed0f1470b026f",
-    }
+    },
+    2: {
+        "best fit": "cf9192df2bfb4062",
+        "search": "5f38f39f4c1cde57",
+        "programme": "4fbd2755dc3feb29",
+        "rounded programme": "c64e77e21492863d",
+        "concat": "5aeb8673575fc474",
+        "padded": "3e4b438769939300",
+        "columns": "04b117fad76bda36",
+        "same size": "6225df24b4c9f5ac",
+        "buckets": "1252378dcdac5dea",
+    },
 }
 
 
-def digest(name):
+def digest(name, version):
     lengths, strategy = CASES[name]
     repeats = sizes(5, 15, len(lengths)) / 10
-    shuffled = plan(lengths, strategy, world_size=3, accumulation=2, seed=7, epoch=2, repeats=repeats)
-    plans = shuffled, plan_rest(shuffled, 4, strategy, world_size=2), plan(lengths, strategy, shuffle=False)
+    shuffled = plan(lengths, strategy, world_size=3, accumulation=2, seed=7, epoch=2, repeats=repeats, version=version)
+    plans = (
+        shuffled,
+        plan_rest(shuffled, 4, strategy, world_size=2),
+        plan(lengths, strategy, shuffle=False, version=version),
+    )
+    if version > 1 and not strategy.resizes:
+        plans += (plan(lengths, replace(strategy, balance=True), world_size=2, version=version),)
     return hashlib.sha256(json.dumps([contents(each) for each in plans]).encode()).hexdigest()[:16]
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_plans_are_what_this_version_has_always_made(name):
-    assert digest(name) == DIGESTS[PLANNER_VERSION][name]
+@pytest.mark.parametrize("version", range(1, PLANNER_VERSION + 1))
+def test_plans_are_what_their_version_has_always_made(name, version):
+    assert digest(name, version) == DIGESTS[version][name]

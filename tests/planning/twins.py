@@ -112,3 +112,31 @@ def strip_starts(keys, weights, budgets, span):
             if (strip / budgets).max(axis=1).sum() >= cubes:
                 starts.append(i)
     return starts
+
+
+def deal(costs, cards, hands):
+    dealt = [[] for _ in range(hands)]
+    for card in sorted(cards, key=lambda card: -costs[card]):
+        with_room = [hand for hand in dealt if len(hand) < len(cards) // hands]
+        min(with_room, key=lambda hand: costs[hand].sum()).append(card)
+    return dealt
+
+
+def rounds(key, counts, count):
+    starts = (uniforms(key, np.arange(len(counts))) * count).astype(int)
+    return [(start + copy * count) // n for start, n in zip(starts, counts, strict=True) for copy in range(n)]
+
+
+def parted(batches, samples, lengths, groups):
+    shapes, batches = [lengths[batch].max(axis=0) for batch in batches], batches.tolist()
+    for number, batch in enumerate(batches):
+        ahead = range(number + 1, min(number + 4, len(batches)))
+        untried = ((later, place) for later in ahead for place in range(len(batches[later])))
+        for i, twin in enumerate(batch):
+            for later, place in untried if samples[twin] in samples[batch[i + 1 :]] else ():
+                stranger = batches[later][place]
+                fit = (lengths[stranger] <= shapes[number]).all() and (lengths[twin] <= shapes[later]).all()
+                if fit and groups[stranger] == groups[twin] and samples[stranger] not in samples[batch]:
+                    batch[i], batches[later][place] = stranger, twin
+                    break
+    return batches

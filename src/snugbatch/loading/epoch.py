@@ -39,6 +39,7 @@ class Epoch:
     shuffle: bool
     settings: Settings
     earlier: tuple[Stretch, ...] = ()
+    planner_version: int = planner.PLANNER_VERSION
     _result: _Planned | None = field(default=None, init=False, compare=False)
     _sizes_digest: str | None = field(default=None, init=False, compare=False)
 
@@ -71,7 +72,9 @@ class Epoch:
         """What to save once `step` steps are done."""
         own_steps = step - self.first_step
         stretches = (*self.earlier, Stretch(self.settings, own_steps)) if own_steps else self.earlier
-        return PartialEpoch(self.seed, self.shuffle, self.sizes_digest, stretches) if stretches else None
+        if not stretches:
+            return None
+        return PartialEpoch(self.planner_version, self.seed, self.shuffle, self.sizes_digest, stretches)
 
     @property
     def sizes_digest(self) -> str:
@@ -104,6 +107,7 @@ class Epoch:
             shuffle=self.shuffle,
             repeats=self._repeats(),
             groups=groups_of(self.data),
+            version=self.planner_version,
         )
         yield plan
         for stretch, settings in zip(self.earlier, later, strict=True):

@@ -157,9 +157,13 @@ class Schedule:
                 f"under: {last.settings.strategy}, world_size={last.settings.world_size}, "
                 f"accumulation={last.settings.accumulation}; to change them, save after an optimizer step"
             )
+        elif begun.planner > 1 and last.settings.same_updates(self._settings):
+            earlier, steps = begun.stretches[:-1], last.steps // last.settings.accumulation * self.accumulation
         else:
             earlier, steps = begun.stretches, 0
-        epoch = self._reuse(Epoch(self._data, number, begun.seed, begun.shuffle, self._settings, earlier))
+        epoch = self._reuse(
+            Epoch(self._data, number, begun.seed, begun.shuffle, self._settings, earlier, begun.planner)
+        )
         if epoch.sizes_digest != begun.sizes_digest or (steps and steps >= len(epoch.plan)):
             raise mismatch(number)
         return epoch, epoch.first_step + steps

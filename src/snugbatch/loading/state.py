@@ -23,6 +23,10 @@ class Settings:
     world_size: int
     accumulation: int
 
+    def same_updates(self, other: "Settings") -> bool:
+        per_update = self.world_size * self.accumulation
+        return self.strategy == other.strategy and per_update == other.world_size * other.accumulation
+
 
 @dataclass(frozen=True)
 class Stretch:
@@ -36,6 +40,7 @@ class Stretch:
 class PartialEpoch:
     """All that it takes to replay the first part of an epoch."""
 
+    planner: int
     seed: int
     shuffle: bool
     sizes_digest: str
@@ -53,7 +58,7 @@ class State:
 def state_to_json(state: State) -> dict[str, Any]:
     content = {
         "format": FORMAT_VERSION,
-        "planner": PLANNER_VERSION,
+        "planner": PLANNER_VERSION if state.begun is None else state.begun.planner,
         "fingerprint": state.fingerprint,
         "strategy_type": state.strategy_type,
         "epoch": state.epoch,
@@ -94,19 +99,19 @@ def _begun_to_json(begun: PartialEpoch) -> dict[str, Any]:
 def _parse(value: Mapping[str, Any]) -> State:
     version, planner, fingerprint, strategy_type, epoch, begun, checksum = _fields("it", value, *_FIELDS)
     whole_number("format", version)
-    whole_number("planner", planner)
+    planner = whole_number("planner", planner)
     state = State(
         fingerprint=_of_type("fingerprint", fingerprint, str),
         strategy_type=_of_type("strategy_type", strategy_type, str),
         epoch=whole_number("epoch", epoch, minimum=0),
-        begun=None if begun is None else _parse_begun(begun, strategy_type),
+        begun=None if begun is None else _parse_begun(begun, planner, strategy_type),
     )
     if checksum != _checksum({name: value[name] for name in _FIELDS if name != "checksum"}):
         raise ValueError("it does not match its checksum")
     return state
 
 
-def _parse_begun(value: Any, strategy_type: str) -> PartialEpoch:
+def _parse_begun(value: Any, planner: int, strategy_type: str) -> PartialEpoch:
     seed, shuffle, sizes, listed = _fields("begun", value, "seed", "shuffle", "sizes", "stretches")
     if not isinstance(listed, list | tuple) or not listed:
         raise ValueError(f"stretches must be a list of one or more, not {quote(listed)}")
@@ -116,6 +121,7 @@ def _parse_begun(value: Any, strategy_type: str) -> PartialEpoch:
     if any(stretch.steps % stretch.settings.accumulation for stretch in stretches[:-1]):
         raise ValueError("an earlier stretch ends in the middle of an update")
     return PartialEpoch(
+        planner=planner,
         seed=whole_number("seed", seed, minimum=None),
         shuffle=_of_type("shuffle", shuffle, bool),
         sizes_digest=_of_type("sizes", sizes, str),

@@ -1,5 +1,6 @@
 """Pieces that go together: the rows of `Packed`, and the batches of the other strategies."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +17,11 @@ class Bins:
 
     entries: Array
     offsets: Array
+
+    @classmethod
+    def joined(cls, parts: Sequence["Bins"]) -> "Bins":
+        entries, counts = zip(*((part.entries, part.counts) for part in parts), strict=True)
+        return cls(np.concatenate(entries), offsets32(np.concatenate(counts)))
 
     def __len__(self) -> int:
         return len(self.offsets) - 1

@@ -6,7 +6,7 @@ from snugbatch.core.jit import kernel
 from snugbatch.core.randomness import draw
 from snugbatch.core.types import Array
 from snugbatch.planning.bins import Bins, cut_runs
-from snugbatch.planning.dealing import round_up
+from snugbatch.planning.layout import round_up
 from snugbatch.planning.ordering import Shuffler, run_offsets, sort_by_columns
 from snugbatch.planning.strategies import NO_CAP, AspectBuckets, Padded
 from snugbatch.planning.strips import snake_order
@@ -20,10 +20,19 @@ _SHARE_BLURRED = 0.85
 _LOW_BITS = 2**21 - 1
 
 
-def group_equal(lengths: Array, groups: Array | None, strategy: Padded | AspectBuckets, shuffler: Shuffler) -> Bins:
-    """Batches of samples whose lengths, and groups if they have any, are the same."""
+def group_equal(
+    lengths: Array,
+    groups: Array | None,
+    strategy: Padded | AspectBuckets,
+    shuffler: Shuffler,
+    rounds: Array | None = None,
+) -> Bins:
+    """Batches of samples of the same lengths and the same group, filled round after round."""
     order, runs = sort_by_columns(_after(groups, lengths))
-    shuffler.shuffle_runs("ties", order, runs)
+    ties = runs
+    if rounds is not None:
+        order, ties = sort_by_columns(_after(groups, np.column_stack([lengths, rounds])))
+    shuffler.shuffle_runs("ties", order, ties)
     most = strategy.most_samples(strategy.padded(lengths[order[runs[:-1]]]))
     return Bins(order, cut_runs(runs, most))
 

@@ -22,6 +22,8 @@ class Pieces:
     copies: Array | None = None
     starts: Array | None = None
     truncated: Array | None = None
+    rounds: Array | None = None
+    """Which part of the epoch each copy is due in."""
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -31,19 +33,23 @@ class Pieces:
 
     def take(self, chosen: Array, lengths: Array | None = None) -> "Pieces":
         """The pieces at the given positions, with new lengths if those are given."""
+        columns = self.copies, self.starts, self.truncated, self.rounds
         return Pieces(
             self.lengths[chosen] if lengths is None else lengths,
             self.samples_of(chosen),
-            *(None if column is None else column[chosen] for column in (self.copies, self.starts, self.truncated)),
+            *(None if column is None else column[chosen] for column in columns),
         )
 
     def where(self, mask: Array) -> "Pieces":
         return self if mask.all() else self.take(np.arange(len(self), dtype=np.int32)[mask])
 
-    def repeated(self, repeats: Array, seed: int, epoch: int) -> "Pieces":
+    def repeated(self, repeats: Array, seed: int, epoch: int, phases: Array | None) -> "Pieces":
         """Each sample as often as its repeats give it in this epoch."""
-        counts = np.empty(len(repeats), np.int32)
-        _count_copies(stream_key(seed, 0, "plan/repeats"), repeats, epoch, counts)
+        if phases is None:
+            counts = np.empty(len(repeats), np.int32)
+            _count_copies(stream_key(seed, 0, "plan/repeats"), repeats, epoch, counts)
+        else:
+            counts = repeats.astype(np.int32) + (phases >= 1 - repeats % 1)
         if self.samples is not None:
             counts = counts[self.samples]
         check_entry_count(int(counts.sum(dtype=np.int64)))
@@ -76,6 +82,18 @@ class Pieces:
         if pieces.starts is not None:
             starts += pieces.starts
         return replace(pieces, starts=starts), row_offsets
+
+    def no_longer_than(self, longest: int) -> "Pieces":
+        if int(self.lengths.max()) <= longest:
+            return self
+        return self.cut(np.arange(len(self), dtype=np.int32), longest=longest)[0]
+
+    def rounds_at(self, longest: int) -> Array | None:
+        """The rounds, where a sample that was cut every `longest` tokens goes on to the next with each piece."""
+        if self.rounds is None or self.starts is None:
+            return self.rounds
+        rounds: Array = (self.rounds + self.starts // np.int64(longest)) % (int(self.rounds.max()) + 1)
+        return rounds.astype(np.uint8)
 
     def joined(self) -> "Pieces":
         """In the order of the samples, with pieces that touch made one."""

@@ -11,8 +11,9 @@ from snugbatch.core.checks import position, whole_number
 from snugbatch.core.ragged import offsets_of, ranges
 from snugbatch.core.types import Array
 from snugbatch.planning.batch import BatchPlan
-from snugbatch.planning.dealing import Layout
+from snugbatch.planning.layout import Layout
 from snugbatch.planning.pieces import Pieces
+from snugbatch.planning.shapes import pinned
 from snugbatch.planning.stats import Stats, measure
 from snugbatch.planning.strategies import Strategy
 
@@ -33,6 +34,7 @@ class Plan:
     skipped: Array
     """The samples that are left out for being too short or too long."""
 
+    _version: int
     _stretch: int
     _sizes: Array
     _groups: Array | None
@@ -68,15 +70,20 @@ class Plan:
     @cached_property
     def stats(self) -> Stats:
         counts = {name: len(getattr(self, name)) for name in ("skipped", "truncated", "split", "repeated", "fillers")}
-        resumed = self._stretch > 0
-        return measure(
-            self.strategy, self.world_size, self._sizes, self._pieces, self._layout, resumed=resumed, **counts
-        )
+        ranks, resumed = (self.accumulation, self.world_size), self._stretch > 0
+        return measure(self.strategy, ranks, self._sizes, self._pieces, self._layout, resumed=resumed, **counts)
 
     @cached_property
     def sample_shapes(self) -> Array | None:
         """Under `AspectBuckets`, the (width, height) of each sample, `[n, 2]`."""
         return None if self._sample_shapes is None else self._sample_shapes.astype(np.int64)
+
+    @cached_property
+    def pinned_strategy(self) -> Strategy:
+        """Under `AspectBuckets`, a strategy that keeps each of these images in its shape, whatever else is planned."""
+        if not self.strategy.resizes or self.sample_shapes is None or not len(self._sizes):
+            return self.strategy
+        return pinned(self.strategy, self._sizes, self.sample_shapes)
 
     @cached_property
     def truncated(self) -> Array:

@@ -5,20 +5,19 @@ from numpy.typing import ArrayLike
 
 from snugbatch.core.checks import one_of, whole_number
 from snugbatch.core.types import Array
+from snugbatch.planning import arranging, version1
 from snugbatch.planning.bins import Bins
 from snugbatch.planning.checks import check_total, checked_groups, checked_repeats, checked_sizes
-from snugbatch.planning.dealing import Layout, deal_batches, deal_rows
+from snugbatch.planning.layout import Layout
 from snugbatch.planning.limits import within_limits
 from snugbatch.planning.ordering import Shuffler
-from snugbatch.planning.packing.rows import pack_rows
-from snugbatch.planning.padding import group_equal, group_similar
 from snugbatch.planning.pieces import Pieces
 from snugbatch.planning.plan import Plan
 from snugbatch.planning.shapes import assign_shapes
 from snugbatch.planning.strategies import Strategy, check_strategy
 
 # Saved loader states replay plans, so any change to what a plan holds needs a new version.
-PLANNER_VERSION = 1
+PLANNER_VERSION = 2
 
 _MOST_RANKS = 2**20
 _MOST_EPOCHS = 2**40
@@ -35,8 +34,15 @@ def plan(
     shuffle: bool = True,
     repeats: ArrayLike | None = None,
     groups: ArrayLike | None = None,
+    phases: Array | None = None,
+    version: int = PLANNER_VERSION,
 ) -> Plan:
-    """The batches of one epoch, as a pure function of the arguments. Only samples of one group share a batch."""
+    """The batches of one epoch, as a pure function of the arguments.
+
+    Only samples of one of `groups` share a batch. `phases` say, from 0 to 1, how far each sample has come towards its
+    next copy, which it gets when its `repeats` take it past 1; by default they follow from seed and epoch. An earlier
+    `version` is for replaying a saved state.
+    """
     strategy = check_strategy(strategy)
     world_size, accumulation = _checked_ranks(world_size, accumulation)
     shuffler = Shuffler(
@@ -52,9 +58,11 @@ def plan(
 
     pieces, skipped, sample_shapes = _admit(_ever_drawn(sizes, repeats), sizes, strategy)
     if repeats is not None:
-        pieces = pieces.repeated(repeats, shuffler.seed, shuffler.epoch)
-        del repeats
-    return _arrange(pieces, sizes, groups, skipped, sample_shapes, strategy, world_size, accumulation, shuffler)
+        pieces = pieces.repeated(repeats, shuffler.seed, shuffler.epoch, phases)
+        del repeats, phases
+    return _arrange(
+        pieces, sizes, groups, skipped, sample_shapes, strategy, world_size, accumulation, shuffler, version
+    )
 
 
 def plan_truncated(
@@ -74,7 +82,7 @@ def plan_truncated(
         pieces, _ = within_limits(pieces, sizes, strategy)
     nothing = np.empty(0, np.int64)
     pieces = pieces.take(nothing) if pieces.truncated is None else pieces.where(pieces.truncated)
-    return _arrange(pieces, sizes, None, nothing, None, strategy, 1, 1, Shuffler(0, 0, shuffle))
+    return _arrange(pieces, sizes, None, nothing, None, strategy, 1, 1, Shuffler(0, 0, shuffle), PLANNER_VERSION)
 
 
 def plan_rest(
@@ -111,8 +119,18 @@ def plan_rest(
     pieces, skipped, sample_shapes = _admit(pieces, planned_sizes, strategy)
     skipped = np.union1d(plan.skipped, skipped)
     shuffler = Shuffler(plan.seed, plan.epoch, plan.shuffle, plan._stretch + 1)
+    version = plan._version if version1.knows(strategy) else PLANNER_VERSION
     return _arrange(
-        pieces, planned_sizes, plan._groups, skipped, sample_shapes, strategy, world_size, accumulation, shuffler
+        pieces,
+        planned_sizes,
+        plan._groups,
+        skipped,
+        sample_shapes,
+        strategy,
+        world_size,
+        accumulation,
+        shuffler,
+        version,
     )
 
 
@@ -152,22 +170,16 @@ def _arrange(
     world_size: int,
     accumulation: int,
     shuffler: Shuffler,
+    version: int,
 ) -> Plan:
-    per_update = world_size * accumulation
     check_total(pieces.lengths)
-    if not len(pieces):
+    if len(pieces):
+        arrange = version1.arrange if version == 1 else arranging.arrange
+        of_pieces = groups if groups is None or pieces.samples is None else groups[pieces.samples]
+        pieces, layout = arrange(pieces, of_pieces, strategy, world_size, accumulation, shuffler)
+    else:
         nothing = Bins(np.empty(0, np.int32), np.zeros(1, np.int32))
         layout = Layout(nothing, batch_rows=nothing.offsets, shapes=pieces.lengths)
-    elif strategy.packs:
-        pieces, rows = pack_rows(pieces, strategy, shuffler)
-        layout = deal_rows(rows, strategy, per_update)
-    else:
-        keys = groups if groups is None or pieces.samples is None else groups[pieces.samples]
-        if strategy.pads and not strategy.same_size:
-            batches = group_similar(pieces.lengths, keys, strategy, per_update, shuffler)
-        else:
-            batches = group_equal(pieces.lengths, keys, strategy, shuffler)
-        layout = deal_batches(batches, pieces.lengths, strategy, world_size, accumulation, shuffler)
     return Plan(
         strategy=strategy,
         world_size=world_size,
@@ -176,6 +188,7 @@ def _arrange(
         epoch=shuffler.epoch,
         shuffle=shuffler.shuffle,
         skipped=skipped,
+        _version=version,
         _stretch=shuffler.stretch,
         _sizes=sizes,
         _groups=groups,

@@ -5,10 +5,12 @@ is used (no logarithms, no pairwise sums), so that every machine chooses alike.
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from snugbatch.core.types import Array
+from snugbatch.planning.ordering import run_offsets
 from snugbatch.planning.strategies import AspectBuckets
 
 # What the choice of shapes weighs, on a scale where cropping all of one image away costs 1.
@@ -34,9 +36,19 @@ def assign_shapes(sizes: Array, strategy: AspectBuckets) -> tuple[Array, Array]:
         shapes, choices = _suited_shapes(_ratios(sizes), strategy)
     else:
         shapes = np.array(strategy.shapes, np.int64)
-        choices = _nearest_shapes(sizes, shapes)
+        if strategy.ratio_bounds is None:
+            choices = _nearest_shapes(sizes, shapes)
+        else:
+            choices = np.searchsorted(strategy.ratio_bounds, _ratios(sizes), side="right")
     used = np.bincount(choices, minlength=len(shapes)) > 0
     return shapes[used], (np.cumsum(used) - 1)[choices]
+
+
+def pinned(strategy: AspectBuckets, sizes: Array, sample_shapes: Array) -> AspectBuckets:
+    """The strategy with the shapes and the bounds between them that give each of these images its shape."""
+    ratios, images = np.unique(_ratios(sizes), return_index=True)
+    firsts = run_offsets(sample_shapes[images])[:-1]
+    return replace(strategy, shapes=sample_shapes[images[firsts]].tolist(), ratio_bounds=ratios[firsts[1:]].tolist())
 
 
 def crop_fractions(sizes: Array, sample_shapes: Array) -> Array:

@@ -1,12 +1,14 @@
 """What a plan delivers and what it wastes."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import InitVar, asdict, dataclass
 from typing import Any
 
 import numpy as np
 
+from snugbatch.core.checks import real_number
 from snugbatch.core.types import Array
-from snugbatch.planning.dealing import Layout
+from snugbatch.planning.layout import Layout
+from snugbatch.planning.loads import batch_loads, cost
 from snugbatch.planning.ordering import sort_by_columns
 from snugbatch.planning.pieces import Pieces
 from snugbatch.planning.shapes import crop_fractions
@@ -33,7 +35,7 @@ class Stats:
     padding: tuple[float, ...]
     """For each column, the share of its area that is not real."""
     idle: float
-    """The share of their time that ranks wait for the slowest, if time goes with area."""
+    """The share of their time that ranks wait for the slowest of each update, if time goes with area."""
     tokens: int
     """The real size delivered, over all columns; pixels under `AspectBuckets`."""
     skipped: int
@@ -50,6 +52,19 @@ class Stats:
     over_max_crop: int = 0
     enlarged: int = 0
     buckets: tuple[Bucket, ...] = ()
+    _loads: InitVar[Array | None] = None
+    """`[updates, ranks, 2]`. It is no field, so that the fields stay plain values."""
+
+    def __post_init__(self, _loads: Array | None) -> None:
+        object.__setattr__(self, "_loads", _loads)
+
+    def idle_at(self, crossover: float) -> float:
+        """`idle` with attention counted: if a sequence of length s costs s + s² ÷ `crossover`.
+
+        For a transformer, `crossover` is about six times its width. Padded samples count at their padded length.
+        """
+        loads, crossover = vars(self)["_loads"], real_number("crossover", crossover, minimum=1)
+        return self.idle if loads is None else _idle(cost(loads, crossover))
 
     def as_dict(self) -> dict[str, Any]:
         """The same figures as plain JSON values."""
@@ -57,29 +72,41 @@ class Stats:
 
 
 def measure(
-    strategy: Strategy, world_size: int, sizes: Array, pieces: Pieces, layout: Layout, *, resumed: bool, **counts: int
+    strategy: Strategy,
+    ranks: tuple[int, int],
+    sizes: Array,
+    pieces: Pieces,
+    layout: Layout,
+    *,
+    resumed: bool,
+    **counts: Any,
 ) -> Stats:
-    """`counts` are the lengths of the plan's lists of samples."""
+    """`ranks` is (accumulation, world size). `counts` are the lengths of the plan's lists of samples."""
     slots, shapes = layout.slots_and_shapes(strategy)
-    costs = (slots * strategy.areas(shapes)).reshape(-1, world_size)
+    costs = (slots * strategy.areas(shapes)).reshape(-1, *ranks).sum(axis=1)
     if strategy.resizes:
         real, areas = [int(pieces.lengths.prod(axis=1, dtype=np.int64).sum())], [float(costs.sum())]
     else:
         real = [int(column.sum(dtype=np.int64)) for column in pieces.lengths.T]
         areas = [float((slots * column.astype(np.float64)).sum()) for column in shapes.T]
 
-    stats = Stats(
+    return Stats(
         samples=_deliveries(pieces, resumed=resumed),
-        steps=len(costs),
+        steps=len(costs) * ranks[0],
         fill=_share(sum(real), sum(areas)),
         padding=tuple(1 - _share(part, area) for part, area in zip(real, areas, strict=True)),
-        idle=1 - _share(float(costs.sum()), float(costs.max(axis=1).sum()) * world_size),
+        idle=_idle(costs),
         tokens=sum(real),
         tokens_cut=_tokens_cut(sizes, pieces),
         shapes=len(sort_by_columns(slots[:, None] if strategy.packs else shapes)[1]) - 1 if len(layout) else 0,
-        **counts,  # type: ignore[arg-type]
+        _loads=batch_loads(layout, pieces.lengths, strategy).reshape(-1, *ranks, 2).sum(axis=1),
+        **counts | (_crops(sizes, pieces, strategy) if strategy.resizes and len(pieces) else {}),
     )
-    return _with_crops(stats, sizes, pieces, strategy) if strategy.resizes and len(pieces) else stats
+
+
+def _idle(costs: Array) -> float:
+    """The share of their time that ranks wait, given what each has to do in each update, `[updates, ranks]`."""
+    return 1 - _share(float(costs.sum()), float(costs.max(axis=1).sum()) * costs.shape[1])
 
 
 def _share(part: float, whole: float) -> float:
@@ -103,17 +130,16 @@ def _tokens_cut(sizes: Array, pieces: Pieces) -> int:
     return int((sizes[pieces.samples_of(cut)] - pieces.lengths[cut]).sum(dtype=np.int64)) - before
 
 
-def _with_crops(stats: Stats, sizes: Array, pieces: Pieces, strategy: AspectBuckets) -> Stats:
+def _crops(sizes: Array, pieces: Pieces, strategy: AspectBuckets) -> dict[str, Any]:
     shapes = pieces.lengths
     originals = sizes if pieces.samples is None else sizes[pieces.samples]
     crops = crop_fractions(originals, shapes)
     order, runs = sort_by_columns(shapes)
     counted = zip(shapes[order[runs[:-1]]].tolist(), np.diff(runs).tolist(), strict=True)
     buckets = [Bucket(width, height, samples) for (width, height), samples in counted]
-    return replace(
-        stats,
-        crop=float(crops.mean()),
-        over_max_crop=int(np.count_nonzero(crops > strategy.max_crop + 1e-9)),
-        enlarged=int(np.count_nonzero((shapes > originals).any(axis=1))),
-        buckets=tuple(sorted(buckets, key=lambda bucket: bucket.width / bucket.height)),
-    )
+    return {
+        "crop": float(crops.mean()),
+        "over_max_crop": int(np.count_nonzero(crops > strategy.max_crop + 1e-9)),
+        "enlarged": int(np.count_nonzero((shapes > originals).any(axis=1))),
+        "buckets": tuple(sorted(buckets, key=lambda bucket: bucket.width / bucket.height)),
+    }

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 import numpy as np
 
-from snugbatch.core.checks import fraction, one_of, whole_number
+from snugbatch.core.checks import fraction, one_of, real_number, whole_number
 from snugbatch.core.problems import quote
 from snugbatch.core.types import Array
 
@@ -66,6 +66,8 @@ class Packed(_Strategy):
 
     No piece is longer than `max_length`. Under `"fit"`, `overlong` says what becomes of a longer sample; `"concat"`
     always splits. Samples under `min_length` are skipped. `tail="fill"` completes short batches with empty rows.
+
+    `balance=True` puts rows of like cost into one update: ranks wait less, and updates are less mixed.
     """
 
     packs: ClassVar[Literal[True]] = True
@@ -80,6 +82,7 @@ class Packed(_Strategy):
     min_length: int = 1
     overlong: Literal["error", "truncate", "skip", "split"] = "error"
     tail: Tail = "short"
+    balance: bool = False
 
     def __post_init__(self) -> None:
         one_of("method", self.method, ("fit", "concat"))
@@ -90,6 +93,7 @@ class Packed(_Strategy):
             rows=_size("rows", self.rows),
             max_length=_cap("max_length", self.max_length),
             min_length=_size("min_length", self.min_length, minimum=0),
+            balance=_flag("balance", self.balance),
         )
 
     @property
@@ -115,6 +119,8 @@ class Padded(_Strategy):
     `slack` is the share of padding that may be spent to mix batches anew each epoch; 0 is tightest. With `same_size`
     only equal sizes share a batch. Samples under `min_length` in every column are skipped, and `overlong` says what
     becomes of those over a limit. `tail="fill"` adds fillers to a batch until one more would not fit.
+
+    `balance=True` puts batches of like cost into one update: ranks wait less, and updates are less mixed.
     """
 
     packs: ClassVar[Literal[False]] = False
@@ -131,6 +137,7 @@ class Padded(_Strategy):
     min_length: int = 1
     overlong: Literal["error", "truncate", "skip"] = "error"
     tail: Tail = "short"
+    balance: bool = False
 
     def __post_init__(self) -> None:
         if self.overlong == "split":  # type: ignore[comparison-overlap]
@@ -143,8 +150,9 @@ class Padded(_Strategy):
             max_length=_caps("max_length", self.max_length),
             multiple_of=_size("multiple_of", self.multiple_of),
             slack=fraction("slack", self.slack),
-            same_size=bool(one_of("same_size", self.same_size, (False, True))),
+            same_size=_flag("same_size", self.same_size),
             min_length=_size("min_length", self.min_length, minimum=0),
+            balance=_flag("balance", self.balance),
         )
         budgets = _given(self.budget)
         if not budgets and self.batch_size is None:
@@ -203,14 +211,16 @@ class Padded(_Strategy):
 class AspectBuckets(_Strategy):
     """Images of similar ratio share a batch of one shape, whose area is at most `resolution`² and near it.
 
-    Given `shapes` as (width, height), an image takes the nearest in ratio. Otherwise shapes are chosen to suit the
-    data, with sides that are multiples of `multiple_of`. An image that no shape fits within `max_crop` is kept and
-    counted. `tail="fill"` completes short batches with fillers.
+    Given `shapes` as (width, height), an image takes the nearest in ratio, unless `ratio_bounds` says at which
+    width ÷ height each shape after the first begins. Otherwise shapes are chosen to suit the data, with sides that are
+    multiples of `multiple_of`. An image that no shape fits within `max_crop` is kept and counted. `tail="fill"`
+    completes short batches with fillers.
     """
 
     packs: ClassVar[Literal[False]] = False
     pads: ClassVar[Literal[False]] = False
     resizes: ClassVar[Literal[True]] = True
+    balance: ClassVar[bool] = False  # Full batches of images cost alike as they are.
 
     resolution: int
     batch_size: int
@@ -218,6 +228,7 @@ class AspectBuckets(_Strategy):
     multiple_of: int = 64
     max_crop: float = 0.2
     shapes: Sequence[tuple[int, int]] | None = None
+    ratio_bounds: Sequence[float] | None = None
     tail: Tail = "short"
 
     def __post_init__(self) -> None:
@@ -229,6 +240,8 @@ class AspectBuckets(_Strategy):
             max_crop=fraction("max_crop", self.max_crop),
             shapes=None if self.shapes is None else _shapes(self.shapes),
         )
+        if self.ratio_bounds is not None:
+            _settle(self, ratio_bounds=_ratio_bounds(self.ratio_bounds, len(self.shapes or ())))
         if self.shapes is None and self.resolution < self.multiple_of:
             raise ValueError(
                 f"no shape with sides that are multiples of {self.multiple_of} fits resolution {self.resolution}; "
@@ -301,6 +314,10 @@ def _size(name: str, value: Any, *, minimum: int = 1) -> int:
     return whole_number(name, value, minimum=minimum, maximum=LARGEST_SIZE)
 
 
+def _flag(name: str, value: Any) -> bool:
+    return bool(one_of(name, value, (False, True)))
+
+
 def _cap(name: str, value: Any) -> int | None:
     return None if value is None else _size(name, value)
 
@@ -332,3 +349,16 @@ def _shapes(value: Any) -> tuple[tuple[int, int], ...]:
         return whole_number("each side in shapes", length, maximum=2**20)
 
     return tuple((side(width), side(height)) for width, height in pairs)
+
+
+def _ratio_bounds(value: Any, shapes: int) -> tuple[float, ...]:
+    listed = value.tolist() if isinstance(value, np.ndarray) else value
+    if not isinstance(listed, list | tuple):
+        raise TypeError(f"ratio_bounds must be a list of numbers, not {quote(value)}")
+    bounds = tuple(real_number("each of ratio_bounds", bound) for bound in listed)
+    if len(bounds) != shapes - 1 or list(bounds) != sorted(set(bounds)):
+        raise ValueError(
+            f"ratio_bounds must rise, with one between each two of the {shapes} shapes given, not {quote(value)}; "
+            "plan.pinned_strategy has both"
+        )
+    return bounds

@@ -161,7 +161,7 @@ def _bucket_changes(own: AspectBuckets) -> list[tuple[dict[str, Any], str]]:
         ({"batch_size": own.batch_size * 2}, _LARGER),
     ]
     if own.shapes is not None:
-        return [*changes, ({"shapes": None}, "other shapes than yours")]
+        return [*changes, ({"shapes": None, "ratio_bounds": None}, "other shapes than yours")]
     if own.multiple_of % 16 == 0:
         step = own.multiple_of // 2
         changes.append(({"multiple_of": step}, f"the model must take sides that are multiples of {step}"))

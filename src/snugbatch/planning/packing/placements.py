@@ -17,6 +17,17 @@ class Histogram:
     counts: Array
     capacity: int
 
+    @classmethod
+    def of(cls, lengths: Array, capacity: int) -> "Histogram":
+        if lengths.max() > len(lengths):
+            distinct, counts = np.unique(lengths[lengths > 0], return_counts=True)
+        else:
+            bars = np.zeros(lengths.max() + 1, np.int64)
+            np.add.at(bars, lengths, 1)  # np.bincount would copy the lengths into 64 bits.
+            distinct = np.flatnonzero(bars[1:]) + 1
+            counts = bars[distinct]
+        return cls(np.append(0, distinct), np.append(len(lengths) - counts.sum(), counts), capacity)
+
 
 @dataclass(frozen=True, eq=False)
 class Packing:

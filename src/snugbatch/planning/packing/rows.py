@@ -1,4 +1,4 @@
-"""From pieces to rows, by either method."""
+"""From lengths to as few rows as can be found."""
 
 import numpy as np
 
@@ -10,25 +10,9 @@ from snugbatch.planning.packing.best_fit import best_fit
 from snugbatch.planning.packing.placements import Histogram, Packing, fewest_rows
 from snugbatch.planning.packing.programme import affordable_grid, solve_patterns
 from snugbatch.planning.packing.row_search import Guides, search_rows
-from snugbatch.planning.pieces import Pieces
-from snugbatch.planning.strategies import Packed
 
 # A packing within one row in so many of the lower bound is not worth improving.
-_CLOSE_ENOUGH = 10_000
-
-
-def pack_rows(pieces: Pieces, strategy: Packed, shuffler: Shuffler) -> tuple[Pieces, Bins]:
-    """The pieces, cut as the strategy needs, and their rows in the order of delivery."""
-    longest = int(strategy.length_limits(1)[0])
-    if strategy.method == "concat":
-        pieces, offsets = pieces.cut(
-            shuffler.permutation("concat", len(pieces)), longest=longest, every=strategy.capacity
-        )
-        return pieces, Bins(np.arange(len(pieces), dtype=np.int32), offsets)
-    if int(pieces.lengths.max()) > longest:
-        pieces, _ = pieces.cut(np.arange(len(pieces), dtype=np.int32), longest=longest)
-    rows = _fit(pieces.lengths[:, 0], strategy.capacity, shuffler)
-    return pieces, rows.take(shuffler.permutation("rows", len(rows)))
+CLOSE_ENOUGH = 10_000
 
 
 def tightest_packing(histogram: Histogram) -> Packing:
@@ -42,9 +26,9 @@ def tightest_packing(histogram: Histogram) -> Packing:
     def improved_by(guides: Guides) -> Packing:
         return min(best, search_rows(histogram, guides), key=lambda packing: packing.rows)
 
-    if gap_over(_CLOSE_ENOUGH):
+    if gap_over(CLOSE_ENOUGH):
         best = improved_by(Guides())
-    if gap_over(_CLOSE_ENOUGH):
+    if gap_over(CLOSE_ENOUGH):
         grid = affordable_grid(histogram)
         if grid == histogram.capacity:
             return improved_by(solve_patterns(histogram, grid, round_up=True))
@@ -56,10 +40,10 @@ def tightest_packing(histogram: Histogram) -> Packing:
     return best
 
 
-def _fit(lengths: Array, capacity: int, shuffler: Shuffler) -> Bins:
+def fit_rows(lengths: Array, capacity: int, shuffler: Shuffler, purpose: str) -> Bins:
     """Pack the histogram of the lengths, then deal the samples of each length into their places at random."""
     order, bars = sort_into_runs(lengths)
-    shuffler.shuffle_runs("ties", order, bars)
+    shuffler.shuffle_runs(purpose, order, bars)
     if lengths[order[0]]:
         bars = np.append(np.int32(0), bars)
     distinct = np.append(0, lengths[order[bars[1:-1]]]).astype(np.int64)
@@ -68,12 +52,12 @@ def _fit(lengths: Array, capacity: int, shuffler: Shuffler) -> Bins:
     # Empty samples take no room, and go into the first row.
     placements = np.append(packing.placements, np.array([[0, 1, 0, bars[1]]], np.int32), axis=0)
     offsets, entries = np.zeros(max(packing.rows, 1) + 2, np.int32), np.empty(len(order), np.int32)
-    _deal(placements, order, bars, offsets, entries)
+    _fill_places(placements, order, bars, offsets, entries)
     return Bins(entries, offsets[:-1])
 
 
 @kernel
-def _deal(placements: Array, order: Array, bars: Array, offsets: Array, entries: Array) -> None:
+def _fill_places(placements: Array, order: Array, bars: Array, offsets: Array, entries: Array) -> None:
     """While entries are written, `offsets[row + 1]` moves from the row's start to its end, and `bars` is used up."""
     for p in range(len(placements)):
         for row in range(placements[p, 0], placements[p, 0] + placements[p, 1]):

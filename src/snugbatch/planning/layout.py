@@ -1,20 +1,16 @@
-"""Deals bins to steps and ranks: equal step counts, no empty batch, and similar cost within a step."""
+"""An epoch's bins as whole updates: equal step counts, and no empty batch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from snugbatch.core.ragged import ranges
 from snugbatch.core.types import Array
 from snugbatch.planning.bins import Bins
 from snugbatch.planning.checks import check_entry_count
-from snugbatch.planning.ordering import Shuffler, offsets32
+from snugbatch.planning.ordering import offsets32
 from snugbatch.planning.strategies import AspectBuckets, Packed, Padded, Strategy
-
-# Batches that cost at least this share of the dearest count as full.
-_FULL = 0.8
-# Full batches of similar length are sorted by cost over this many steps.
-_STEPS_LEVELLED = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +27,21 @@ class Layout:
 
     def __len__(self) -> int:
         return len(self.bins) if self.batch_rows is None else len(self.batch_rows) - 1
+
+    def with_batches(self, order: Array) -> "Layout":
+        """The same batches in another order."""
+        if self.batch_rows is None:
+            assert self.shapes is not None
+            return replace(self.with_rows(order), shapes=self.shapes[order])
+        counts = np.diff(self.batch_rows)[order]
+        return replace(self.with_rows(ranges(self.batch_rows[order], counts)), batch_rows=offsets32(counts))
+
+    def with_rows(self, order: Array) -> "Layout":
+        """The bins in another order, with as many in each batch as before."""
+        if self.filler is None:
+            return replace(self, bins=self.bins.take(order))
+        filler = Bins(self.filler.astype(np.int32), self.bins.offsets).take(order).entries.astype(bool)
+        return replace(self, bins=self.bins.take(order), filler=filler)
 
     def first_entry(self, batch: int | Array) -> Any:
         """Where a batch starts among the entries, or where each of many does."""
@@ -63,7 +74,7 @@ def round_up(number: int, multiple: int) -> int:
     return -(-number // multiple) * multiple
 
 
-def deal_rows(rows: Bins, strategy: Packed, per_update: int) -> Layout:
+def layout_of_rows(rows: Bins, strategy: Packed, per_update: int) -> Layout:
     """Batches of consecutive rows. All are full but those of the last update, or of the last two."""
     batches = round_up(-(-len(rows) // strategy.rows), per_update)
     check_entry_count(batches)
@@ -81,44 +92,19 @@ def deal_rows(rows: Bins, strategy: Packed, per_update: int) -> Layout:
     return Layout(rows, filler, batch_rows=offsets32(counts))
 
 
-def deal_batches(
-    batches: Bins,
-    lengths: Array,
-    strategy: Padded | AspectBuckets,
-    world_size: int,
-    accumulation: int,
-    shuffler: Shuffler,
-) -> Layout:
-    """Steps of batches that are alike, in random order. `lengths` has a row for each piece."""
-    wanted = round_up(len(batches), world_size * accumulation)
+def layout_of_batches(batches: Bins, lengths: Array, strategy: Padded | AspectBuckets, per_update: int) -> Layout:
+    """The batches in their order, the largest halved until they make whole updates. `lengths` has a row a piece."""
+    wanted = round_up(len(batches), per_update)
     check_entry_count(wanted)
     batches = batches.split_to(wanted, from_the_end=False)
     shapes = strategy.padded(batches.longest(lengths))
+    if len(batches) == wanted and strategy.tail == "short":
+        return Layout(batches, shapes=shapes)
     starts, counts = _with_empty_bins(batches, wanted)
     if len(batches) < wanted:
         shapes = shapes[starts]  # Each batch has one entry.
     slots = strategy.most_samples(shapes) if strategy.tail == "fill" else np.maximum(counts, 1)
-
-    order = shuffler.permutation("batches", wanted)
-    if world_size > 1:
-        order = _level(order, slots, shapes, strategy, world_size)
-        shuffler.shuffle_runs("ranks", order, np.arange(0, wanted + 1, world_size, dtype=np.int32))
-        order = order.reshape(-1, world_size)[shuffler.permutation("steps", wanted // world_size)].ravel()
-    bins, filler = _with_fillers(batches, starts[order], counts[order], slots[order])
-    return Layout(bins, filler, shapes=shapes[order])
-
-
-def _level(order: Array, slots: Array, shapes: Array, strategy: Padded | AspectBuckets, world_size: int) -> Array:
-    """Reorder the batches so that each `world_size` in a row cost about the same.
-
-    Full batches go by length, which keeps ranks level when attention makes cost grow with its square.
-    """
-    costs = slots * strategy.areas(shapes)
-    full = costs >= _FULL * costs.max()
-    keys = np.where(full, costs.max() + strategy.areas(shapes), costs)
-    order = order[np.argsort(-keys[order], kind="stable")]
-    neighbourhoods = np.arange(len(order)) // (_STEPS_LEVELLED * world_size)
-    return order[np.lexsort((-costs[order], neighbourhoods))]
+    return Layout(*_with_fillers(batches, starts, counts, slots), shapes=shapes)
 
 
 def _with_empty_bins(bins: Bins, wanted: int) -> tuple[Array, Array]:

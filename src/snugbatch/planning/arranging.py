@@ -1,0 +1,105 @@
+"""From the pieces that an epoch delivers to its batches, in order.
+
+Pieces go into bins, the bins are shuffled, and each `world_size × accumulation` batches in a row are an update. Only
+the last step, which deals an update's batches to the ranks, sees the two factors apart.
+"""
+
+import numpy as np
+
+from snugbatch.core.types import Array
+from snugbatch.planning.bins import Bins
+from snugbatch.planning.copies import kept_apart, parted_from_twins, with_rounds
+from snugbatch.planning.layout import Layout, layout_of_batches, layout_of_rows
+from snugbatch.planning.levelling import balanced_order, deal
+from snugbatch.planning.loads import batch_loads, cost, row_loads
+from snugbatch.planning.ordering import Shuffler, sort_into_runs, sorted_again
+from snugbatch.planning.packing.lots import fit_new_rows
+from snugbatch.planning.padding import group_equal, group_similar
+from snugbatch.planning.pieces import Pieces
+from snugbatch.planning.strategies import AspectBuckets, Packed, Padded, Strategy
+
+
+def arrange(
+    pieces: Pieces, groups: Array | None, strategy: Strategy, world_size: int, accumulation: int, shuffler: Shuffler
+) -> tuple[Pieces, Layout]:
+    """The pieces, cut as the strategy needs, and their layout. `groups` has one for each piece."""
+    per_update = world_size * accumulation
+    pieces = with_rounds(pieces, shuffler)
+    if strategy.packs:
+        pieces, layout = _packed_updates(pieces, strategy, per_update, shuffler)
+    else:
+        layout = _padded_updates(pieces, groups, strategy, per_update, shuffler)
+    if world_size > 1 and accumulation > 1 and (shuffler.shuffle or strategy.balance):
+        costs = cost(batch_loads(layout, pieces.lengths, strategy))
+        hands = np.arange(0, len(layout) + 1, accumulation, dtype=np.int32)
+        by_rank = deal(costs, hands, world_size, shuffler, "ranks").reshape(-1, world_size, accumulation)
+        layout = layout.with_batches(by_rank.transpose(0, 2, 1).ravel())
+    return pieces, layout
+
+
+def _packed_updates(pieces: Pieces, strategy: Packed, per_update: int, shuffler: Shuffler) -> tuple[Pieces, Layout]:
+    longest = int(strategy.length_limits(1)[0])
+    if strategy.method == "concat":
+        order = _by_round(shuffler.permutation("concat", len(pieces)), pieces.rounds)
+        pieces, offsets = pieces.cut(order, longest=longest, every=strategy.capacity)
+        rows = Bins(np.arange(len(pieces), dtype=np.int32), offsets)
+    else:
+        pieces = pieces.no_longer_than(longest)
+        rows = _fitted_rows(pieces, pieces.rounds_at(longest), strategy.capacity, shuffler)
+
+    order = _shuffled(rows, pieces.rounds_at(longest), shuffler, "rows")
+    if strategy.balance and per_update > 1:
+        loads = row_loads(rows, pieces.lengths)
+        order = balanced_order(order, loads, per_update * strategy.rows, shuffler, padded=False)
+    rows = rows.take(order)
+    layout = layout_of_rows(rows, strategy, per_update)
+    if strategy.rows > 1 and per_update > 1 and (shuffler.shuffle or strategy.balance):
+        assert layout.batch_rows is not None
+        costs = cost(row_loads(layout.bins, pieces.lengths))
+        layout = layout.with_rows(deal(costs, layout.batch_rows, per_update, shuffler, "batches"))
+    return pieces, layout
+
+
+def _padded_updates(
+    pieces: Pieces, groups: Array | None, strategy: Padded | AspectBuckets, per_update: int, shuffler: Shuffler
+) -> Layout:
+    if strategy.pads and not strategy.same_size:
+        apart = groups
+        if pieces.rounds is not None:
+            apart = kept_apart(
+                pieces, pieces.rounds, groups, 1 / strategy.most_samples(strategy.padded(pieces.lengths))
+            )
+        batches = group_similar(pieces.lengths, apart, strategy, per_update, shuffler)
+    else:
+        batches = group_equal(pieces.lengths, groups, strategy, shuffler, pieces.rounds)
+    if pieces.rounds is not None:
+        batches = parted_from_twins(batches, pieces, groups)
+
+    layout = layout_of_batches(batches, pieces.lengths, strategy, per_update)
+    order = _shuffled(layout.bins, pieces.rounds, shuffler, "batches")
+    if strategy.balance and per_update > 1:
+        loads = batch_loads(layout, pieces.lengths, strategy)
+        order = balanced_order(order, loads, per_update, shuffler, padded=True)
+    return layout.with_batches(order)
+
+
+def _fitted_rows(pieces: Pieces, rounds: Array | None, capacity: int, shuffler: Shuffler) -> Bins:
+    lengths = pieces.lengths[:, 0]
+    if rounds is None:
+        return fit_new_rows(lengths, capacity, shuffler, "ties")
+    order, runs = sort_into_runs(kept_apart(pieces, rounds, None, lengths / capacity))
+    parts = []
+    for number, members in enumerate(np.split(order, runs[1:-1])):
+        rows = fit_new_rows(lengths[members], capacity, shuffler, f"round {number}")
+        parts.append(Bins(members[rows.entries], rows.offsets))
+    return Bins.joined(parts)
+
+
+def _shuffled(bins: Bins, rounds: Array | None, shuffler: Shuffler, purpose: str) -> Array:
+    """The bins in random order, each within the round of its first piece."""
+    order = shuffler.permutation(purpose, len(bins))
+    return order if rounds is None else _by_round(order, rounds[bins.entries[bins.offsets[:-1]]])
+
+
+def _by_round(order: Array, rounds: Array | None) -> Array:
+    return order if rounds is None else sorted_again(order, rounds[order])
