@@ -11,7 +11,7 @@ from PIL import Image, ImageOps
 import snugbatch as sb
 from benchmarks.harness import Table, agree, data, race, run, scratch
 from benchmarks.large_inputs import large_baseline_jpegs, linked_folder
-from snugbatch.datasets.lines.scaling import LineScale
+from snugbatch.fields.line_image import LineScale
 from snugbatch.planning.shapes import crop_fractions
 
 
@@ -110,7 +110,8 @@ def photo_workers():
 def build_alone(folder, store, *, quick):
     """CPU seconds and peak megabytes of one build, in a process of its own."""
     script = (
-        "import re, sys, time; import snugbatch.datasets.images.build; from snugbatch import Images\n"
+        "import re, sys, time; import snugbatch.building.build, snugbatch.dialects.photos.jobs\n"
+        "from snugbatch import Images\n"
         f"start = time.process_time(); Images.build(sys.argv[1], sys.argv[2], quick={quick}, jobs=1)\n"
         "print(time.process_time() - start, re.search(r'VmHWM:\\s*(\\d+)', open('/proc/self/status').read())[1])"
     )

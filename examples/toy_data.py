@@ -1,6 +1,7 @@
 """Small stores of made-up data, so that each example runs without an argument."""
 
 import atexit
+import json
 import random
 import shutil
 import tempfile
@@ -18,6 +19,13 @@ def tokens() -> Path:
     folder = _scratch_folder()
     sb.Tokens.build([{"text": " ".join(words)} for words in _phrases(ENGLISH)], folder / "store", tokenizer="bytes")
     return folder / "store"
+
+
+def labelled_texts() -> Path:
+    path, languages = _scratch_folder() / "train.jsonl", [ENGLISH, GERMAN]
+    records = ({"text": " ".join(words), "label": n} for n, own in enumerate(languages) for words in _phrases(own))
+    path.write_text("".join(json.dumps(record) + "\n" for record in records), "utf-8")
+    return path
 
 
 def pairs() -> Path:

@@ -11,6 +11,7 @@ __all__ = [
     "DataError",
     "DataWarning",
     "Dataset",
+    "Field",
     "Images",
     "Lines",
     "Loader",
@@ -21,9 +22,11 @@ __all__ = [
     "Plan",
     "Problem",
     "Ragged",
+    "Records",
     "Report",
     "Tokenizer",
     "Tokens",
+    "fields",
     "open_store",
     "plan",
     "wrap",
@@ -36,37 +39,42 @@ _HOMES = {
     "DataError": "core.problems",
     "DataWarning": "core.problems",
     "Dataset": "datasets.protocol",
-    "Images": "datasets.images.dataset",
-    "Lines": "datasets.lines.dataset",
+    "Field": "fields.base",
+    "Images": "datasets.images",
+    "Lines": "datasets.lines",
     "Loader": "loading.loader",
     "Mix": "datasets.mix",
     "Packed": "planning.strategies",
     "Padded": "planning.strategies",
-    "Pairs": "datasets.pairs.dataset",
+    "Pairs": "datasets.pairs",
     "Plan": "planning.plan",
     "Problem": "core.problems",
     "Ragged": "core.ragged",
+    "Records": "datasets.records",
     "Report": "report.page",
     "Tokenizer": "bpe.tokenizer",
-    "Tokens": "datasets.tokens.dataset",
+    "Tokens": "datasets.tokens",
     "open_store": "datasets.kinds",
     "plan": "datasets.epochs",
     "wrap": "datasets.wrapped",
 }
 
 if _TYPE_CHECKING:
+    from snugbatch import fields
     from snugbatch.bpe.tokenizer import Tokenizer
     from snugbatch.core.problems import DataError, DataWarning, Problem
     from snugbatch.core.ragged import Ragged
     from snugbatch.datasets.epochs import plan
-    from snugbatch.datasets.images.dataset import Images
+    from snugbatch.datasets.images import Images
     from snugbatch.datasets.kinds import open_store
-    from snugbatch.datasets.lines.dataset import Lines
+    from snugbatch.datasets.lines import Lines
     from snugbatch.datasets.mix import Mix
-    from snugbatch.datasets.pairs.dataset import Pairs
+    from snugbatch.datasets.pairs import Pairs
     from snugbatch.datasets.protocol import Dataset
-    from snugbatch.datasets.tokens.dataset import Tokens
+    from snugbatch.datasets.records import Records
+    from snugbatch.datasets.tokens import Tokens
     from snugbatch.datasets.wrapped import wrap
+    from snugbatch.fields.base import Field
     from snugbatch.loading.loader import Loader
     from snugbatch.planning.batch import BatchPlan
     from snugbatch.planning.plan import Plan
@@ -75,6 +83,8 @@ if _TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
+        if name == "fields":
+            return _import_module("snugbatch.fields")
         if name not in _HOMES:
             raise AttributeError(f"module 'snugbatch' has no attribute {name!r}")
         value = globals()[name] = getattr(_import_module(f"snugbatch.{_HOMES[name]}"), name)

@@ -75,30 +75,30 @@ def train(file, **options):
     return sb.Tokenizer.train(file, engine="ray", **options).to_json()
 
 
-def on_both_nodes(head, run, workshop, task):
+def on_both_nodes(head, run, maker, task):
     """Each node leaves a note, and holds its task until the other has one too."""
-    notes = workshop.folder.parent
+    notes = maker.folder.parent
     if task.table == "samples":  # The features of pairs are one task.
         (notes / f"{_node()}.node").touch()
         work.eventually(lambda: len(list(notes.glob("*.node"))) > 1)
-    return run(workshop, task)
+    return run(maker, task)
 
 
-def kill_a_worker(head, run, workshop, task):
+def kill_a_worker(head, run, maker, task):
     """After its shard is written, so that the task runs twice."""
-    finished = run(workshop, task)
-    if work.first_time(workshop.folder.with_name("killed")):
+    finished = run(maker, task)
+    if work.first_time(maker.folder.with_name("killed")):
         os.kill(os.getpid(), signal.SIGKILL)
     return finished
 
 
-def kill_a_node(head, run, workshop, task):
-    killed = workshop.folder.with_name("killed")
+def kill_a_node(head, run, maker, task):
+    killed = maker.folder.with_name("killed")
     if _node() != head and work.first_time(killed):
         os.kill(os.getppid(), signal.SIGKILL)  # A worker's parent is its node's raylet.
         os.kill(os.getpid(), signal.SIGKILL)
     work.eventually(killed.exists)
-    return run(workshop, task)
+    return run(maker, task)
 
 
 def _node():

@@ -8,8 +8,8 @@ import pytest
 
 import snugbatch as sb
 from snugbatch.core.problems import DataWarning
-from snugbatch.datasets.images import build as image_build
-from snugbatch.datasets.images import folder as image_folder
+from snugbatch.dialects.photos import folder as image_folder
+from snugbatch.dialects.photos import jobs as image_build
 from tests.images.pictures import encoded, raw_png, scene, write_files
 
 pytestmark = pytest.mark.filterwarnings("ignore::snugbatch.core.problems.DataWarning")

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import snugbatch as sb
 from snugbatch.core.problems import DataWarning
-from snugbatch.datasets.lines.alphabet import NORMALIZATIONS, Alphabet, normalized, tidy_alphabet
+from snugbatch.fields.alphabet import NORMALIZATIONS, Alphabet, normalized, tidy_alphabet
 from tests.images.pictures import write_files
 
 texts = st.text(st.characters(codec="utf-8") | st.sampled_from("az\u0301\u0302ế\u212b\u200c\u1100\u1161"), min_size=1)
@@ -19,7 +19,7 @@ def test_a_learnt_alphabet_round_trips_its_labels_and_is_the_same_when_reused(la
     labels = [normalized(label, form) for label in labels]
     learnt = "".join(sorted(set("".join(labels))))
     alphabet = Alphabet(learnt, form)
-    assert [alphabet.decode(row) for row in alphabet.encode(labels)[0].tolist()] == labels
+    assert [alphabet.decode(row) for row in alphabet.encode(labels)] == labels
     assert tidy_alphabet(learnt, form) == learnt
 
 

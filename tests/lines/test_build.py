@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 import snugbatch as sb
 from snugbatch.building.build import Build
-from snugbatch.datasets.lines import build as line_build
-from snugbatch.datasets.lines.scaling import LineScale
+from snugbatch.dialects.lines import jobs as line_build
+from snugbatch.fields.line_image import LineScale
 from tests.images.pictures import encoded, halves, scene, write_files
 
 pytestmark = pytest.mark.filterwarnings("ignore::snugbatch.core.problems.DataWarning")

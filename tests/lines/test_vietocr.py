@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import snugbatch as sb
-from snugbatch.datasets.lines import build as line_build
-from snugbatch.datasets.lines.scaling import LineScale
+from snugbatch.dialects.lines import jobs as line_build
+from snugbatch.fields.line_image import LineScale
 from tests.images.pictures import encoded, scene, write_files
 
 pytestmark = pytest.mark.filterwarnings("ignore::snugbatch.core.problems.DataWarning")

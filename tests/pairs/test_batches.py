@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import snugbatch as sb
-from snugbatch.datasets.mix import _own_seed
+from snugbatch.fields.readers import part_seed
 from tests.pairs.corpus import batches, build, frames, plain, rows_by_index
 from tests.pairs.twins import sparse_labels
 
@@ -169,7 +169,7 @@ def test_videos_mix_with_a_store_of_text_alone(signs, tmp_path, text_first):
     for name in ("source", "target", "features"):
         expected = []
         for number, part in enumerate(parts):
-            alone = batches(part, STRATEGY, seed=_own_seed(0, number))
+            alone = batches(part, STRATEGY, seed=part_seed(0, number))
             own = rows_by_index(alone, name) if name != "features" or part is videos else {}
             expected += [own.get(i, []) for i in range(len(part))]
         assert rows_by_index(collated, name) == dict(enumerate(expected))

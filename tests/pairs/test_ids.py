@@ -6,7 +6,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 import snugbatch as sb
-from snugbatch.datasets.pairs.vocabulary import Vocabulary, count_tokens
+from snugbatch.fields.vocabulary import Vocabulary, count_tokens
 from tests.pairs.corpus import batches, build, every_piece, segmenter, sentences, texts_of, with_codes, write
 
 

@@ -2,6 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
+from base64 import b64encode
 from contextlib import ExitStack
 from unittest import mock
 
@@ -9,6 +10,7 @@ import numpy as np
 
 import snugbatch as sb
 from snugbatch.core.digests import digest_bytes
+from tests.records.graphs import Edges, ring
 
 OLD, NEW = 0, 1
 
@@ -65,7 +67,7 @@ class TokensCorpus(Corpus):
 class PairsCorpus(Corpus):
     strategy = sb.Padded(batch_size=4)
     changing_input = "target.txt"
-    shrunk = (("snugbatch.datasets.pairs.build.PART_BYTES", 64),)
+    shrunk = (("snugbatch.dialects.parallel.opening.PART_BYTES", 64),)
 
     def _write(self, folder, edition):
         import h5py
@@ -90,7 +92,7 @@ class PairsCorpus(Corpus):
 class LinesCorpus(Corpus):
     strategy = sb.Padded(batch_size=4)
     changing_input = "5.png"
-    shrunk = (("snugbatch.datasets.lines.build._MOST_BYTES_IN_JOB", 16 << 10),)
+    shrunk = (("snugbatch.dialects.lines.jobs._MOST_BYTES_IN_JOB", 16 << 10),)
 
     def _write(self, folder, edition):
         numbers = _write_pictures(folder, edition)
@@ -103,7 +105,7 @@ class LinesCorpus(Corpus):
 class ImagesCorpus(Corpus):
     strategy = sb.AspectBuckets(16, 2, multiple_of=8)
     changing_input = "5.txt"
-    shrunk = (("snugbatch.datasets.images.build._MOST_BYTES_IN_JOB", 120),)
+    shrunk = (("snugbatch.dialects.photos.jobs._MOST_BYTES_IN_JOB", 120),)
 
     def _write(self, folder, edition):
         _write_pictures(folder, edition, changed=None)
@@ -114,7 +116,36 @@ class ImagesCorpus(Corpus):
         return sb.Images.build(folder, out, **options)
 
 
-CORPORA = {"tokens": TokensCorpus(), "pairs": PairsCorpus(), "lines": LinesCorpus(), "images": ImagesCorpus()}
+class RecordsCorpus(Corpus):
+    """Each of our fields, and one from outside the package."""
+
+    strategy = sb.Padded(batch_size=4)
+    changing_input = "b.jsonl"
+
+    def _write(self, folder, edition):
+        np.save(folder / "frames.npy", np.ones((3, 2), np.float16))
+        same = {
+            "frames": "frames.npy",
+            "image": f"data:image/x-portable-graymap;base64,{b64encode(b'P5 1 1 255 x').decode()}",
+        }
+        for name in "abc"[: 2 + edition]:
+            numbers = range(2, 6 + edition * (name == "b"))
+            records = [{"edges": ring(n), "text": name * n, "label": n, **same} for n in numbers]
+            (folder / f"{name}.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
+
+    def _build(self, folder, out, **options):
+        own = {"text": sb.fields.Text(tokenizer="bytes"), "label": sb.fields.Value(), "frames": sb.fields.Array()}
+        fields = {"edges": Edges(), "image": sb.fields.Image(), **own}
+        return sb.Records.build(folder, out, fields=fields, shard_bytes=400, **options)
+
+
+CORPORA = {
+    "tokens": TokensCorpus(),
+    "pairs": PairsCorpus(),
+    "lines": LinesCorpus(),
+    "images": ImagesCorpus(),
+    "records": RecordsCorpus(),
+}
 
 
 def stored_bytes(store):

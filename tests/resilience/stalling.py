@@ -19,19 +19,19 @@ from tests.engines import work
 
 @contextmanager
 def around_each_job(wrapper):
-    """Builds in this block have their workers call `wrapper(run, workshop, task)`."""
+    """Builds in this block have their workers call `wrapper(run, maker, task)`."""
     real = build.run_tasks
     with mock.patch.object(build, "run_tasks", lambda run, *rest, **named: real(partial(wrapper, run), *rest, **named)):
         yield
 
 
-def hang_once_a_shard_is_new(run, workshop, task):
-    signals = workshop.folder.parent
+def hang_once_a_shard_is_new(run, maker, task):
+    signals = maker.folder.parent
     if (signals / "a shard is new").exists():
-        with unfinished_file(workshop.folder):
+        with unfinished_file(maker.folder):
             (signals / f"{os.getpid()}.pid").touch()
             time.sleep(200)
-    finished = run(workshop, task)
+    finished = run(maker, task)
     if not all(result.kept for result in finished):
         (signals / "a shard is new").touch()
     return finished

@@ -90,10 +90,10 @@ def test_an_input_that_changes_during_the_build_is_named(kind, edit, moment, tmp
     inputs, out = kind.corpus.write(tmp_path / "inputs", NEW), tmp_path / "store"
     path, pending = inputs / kind.corpus.changing_input, [EDITS[edit]]
 
-    def meddle(run, workshop, job):
+    def meddle(run, maker, job):
         if pending and moment == "before it is read":
             pending.pop()(path)
-        finished = run(workshop, job)
+        finished = run(maker, job)
         if pending and any(file.path == path for file in job.files):
             pending.pop()(path)
         return finished
@@ -107,12 +107,12 @@ def test_an_input_that_changes_during_the_build_is_named(kind, edit, moment, tmp
 
 
 def test_a_shard_of_new_content_is_not_kept_under_the_key_of_the_old(tmp_path, monkeypatch):
-    from snugbatch.datasets.tokens.build import TokensJob
+    from snugbatch.inputs.jobs import PartsJob
 
-    path, real = tmp_path / "a.txt", TokensJob.make
+    path, real = tmp_path / "a.txt", PartsJob.read
     path.write_text("one")
     with monkeypatch.context() as patch:
-        patch.setattr(TokensJob, "make", lambda *arguments: path.write_text("three") and real(*arguments))
+        patch.setattr(PartsJob, "read", lambda *arguments: path.write_text("three") and real(*arguments))
         with pytest.raises(sb.DataError, match="changed while"):
             sb.Tokens.build(path, tmp_path / "store", tokenizer="bytes")
     path.write_text("one")

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import snugbatch as sb
-from snugbatch.datasets.tokens.scanner import scan_lines
 from snugbatch.dialects.token_records import read_record
+from snugbatch.dialects.token_scanner import scan_lines
 from snugbatch.loading import state as states
 from tests.resilience.damage import ODD_NUMBERS, ODD_VALUES, edited, mangled, try_seeds
 

@@ -154,7 +154,7 @@ def test_a_damaged_label_or_path_is_blamed_on_its_shard(kinds, name, text, damag
 
 def test_offsets_that_pass_every_checksum_are_still_not_followed_out_of_bounds(tmp_path, monkeypatch):
     columns = {"tokens": sb.Ragged(np.zeros(4, np.uint8), np.array([0, 1 << 30, 4]))}
-    monkeypatch.setattr("snugbatch.datasets.tokens.build._columns", lambda *_: (columns, 0))
+    monkeypatch.setattr("snugbatch.fields.sequence.store_ids", lambda stored, *_: stored.update(columns) or 0)
     data = sb.Tokens.build([[1, 2], [3, 4]], tmp_path)
     for index in range(2):
         with pytest.raises(ValueError, match=f"sample {index} has no tokens 0 to"):

@@ -38,18 +38,30 @@ def test_pieces_are_slices_or_an_error(lists, pieces):
     table, rows = lists
     arguments = np.array(pieces, np.int64).reshape(-1, 3).T
     if all(0 <= row < len(rows) and min(start, n) >= 0 and start + n <= len(rows[row]) for row, start, n in pieces):
-        read = table.pieces("ids").read(*arguments)
+        read = table.pieces("ids", *arguments)
         assert [piece.tolist() for piece in read] == [rows[row][start : start + n] for row, start, n in pieces]
     else:
         with pytest.raises(ValueError, match="planned for other data"):
-            table.pieces("ids").read(*arguments)
+            table.pieces("ids", *arguments)
 
 
 def test_whole_rows_and_their_lengths(lists):
     table, rows = lists
     assert table.lengths("ids").tolist() == list(map(len, rows))
-    assert [piece.tolist() for piece in table.pieces("ids").read_whole(np.arange(25))] == rows
+    assert [piece.tolist() for piece in table.pieces("ids", np.arange(25))] == rows
     assert [table.values("ids", row).tolist() for row in range(25)] == rows
+
+
+@given(st.lists(st.none() | st.lists(st.integers(0, 24), max_size=4), min_size=1, max_size=3), st.randoms())
+def test_subsets_and_joined_tables_read_like_lists(lists, selections, chance):
+    table, rows = lists
+    joined = Table.joined([table.select(None if own is None else np.array(own, int)) for own in selections])
+    rows = [rows[row] for own in selections for row in (range(25) if own is None else own)]
+    chosen = chance.sample(range(len(rows)), min(len(rows), 5))
+    subset, rows = joined.select(np.array(chosen, int)), [rows[index] for index in chosen]
+    assert subset.lengths("ids").tolist() == list(map(len, rows))
+    assert [piece.tolist() for piece in subset.pieces("ids", np.arange(len(rows)))] == rows
+    assert [subset.values("ids", index).tolist() for index in range(len(rows))] == rows
 
 
 def test_any_arrow_reader_opens_a_shard(tmp_path):

@@ -7,9 +7,9 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from snugbatch.core.ragged import offsets_of
-from snugbatch.datasets.tokens.arrow_ids import ids_of_table
-from snugbatch.datasets.tokens.scanner import scan_lines
+from snugbatch.dialects.arrow_ids import ids_of_table
 from snugbatch.dialects.token_records import read_record
+from snugbatch.dialects.token_scanner import scan_lines
 
 
 def scan(lines, field=None):

@@ -1,35 +1,36 @@
-"""What every build shares: one job a shard, collecting problems, keeping finished shards, publishing by rename.
+"""The one build driver: a shard for each job, problems collected, finished shards kept, publishing by rename.
 
-A kind of data drives it like this:
-
-    build = Build(out, "kind", options, files, skip_bad=..., overwrite=..., jobs=..., engine=...)
-    with build:
-        if not build.up_to_date:
-            finished = build.run(jobs, shared)
-            build.publish(info={...}, assets={...})
-    return Kind._from_build(build)
+with Build(out, "kind", options, files, skip_bad=..., overwrite=..., jobs=..., engine=...) as build:
+    if not build.up_to_date:
+        build.run(jobs, fields)
+        build.publish()
 """
 
 import json
 import logging
+import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import astuple, dataclass
 from itertools import chain
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
 from snugbatch.building import changes, folder
-from snugbatch.building.jobs import Finished, Task, Workshop, refuse_changed
-from snugbatch.building.listed import ListedFiles
+from snugbatch.building.shards import Receipt, Schema, ShardMaker, refuse_changed
 from snugbatch.core.digests import digest_bytes, digest_json
-from snugbatch.core.files import sync_folder, write_whole
-from snugbatch.core.problems import SHOWN_PROBLEMS, DataError, Problem, Problems, count, listing, warn
+from snugbatch.core.files import stamp, sync_folder, write_whole
+from snugbatch.core.problems import SHOWN_PROBLEMS, DataError, Problem, count, listing, warn
 from snugbatch.core.types import StrPath
 from snugbatch.engines.progress import Progress
 from snugbatch.engines.tasks import run_tasks, worker_count
-from snugbatch.inputs.files import InputFile
+from snugbatch.fields.base import Field, field_to_json
+from snugbatch.fields.findings import Findings, ShardNotes
+from snugbatch.inputs.files import InputFile, stored_path
+from snugbatch.inputs.jobs import JobMaker, PartsJob, Task, tasks_of, total_size
+from snugbatch.inputs.parts import FoundSources
+from snugbatch.storage.listed import ListedFiles
 from snugbatch.storage.manifest import (
     FORMAT_VERSION,
     MANIFEST,
@@ -39,10 +40,12 @@ from snugbatch.storage.manifest import (
     ShardEntry,
     read_manifest,
 )
-from snugbatch.storage.sources import SOURCES, Sources, read_sources, stamp
+from snugbatch.storage.sources import SOURCES, Sources, read_sources
 from snugbatch.storage.store import Store, with_paths
 
 _INPUTS_IN_MANIFEST = 1000
+# Stands, among the inputs' stamps, for all the files that their records name.
+_LINKS = "<linked files>"
 _log = logging.getLogger("snugbatch")
 
 
@@ -59,8 +62,11 @@ class Build:
     """`options` is JSON, and holds all that shapes the shards; a tokenizer or an alphabet goes in by its hash.
 
     `files` are all the inputs, those that are missing too. One without a path, such as an iterable, can only be
-    compared by its content. `root` is remembered for a kind that stores paths relative to it. `listed` are further
-    files, too many to name in the store.
+    compared by its content. `listed` are further files, too many to name in the store. `keep` are the fields that the
+    user chose, which the store describes.
+
+    `root` is where the records' paths start. Without one, they start at each input's own folder, which matters if a
+    kept field takes paths or if the kind says that its own does, with `links_files`.
     """
 
     def __init__(
@@ -74,23 +80,32 @@ class Build:
         overwrite: bool,
         jobs: int | None,
         engine: str,
-        root: Path | None = None,
+        keep: Sequence[Field] = (),
+        root: StrPath | None = None,
+        links_files: bool = False,
         listed: ListedFiles | None = None,
     ) -> None:
         self.folder = Path(out)
-        #: For what the driver finds itself. `run` adds what the jobs find.
-        self.problems = Problems()
+        #: For what the driver finds itself. `run` adds what the jobs and the fields find.
+        self.found = Findings()
+        self.problems = self.found.problems
         self.summary = BuildSummary()
-        self._kind, self._options = kind, json.loads(json.dumps(options, sort_keys=True))
+        described = {"stored_fields": list(map(field_to_json, keep))} if keep else {}
+        self._kind, self._options = kind, json.loads(json.dumps({**options, **described}, sort_keys=True))
         self._skip_bad, self._overwrite = skip_bad, overwrite
         self._engine, self.workers = engine, worker_count(engine, jobs)
-        self._root = None if root is None else str(root.absolute())
-        self._paths = {file.name: str(file.path) for file in files if file.path is not None}
+        self._keep, self._root_is_given = keep, root is not None
+        self._paths = {file.name: file.location for file in files if file.location is not None}
+        if root is None and (links_files or any(field._links_files for field in keep)):
+            root = os.path.commonpath({os.path.dirname(path) for path in self._paths.values()} or ["."])  # noqa: PTH120
+        self._root = None if root is None else str(Path(root).expanduser().absolute())
         self._stamps = {name: stamp(path) for name, path in self._paths.items()}
         self._listed = listed
         if listed is not None:
             self._stamps[listed.name] = listed.stamp
-        self._only_files = all(file.path is not None for file in files)
+        self._only_files = all(file.location is not None for file in files)
+        self._links_stamps: list[str] = []
+        self._changed_links: list[Path] = []
         self._old: Manifest | None = None
         self._digests: dict[str, list[str]] = defaultdict(list)
         self._shards: list[ShardEntry] = []
@@ -124,35 +139,38 @@ class Build:
     def run(
         self,
         tasks: Iterable[Task],
-        shared: Any = None,
+        fields: Sequence[Field] | None,
         *,
+        group: int = 1,
+        counts_unread: bool = False,
         depends_on: object = None,
         total_bytes: int | None = None,
-        last: bool = True,
         compiled: bool = False,
-    ) -> list[Finished]:
-        """Make or keep one shard for each job, in order. May be called more than once.
+    ) -> list[Receipt]:
+        """Make or keep one shard for each job, in order, of the kind's own `fields` and those that are kept.
 
-        `shared` goes to each job's `make`. If it holds something beyond the options that shapes the shards, such as
-        a vocabulary learnt from the data, give that as JSON in `depends_on`. `total_bytes` is the jobs' sizes in sum.
-        `compiled` is as for `run_tasks`.
+        Jobs of another table than the samples' come first, in a call without `fields`. If something beyond the options
+        shapes the shards, such as a vocabulary learnt from the data, give that as JSON in `depends_on`. `total_bytes`
+        is the jobs' sizes in sum, and `compiled` is as for `run_tasks`.
 
-        Jobs that would need `overwrite` are not run. Only the `last` call raises for them, so that it can name all
+        Jobs that would need `overwrite` are not run. Only the samples' call raises for them, so that it can name all
         the inputs that changed; until then their results are empty.
         """
         guarded = self._old is not None and not self._overwrite
-        workshop = Workshop(
+        # The kept fields come first, so that the kind's own need not work on the records that those reject.
+        all_fields = [] if fields is None else [*self._keep, *fields]
+        maker = ShardMaker(
             self.folder.absolute(),
             digest_json([FORMAT_VERSION, self._kind, self._options, depends_on]),
-            shared,
+            Schema(all_fields, Path(self._root or "."), self._root_is_given, group, counts_unread),
             folder.shards_by_key(self.folder),
             frozenset(entry.key for entry in self._old.shards) if self._old and guarded else None,
         )
-        lock = workshop.folder / folder.LOCK  # No other folder of that name holds it.
+        lock = maker.folder / folder.LOCK  # No other folder of that name holds it.
         listed = [self._listed.first_present] if self._listed and self._listed.first_present else []
         results = run_tasks(
-            Workshop.run,
-            workshop,
+            ShardMaker.run,
+            maker,
             tasks,
             engine=self._engine,
             jobs=self.workers,
@@ -160,7 +178,7 @@ class Build:
             input_bytes=total_bytes,
             compiled=compiled,
         )
-        finished: list[Finished] = []
+        finished: list[Receipt] = []
         lines_before: Counter[str] = Counter()
         with closing(results), Progress(f"building {self._kind}", total_bytes) as progress:
             for result in (result for task_results in results for result in task_results):
@@ -168,12 +186,21 @@ class Build:
                 finished.append(result)
                 progress.advance(result.input_bytes)
         self._held_back = self._held_back or any(result.file is None for result in finished)
-        if self._held_back and last:
+        if self._held_back and fields is not None:
             raise self._needs_overwrite(complete=False)
+        for field in all_fields:
+            field._finish(self.found)
+        if counts_unread:
+            self.found.info["unused_fields"] = {name: one.count for name, one in self.found.tallies("unread").items()}
         return finished
 
-    def publish(self, *, info: Mapping[str, Any] | None = None, assets: Mapping[str, Any] | None = None) -> None:
-        """Make the store appear, unless there are errors. `info` is small JSON; each asset is JSON of any size."""
+    def run_sources(self, found: FoundSources, fields: Sequence[Field], make_job: JobMaker = PartsJob) -> None:
+        """`run` on files of records, or records from Python, with an account of the fields that nobody takes."""
+        sources = found.open()
+        self.run(tasks_of(sources, self.workers, make_job), fields, counts_unread=True, total_bytes=total_size(sources))
+
+    def publish(self) -> None:
+        """Make the store appear, with what was `found`, unless there are errors."""
         self._refuse_changed_inputs()
         named = with_paths(self.problems, {path: name for name, path in self._paths.items()})
         shown = with_paths(named, self._paths)
@@ -184,7 +211,7 @@ class Build:
         inputs = self._inputs()
         listed_apart = len(inputs) > _INPUTS_IN_MANIFEST
         values = {
-            **(assets or {}),
+            **self.found.assets,
             "problems": [astuple(problem) for problem in named] or None,
             "inputs": inputs if listed_apart else None,
         }
@@ -193,7 +220,7 @@ class Build:
             self._kind,
             self._options,
             {} if listed_apart else inputs,
-            json.loads(json.dumps(info or {})),
+            json.loads(json.dumps(self.found.info)),
             errors,
             len(named) - errors,
             {name: FileEntry(f"{name}-{digest_bytes(data)}.json", len(data)) for name, data in contents.items()},
@@ -229,13 +256,17 @@ class Build:
 
     def _unchanged_store(self) -> Store | None:
         sources = read_sources(self.folder)
-        if not self._only_files or (sources.stamps, sources.root) != (self._stamps, self._root):
+        stamps = dict(sources.stamps)
+        links_stamp = stamps.pop(_LINKS, None)
+        if not self._only_files or (stamps, sources.root) != (self._stamps, self._root):
             return None
         with suppress(DataError):
             store = Store(self.folder)
-            same_order = list(sources.stamps) == list(self._stamps)
             same_recipe = not changes.changed_recipe(self.folder, store.manifest, self._kind, self._options)
-            if same_order and same_recipe and sources.fingerprint == store.manifest.fingerprint:
+            is_same = (
+                same_recipe and list(stamps) == list(self._stamps) and sources.fingerprint == store.manifest.fingerprint
+            )
+            if is_same and (links_stamp is None or links_stamp == _links_stamp(store, Path(self._root or "."))):
                 return store
         return None
 
@@ -251,9 +282,10 @@ class Build:
             raise changes.needs_overwrite(self.folder, changed)
         return old
 
-    def _record(self, result: Finished, lines_before: Counter[str]) -> None:
+    def _record(self, result: Receipt, lines_before: Counter[str]) -> None:
         for name, digest in result.digests.items():
             self.note_input(name, digest)
+        self._changed_links += result.changed_links
         if result.file is None:
             return
         name = next(iter(result.digests), "")
@@ -261,6 +293,10 @@ class Build:
         lines_before[name] += result.line_count
         self.problems.extend(problem.shifted(offset) for problem in with_paths(result.problems, self._paths))
         self._shards.append(ShardEntry(result.file, result.bytes, result.table, result.rows, offset))
+        if result.table == "samples":
+            self.found.shards.append(ShardNotes(result.info, name, offset))
+        if result.links_stamp is not None:
+            self._links_stamps.append(result.links_stamp)
         self.summary.kept_shards += result.kept
         self.summary.new_shards += not result.kept
 
@@ -275,8 +311,9 @@ class Build:
         paths = {**read_sources(self.folder).paths, **self._paths}
         changed = changes.changed_inputs(old, new, paths)
         if (listed := self._listed) is not None and old.get(listed.name) != new.get(listed.name):
-            for path in listed.differing_from(store):
-                changed.error(path, None, "this input changed since the store was built")
+            self._changed_links += listed.differing_from(store)
+        for path in self._changed_links:
+            changed.error(path, None, "this input changed since the store was built")
         return changes.needs_overwrite(self.folder, changed)
 
     def _write(self, manifest: Manifest, assets: Mapping[str, bytes], problems: Sequence[Problem]) -> None:
@@ -284,7 +321,8 @@ class Build:
         for name, content in assets.items():
             self._write_if_new(manifest.assets[name].file, content)
         self._write_if_new(folder.PROBLEMS, folder.problem_lines(problems))
-        sources = Sources(manifest.fingerprint, self._root, self._paths, self._stamps)
+        links = {_LINKS: digest_json(self._links_stamps)} if self._links_stamps else {}
+        sources = Sources(manifest.fingerprint, self._root, self._paths, self._stamps | links)
         if self._old is not None:
             sources = sources.succeeding(read_sources(self.folder), self._old.fingerprint)
         self._write_if_new(SOURCES, sources.to_bytes())
@@ -310,3 +348,16 @@ class Build:
             skipped = f"Skipped {count(errors, 'bad record')}. " if errors else ""
             closing_line = f"{skipped}{where if errors or len(problems) > SHOWN_PROBLEMS else ''}"
             warn(f"{listing(problems)}\n{closing_line}".strip())
+
+
+@contextmanager
+def unchanging(paths: Iterable[Path]) -> Iterator[None]:
+    """For files that the driver reads to learn what the inputs are. Make the `Build` in the same block."""
+    before = {path: stamp(path) for path in paths}
+    yield
+    refuse_changed(path for path, was in before.items() if stamp(path) != was)
+
+
+def _links_stamp(store: Store, root: Path) -> str:
+    by_shard = (shard.info.get("links") for shard in store.table().shards)
+    return digest_json([digest_json([stamp(stored_path(root, name)) for name in links]) for links in by_shard if links])

@@ -4,7 +4,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from snugbatch.cli.output import note, print_json, say
-from snugbatch.core.problems import count
+from snugbatch.core.problems import count, quote
 
 if TYPE_CHECKING:
     from snugbatch.datasets.stored import StoredDataset
@@ -27,4 +27,7 @@ def print_built(data: "StoredDataset", *, as_json: bool) -> None:
         amounts.append(f"{count(summary['errors'], 'bad record')} skipped")
     if summary["warnings"]:
         amounts.append(count(summary["warnings"], "warning"))
+    if unused := summary.get("unused_fields"):
+        listed = (f"{quote(name)} in {count(records, 'record')}" for name, records in unused.items())
+        note(f"Not read: {', '.join(listed)}.")
     say(f"{data.path}: {', '.join(amounts)}")

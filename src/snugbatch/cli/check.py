@@ -36,6 +36,6 @@ def _examined(store: Path, root: Path | None) -> tuple["StoredDataset | None", l
         if damage := list(find_damage(store)):  # Before opening, which would stop at the files of a wrong size.
             return None, damage
         data = open_with_root(store, root)
-        return data, data._check_inputs()
+        return data, data._check_files()
     except DataError as error:
         return None, error.problems

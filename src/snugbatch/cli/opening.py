@@ -1,15 +1,16 @@
 """Opening the store that a command names."""
 
+from inspect import signature
 from pathlib import Path
 
 from snugbatch.datasets.kinds import open_store
 from snugbatch.datasets.stored import StoredDataset
-from snugbatch.storage.manifest import read_manifest
 
 
 def open_with_root(store: Path, root: Path | None) -> StoredDataset:
+    data = open_store(store)
     if root is None:
-        return open_store(store)
-    if (kind := read_manifest(store).kind) != "images":
-        raise ValueError(f"--root is for a store of images, but {store} holds {kind}")
+        return data
+    if not any(reader.resizable for reader in data._readers.values()) or "root" not in signature(type(data)).parameters:
+        raise ValueError(f"--root is for a store of images, but {store} holds {data.kind}")
     return open_store(store, root=root)

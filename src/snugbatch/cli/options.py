@@ -16,4 +16,10 @@ Encoding = Annotated[
     str | None, Option(metavar="NAME", help="The encoding of text that is neither UTF-8 nor UTF-16, such as cp1252.")
 ]
 Seed = Annotated[int, Option(metavar="N", help="The same seed gives the same result.")]
-Root = Annotated[Path | None, Option(metavar="FOLDER", help="Where the photos of an image store are, if they moved.")]
+Root = Annotated[Path | None, Option(metavar="FOLDER", help="Where the store's photos are, if they moved.")]
+Keep = Annotated[
+    list[str] | None,
+    Option(metavar="NAME[=TYPE]", help="Also store these fields of each record, as in id,label or mask=image."),
+]
+Document = Annotated[str, Option(metavar="line|paragraph|file", help="What one record of a plain text file is.")]
+ShardBytes = Annotated[int, Option(metavar="N", help="About how much input goes into one shard.")]

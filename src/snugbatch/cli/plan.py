@@ -52,6 +52,7 @@ def command(
     """Say how many steps an epoch takes, what it wastes and what it leaves out. No sample is read."""
     import snugbatch as sb
     from snugbatch.cli.strategy_flags import naming_flags, strategy_from_flags
+    from snugbatch.datasets.epochs import usual_strategies
     from snugbatch.report.verdict import figures, in_words
 
     if html is not None:  # A missing extra is named before any work is done.
@@ -78,7 +79,7 @@ def command(
     }
     options: dict[str, Any] = {"world_size": world_size, "accumulation": accumulation, "seed": seed, "epoch": epoch}
     with naming_flags({*flags, *options}):
-        plan = sb.plan(data, strategy_from_flags(data.kind, flags), shuffle=shuffle, **options)
+        plan = sb.plan(data, strategy_from_flags(usual_strategies(data), flags), shuffle=shuffle, **options)
     found = figures(data, plan)
     if as_json:
         print_json(found)

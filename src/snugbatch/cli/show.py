@@ -63,6 +63,8 @@ def _print_text(spans: list[tuple[str, bool]], limit: int | None) -> None:
 
 
 def _cell(value: object, limit: int | None = _GLIMPSE_CHARACTERS) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{name}: {_cell(item)}" for name, item in value.items()) or "none"
     if isinstance(value, list | tuple):
         cut = limit is not None and len(value) > _SHOWN_NUMBERS
         return " ".join(map(str, value[:_SHOWN_NUMBERS] if cut else value)) + " ..." * cut

@@ -1,21 +1,21 @@
 """From the flags of `snugbatch plan` to a strategy."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 from snugbatch.core.problems import DataError, quote
+from snugbatch.datasets.epochs import USUAL_BUCKETS
 from snugbatch.planning.strategies import AspectBuckets, Packed, Padded, Strategy
 from snugbatch.report.commands import flag_of
 
 _CHOOSING_FLAGS: dict[str, type[Strategy]] = {"capacity": Packed, "budget": Padded, "resolution": AspectBuckets}
-_DEFAULT_CAPACITY, _DEFAULT_BUDGET, _DEFAULT_RESOLUTION, _DEFAULT_BATCH_SIZE = 2048, 4096, 512, 32
 
 
-def strategy_from_flags(kind: str, flags: dict[str, Any]) -> Strategy:
-    """`flags` has the strategies' keyword options, `None` where not given. With none, the kind of data decides."""
+def strategy_from_flags(usual: Sequence[Strategy], flags: dict[str, Any]) -> Strategy:
+    """`flags` has the strategies' keyword options, `None` where not given. The data's `usual` fill the gaps."""
     given = {name: value for name, value in flags.items() if value is not None}
     for name, parse in (("budget", _caps), ("max_length", _caps), ("shapes", _shapes)):
         if name in given:
@@ -23,14 +23,17 @@ def strategy_from_flags(kind: str, flags: dict[str, Any]) -> Strategy:
     chosen = [name for name in _CHOOSING_FLAGS if name in given]
     if len(chosen) > 1:
         raise ValueError(f"{' and '.join(map(flag_of, chosen))} are different strategies; choose one")
-    strategy = _CHOOSING_FLAGS[chosen[0]] if chosen else _usual_strategy(kind, given)
+    fitting = next((each for each in usual if given.keys() <= _options_of(type(each))), usual[-1])
+    strategy = _CHOOSING_FLAGS[chosen[0]] if chosen else type(fitting)
     if strategy is Packed and "batch_size" in given:
         if "rows" in given:
             raise ValueError("with --pack, --batch-size is another name for --rows; give one of them")
         given["rows"] = given.pop("batch_size")
     if foreign := given.keys() - _options_of(strategy):
         raise ValueError(f"{strategy.__name__} has no use for {', '.join(map(flag_of, sorted(foreign)))}")
-    return strategy(**{**_defaults(strategy, kind, given), **given})
+    if strategy is AspectBuckets:
+        return replace(USUAL_BUCKETS, **given)
+    return strategy(**given) if given.keys() & {"capacity", "budget", "batch_size"} else replace(fitting, **given)
 
 
 @contextmanager
@@ -43,22 +46,6 @@ def naming_flags(options: Collection[str]) -> Iterator[None]:
         if isinstance(error, DataError) or subject is None or subject[0] not in options:
             raise
         raise ValueError(flag_of(subject[0]) + str(error)[subject.end() :]) from None
-
-
-def _usual_strategy(kind: str, given: dict[str, Any]) -> type[Strategy]:
-    if kind == "images":
-        return AspectBuckets
-    return Packed if kind == "tokens" and given.keys() <= _options_of(Packed) else Padded
-
-
-def _defaults(strategy: type[Strategy], kind: str, given: dict[str, Any]) -> dict[str, Any]:
-    if strategy is AspectBuckets:
-        return {"resolution": _DEFAULT_RESOLUTION, "batch_size": _DEFAULT_BATCH_SIZE}
-    if given.keys() & {"capacity", "budget", "batch_size"}:
-        return {}
-    if strategy is Packed:
-        return {"capacity": _DEFAULT_CAPACITY, "overlong": "split"}
-    return {"batch_size": _DEFAULT_BATCH_SIZE} if kind == "lines" else {"budget": _DEFAULT_BUDGET}
 
 
 def _options_of(strategy: type[Strategy]) -> set[str]:

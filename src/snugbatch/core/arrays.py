@@ -1,4 +1,4 @@
-"""Arrays that cannot be changed."""
+"""Arrays as stores and kernels want them."""
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -11,3 +11,8 @@ def frozen(array: Array, dtype: DTypeLike | None = None) -> Array:
     view = np.ascontiguousarray(array, dtype).view()
     view.flags.writeable = False
     return view
+
+
+def narrowest(counts: Array) -> Array:
+    """Numbers from 0 up, in the smallest type that holds them."""
+    return counts.astype(np.min_scalar_type(int(counts.max(initial=0))))

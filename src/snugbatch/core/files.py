@@ -1,4 +1,4 @@
-"""Writing files so that each is whole or absent."""
+"""Writing files so that each is whole or absent, and telling when one has changed."""
 
 import errno
 import os
@@ -69,3 +69,20 @@ def sync_folder(folder: Path) -> None:
             raise OSError(error.errno, error.strerror, str(folder)) from error
     finally:
         os.close(descriptor)
+
+
+def stamp(path: str | Path) -> str:
+    """Changes whenever the file does, even if its size and modification time are put back."""
+    try:
+        status = os.stat(path)  # noqa: PTH116
+    except (OSError, ValueError):
+        return "missing"
+    return f"{status.st_size}/{status.st_mtime_ns}/{status.st_ctime_ns}/{status.st_ino}"
+
+
+def file_size(path: str | Path) -> int:
+    """0 for a file that cannot be seen: whoever opens it will report that."""
+    try:
+        return os.stat(path).st_size  # noqa: PTH116
+    except (OSError, ValueError):
+        return 0

@@ -1,35 +1,49 @@
-"""What snugbatch's own datasets share: subsets, and collating in two steps so that they can be mixed."""
+"""What snugbatch's own datasets share: they are readers of fields, from which sizes, subsets and batches follow."""
 
 import copy
 import numbers
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from typing import Any, Self
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from snugbatch.core.caches import DropsCaches
 from snugbatch.core.checks import fraction, position, whole_number
 from snugbatch.core.digests import digest_bytes
 from snugbatch.core.problems import count, quote
 from snugbatch.core.randomness import permutation, stream_key
 from snugbatch.core.types import Array, Batch
+from snugbatch.fields.readers import FieldReader
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.plan import Plan
 from snugbatch.planning.strategies import Strategy
 
 
-class BaseDataset(ABC):
+class Cost(NamedTuple):
+    """Something that a plan costs a kind of data: a figure for the report, and perhaps a warning before training."""
+
+    name: str
+    samples: int
+    warning: str | None = None
+
+
+class BaseDataset(DropsCaches, ABC):
     """Samples have an *index* in this dataset and a *row* in what it was selected from; at first the two are equal.
 
-    A subclass works in rows. `_rows` maps a batch's indices to them, and `_selected` narrows a per-row array.
+    A `Mix` has its parts' readers joined, and leaves the rest to its `_lead`. So the lead's methods are given the
+    `data` to work on: itself, or the mix.
     """
 
     kind: str
     #: Names for the columns of `sizes()`, and those of them that a single budget or `max_length` covers.
     size_columns: tuple[str, ...] = ()
     text_columns: tuple[str, ...] = ()
-    _truncatable = True
+    #: The readers that give those columns.
+    _sized: tuple[str, ...]
 
     def __init__(self, length: int, fingerprint: str) -> None:
         self._length = length
@@ -40,7 +54,7 @@ class BaseDataset(ABC):
         return self._length
 
     def __getitem__(self, index: int) -> Any:
-        return self._sample(self._row(index))
+        return self._sample(position("sample", index, len(self)))
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
@@ -48,28 +62,34 @@ class BaseDataset(ABC):
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {count(len(self), 'sample')}>"
 
-    @abstractmethod
     def sizes(self, *, seed: int = 0, epoch: int = 0) -> Array:
-        """One size a sample, or one row of sizes."""
+        """One size a sample, or one row of `size_columns`, after that epoch's draws."""
+        return self._sizes(
+            self._sized, (whole_number("seed", seed, minimum=None), whole_number("epoch", epoch, minimum=None))
+        )
 
     def repeats(self) -> Array | None:
         """How often each sample appears in an epoch; `None` for once each."""
         return None
 
+    def groups(self) -> Array | None:
+        """A number for each sample, if not all can share a batch: only those with the same number do."""
+        return self._groups
+
     def collate(self, batch: BatchPlan) -> Batch:
         """Read the samples that `batch` names and put them together."""
-        return self._collate_from(self, batch)
+        return self._lead._collate(self, batch)
 
     def place(self, index: int) -> tuple[str, int | None]:
         """The file and line that a sample came from."""
-        return self._place(self._row(index))
+        return self._place(position("sample", index, len(self)))
 
     def select(self, indices: ArrayLike) -> Self:
         """These samples, in this order, without copying them. A boolean mask works too."""
         chosen = _checked_indices(indices, len(self))
         subset = copy.copy(self)
         subset._length = len(chosen)
-        subset._selection = self._rows(chosen)
+        subset._selection = chosen if self._selection is None else self._selection[chosen]
         subset.fingerprint = digest_bytes(self.fingerprint.encode(), chosen.astype("<i8"))
         return subset
 
@@ -87,68 +107,92 @@ class BaseDataset(ABC):
         order = permutation(stream_key(whole_number("seed", seed, minimum=None), 0, "split"), len(self))
         return self.select(np.sort(order[number:])), self.select(np.sort(order[:number]))
 
-    def _row(self, index: int) -> int:
-        index = position("sample", index, len(self))
-        return index if self._selection is None else int(self._selection[index])
-
-    def _rows(self, indices: Array) -> Array:
-        return indices if self._selection is None else self._selection[indices]
-
-    def _selected(self, per_row: Array) -> Array:
-        return per_row if self._selection is None else per_row[self._selection]
+    @property
+    @abstractmethod
+    def _readers(self) -> dict[str, FieldReader]:
+        """By name, for this dataset's samples, each field that its batches have."""
 
     @abstractmethod
-    def _sample(self, row: int) -> Any:
+    def _sample(self, index: int) -> Any:
         """What `data[i]` gives."""
 
-    @abstractmethod
-    def _gather(self, batch: BatchPlan) -> Any:
-        """The first step of collating: a sequence with one item for each entry, read and augmented."""
+    def _place(self, index: int) -> tuple[str, int | None]:
+        return f"sample {self._row(index)}", None
 
-    @abstractmethod
-    def _assemble(self, batch: BatchPlan, samples: Any) -> Batch:
-        """The second step: pad and stack. In a `Mix` the samples, and `batch.indices`, are not all this dataset's."""
+    def _traits(self) -> dict[str, object]:
+        """What the parts of a `Mix` must agree on."""
+        own = (item for reader in self._readers.values() for item in reader.traits().items())
+        return {"kind": self.kind, "fields": sorted(self._readers), **dict(own)}
 
-    @abstractmethod
-    def _likeness(self) -> dict[str, object]:
-        """What the parts of a `Mix` must agree on beside their kind: the tokenizer, the layout, and the like."""
-
-    def _collate_from(self, source: "BaseDataset", batch: BatchPlan) -> Batch:
-        """Collate as this dataset does, reading from `source`: itself, or a `Mix` that it is a part of."""
-        return self._assemble(batch, source._per_entry(lambda part, entries: part._gather(entries), batch))
-
-    def _per_entry(self, read: Callable[[Any, BatchPlan], Any], batch: BatchPlan) -> Any:
-        """`read(dataset, entries)` of the datasets that hold the entries. Only a `Mix` has more than one."""
-        return read(self, batch)
-
-    def _place(self, row: int) -> tuple[str, int | None]:
-        return f"sample {row}", None
-
-    def _undrawn_sizes(self) -> Array | None:
-        """If `sizes` makes draws: the sizes without them, which a draw that would be overlong falls back to."""
-        return None
-
-    def _mix_sizes(self) -> Array:
-        """One number a sample: what it counts for in `Mix(by="size")`."""
-        undrawn = self._undrawn_sizes()
-        sizes = self.sizes() if undrawn is None else undrawn
-        if sizes.ndim == 2 and self.text_columns:
-            sizes = sizes[:, [self.size_columns.index(name) for name in self.text_columns]]
-        return sizes if sizes.ndim == 1 else sizes.sum(axis=1, dtype=np.int64)
-
-    def _check_strategy(self, strategy: Strategy) -> None:  # noqa: B027
-        """Refuse a strategy whose batches this dataset cannot collate."""
-
-    def _fitted_strategy(self, strategy: Strategy) -> Strategy:
-        """The strategy as this dataset must have it to keep the user's caps. Fitting it twice changes nothing."""
+    def _fit(self, data: "BaseDataset", strategy: Strategy) -> Strategy:
+        """The strategy as this kind must have it, or a `ValueError`. Fitting it twice changes nothing."""
         return strategy
 
-    def _check_plan(self, plan: Plan, source: "BaseDataset | None" = None) -> None:  # noqa: B027
-        """Warn, before training starts, of what the plan costs this kind of data. `source` is as in `_collate_from`."""
+    def _collate(self, data: "BaseDataset", batch: BatchPlan) -> Batch:
+        return {**data._padded(batch, data._readers), **bookkeeping(batch)}
 
-    def _plan_figures(self, plan: Plan, source: "BaseDataset | None" = None) -> dict[str, int]:
-        """Counts that this kind of data adds to a plan's report."""
-        return {}
+    def _costs(self, data: "BaseDataset", plan: Plan) -> list[Cost]:
+        return []
+
+    @property
+    def _lead(self) -> "BaseDataset":
+        return self
+
+    def _row(self, index: int) -> int:
+        return index if self._selection is None else int(self._selection[index])
+
+    def _planned(self, strategy: Strategy) -> Sequence[str]:
+        """The readers whose sizes a strategy plans by. Aspect buckets know only the first picture's."""
+        if strategy.resizes and len(self._sized) > 1:
+            return [name for name in self._sized if self._readers[name].resizable][:1]
+        return self._sized
+
+    def _sizes(self, names: Sequence[str], draws: tuple[int, int] | None = None) -> Array:
+        """Of those readers, under the draws of a seed and an epoch, or as they are stored."""
+        readers = map(self._readers.__getitem__, names)
+        sizes = [reader.stored_sizes if draws is None else reader.sizes(*draws) for reader in readers]
+        return np.column_stack(sizes) if len(sizes) > 1 else sizes[0] if sizes else np.ones(len(self), np.int32)
+
+    def _padded(self, batch: BatchPlan, names: Iterable[str]) -> Batch:
+        """Those fields, each under its own keys."""
+        padded: Batch = {}
+        for name in names:
+            reader, entries = self._readers[name], self._entries(batch, name)
+            padded |= reader.pad(reader.read(entries), entries)
+        return padded
+
+    def _entries(self, batch: BatchPlan, name: str) -> BatchPlan:
+        """The batch plan with one field's sizes alone. A field that was not planned by comes whole."""
+        reader, planned = self._readers[name], self._planned(batch.strategy)
+        if not reader.size_names or tuple(planned) == (name,) or (reader.resizable and batch.strategy.resizes):
+            return batch
+        if name in planned:
+            first = sum(len(self._readers[other].size_names) for other in planned[: planned.index(name)])
+            own = slice(first, first + len(reader.size_names))
+            if not batch.strategy.pads or len(batch.shape) < own.stop:
+                raise ValueError(
+                    f"a batch of {self.kind} must be planned with Padded on {', '.join(self.size_columns)}"
+                )
+            return replace(batch, lengths=batch.lengths[:, own], sizes=batch.sizes[:, own], shape=batch.shape[own])
+        sizes = reader.stored_sizes[batch.indices].astype(np.int64).reshape(-1, len(reader.size_names))
+        shape, whole = tuple(sizes.max(axis=0, initial=0).tolist()), np.zeros(len(batch), bool)
+        return replace(batch, lengths=sizes, sizes=sizes, shape=shape, truncated=whole, starts=None, row_offsets=None)
+
+    @cached_property
+    def _groups(self) -> Array | None:
+        keys = (reader.groups() for reader in self._readers.values())
+        varying = [key for key in keys if key is not None and (key != key[:1]).any()]
+        return np.unique(np.column_stack(varying), axis=0, return_inverse=True)[1].reshape(-1) if varying else None
+
+
+def bookkeeping(batch: BatchPlan) -> Batch:
+    """The keys that say which samples a batch holds, and which of them count."""
+    return {"indices": batch.indices.astype(np.int64), "loss_weights": (~batch.filler).astype(np.float32)}
+
+
+def kept_keys(collated: Batch, names: Iterable[str]) -> Batch:
+    """Those fields' keys, for a layout that renames the others."""
+    return {key: collated[key] for name in names for key in (name, f"{name}_lengths") if key in collated}
 
 
 def _checked_indices(indices: ArrayLike, length: int) -> Array:

@@ -1,18 +1,22 @@
 """Planning an epoch of a dataset, or of bare sizes."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from snugbatch.core.problems import warn
 from snugbatch.core.types import Array
 from snugbatch.datasets.base import BaseDataset
 from snugbatch.datasets.protocol import Dataset
 from snugbatch.planning import planner
 from snugbatch.planning.errors import OverlongError
 from snugbatch.planning.plan import Plan
-from snugbatch.planning.strategies import Strategy, check_strategy
+from snugbatch.planning.strategies import AspectBuckets, Packed, Padded, Strategy, check_strategy
+
+USUAL_BUCKETS = AspectBuckets(512, 32)
 
 
 def plan(
@@ -54,8 +58,7 @@ def check_epochs(
     data: Dataset, strategy: Strategy, *, world_size: int, accumulation: int, seed: int, shuffle: bool
 ) -> None:
     """Raises and warns as planning the epochs would, without planning one."""
-    undrawn = data._undrawn_sizes() if isinstance(data, BaseDataset) else None
-    sizes = data.sizes(seed=seed, epoch=0) if undrawn is None else undrawn
+    sizes = data._sizes(data._planned(strategy)) if isinstance(data, BaseDataset) else data.sizes(seed=seed, epoch=0)
     repeats = data.repeats() if shuffle else None
     ranks = {"world_size": world_size, "accumulation": accumulation}
     _reviewed_by(data, lambda: planner.plan_truncated(sizes, strategy, shuffle=shuffle, repeats=repeats, **ranks))
@@ -68,9 +71,17 @@ def _reviewed_by(data: Dataset, make_plan: Callable[[], Plan]) -> Plan:
     try:
         planned = make_plan()
     except OverlongError as error:
-        error.reword(data.place, data.size_columns, truncatable=data._truncatable)
+        truncatable = all(data._readers[name].truncatable for name in data._sized)
+        error.reword(data.place, data.size_columns, truncatable=truncatable)
         raise
-    data._check_plan(planned)
+    for cost in data._lead._costs(data, planned):
+        if cost.warning:
+            warn(cost.warning)
+    if not planned.shuffle and draws_sizes(data):
+        warn(
+            "shuffle=False is for evaluation, but these pairs have dropout or variants, which are still drawn in each"
+            " epoch; open the store without those options, and split or select it again if this is a part"
+        )
     return planned
 
 
@@ -78,10 +89,24 @@ def strategy_for(data: Dataset, strategy: Strategy) -> Strategy:
     """The strategy with each cap spread over the dataset's columns, if it names them in `size_columns`."""
     strategy = check_strategy(strategy)
     if isinstance(data, BaseDataset):
-        data._check_strategy(strategy)
-        strategy = data._fitted_strategy(strategy)
+        strategy = data._lead._fit(data, strategy)
     names = getattr(data, "size_columns", ())
     return strategy.for_columns(names, getattr(data, "text_columns", ()) or names) if names else strategy
+
+
+def usual_strategies(data: BaseDataset) -> list[Strategy]:
+    """One of each sort that the data's fields allow, with common settings, the most apt first."""
+    has_lengths = any(data._readers[name].truncatable and not data._readers[name].resizable for name in data._sized)
+    allowed: list[Strategy] = []
+    for strategy in (
+        USUAL_BUCKETS,
+        Packed(2048, overlong="split"),
+        Padded(4096) if has_lengths else Padded(batch_size=32),
+    ):
+        with suppress(ValueError):
+            data._lead._fit(data, strategy)
+            allowed.append(strategy)
+    return allowed
 
 
 def groups_of(data: Dataset) -> Array | None:
@@ -91,14 +116,15 @@ def groups_of(data: Dataset) -> Array | None:
 
 def draws_sizes(data: Dataset) -> bool:
     """Whether `epoch_sizes` makes draws, which fall back under a strategy whose limits they would break."""
-    return isinstance(data, BaseDataset) and data._undrawn_sizes() is not None
+    return isinstance(data, BaseDataset) and any(reader.draws for reader in data._readers.values())
 
 
 def epoch_sizes(data: Dataset, strategy: Strategy, *, seed: int, epoch: int) -> Array:
     """The dataset's sizes for one epoch. Whether a sample is overlong never depends on a draw."""
-    sizes = data.sizes(seed=seed, epoch=epoch)
-    undrawn = data._undrawn_sizes() if isinstance(data, BaseDataset) else None
-    if undrawn is None:
-        return sizes
-    strategy = strategy_for(data, strategy)
+    if not isinstance(data, BaseDataset):
+        return data.sizes(seed=seed, epoch=epoch)
+    planned = data._planned(strategy)
+    if not draws_sizes(data):
+        return data.sizes(seed=seed, epoch=epoch) if planned == data._sized else data._sizes(planned)
+    sizes, undrawn, strategy = data.sizes(seed=seed, epoch=epoch), data._sizes(planned), strategy_for(data, strategy)
     return np.where(strategy.overlong_cells(sizes) | strategy.overlong_cells(undrawn), undrawn, sizes)

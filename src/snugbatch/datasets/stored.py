@@ -1,36 +1,39 @@
-"""What the kinds of data that live in a store share."""
+"""A dataset that lives in a store: all that follows from its fields, whatever its kind."""
 
-from abc import abstractmethod
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from snugbatch.core.checks import one_of
-from snugbatch.core.problems import DataError, Problem, count, quote
+from snugbatch.core.checks import one_of, position
+from snugbatch.core.exporting import write_json_lines
+from snugbatch.core.problems import DataError, Problem, count, quote, warn
 from snugbatch.core.types import StrPath
 from snugbatch.datasets.base import BaseDataset
+from snugbatch.fields.base import open_field
+from snugbatch.fields.readers import FieldReader
 from snugbatch.storage.store import Store
+from snugbatch.storage.tables import Table
 
 if TYPE_CHECKING:
     from snugbatch.building.build import Build, BuildSummary
 
-#: Text for people to read, in pieces, each with a flag: is this piece trained on?
-Spans = list[tuple[str, bool]]
-
 
 class StoredDataset(BaseDataset):
-    """A subclass keeps what it derives from the store in `cached_property`s, which pickling leaves behind."""
+    """Its fields are those that the store describes, and a preset's own. A preset adds those to what it inherits."""
 
     #: What `export` can write.
     export_formats: tuple[str, ...] = ("jsonl",)
 
-    def __init__(self, path: StrPath | Store) -> None:
+    def __init__(self, path: StrPath | Store, root: StrPath | None = None) -> None:
         self._store = path if isinstance(path, Store) else Store(path)
         manifest = self._store.manifest
         if manifest.kind != self.kind:
             message = f"this store holds {quote(manifest.kind)}, not {quote(self.kind)}; open it with open_store"
             raise DataError.at(self.path, None, message)
         super().__init__(len(self._store.table()), manifest.fingerprint)
+        self._info, self._options = manifest.info, manifest.options
+        self._given_root = None if root is None else Path(root).expanduser().absolute()
         #: What the build did, on the dataset that `build` returned.
         self.built: BuildSummary | None = None
 
@@ -43,10 +46,6 @@ class StoredDataset(BaseDataset):
     def __repr__(self) -> str:
         return f"<{type(self).__name__} at {self.path}: {count(len(self), 'sample')}>"
 
-    def __getstate__(self) -> dict[str, Any]:
-        # `select` copies through here too, so a subset never inherits a cache.
-        return {name: value for name, value in vars(self).items() if not _is_cached(type(self), name)}
-
     @property
     def path(self) -> Path:
         return self._store.path
@@ -58,7 +57,8 @@ class StoredDataset(BaseDataset):
 
     def summary(self) -> dict[str, Any]:
         """The store at a glance, as plain JSON. A kind adds its own counts."""
-        manifest = self._store.manifest
+        manifest, options = self._store.manifest, dict(self._options)
+        fields = {saved["name"]: saved["type"].removeprefix("snugbatch.") for saved in options.pop("stored_fields", ())}
         return {
             "store": str(self.path),
             "kind": self.kind,
@@ -68,34 +68,69 @@ class StoredDataset(BaseDataset):
             "errors": manifest.errors,
             "warnings": manifest.warnings,
             "fingerprint": self.fingerprint,
-            "options": manifest.options,
+            "options": options,
+            **({"fields": fields} if fields else {}),
+            **{name: self._info[name] for name in ["unused_fields"] if name in self._info},
         }
 
     def describe(self, index: int) -> dict[str, Any]:
         """One sample for people to read, as plain JSON: its place, its size and its text, but no pixels or frames."""
-        row = self._row(index)
-        file, line = self._place(row)
-        return {"sample": int(index) % len(self), "file": file, "line": line, **self._describe(row)}
+        index = position("sample", index, len(self))
+        file, line = self._place(index)
+        kept = {key: value for reader in self._kept.values() for key, value in reader.described(index).items()}
+        head = {"sample": index, "file": file, "line": line}
+        return {**head, **self._described(index), **{key + "_" * (key in head): value for key, value in kept.items()}}
 
     def export(self, out: StrPath, *, format: str = "jsonl", overwrite: bool = False) -> None:
         """Write these samples in another tool's format. Each file appears whole or not at all."""
-        self._export(Path(out), one_of("format", format, self.export_formats), overwrite=overwrite)
+        if one_of("format", format, self.export_formats) == "jsonl":
+            kept = ({name: reader.exported(index) for name, reader in self._kept.items()} for index in range(len(self)))
+            write_json_lines(Path(out), map(dict.__or__, self._exported(), kept), overwrite=overwrite)
+            return
+        self._export_as(format, Path(out), overwrite=overwrite)
+        if self._kept:
+            warn(f"the {format} format has no place for {', '.join(self._kept)}; the jsonl format keeps all fields")
 
-    @abstractmethod
-    def _describe(self, row: int) -> dict[str, Any]:
-        """Under the key "spans", a kind may give its text as `Spans`, which `show` prints in colour."""
+    @cached_property
+    def _table(self) -> Table:
+        return self._store.table().select(self._selection)
 
-    @abstractmethod
-    def _export(self, out: Path, format: str, *, overwrite: bool) -> None:
-        """`datasets.exporting` has the parts for this."""
+    @property
+    def _root(self) -> Path | None:
+        """The folder that stored paths are relative to."""
+        remembered = self._store.sources.root
+        return self._given_root or (None if remembered is None else Path(remembered))
 
-    def _check_inputs(self) -> list[Problem]:
-        """For `check`, in a kind that leaves its content outside the store: what has changed there since the build."""
-        return []
+    @cached_property
+    def _kept(self) -> dict[str, FieldReader]:
+        """The fields that the user chose: all of `Records`, or a preset's `keep`."""
+        described = self._options.get("stored_fields", ())
+        return {saved["name"]: open_field(saved, self._store, self._table, self._root) for saved in described}
 
-    def _input_path(self, name: str) -> str:
-        return self._store.sources.paths.get(name, name)
+    def _sample(self, index: int) -> dict[str, Any]:
+        return {name: reader.value(index) for name, reader in self._kept.items()}
 
+    def _place(self, index: int) -> tuple[str, int | None]:
+        name, line = self._table.origin(index)
+        name = self._only_input() if name is None else name
+        return self._store.sources.paths.get(name, name), line
 
-def _is_cached(cls: type, name: str) -> bool:
-    return isinstance(getattr(cls, name, None), cached_property)
+    def _only_input(self) -> str:
+        """The input that all samples came from, where the shards name none."""
+        return str(self.path)
+
+    def _described(self, index: int) -> dict[str, Any]:
+        """A preset's own fields. Under "spans" it may give text in runs, each with whether it is trained on."""
+        return {}
+
+    def _exported(self) -> Iterator[dict[str, Any]]:
+        """A preset's own fields for each sample, as JSON that its build takes back."""
+        return ({} for _ in range(len(self)))
+
+    def _export_as(self, format: str, out: Path, *, overwrite: bool) -> None:
+        """Each of `export_formats` but "jsonl"."""
+        raise NotImplementedError
+
+    def _check_files(self) -> list[Problem]:
+        """What has changed, since the build, in content that the store leaves outside."""
+        return [problem for reader in (self._readers | self._kept).values() for problem in reader.check_files()]

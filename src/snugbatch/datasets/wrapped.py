@@ -1,6 +1,7 @@
 """Anyone's indexable dataset, given budgets, equal steps and resume."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -10,8 +11,10 @@ from snugbatch.core.digests import digest_bytes
 from snugbatch.core.problems import quote
 from snugbatch.core.types import Array, Batch
 from snugbatch.datasets.base import BaseDataset
+from snugbatch.fields.readers import FieldReader
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.checks import checked_repeats, checked_sizes
+from snugbatch.storage.tables import Table
 
 Collate = Callable[[list[Any], BatchPlan], Any]
 
@@ -35,37 +38,65 @@ def wrap(
 
 class Wrapped(BaseDataset):
     kind = "wrapped"
+    _sized = ("samples",)
 
     def __init__(
         self, dataset: Any, sizes: ArrayLike, collate: Collate, repeats: ArrayLike | None, fingerprint: str | None
     ) -> None:
         if not hasattr(dataset, "__getitem__"):
             raise TypeError(f"dataset must support dataset[i], which a {type(dataset).__name__} does not")
-        if not callable(collate):
-            raise TypeError(f"collate must be a function of (samples, batch_plan), not {quote(collate)}")
-        self._dataset, self._collate = dataset, collate
-        self._sizes = frozen(checked_sizes(sizes))
-        self._repeats = None if repeats is None else frozen(checked_repeats(repeats, len(self._sizes)))
-        if hasattr(dataset, "__len__") and len(dataset) != len(self._sizes):
-            raise ValueError(f"there are {len(self._sizes):,} sizes for {len(dataset):,} samples; give one for each")
-        content = digest_bytes(f"{fingerprint or ''}{self._sizes.shape}".encode(), self._sizes.astype("<i8", "C"))
-        super().__init__(len(self._sizes), content)
-
-    def sizes(self, *, seed: int = 0, epoch: int = 0) -> Array:
-        return self._selected(self._sizes)
+        self._dataset, self._function = dataset, checked_collate(collate)
+        self._given_sizes = frozen(checked_sizes(sizes))
+        self._repeats = None if repeats is None else frozen(checked_repeats(repeats, len(self._given_sizes)))
+        if hasattr(dataset, "__len__") and len(dataset) != len(self._given_sizes):
+            raise ValueError(
+                f"there are {len(self._given_sizes):,} sizes for {len(dataset):,} samples; give one for each"
+            )
+        content = digest_bytes(
+            f"{fingerprint or ''}{self._given_sizes.shape}".encode(), self._given_sizes.astype("<i8", "C")
+        )
+        super().__init__(len(self._given_sizes), content)
 
     def repeats(self) -> Array | None:
-        return None if self._repeats is None else self._selected(self._repeats)
+        return self._repeats if self._repeats is None or self._selection is None else self._repeats[self._selection]
 
-    def _sample(self, row: int) -> Any:
-        return self._dataset[row]
+    @cached_property
+    def _readers(self) -> dict[str, FieldReader]:
+        return {"samples": _Sizes(self._given_sizes if self._selection is None else self._given_sizes[self._selection])}
 
-    def _gather(self, batch: BatchPlan) -> list[Any]:
-        return [self._sample(row) for row in self._rows(batch.indices).tolist()]
+    def _sample(self, index: int) -> Any:
+        return self._dataset[self._row(index)]
 
-    def _assemble(self, batch: BatchPlan, samples: list[Any]) -> Batch:
-        collated: Batch = self._collate(samples, batch)
-        return collated
+    def _traits(self) -> dict[str, object]:
+        return {"kind": self.kind, "collate function": self._function, "size columns": self._given_sizes.shape[1:]}
 
-    def _likeness(self) -> dict[str, object]:
-        return {"collate function": self._collate, "size columns": self._sizes.shape[1:]}
+    def _collate(self, data: BaseDataset, batch: BatchPlan) -> Batch:
+        return collated_by(self._function, data, batch)
+
+
+class _Sizes(FieldReader):
+    """The samples themselves are the user's to read."""
+
+    def __init__(self, sizes: Array) -> None:
+        super().__init__("samples", Table([]))
+        self.stored_sizes = sizes
+
+    def __len__(self) -> int:
+        return len(self.stored_sizes)
+
+    def read(self, batch: BatchPlan) -> Any:
+        return self.stored_sizes[batch.indices]
+
+    def value(self, index: int) -> Any:
+        return self.stored_sizes[index]
+
+
+def checked_collate(collate: Collate) -> Collate:
+    if not callable(collate):
+        raise TypeError(f"collate must be a function of (samples, batch_plan), not {quote(collate)}")
+    return collate
+
+
+def collated_by(collate: Collate, data: BaseDataset, batch: BatchPlan) -> Batch:
+    collated: Batch = collate(list(map(data._sample, batch.indices.tolist())), batch)
+    return collated

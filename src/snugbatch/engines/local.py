@@ -18,6 +18,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
+
 from snugbatch.engines.outcomes import ONE_THREAD, Outcome, pack, unpack
 from snugbatch.engines.worker import receive, send
 
@@ -52,7 +54,7 @@ class ProcessPool:
     """Up to `size` workers, each started when a task needs it and tended by a thread of its own."""
 
     def __init__(self, work: Callable[[Any], Any], size: int) -> None:
-        self._work = pack(work)
+        self._work = cloudpickle.dumps(work)  # It may hold a class of the user's script, which no worker can import.
         self._threads = ThreadPoolExecutor(size, "snugbatch-worker")
         self._workers: dict[int, _Worker] = {}  # by thread
         self._lock = threading.Lock()

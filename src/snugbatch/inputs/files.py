@@ -10,6 +10,7 @@ from collections.abc import Iterable, Set
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path, PurePath
+from urllib.parse import quote_from_bytes, unquote_to_bytes
 
 from snugbatch.core.problems import DataError, quote
 from snugbatch.core.types import StrPath
@@ -162,3 +163,19 @@ def _entries_by_folded_name(folder: Path, _modified: int) -> dict[str, list[str]
 
 def _folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
+
+
+def stored_name(root: Path, relative: str) -> str:
+    """The file's portable name or, where that would lead to no file or to another, its bytes percent-encoded."""
+    if relative.isascii():
+        return relative
+    name = portable_name(Path(relative))
+    return name if locate(root, name) == root / relative else quote_from_bytes(os.fsencode(relative))
+
+
+def stored_path(root: Path, name: str) -> Path:
+    """Undoes `stored_name`."""
+    path = locate(root, name)
+    if "%" in name and not path.exists() and (decoded := root / os.fsdecode(unquote_to_bytes(name))).exists():
+        return decoded
+    return path

@@ -1,9 +1,8 @@
-"""What the entries of a batch hold, read from each kind of data in amounts that a page can show."""
+"""What the entries of a batch hold, read from their fields in amounts that a page can show."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any, TypeVar
 
 import numpy as np
 
@@ -11,16 +10,16 @@ from snugbatch.core.extras import MissingExtraError
 from snugbatch.core.problems import DataError
 from snugbatch.core.types import Array
 from snugbatch.datasets.base import BaseDataset
-from snugbatch.datasets.stored import Spans
 from snugbatch.fields.marks import unmarked
+from snugbatch.fields.readers import Preview
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.report.pictures import picture_url
 
-T = TypeVar("T")
 #: (start, end) pairs, as shares of an entry's length.
 Stretches = list[tuple[float, float]]
+#: Text in runs, each with whether it is trained on.
+Runs = list[tuple[str, bool]]
 
-_MOST_READ_TOKENS = 1 << 22
 _STRETCHES_IN_A_ROW = 120
 _QUOTED_RUNS, _QUOTED_TOKENS, _QUOTED_CHARACTERS = 4, 160, 160
 _PHOTO_SIDE = 320
@@ -29,39 +28,48 @@ _LINE_BOX = (1024, 48)
 
 @dataclass(frozen=True)
 class Content:
-    """Each kind fills in what it has. Other people's datasets are drawn from their sizes alone."""
+    """Each field fills in what it has. Other people's datasets are drawn from their sizes alone."""
 
-    text: Spans = field(default_factory=list)
+    text: Runs = field(default_factory=list)
     picture: str | None = None
     failure: str | None = None
 
 
 def read_content(data: object, entry: BatchPlan) -> Content:
     """`entry` is a batch plan of one entry."""
-    if isinstance(data, BaseDataset) and data.kind in _READERS:
-        return _from_its_part(data, entry, _READERS[data.kind])
-    return Content()
+    previews = _previews(data, entry)
+    texts = list(filter(None, map(_text, previews)))
+    # What comes before the last plain text leads up to it, as a source does to its target.
+    text = [run for runs in texts[:-1] for run in [*((piece, False) for piece, _ in runs), (" → ", False)]]
+    text += texts[-1] if texts else []
+    if (picture := next((preview.picture for preview in previews if preview.picture), None)) is None:
+        return Content(text)
+    box = (_PHOTO_SIDE, _PHOTO_SIDE) if len(entry.shape) > 1 else _LINE_BOX
+    try:
+        return Content(text, picture_url(picture(max(box)), box))
+    except DataError as error:  # A plan needs no pixels, so a photo that has gone spoils only its own frame.
+        return Content(text, failure=error.problems[0].message)
+
+
+def has_picture(data: object, entry: BatchPlan) -> bool:
+    return any(preview.picture for preview in _previews(data, entry, planned_only=True))
 
 
 def read_mask(data: object, entry: BatchPlan) -> Stretches:
-    """What is not trained on."""
-    return _from_its_part(data, entry, _mask) if isinstance(data, BaseDataset) and data.kind == "tokens" else []
+    """What is not trained on, in data that is planned by one run of ids."""
+    previews = _previews(data, entry, planned_only=True) if entry.lengths.size == 1 else []
+    return _mask(previews[0].ids, entry) if previews and previews[0].ids is not None else []
 
 
-def _from_its_part(data: BaseDataset, entry: BatchPlan, read: Callable[[Any, BatchPlan], T]) -> T:
-    results: list[T] = data._per_entry(lambda part, own: [read(part, own)], entry)
-    return results[0]
+def _previews(data: object, entry: BatchPlan, *, planned_only: bool = False) -> list[Preview]:
+    if not isinstance(data, BaseDataset):
+        return []
+    names = data._planned(entry.strategy) if planned_only else data._readers
+    return [data._readers[name].preview(data._entries(entry, name)) for name in names]
 
 
-def _marked_ids(data: Any, entry: BatchPlan) -> Array:
-    if entry.lengths.item() > _MOST_READ_TOKENS:
-        entry = replace(entry, lengths=np.full_like(entry.lengths, _MOST_READ_TOKENS), truncated=np.zeros(1, bool))
-    values: Array = data._gather(entry).values[: entry.lengths.item()]
-    return values
-
-
-def _mask(data: Any, entry: BatchPlan) -> Stretches:
-    trained, length = _marked_ids(data, entry) >= 0, entry.lengths.item()
+def _mask(ids: Array, entry: BatchPlan) -> Stretches:
+    trained, length = ids >= 0, entry.lengths.item()
     if not length:
         return []
     trained[0] = False  # Nothing comes before it to predict it from.
@@ -74,26 +82,26 @@ def _mask(data: Any, entry: BatchPlan) -> Stretches:
     return [(start * scale, end * scale) for start, end in _runs(trained) if not trained[start]]
 
 
-def _tokens(data: Any, entry: BatchPlan) -> Content:
-    values = _marked_ids(data, entry)
+def _text(preview: Preview) -> Runs:
+    if (values := preview.ids) is None or preview.spell is None:
+        return [] if preview.text is None else [(preview.text, True)]
     runs = _runs(values >= 0)
-    text = [
-        (_quoted(data, unmarked(values[start:end])), bool(values[start] >= 0)) for start, end in runs[:_QUOTED_RUNS]
-    ]
-    return Content(text + [(" …", False)] * (len(runs) > _QUOTED_RUNS))
+    shown = runs[:_QUOTED_RUNS]
+    text = [(_quoted(preview.spell, unmarked(values[start:end])), bool(values[start] >= 0)) for start, end in shown]
+    return text + [(" …", False)] * (len(runs) > _QUOTED_RUNS)
 
 
 def _runs(flags: Array) -> list[tuple[int, int]]:
     return list(pairwise([0, *(np.flatnonzero(np.diff(flags)) + 1).tolist(), len(flags)])) if len(flags) else []
 
 
-def _quoted(data: Any, ids: Array) -> str:
+def _quoted(spell: Callable[[Array], str], ids: Array) -> str:
     """The start and the end of a run, since its ends are where a template or a mask goes wrong."""
 
     def spelled(some: Array) -> str:
         try:
-            return str(data.decode(some))
-        except (ValueError, MissingExtraError):  # The store has no tokenizer, or none that can run here.
+            return spell(some)
+        except MissingExtraError:  # The store's tokenizer cannot run here.
             return "".join(f"{token} " for token in some.tolist())
 
     if len(ids) <= _QUOTED_TOKENS and len(text := spelled(ids)) <= _QUOTED_CHARACTERS:
@@ -101,33 +109,3 @@ def _quoted(data: Any, ids: Array) -> str:
     # A cut between tokens may fall inside a character.
     head, tail = spelled(ids[:_QUOTED_TOKENS]).rstrip("\ufffd"), spelled(ids[-_QUOTED_TOKENS:]).lstrip("\ufffd")
     return f"{head[: _QUOTED_CHARACTERS * 2 // 3]} … {tail[-_QUOTED_CHARACTERS // 3 :]}"
-
-
-def _pair(data: Any, entry: BatchPlan) -> Content:
-    row, table = data._row(entry.indices.item()), data._store.table()
-    return Content(
-        text=[(table.text("source_text", row), False), (" → ", False), (table.text("target_text", row), True)]
-    )
-
-
-def _line(data: Any, entry: BatchPlan) -> Content:
-    index = entry.indices.item()
-    return Content(text=[(data[index]["label"], True)], picture=picture_url(data.image(index), _LINE_BOX))
-
-
-def _photo(data: Any, entry: BatchPlan) -> Content:
-    index = entry.indices.item()
-    caption = [(data[index]["caption"], True)]
-    try:
-        photo = data.image(index, max_side=_PHOTO_SIDE)
-    except DataError as error:  # A plan needs no pixels, so a photo that has gone spoils only its own frame.
-        return Content(text=caption, failure=error.problems[0].message)
-    return Content(text=caption, picture=picture_url(photo, (_PHOTO_SIDE, _PHOTO_SIDE)))
-
-
-_READERS: dict[str, Callable[[Any, BatchPlan], Content]] = {
-    "tokens": _tokens,
-    "pairs": _pair,
-    "lines": _line,
-    "images": _photo,
-}

@@ -8,11 +8,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from snugbatch.core.types import Array
-from snugbatch.datasets.base import BaseDataset
-from snugbatch.datasets.images.cropping import crop_box
+from snugbatch.fields.photos import crop_box
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.plan import Plan
-from snugbatch.report.contents import Content, Stretches, read_content, read_mask
+from snugbatch.report.contents import Content, Stretches, has_picture, read_content, read_mask
 from snugbatch.report.losses import place_of
 
 _ROWS, _PIECES_IN_A_ROW = 8, 100
@@ -91,7 +90,7 @@ def _padded(data: object, batch: BatchPlan) -> Drawing:
     columns = list(zip(batch.lengths.mean(axis=0).tolist(), batch.shape, strict=True))[:_BLOCK_COLUMNS]
     padding = [1 - mean / length if length else 0.0 for mean, length in columns]
     longest_first = np.argsort(-batch.lengths.sum(axis=1), kind="stable")
-    if isinstance(data, BaseDataset) and data.kind == "lines":
+    if len(batch.shape) == 1 and len(batch) and has_picture(data, batch.take([0])):
         lines = _entries(data, batch, longest_first[_spread(len(batch), _PICTURES)], read=_PICTURES)
         return Drawing(batch, "lines", padding, entries=lines)
     entries = _entries(data, batch, longest_first[_spread(len(batch), _BLOCK_ROWS)], read=_QUOTES)

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from snugbatch.core.types import Array
-from snugbatch.datasets.epochs import epoch_sizes, strategy_for
+from snugbatch.datasets.base import BaseDataset
+from snugbatch.datasets.epochs import epoch_sizes, strategy_for, usual_strategies
 from snugbatch.datasets.protocol import Dataset
 from snugbatch.planning import planner
 from snugbatch.planning.plan import Plan
@@ -47,7 +48,9 @@ def nearby_settings(data: object, plan: Plan) -> list[Setting]:
     if not len(plan) or plan._stretch:
         return settings
     repeats, groups = _repeats(data, plan), plan._groups
-    for strategy, price in _neighbours(plan, can_pack=getattr(data, "kind", "") == "tokens"):
+    for strategy, price in _neighbours(
+        plan, can_pack=isinstance(data, BaseDataset) and usual_strategies(data)[0].packs
+    ):
         with suppress(ValueError):  # The data, or the planner's own limits, may rule a neighbour out.
             sizes = plan.sizes
             if isinstance(data, Dataset):

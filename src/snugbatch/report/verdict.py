@@ -23,7 +23,7 @@ def figures(data: object, plan: Plan) -> dict[str, Any]:
     if plan.strategy.resizes:
         found["square_crop"] = _square_crop(plan)
     if isinstance(data, BaseDataset):
-        found |= data._plan_figures(plan)
+        found |= {cost.name: cost.samples for cost in data._lead._costs(data, plan)}
         if len(data.size_columns) > 1 and not plan.strategy.resizes:
             found["columns"] = list(data.size_columns)
     if isinstance(data, Mix):

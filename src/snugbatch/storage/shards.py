@@ -116,6 +116,14 @@ class Shard:
                 self._info = dict(json.loads(self._parsed().schema.metadata[_RECEIPT])["info"])
         return self._info
 
+    def runs(self, note: str) -> tuple[list[str], list[int]]:
+        """A note that names runs of rows, such as by their input: the names, and how many rows each run has."""
+        with self.reading():
+            names, lengths = [str(name) for name, _ in self.info[note]], [int(rows) for _, rows in self.info[note]]
+            if sum(lengths) != len(self) or min(lengths, default=0) < 0:
+                raise ValueError(f"its {note} do not add up to its rows")
+        return names, lengths
+
     def has(self, name: str) -> bool:
         with self.reading():
             return name in self._parsed().schema.names

@@ -13,23 +13,6 @@ SOURCES = "sources.json"
 _FORMAT = "snugbatch sources"
 
 
-def stamp(path: str | Path) -> str:
-    """Changes whenever the file does, even if its size and modification time are put back."""
-    try:
-        status = os.stat(path)  # noqa: PTH116
-    except (OSError, ValueError):
-        return "missing"
-    return f"{status.st_size}/{status.st_mtime_ns}/{status.st_ctime_ns}/{status.st_ino}"
-
-
-def file_size(path: str | Path) -> int:
-    """0 for a file that cannot be seen: whoever opens it will report that."""
-    try:
-        return os.stat(path).st_size  # noqa: PTH116
-    except (OSError, ValueError):
-        return 0
-
-
 @dataclass(frozen=True)
 class Sources:
     fingerprint: str = ""  # of the manifest that this describes

@@ -1,73 +1,109 @@
-"""The shards of one table, read as one."""
+"""The one way to read a stored column: from a store, a subset of it, or several stores joined."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from snugbatch.core.arrays import frozen
-from snugbatch.core.ragged import offsets_of
+from snugbatch.core.ragged import Ragged, offsets_of
 from snugbatch.core.types import Array
 from snugbatch.storage.pieces import PieceReader
 from snugbatch.storage.shards import Shard
 
 
 class Table:
-    """Rows are numbered through the shards in order."""
+    """Some rows of some shards. *Rows* are numbered through the shards, and *indices* through the `selection` of them.
 
-    def __init__(self, shards: Sequence[Shard]) -> None:
-        self.shards = shards
-        self.first_rows = offsets_of([len(shard) for shard in shards])
-        self._filled = [shard for shard in shards if len(shard)]
+    A store's table has all its rows, a subset's has a selection, and a mix's has the shards of several stores.
+    """
+
+    def __init__(self, shards: Sequence[Shard], selection: Array | None = None) -> None:
+        self.shards, self._selection = shards, selection
+        self._first_rows = offsets_of([len(shard) for shard in shards])
         self._readers: dict[str, PieceReader] = {}
 
-    def __len__(self) -> int:
-        return int(self.first_rows[-1])
+    @classmethod
+    def joined(cls, tables: Sequence["Table"]) -> "Table":
+        shards = [shard for table in tables for shard in table.shards]
+        if all(table._selection is None for table in tables):
+            return cls(shards)
+        firsts = offsets_of([table._first_rows[-1] for table in tables])
+        rows = [first + table.rows(np.arange(len(table))) for first, table in zip(firsts, tables, strict=False)]
+        return cls(shards, np.concatenate(rows))
 
-    def find(self, row: int) -> tuple[Shard, int]:
-        """The shard that holds a row, and the row's number there."""
-        if not 0 <= row < len(self):
-            raise IndexError(f"row {row} is out of range: there are {len(self):,}")
-        number = int(self.first_rows.searchsorted(row, "right")) - 1
-        return self.shards[number], row - int(self.first_rows[number])
+    def __len__(self) -> int:
+        return int(self._first_rows[-1]) if self._selection is None else len(self._selection)
+
+    def select(self, indices: Array | None) -> "Table":
+        """These of its rows; all of them for `None`."""
+        if indices is None:
+            return self
+        subset = Table(self.shards, self.rows(indices))
+        subset._readers = self._readers
+        return subset
+
+    def rows(self, indices: Array) -> Array:
+        return indices if self._selection is None else self._selection[indices]
+
+    def has(self, name: str) -> bool:
+        return any(len(shard) and shard.has(name) for shard in self.shards)
+
+    def per_row(self, read: Callable[[Shard], Array], dtype: DTypeLike) -> Array:
+        """A read-only array of the numbers that `read` gives for the rows of each shard."""
+        numbers = np.empty(self._first_rows[-1], dtype)
+        for shard, first in zip(self.shards, self._first_rows.tolist(), strict=False):
+            if len(shard):
+                with shard.reading():
+                    numbers[first : first + len(shard)] = read(shard)
+        return frozen(numbers if self._selection is None else numbers[self._selection])
 
     def numbers(self, name: str, dtype: DTypeLike) -> Array:
-        """A read-only copy of a whole column of numbers."""
-        parts = [shard.numbers(name) for shard in self._filled]
-        return frozen(np.concatenate([np.empty(0, dtype), *parts], dtype=dtype, casting="unsafe"))
-
-    def number(self, name: str, row: int) -> int:
-        """One row of a column of whole numbers."""
-        shard, row = self.find(row)
-        return int(shard.numbers(name)[row])
-
-    def line(self, row: int) -> int:
-        """The row's line in its input file. A shard counts lines from the start of its own part."""
-        shard, row = self.find(row)
-        return shard.entry.line_offset + int(shard.numbers("line")[row])
+        """A whole column of numbers."""
+        return self.per_row(lambda shard: shard.numbers(name), dtype)
 
     def lengths(self, name: str) -> Array:
-        """The length of each row of a column of lists, read-only: int32 if that holds them all."""
-        lengths = np.empty(len(self), np.int32)
-        for shard, first in zip(self.shards, self.first_rows.tolist(), strict=False):
-            if len(shard):
-                part = np.diff(shard.offsets(name))
-                if part.max() > np.iinfo(lengths.dtype).max:
-                    lengths = lengths.astype(np.int64)
-                lengths[first : first + len(shard)] = part
-        return frozen(lengths)
+        """The length of each row of a column of lists: int32 if that surely holds them all."""
+        wide = any(len(shard) and shard.offsets(name)[-1] >= 2**31 for shard in self.shards)
+        return self.per_row(lambda shard: np.diff(shard.offsets(name)), np.int64 if wide else np.int32)
 
-    def values(self, name: str, row: int) -> Array:
+    def pieces(self, name: str, indices: Array, starts: Array | None = None, lengths: Array | None = None) -> Ragged:
+        """Many rows of a column of unsigned integers, booleans or `str` at once, as int64. Whole, without `lengths`."""
+        if name not in self._readers:
+            self._readers[name] = PieceReader(self.shards, self._first_rows, name)
+        reader, rows = self._readers[name], self.rows(indices)
+        if lengths is None:
+            return reader.read_whole(rows)
+        return reader.read(rows, np.zeros(len(rows), np.int64) if starts is None else starts, lengths)
+
+    def find(self, index: int) -> tuple[Shard, int]:
+        """The shard that holds a row, and the row's number there."""
+        if not 0 <= index < len(self):
+            raise IndexError(f"row {index} is out of range: there are {len(self):,}")
+        row = index if self._selection is None else int(self._selection[index])
+        number = int(self._first_rows.searchsorted(row, "right")) - 1
+        return self.shards[number], row - int(self._first_rows[number])
+
+    def number(self, name: str, index: int) -> int:
+        """One row of a column of whole numbers."""
+        shard, row = self.find(index)
+        return int(shard.numbers(name)[row])
+
+    def values(self, name: str, index: int) -> Array:
         """One row of a column of lists, `str` or `bytes`, as a read-only view."""
-        shard, row = self.find(row)
+        shard, row = self.find(index)
         lists = shard.lists(name)
         return lists.values[lists.offsets[row] : lists.offsets[row + 1]]
 
-    def text(self, name: str, row: int) -> str:
-        return self.values(name, row).tobytes().decode(errors="replace")
+    def text(self, name: str, index: int) -> str:
+        return self.values(name, index).tobytes().decode(errors="replace")
 
-    def pieces(self, name: str) -> PieceReader:
-        """Reads many rows at once from a column of lists of unsigned integers or booleans, or of `str`."""
-        if name not in self._readers:
-            self._readers[name] = PieceReader(self.shards, self.first_rows, name)
-        return self._readers[name]
+    def origin(self, index: int) -> tuple[str | None, int | None]:
+        """The name of the input that a row came from, and its line there, as far as its shard says."""
+        shard, row = self.find(index)
+        line = int(shard.numbers("line")[row]) if shard.has("line") else 0
+        name = None
+        if "sources" in shard.info:
+            names, lengths = shard.runs("sources")
+            name = names[int(np.cumsum(lengths).searchsorted(row, "right"))]
+        return name, shard.entry.line_offset + line if line else None

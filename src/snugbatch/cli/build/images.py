@@ -6,16 +6,23 @@ from typing import Annotated
 from typer import Argument, Option
 
 from snugbatch.cli.built import print_built
-from snugbatch.cli.options import Encoding, Engine, Jobs, Json, Out, Overwrite, SkipBad
+from snugbatch.cli.field_flags import fields_from_flags
+from snugbatch.cli.options import Encoding, Engine, Jobs, Json, Keep, Out, Overwrite, SkipBad
 
 
 def command(
-    folder: Annotated[Path, Argument(metavar="FOLDER", help="A folder tree of photos.", show_default=False)],
+    folder: Annotated[
+        Path,
+        Argument(
+            metavar="FOLDER", help="A folder tree of photos, or Parquet files or tars of them.", show_default=False
+        ),
+    ],
     out: Out,
     quick: Annotated[
         bool, Option("--quick", help="Read headers only. A cut-off photo is not found until loaded.")
     ] = False,
     field: Annotated[str | None, Option(metavar="NAME", help="The captions' column in metadata.jsonl or .csv.")] = None,
+    keep: Keep = None,
     encoding: Encoding = None,
     skip_bad: SkipBad = False,
     overwrite: Overwrite = False,
@@ -24,13 +31,14 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Captioned photos, for aspect buckets."""
-    from snugbatch.datasets.images.dataset import Images
+    from snugbatch.datasets.images import Images
 
     data = Images.build(
         folder,
         out,
         quick=quick,
         field=field,
+        keep=fields_from_flags("--keep", keep),
         encoding=encoding,
         skip_bad=skip_bad,
         overwrite=overwrite,

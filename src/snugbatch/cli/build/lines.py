@@ -6,7 +6,8 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from snugbatch.cli.built import print_built
-from snugbatch.cli.options import Encoding, Engine, Jobs, Json, Out, Overwrite, SkipBad
+from snugbatch.cli.field_flags import fields_from_flags
+from snugbatch.cli.options import Encoding, Engine, Jobs, Json, Keep, Out, Overwrite, SkipBad
 from snugbatch.cli.output import note
 from snugbatch.core.problems import count
 
@@ -14,7 +15,11 @@ from snugbatch.core.problems import count
 def command(
     source: Annotated[
         Path,
-        Argument(metavar="ANNOTATIONS|LMDB", help="A file of PATH<tab>LABEL lines, or an LMDB.", show_default=False),
+        Argument(
+            metavar="ANNOTATIONS|LMDB",
+            help="A file of PATH<tab>LABEL lines, an LMDB, or a file of records.",
+            show_default=False,
+        ),
     ],
     out: Out,
     root: Annotated[
@@ -31,6 +36,7 @@ def command(
     min_width: Annotated[int, Option(metavar="N", help="Narrower lines are stretched.")] = 32,
     max_width: Annotated[int, Option(metavar="N", help="Wider lines are squeezed, and counted.")] = 512,
     multiple_of: Annotated[int, Option(metavar="N", help="Widths are rounded up to a multiple of this.")] = 10,
+    keep: Keep = None,
     encoding: Encoding = None,
     skip_bad: SkipBad = False,
     overwrite: Overwrite = False,
@@ -39,7 +45,7 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Images of text lines with their labels, for OCR."""
-    from snugbatch.datasets.lines.dataset import Lines
+    from snugbatch.datasets.lines import Lines
 
     if alphabet is not None and alphabet_from is not None:
         raise ValueError("give --alphabet or --alphabet-from, not both")
@@ -54,6 +60,7 @@ def command(
         min_width=min_width,
         max_width=max_width,
         multiple_of=multiple_of,
+        keep=fields_from_flags("--keep", keep),
         encoding=encoding,
         skip_bad=skip_bad,
         overwrite=overwrite,

@@ -6,7 +6,8 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from snugbatch.cli.built import print_built
-from snugbatch.cli.options import Encoding, Engine, Jobs, Json, Out, Overwrite, SkipBad
+from snugbatch.cli.field_flags import fields_from_flags
+from snugbatch.cli.options import Encoding, Engine, Jobs, Json, Keep, Out, Overwrite, SkipBad
 from snugbatch.cli.output import note
 
 Tokenizer = Annotated[
@@ -45,6 +46,7 @@ def command(
         str | None, Option(metavar="SOURCE,TARGET[,KEY]", help="The columns of a table, by name or by number.")
     ] = None,
     strip_number: Annotated[bool, Option("--strip-number", help="Drop a number at the start of either text.")] = False,
+    keep: Keep = None,
     encoding: Encoding = None,
     skip_bad: SkipBad = False,
     overwrite: Overwrite = False,
@@ -53,7 +55,7 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Parallel text, with or without frames of video features."""
-    from snugbatch.datasets.pairs.dataset import Pairs
+    from snugbatch.datasets.pairs import Pairs
 
     options: dict[str, Any] = {
         "features": features,
@@ -65,6 +67,7 @@ def command(
         "feature_dtype": feature_dtype,
         "fields": None if fields is None else fields.split(","),
         "strip_number": strip_number,
+        "keep": fields_from_flags("--keep", keep),
         "encoding": encoding,
     }
     data = Pairs.build(source, target, out, **options, skip_bad=skip_bad, overwrite=overwrite, jobs=jobs, engine=engine)

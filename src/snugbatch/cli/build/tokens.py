@@ -6,7 +6,8 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from snugbatch.cli.built import print_built
-from snugbatch.cli.options import Encoding, Engine, Jobs, Json, Out, Overwrite, SkipBad
+from snugbatch.cli.field_flags import fields_from_flags
+from snugbatch.cli.options import Document, Encoding, Engine, Jobs, Json, Keep, Out, Overwrite, ShardBytes, SkipBad
 
 
 def command(
@@ -22,9 +23,7 @@ def command(
         Option(metavar="ID|TOKEN|auto", help="Add this token after each record; 'auto' is the tokenizer's EOS."),
     ] = None,
     dtype: Annotated[str | None, Option(metavar="TYPE", help="Store ids so.  [default: the narrowest]")] = None,
-    document: Annotated[
-        str, Option(metavar="line|paragraph|file", help="What one record of a plain text file is.")
-    ] = "line",
+    document: Document = "line",
     chat_template: Annotated[
         str | None, Option(metavar="FILE|none", help="A Jinja chat template in place of the tokenizer's.")
     ] = None,
@@ -34,8 +33,9 @@ def command(
     add_special_tokens: Annotated[
         bool, Option(help="Keep what a Hugging Face tokenizer puts around any text, such as a BOS.")
     ] = True,
+    keep: Keep = None,
     encoding: Encoding = None,
-    shard_bytes: Annotated[int, Option(metavar="N", help="About how much input goes into one shard.")] = 16 << 20,
+    shard_bytes: ShardBytes = 16 << 20,
     skip_bad: SkipBad = False,
     overwrite: Overwrite = False,
     jobs: Jobs = None,
@@ -57,6 +57,7 @@ def command(
         chat_template=False if chat_template == "none" else chat_template,
         allow_special=allow_special,
         add_special_tokens=add_special_tokens,
+        keep=fields_from_flags("--keep", keep),
         encoding=encoding,
         shard_bytes=shard_bytes,
         skip_bad=skip_bad,

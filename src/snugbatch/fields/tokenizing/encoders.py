@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import chain
 from typing import Any
@@ -22,7 +22,7 @@ _TEXTS_AT_A_TIME = 256
 
 
 class Encoder(ABC):
-    """Adds no token of its own, such as a BOS. `runner` and `definition` are what a store keeps of it."""
+    """Adds no token of its own, such as a BOS."""
 
     runner: str
     #: The object that does the work, for the user to have.
@@ -51,6 +51,15 @@ class Encoder(ABC):
 
     @abstractmethod
     def token_id(self, text: str) -> int | None: ...
+
+    @property
+    def stored(self) -> dict[str, str]:
+        """What a store keeps of it."""
+        return {"runner": self.runner, "definition": self.definition}
+
+    @cached_property
+    def unk_id(self) -> int | None:
+        return next((found for name in ("<unk>", "[UNK]") if (found := self.token_id(name)) is not None), None)
 
     @cached_property
     def digest(self) -> str:
@@ -116,6 +125,10 @@ class OwnEncoder(Encoder):
     @property
     def vocab_size(self) -> int:
         return self.tokenizer.vocab_size
+
+    @cached_property
+    def unk_id(self) -> int | None:
+        return self.tokenizer.unk_id
 
     def encode(self, data: Array, starts: Array, ends: Array, *, allow_special: bool) -> Ragged:
         return encode_spans(self.tokenizer, data, starts, ends, allow_special=allow_special)
@@ -237,7 +250,9 @@ class PythonEncoder(Encoder):
         return self._vocabulary.get(text)
 
 
-def stored_encoder(runner: str, definition: str) -> Encoder:
+def stored_encoder(stored: Mapping[str, str] | Sequence[str]) -> Encoder:
+    """Undoes `Encoder.stored`. A store of pairs keeps its two values as a list."""
+    runner, definition = (stored["runner"], stored["definition"]) if isinstance(stored, Mapping) else stored
     if runner == OwnEncoder.runner:
         return OwnEncoder(Tokenizer.from_json(definition))
     if runner == HuggingFaceEncoder.runner:

@@ -1,1 +1,0 @@
-"""Images of text lines with their labels."""

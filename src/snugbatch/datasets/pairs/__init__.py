@@ -1,1 +1,0 @@
-"""Parallel text, with or without frames of features."""

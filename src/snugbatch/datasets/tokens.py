@@ -1,0 +1,295 @@
+"""Token sequences: text, ids, and dialogues."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from snugbatch.core.checks import one_of, whole_number
+from snugbatch.core.problems import count, quote
+from snugbatch.core.ragged import padded
+from snugbatch.core.types import Array, Batch, StrPath
+from snugbatch.datasets.base import BaseDataset, Cost
+from snugbatch.datasets.stored import StoredDataset
+from snugbatch.fields import rows
+from snugbatch.fields.base import Field, named_fields
+from snugbatch.fields.ids import IdsReader, first_with_id_from
+from snugbatch.fields.marks import IGNORED, unmarked
+from snugbatch.fields.readers import FieldReader
+from snugbatch.planning.batch import BatchPlan
+from snugbatch.planning.plan import Plan
+from snugbatch.planning.strategies import Strategy
+from snugbatch.storage.store import Store
+
+if TYPE_CHECKING:
+    from snugbatch.inputs.parts import Document
+
+
+class Tokens(StoredDataset):
+    """A store of token sequences. Its batches can go straight into a model of transformers: `model(**batch)`.
+
+    `pad_id` defaults to the tokenizer's pad id, else its EOS, else 0. `extras` adds keys to each batch: "indices",
+    "segment_ids", a 4-D "attention_mask", or a kept field. `labels` names a kept field to be the batch's labels, for a
+    classifier. `layout="internlm"` gives that trainer's keys instead.
+    """
+
+    kind = "tokens"
+    export_formats = ("jsonl", "internlm")
+    _sized = ("tokens",)
+
+    def __init__(
+        self,
+        path: StrPath | Store,
+        *,
+        pad_id: int | None = None,
+        extras: str | Iterable[str] = (),
+        layout: str | None = None,
+        labels: str | None = None,
+    ) -> None:
+        super().__init__(path)
+        self.pad_id: int = self._info["pad_id"] if pad_id is None else whole_number("pad_id", pad_id, minimum=0)
+        asked = [extras] if isinstance(extras, str) else extras or ()
+        known = [*rows.EXTRAS, *(name for name in self._kept if name != "labels")]
+        self.extras = tuple(sorted({one_of("each of extras", extra, known) for extra in asked}))
+        self.layout = one_of("layout", layout, (None, "internlm"))
+        self._labels = None if labels is None else self._checked_labels(labels)
+
+    @classmethod
+    def build(
+        cls,
+        inputs: Any,
+        out: StrPath,
+        *,
+        tokenizer: Any = None,
+        field: str | None = None,
+        keep: Mapping[str, Field] | Iterable[str] | None = None,
+        group: int = 1,
+        eos: int | str | bool | None = None,
+        dtype: Any = None,
+        document: "Document" = "line",
+        chat_template: str | os.PathLike[str] | bool | None = None,
+        allow_special: bool = False,
+        add_special_tokens: bool = True,
+        encoding: str | None = None,
+        shard_bytes: int = 16 << 20,
+        skip_bad: bool = False,
+        overwrite: bool = False,
+        jobs: int | None = None,
+        engine: str = "local",
+    ) -> Self:
+        """Write a store into the folder `out`, and open it.
+
+        `inputs` is files, folders, or an iterable of records. A record is text, token ids (a negative one carries no
+        loss), `input_ids` with `labels`, `prompt` with `completion`, or `messages`.
+
+        Args:
+            tokenizer: `"bytes"`, a `Tokenizer`, a path, or a Hugging Face tokenizer or model name.
+            field: the field to read, if it is none of the usual ones.
+            keep: other fields of the records to store: their names, or a mapping from names to `fields`.
+            group: join this many records into each sample, within one file.
+            eos: a token to add after each record: `True` for the tokenizer's EOS, or an id, or a token's text.
+            dtype: how ids are stored; by default in the narrowest type that holds them.
+            document: what one record of a plain text file is: a "line", a "paragraph" or the "file".
+            chat_template: Jinja text, or a file of it, in place of the tokenizer's; `False` for none.
+            allow_special: let special tokens in the text become those tokens.
+            add_special_tokens: keep what a Hugging Face tokenizer puts around any text, such as Llama's BOS.
+            encoding: of text that is neither UTF-8 nor UTF-16.
+            shard_bytes: about how much input goes into one shard.
+        """
+        # Opening a store, as each rank does, should not wait for all that building needs.
+        from snugbatch.building.build import Build
+        from snugbatch.dialects import internlm
+        from snugbatch.dialects.token_blocks import TokenDialect
+        from snugbatch.fields.sequence import TokenSequence
+        from snugbatch.fields.tokenizing.tokenization import Tokenization
+        from snugbatch.inputs.jobs import tasks_of, total_size
+        from snugbatch.inputs.parts import find_sources
+
+        kept = named_fields("keep", keep, taken=["tokens", "loss_mask", "input_ids", *rows.EXTRAS])
+        group, part_bytes = whole_number("group", group), whole_number("shard_bytes", shard_bytes)
+        if kept and group > 1:
+            raise ValueError("group joins several records into one sample, so it cannot keep their fields; drop one")
+        dialect = TokenDialect.checked(field, has_tokenizer=tokenizer is not None)
+        tokenization = Tokenization.resolve(tokenizer, eos, add_special_tokens=add_special_tokens)
+        sequence = TokenSequence(
+            dialect,
+            tokenization,
+            dtype=dtype,
+            allow_special=allow_special,
+            chat_template=chat_template,
+            alone=group == 1,
+        )
+        reading: dict[str, Any] = {"document": document, "group": group, "encoding": encoding}
+        found = find_sources(inputs, **reading, part_bytes=part_bytes, skip=out, field=field, media=bool(kept))
+        metas = {file.name: meta for file in found.files if (meta := internlm.meta_of(file))}
+        options = {**sequence._options(), **reading, "field": dialect.field, "shard_bytes": part_bytes}
+        common: dict[str, Any] = {"skip_bad": skip_bad, "overwrite": overwrite, "jobs": jobs, "engine": engine}
+        with Build(out, cls.kind, options, [*found.files, *metas.values()], keep=kept, **common) as build:
+            if not build.up_to_date:
+                sources, workers = found.open(), build.workers
+                tasks = tasks_of(
+                    sources, workers, own=internlm.job_makers(metas, added=int(tokenization.eos is not None))
+                )
+                compiled = (
+                    workers > 1
+                    and not kept
+                    and tokenization.is_compiled
+                    and dialect.is_work_for_kernels(sources, workers)
+                )
+                build.run(tasks, [sequence], group=group, total_bytes=total_size(sources), compiled=compiled)
+                internlm.check_metas(metas, build.found)
+                build.publish()
+        return cls._from_build(build)
+
+    @property
+    def tokenizer(self) -> Any:
+        """The store's `Tokenizer`; that of the tokenizers library if it ran the build; or else `None`."""
+        return self._ids.encoder and self._ids.encoder.tokenizer
+
+    def decode(self, ids: ArrayLike) -> str:
+        """Ids as text, by whatever tokenizer the store was built with. Negative labels are passed over."""
+        if self._ids.encoder is None:
+            raise ValueError(f"{self.path} was built without a tokenizer, so its ids cannot be decoded")
+        values = np.asarray(ids, np.int64).reshape(-1)
+        return self._ids.encoder.decode(values[values >= 0])
+
+    @property
+    def max_id(self) -> int:
+        """The highest id in the store."""
+        return int(self._info["max_id"])
+
+    def first_sample_with_id_from(self, limit: int) -> int | None:
+        """The first sample that a model with `limit` ids could not embed."""
+        return None if self.max_id < limit else first_with_id_from(self._ids, limit)
+
+    def summary(self) -> dict[str, Any]:
+        tokens = int(self.sizes().sum(dtype=np.int64))
+        return {**super().summary(), "tokens": tokens, "max_id": self.max_id, "eos_id": self._info["eos_id"]}
+
+    @cached_property
+    def _ids(self) -> IdsReader:
+        closing = [] if self._info["eos_id"] is None else [self._info["eos_id"]]
+        tokenizer: dict[str, Any] = {"tokenizer": self._info["tokenizer"], "asset": ["tokenizer"]}
+        return IdsReader(
+            "tokens", self._store, self._table, prefix="", closing=closing, pad_id=self.pad_id, **tokenizer
+        )
+
+    @cached_property
+    def _readers(self) -> dict[str, FieldReader]:
+        asked = {name: reader for name, reader in self._kept.items() if name in (*self.extras, self._labels)}
+        return {"tokens": self._ids, **asked}
+
+    def _checked_labels(self, name: str) -> str:
+        if name not in self._kept or self.layout is not None:
+            fix = "leave layout out" if name in self._kept else f"build the store with keep=[{quote(name)}]"
+            raise ValueError(f"labels={quote(name)} needs that kept field, and the default layout; {fix}")
+        if len(self) and np.asarray(first := self._kept[name].value(0)).dtype.kind not in "biuf":
+            raise ValueError(
+                f"labels must be numbers, but {quote(name)} holds {quote(first)}; number the classes from 0"
+            )
+        reader = self._kept[name]
+        if isinstance(reader, IdsReader) and len(
+            wrong := np.flatnonzero(reader.stored_sizes != self._ids.stored_sizes)
+        ):
+            file, line = self._place(int(wrong[0]))
+            raise ValueError(f"{file}:{line}: {quote(name)} must have a label for each token, special ones included")
+        return name
+
+    def _sample(self, index: int) -> dict[str, Any]:
+        [values] = self._ids.each([index])
+        own = {"tokens": unmarked(values), "loss_mask": values >= 0} if self._info["masked"] else {"tokens": values}
+        return own | super()._sample(index)
+
+    def _described(self, index: int) -> dict[str, Any]:
+        [values] = self._ids.each([index])
+        ids, trained = unmarked(values), values >= 0
+        described: dict[str, Any] = {"length": len(ids), "targets": int(trained[1:].sum()), "tokens": ids.tolist()}
+        if self._ids.encoder is not None:
+            described["text"] = self.decode(ids)
+        return described | ({"spans": self._ids.spans(values)} if self._ids.encoder or not trained.all() else {})
+
+    def _exported(self) -> Iterator[dict[str, Any]]:
+        for values in self._ids.each(range(len(self))):
+            if values.min(initial=0) >= 0:
+                yield {"tokens": values.tolist()}
+            else:
+                yield {"input_ids": unmarked(values).tolist(), "labels": np.where(values < 0, IGNORED, values).tolist()}
+
+    def _export_as(self, format: str, out: Path, *, overwrite: bool) -> None:
+        from snugbatch.dialects import internlm
+
+        internlm.export(self._ids, out, overwrite=overwrite)
+
+    def _traits(self) -> dict[str, object]:
+        return {"layout": self.layout, "extras": self.extras, "labels": self._labels, **super()._traits()}
+
+    def _fit(self, data: BaseDataset, strategy: Strategy) -> Strategy:
+        if strategy.resizes:
+            raise ValueError("AspectBuckets is for images; tokens need Packed (--pack) or Padded (--budget)")
+        if strategy.packs and self._labels is not None:
+            raise ValueError("with labels=, each sample needs a row of its own; use Padded (--budget or --batch-size)")
+        return strategy
+
+    def _collate(self, data: BaseDataset, batch: BatchPlan) -> Batch:
+        ids = data._readers["tokens"]
+        if self.layout == "internlm":
+            from snugbatch.dialects import internlm
+
+            laid_out = rows.lay_out(batch, ids.read(internlm.looking_ahead(batch)), self.pad_id, shifted=True)
+            collated = internlm.as_batch(batch, laid_out)
+        else:
+            laid_out, update = rows.lay_out(batch, ids.read(batch), self.pad_id), batch.whole_update()
+            targets = laid_out.targets if update is batch else int(ids.per_entry(IdsReader.targets, update).sum())
+            collated = rows.for_transformers(batch, laid_out, targets)
+        if self._labels is not None:
+            collated["labels"] = _class_labels(data, batch, self._labels)
+            del collated["num_items_in_batch"]
+        if self.extras:
+            collated |= rows.extra_keys(batch, laid_out, self.extras)
+            collated |= data._padded(batch, (name for name in self.extras if name in data._readers))
+        return collated
+
+    def _costs(self, data: BaseDataset, plan: Plan) -> list[Cost]:
+        if self._labels is not None or not len(emptied := _without_target(data, plan)):
+            return [Cost("no_target", 0)]
+        file, line = data.place(int(emptied[0]))
+        warning = (
+            f"truncation leaves {count(len(emptied), 'sample')} with no target, the first at {file}:{line} (sample"
+            f" {emptied[0]}); raise the length limit, or leave such samples out with overlong='skip'"
+        )
+        return [Cost("no_target", len(emptied), warning)]
+
+
+def _class_labels(data: BaseDataset, batch: BatchPlan, name: str) -> Array:
+    """In the types that PyTorch's losses take. A filler's class is one that they pass over."""
+    reader = data._readers[name]
+    if isinstance(data._lead._readers[name], IdsReader):  # A label for each token, cut as the tokens are.
+        labels = padded(reader.read(batch), batch.shape[0], IGNORED)
+        labels[labels < 0] = IGNORED
+    else:
+        labels = np.asarray(data._padded(batch, [name])[name])
+    labels = labels.astype(np.float32 if labels.dtype.kind == "f" else np.int64)
+    if labels.dtype.kind == "i":
+        labels[batch.filler] = IGNORED
+    return labels
+
+
+def _without_target(data: BaseDataset, plan: Plan) -> Array:
+    """The samples that the plan truncates to nothing that is trained on."""
+    cut = plan.truncated
+    flags = np.zeros(len(cut), bool)
+    heads = BatchPlan(
+        indices=cut,
+        copies=np.zeros_like(cut),
+        filler=flags,
+        truncated=~flags,
+        shape=(),
+        lengths=plan.truncated_lengths,
+        sizes=plan.sizes[cut],
+        strategy=plan.strategy,
+    )
+    return cut[data._readers["tokens"].per_entry(IdsReader.targets, heads) == 0] if len(cut) else cut

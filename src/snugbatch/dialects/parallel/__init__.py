@@ -1,0 +1,1 @@
+"""Parallel text in two files or one, and the features that its pairs name."""

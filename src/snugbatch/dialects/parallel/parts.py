@@ -1,0 +1,116 @@
+"""From two texts on one line of the input to a pair, in either dialect."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from snugbatch.core.problems import Problem, quote
+from snugbatch.core.types import Array
+from snugbatch.inputs.block_records import BlockRecords
+from snugbatch.inputs.files import InputFile
+
+DIALECTS = ("plain", "sltunet")
+SIDES = ("source", "target")
+
+_INDEX = re.compile(r"[+-]?[0-9]{1,18}")
+_LEADING_NUMBER = re.compile(r"\A\s*[0-9]+(?:\s+|\Z)")
+
+
+@dataclass(frozen=True, eq=False)
+class PairPart(ABC):
+    """A stretch of the input, to be sent to a worker. `files` are the source's and the target's, which may be one."""
+
+    files: tuple[InputFile, InputFile]
+    size: int
+
+    @abstractmethod
+    def digests(self) -> dict[str, str]:
+        """A hash of the content, by input name."""
+
+    @abstractmethod
+    def read(self) -> BlockRecords:
+        """Gives "source" and "target", empty if blank, and "key": "" for a text-only pair, or None if there is none.
+
+        What cannot be read, or is blank on both sides, is dropped.
+        """
+
+
+class PairInput(ABC):
+    files: tuple[InputFile, InputFile]
+    #: Once all parts are made: what is so wrong that no pair can be trusted.
+    fatal: Problem | None = None
+    #: A warning, if the input may be meant otherwise than it is read.
+    doubt: Problem | None = None
+
+    @property
+    def size(self) -> int | None:
+        return sum(file.path.stat().st_size for file in set(self.files) if file.path is not None) or None
+
+    @abstractmethod
+    def parts(self) -> Iterator[PairPart]:
+        """At least one part. Each call starts again."""
+
+
+@dataclass(frozen=True)
+class Dialect:
+    name: str
+    strip_number: bool
+
+    @property
+    def is_sltunet(self) -> bool:
+        return self.name == "sltunet"
+
+    def parse(self, part: PairPart) -> tuple[BlockRecords, Array]:
+        """A part's records, without the bad pairs; and the lines of good and bad ones.
+
+        A pair's *position* is its place among the latter, so that a bad pair does not shift the features of the rest.
+        """
+        records = part.read()
+        counted = records.block.lines[records.present]
+        if bad_lines := [problem.line for problem in records.problems.errors if problem.line]:
+            counted = np.union1d(counted, bad_lines)
+        _drop_one_sided(records, part.files)
+        if self.is_sltunet:
+            _take_indices(records)
+        for name in SIDES if self.strip_number else ():
+            records.given[name] = [_LEADING_NUMBER.sub("", text) for text in records.given[name]]
+        return records, counted
+
+
+def _drop_one_sided(records: BlockRecords, files: tuple[InputFile, InputFile]) -> None:
+    sources, targets = records.given["source"], records.given["target"]
+    for number in () if all(sources) and all(targets) else np.flatnonzero(records.present).tolist():
+        if not (sources[number] and targets[number]):
+            blank, other = int(bool(sources[number])), quote(sources[number] or targets[number])
+            message = (
+                f"the {SIDES[blank]} is blank, but the {SIDES[1 - blank]} is {other};"
+                " write the missing text, or remove the stray blank line"
+            )
+            records.discard(number, message, files[blank])
+
+
+def _take_indices(records: BlockRecords) -> None:
+    """The index that starts each source becomes its key."""
+    sources, keys = records.given["source"], records.given["key"]
+    for number in np.flatnonzero(records.present).tolist():
+        index, sources[number] = [*sources[number].split(None, 1), ""][:2]
+        if _INDEX.fullmatch(index):
+            keys[number] = key_of_index(int(index))
+        else:
+            records.discard(
+                number,
+                f"the feature index {quote(index)} is not a whole number; in the sltunet dialect, start each"
+                " source line with the index of its features, or with -1 if it has none",
+            )
+
+
+def key_of_index(index: int) -> str:
+    return "" if index < 0 else str(index)
+
+
+def index_of_key(key: str) -> int | str:
+    """The key as SLTUNET has it, if it is a number: -1 for a text-only pair."""
+    return int(key) if _INDEX.fullmatch(key) and key == str(int(key)) else key or -1

@@ -1,0 +1,1 @@
+"""Folders of photos, with their captions and repeats."""

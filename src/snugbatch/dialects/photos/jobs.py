@@ -1,0 +1,125 @@
+"""A folder's photos as jobs."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import compress, groupby
+from pathlib import Path
+
+import numpy as np
+
+from snugbatch.core.digests import digest_bytes, digest_file, digest_json
+from snugbatch.core.files import file_size
+from snugbatch.core.problems import Problem, Problems
+from snugbatch.dialects.photos.captions import caption_in_name, read_note
+from snugbatch.dialects.photos.folder import Photo
+from snugbatch.dialects.photos.metadata import NEXT_SOURCE
+from snugbatch.fields.photos import HEADER_BYTES
+from snugbatch.inputs.block_records import BlockRecords
+from snugbatch.inputs.blocks import RecordBlock
+from snugbatch.inputs.bundles import bundles
+from snugbatch.inputs.files import InputFile
+from snugbatch.inputs.jobs import Job, ShardDraft
+
+_MEAN_PHOTOS_IN_JOB = 512
+_MOST_BYTES_IN_JOB = 64 << 20
+
+
+def photo_jobs(photos: Sequence[Photo], *, quick: bool, encoding: str | None) -> list[Job]:
+    def size(photo: Photo) -> int:
+        return HEADER_BYTES if quick else file_size(photo.image.path)
+
+    runs = bundles(
+        photos, lambda one: one.image.name, mean=_MEAN_PHOTOS_IN_JOB, size=size, most_bytes=_MOST_BYTES_IN_JOB
+    )
+    return [PhotoJob(run, sum(map(size, run)), quick, encoding) for run in runs]
+
+
+def files_of(photos: Sequence[Photo]) -> list[InputFile]:
+    return list({file.name: file for photo in photos for file in (photo.image, *photo.caption_files)}.values())
+
+
+class _PhotoRecords(BlockRecords):
+    """Each record is a photo's row of metadata, and its place is the photo's own file."""
+
+    def __init__(self, photos: Sequence[Photo]) -> None:
+        rows = [photo.row[1] if photo.row else {} for photo in photos]
+        file = next((photo.row[0] for photo in photos if photo.row), photos[0].image)
+        super().__init__(RecordBlock(file, np.zeros(len(photos), np.int64), 0, rows), Problems())
+        self._photos = photos
+
+    def place(self, number: int) -> tuple[str, None]:
+        return self._photos[number].image.name, None
+
+    def _start(self, number: int) -> Path:
+        row = self._photos[number].row
+        return row[0].path.parent if row else self.root
+
+
+@dataclass(frozen=True)
+class PhotoJob(Job):
+    photos: Sequence[Photo]
+    input_bytes: int
+    quick: bool
+    encoding: str | None
+
+    @cached_property
+    def files(self) -> Sequence[InputFile]:
+        return files_of(self.photos)
+
+    @property
+    def size(self) -> int:
+        return self.input_bytes
+
+    def digests(self) -> Mapping[str, str]:
+        digests = {photo.image.name: self._image_digest(photo.image.path) for photo in self.photos}
+        for name, note in self._notes.items():
+            digests[name] = digest_bytes((f"\0{note.message}" if isinstance(note, Problem) else note).encode())
+        listed = [photo for photo in self.photos if photo.caption is not None]
+        if listed:
+            # Every row, since an image may have several.
+            rows = digest_json([[photo.image.name, photo.caption] for photo in self.photos])
+            digests.update((photo.caption_files[0].name, rows) for photo in listed)
+        if kept := [(photo.image.name, *photo.row) for photo in self.photos if photo.row]:
+            rows = digest_json([[name, repr(row)] for name, _, row in kept])
+            digests.update((file.name, rows) for _, file, _ in kept)
+        return digests
+
+    def read(self) -> list[BlockRecords]:
+        records = _PhotoRecords(self.photos)
+        records.given["image"] = [photo.image for photo in self.photos]
+        records.given["caption"] = [self._caption(photo, Problems()) for photo in self.photos]
+        return [records]
+
+    def complete(self, shard: ShardDraft) -> None:
+        kept = list(compress(self.photos, shard.blocks[0].sound))
+        for photo in kept:  # What is wrong with the caption of a bad photo need not be said.
+            self._caption(photo, shard.problems)
+        shard.arrange("path", "caption")
+        del shard.columns["line"]
+        # Repeats stay out of the shard, so that editing a multiply.txt decodes nothing again.
+        shard.info["folders"] = [[name, len(list(run))] for name, run in groupby(photo.image.folder for photo in kept)]
+
+    @cached_property
+    def _notes(self) -> dict[str, str | Problem]:
+        files = (file for photo in self.photos if photo.caption is None for file in photo.caption_files)
+        return {file.name: read_note(file.path, self.encoding) for file in files}
+
+    def _caption(self, photo: Photo, problems: Problems) -> str:
+        if photo.caption is not None:
+            return photo.caption
+        for file in photo.caption_files:
+            if isinstance(note := self._notes[file.name], str):
+                return note
+            problems.append(replace(note, message=f"{note.message}; until then {NEXT_SOURCE}", severity="warning"))
+        return caption_in_name(photo.image.path)
+
+    def _image_digest(self, path: Path) -> str:
+        try:
+            if not self.quick:
+                return digest_file(path)
+            with path.open("rb", buffering=0) as file:
+                return digest_bytes(b"%d/" % os.fstat(file.fileno()).st_size, file.read(HEADER_BYTES))
+        except OSError:
+            return "unreadable"

@@ -1,0 +1,72 @@
+"""Records that hold a picture and its text, under the names that Hugging Face datasets and WebDataset tars use."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from snugbatch.core.problems import quote
+from snugbatch.inputs.block_records import BlockRecords
+from snugbatch.inputs.compression import plain_suffix
+
+IMAGE_KEYS = ("image", "img", "jpg", "jpeg", "png", "webp", "file_name", "image_path", "path")
+CAPTION_KEYS = ("text", "caption", "txt", "prompt", "captions", "description")
+LABEL_KEYS = ("text", "label", "txt", "gt.txt", "transcription", "ground_truth", "gt")
+
+_PACKED_SUFFIXES = (".parquet", ".pq", ".arrow", ".tar", ".tgz")
+_RECORD_SUFFIXES = (*_PACKED_SUFFIXES, ".jsonl", ".ndjson", ".json")
+
+
+def holds_records(given: Any) -> bool:
+    """Whether this is records from Python, or files of them, and not a folder of images or an annotation file."""
+    if not isinstance(given, str | os.PathLike):
+        return True
+    if not (path := Path(given).expanduser()).is_dir():
+        return plain_suffix(path) in _RECORD_SUFFIXES
+    suffixes = {
+        plain_suffix(Path(name)) for _, _, names in os.walk(path) for name in names[:100] if "metadata." not in name
+    }
+    return bool(suffixes.intersection(_PACKED_SUFFIXES)) and not suffixes & {
+        ".jpg",
+        ".jpeg",
+        ".png",
+        ".bmp",
+        ".webp",
+        ".jfif",
+        ".mdb",
+    }
+
+
+def name_photos(records: BlockRecords, *, field: str | None) -> None:
+    """Gives "image" and "caption". A photo without a caption gets an empty one, and is counted."""
+    _name_images(records)
+    captions = records.first_of(CAPTION_KEYS if field is None else (field,), 1)
+    for number in np.flatnonzero(records.present).tolist():
+        if captions[number] is None:
+            records.tally("uncaptioned", "", number)
+    records.given["caption"] = ["" if caption is None else _one_text(caption) for caption in captions]
+
+
+def name_lines(records: BlockRecords) -> None:
+    """Gives "image", "label", and "path" for people to know the image by."""
+    images = _name_images(records)
+    missing = ValueError(f"the label is missing or empty; give it as one of {', '.join(LABEL_KEYS)}")
+    labels = map(_one_text, records.first_of(LABEL_KEYS, 1))
+    records.given["label"] = [missing if label in (None, "") else label for label in labels]
+    paths = (image.get("path") if isinstance(image, Mapping) else image for image in images)
+    records.given["path"] = [path if isinstance(path, str) and not path.startswith("data:") else "" for path in paths]
+
+
+def _name_images(records: BlockRecords) -> list[Any]:
+    missing = ValueError(f"the record has no image; give it as one of {', '.join(IMAGE_KEYS)}")
+    records.given["image"] = [missing if image is None else image for image in records.first_of(IMAGE_KEYS, 0)]
+    return records.given["image"]
+
+
+def _one_text(value: Any) -> Any:
+    if isinstance(value, list) and len(value) > 1:
+        return ValueError(f"{quote(value)} holds several texts, so give the image one record for each")
+    value = value[0] if isinstance(value, list) and value else value
+    return value.strip() if isinstance(value, str) else value

@@ -1,0 +1,129 @@
+"""Photos and other pictures. A file is left where it is, and bytes are copied into the store."""
+
+import base64
+import io
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, final
+
+import numpy as np
+
+from snugbatch.core import limits
+from snugbatch.core.problems import quote
+from snugbatch.core.ragged import Values
+from snugbatch.fields.base import Field, StoredField
+from snugbatch.fields.photos import HEADER_BYTES, PhotoReader, checksum
+from snugbatch.inputs.files import InputFile
+from snugbatch.inputs.images import check_image, read_size
+
+if TYPE_CHECKING:
+    from snugbatch.inputs.block_records import BlockRecords
+
+_FACTS = ("width", "height", "file_bytes", "checksum")
+
+
+class _Picture(Field):
+    """Each is decoded at build time, to find the bad ones, unless `_quick` says to read its header only."""
+
+    _links_files = True
+    _quick = False
+
+    @property
+    def _prefix(self) -> str:
+        return f"{self._name}."
+
+    def _take(self, records: "BlockRecords") -> dict[str, Values]:
+        def row(value: Any) -> tuple[Any, ...]:
+            source = value if isinstance(value, InputFile) else image_source(value)
+            if isinstance(source, bytes):
+                return "", source, *check_image(source), len(source), 0
+            file = records.linked_file(source) if isinstance(source, str) else source
+            return file.name, b"", *self._facts(str(file.location))
+
+        rows = records.each(self._key, row, ("", b"", 0, 0, 0, 0))
+        facts = np.array([row[2:] for row in rows], np.int64).reshape(-1, len(_FACTS)).T
+        columns: dict[str, Values] = {
+            "path": [row[0] for row in rows],
+            **dict(zip(_FACTS, facts, strict=True)),
+            "file": [row[1] for row in rows],
+        }
+        return {self._prefix + name: values for name, values in columns.items()}
+
+    def _facts(self, path: str) -> tuple[int, ...]:
+        try:
+            with open(path, "rb") as file:  # noqa: PTH123 - making a `Path` would take as long as a header
+                size = read_size(file)  # First, so that a huge file that is no image is never read whole.
+                file.seek(0)
+                content = file.read(HEADER_BYTES if self._quick else -1)
+                file_bytes = os.fstat(file.fileno()).st_size
+        except OSError as error:
+            raise ValueError(f"cannot be read ({error.strerror}); mend it, or remove it") from None
+        if not self._quick:
+            check_image(content)
+        return *size, file_bytes, checksum(content, quick=self._quick)
+
+    def _store(self, columns: dict[str, Any], info: dict[str, Any]) -> None:
+        if not any(columns[f"{self._prefix}file"]):
+            del columns[f"{self._prefix}file"]
+
+
+@final
+class Image(_Picture):
+    """A path, bytes, a Pillow image, a data URL or Hugging Face's struct. Its sizes are its upright width and height.
+
+    A batch has float32 `[B, 3, H, W]`, from -1 to 1: cropped and resized under `AspectBuckets`, and otherwise at its
+    own size, padded with 0 on the right and at the bottom.
+    """
+
+    @classmethod
+    def _open(cls, stored: StoredField) -> PhotoReader:
+        return PhotoReader(stored.name, stored.store, stored.table, stored.root, prefix=f"{stored.name}.")
+
+
+class Photo(_Picture):
+    """The main field of `Images`."""
+
+    _prefix = ""
+
+    def __init__(self, *, quick: bool) -> None:
+        super().__init__("image")
+        self._quick = quick
+
+
+def image_source(value: Any) -> bytes | str:
+    """An image file's bytes, or its path as the record gives it."""
+    if isinstance(value, Mapping):
+        value = value.get("bytes") or value.get("path") or value
+    if isinstance(value, np.ndarray) and value.dtype == np.uint8 and value.ndim in (2, 3):
+        return _as_png(value)
+    if isinstance(value, str) and value.startswith("data:"):
+        try:
+            return base64.b64decode(value.partition("base64,")[2], validate=True)
+        except ValueError:
+            raise ValueError(f"{quote(value)} is not a data URL in base64; encode the file anew") from None
+    if isinstance(value, str) and value.startswith(("http://", "https://")):
+        raise ValueError(f"{quote(value)} is a URL, and a build fetches nothing; download it, and give its path")
+    if not isinstance(value, bytes | str) or not value:
+        raise ValueError(f"{quote(value)} is not an image; give a path, an image file's bytes or a Pillow image")
+    return value
+
+
+def file_content(path: str) -> bytes:
+    try:
+        with open(path, "rb") as file:  # noqa: PTH123
+            if os.fstat(file.fileno()).st_size <= limits.MAX_RECORD_BYTES:
+                return file.read()
+    except OSError as error:
+        raise ValueError(f"cannot be read ({error.strerror}); mend it, or remove the line") from None
+    raise ValueError(f"the file is larger than the limit of {limits.mebibytes(limits.MAX_RECORD_BYTES)}; scale it down")
+
+
+def _as_png(levels: Any) -> bytes:
+    from PIL.Image import fromarray
+
+    if levels.ndim == 3 and levels.shape[2] not in (3, 4):
+        raise ValueError(
+            f"an array of the shape {levels.shape} is no image; give [height, width] or [height, width, 3]"
+        )
+    fromarray(levels).save(saved := io.BytesIO(), "PNG", compress_level=1)
+    return saved.getvalue()

@@ -1,0 +1,149 @@
+"""From the marked ids of a batch's entries to the arrays that a model takes."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+
+from snugbatch.core.jit import kernel
+from snugbatch.core.ragged import Ragged, offsets_of
+from snugbatch.core.types import Array, Batch
+from snugbatch.fields.marks import IGNORED
+from snugbatch.planning.batch import BatchPlan
+
+EXTRAS = ("indices", "segment_ids", "attention_mask")
+_IDS, _LABELS, _POSITIONS = range(3)
+
+
+class Rows(NamedTuple):
+    """A batch laid out. A segment is one piece of a sample, or a stretch of padding."""
+
+    input_ids: Array
+    labels: Array
+    positions: Array  # within the segment
+    bounds: Array  # int32: where each segment starts in the flattened rows, and the end
+    longest_segment: int
+    targets: int
+
+
+def lay_out(batch: BatchPlan, pieces: Ragged, pad_id: int, *, shifted: bool = False) -> Rows:
+    """`pieces` has each entry's marked ids. For `shifted` labels it may add the token that follows the entry."""
+    row_offsets, lengths = _row_offsets(batch), batch.lengths.ravel()
+    height, width = len(row_offsets) - 1, batch.shape[-1]
+    if height * width >= 2**31:
+        raise ValueError(f"a batch of {height:,} x {width:,} tokens is past what int32 boundaries can hold")
+    # Padding is cut like a sample, so that no position is higher than the model was promised.
+    longest = batch.strategy.longest_piece or width or 1
+    out = np.empty((3, height, width), np.int64)
+    bounds = np.empty(len(lengths) + height * (width // longest + 1) + 1, np.int32)
+    segments, longest_segment, targets = _lay_out(
+        pieces.values, pieces.offsets, lengths, batch.filler, row_offsets, pad_id, longest, int(shifted), out, bounds
+    )
+    if segments < 0:
+        raise ValueError(f"the entries of this batch plan do not fit its shape, {batch.shape}")
+    return Rows(out[_IDS], out[_LABELS], out[_POSITIONS], bounds[: segments + 1], longest_segment, targets)
+
+
+def for_transformers(batch: BatchPlan, rows: Rows, update_targets: int) -> Batch:
+    collated: Batch = {"input_ids": rows.input_ids, "labels": rows.labels}
+    if batch.row_offsets is None:
+        collated["attention_mask"] = (np.arange(batch.shape[-1]) < batch.lengths.reshape(-1, 1)).astype(np.int64)
+    else:
+        collated["position_ids"] = rows.positions
+        collated["cu_seq_lens_q"], collated["cu_seq_lens_k"] = rows.bounds, rows.bounds.copy()
+        collated["max_length_q"] = collated["max_length_k"] = rows.longest_segment
+        collated["use_cache"] = False  # With a cache, transformers lets the documents of a row attend to each other.
+    # DDP averages gradients over ranks, which the division undoes. With no target at all, 0 / 1 is a loss of 0.
+    collated["num_items_in_batch"] = max(update_targets, 1) / batch.world_size
+    return collated
+
+
+def extra_keys(batch: BatchPlan, rows: Rows, extras: Collection[str]) -> Batch:
+    collated = {}
+    if "indices" in extras:
+        collated["indices"] = batch.indices.copy()
+    if "segment_ids" in extras:
+        collated["segment_ids"] = _segment_ids(batch, rows)
+    if "attention_mask" in extras:
+        collated["attention_mask"] = _block_mask(rows)
+    return collated
+
+
+def _row_offsets(batch: BatchPlan) -> Array:
+    return np.arange(len(batch) + 1) if batch.row_offsets is None else batch.row_offsets
+
+
+def row_sums(batch: BatchPlan, per_entry: Array) -> Array:
+    return np.diff(offsets_of(per_entry)[_row_offsets(batch)])
+
+
+def _segment_ids(batch: BatchPlan, rows: Rows) -> Array:
+    """From 1 in each row, and 0 on padding."""
+    real = np.arange(batch.shape[-1]) < row_sums(batch, batch.lengths.reshape(-1))[:, None]
+    segment_ids: Array = np.cumsum(rows.positions == 0, axis=1) * real
+    return segment_ids
+
+
+def _block_mask(rows: Rows) -> Array:
+    """`[rows, 1, length, length]`, to be added to attention scores: each token sees its own segment up to itself."""
+    columns = np.arange(rows.positions.shape[1])
+    segment_starts = (columns - rows.positions)[:, :, None]
+    seen = (columns >= segment_starts) & (columns <= columns[:, None])
+    return np.where(seen, np.float32(0), np.finfo(np.float32).min)[:, None]
+
+
+@kernel
+def _lay_out(
+    values: Array,
+    offsets: Array,
+    lengths: Array,
+    filler: Array,
+    row_offsets: Array,
+    pad_id: int,
+    longest_padding: int,
+    shift: int,
+    out: Array,
+    bounds: Array,
+) -> tuple[int, int, int]:
+    """Returns the number of segments (-1 if the entries do not fit), the longest of them, and the targets.
+
+    The inner loops index with unsigned numbers: spared the test for a negative index, they use vector instructions.
+    """
+    _, height, width = out.shape
+    segments = longest = targets = 0
+    for row in range(height):
+        entry, stop, column = row_offsets[row], row_offsets[row + 1], 0
+        if not 0 <= entry <= stop <= len(lengths) == len(filler) == len(offsets) - 1:
+            return -1, 0, 0
+        while entry < stop or column < width:
+            start = np.uint64(column)
+            if entry < stop:
+                length, first, held = lengths[entry], np.uint64(offsets[entry]), offsets[entry + 1] - offsets[entry]
+                if not 0 <= length <= min(held, width - column):
+                    return -1, 0, 0
+                for j in range(np.uint64(length)):
+                    out[_IDS, row, start + j] = values[first + j] ^ (values[first + j] >> 63)
+                labelled = 0 if filler[entry] else max(min(length, held - shift), 0)
+                for j in range(np.uint64(labelled)):
+                    label = values[first + np.uint64(shift) + j]
+                    out[_LABELS, row, start + j] = label if label >= 0 else IGNORED
+                    targets += label >= 0
+                if labelled and not shift:
+                    targets -= values[first] >= 0
+                    out[_LABELS, row, column] = IGNORED
+            else:
+                length, labelled = min(longest_padding, width - column), 0
+                for j in range(np.uint64(length)):
+                    out[_IDS, row, start + j] = pad_id
+            for j in range(np.uint64(labelled), np.uint64(length)):
+                out[_LABELS, row, start + j] = IGNORED
+            for j in range(np.uint64(length)):
+                out[_POSITIONS, row, start + j] = j
+            if length:
+                bounds[segments] = row * width + column
+                segments += 1
+                longest = max(longest, length)
+            column += length
+            entry += 1
+    bounds[segments] = height * width
+    return segments, longest, targets
