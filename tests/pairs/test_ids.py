@@ -6,6 +6,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 import snugbatch as sb
+from snugbatch.core.utf8 import from_strings
 from snugbatch.fields.vocabulary import Vocabulary, count_tokens
 from tests.pairs.corpus import batches, build, every_piece, segmenter, sentences, texts_of, with_codes, write
 
@@ -29,7 +30,7 @@ CHARACTERS = [chr(code) for code in range(0x3100)]
 @example([f"a{character}b" for character in [*CHARACTERS, "\ufeff"]])
 def test_tokens_are_those_of_str_split(texts):
     counts = Counter(" ".join(texts).split())
-    assert list(count_tokens(texts).items()) == list(counts.items())
+    assert list(count_tokens(from_strings(texts)).items()) == list(counts.items())
     vocabulary = Vocabulary(list(counts)[::2])
     expected = [list(map(vocabulary.id_of, text.split())) for text in texts]
     assert [row.tolist() for row in vocabulary.encode_batch(texts)] == expected

@@ -31,7 +31,8 @@ class Ragged:
 
     @property
     def lengths(self) -> Array:
-        return np.diff(self.offsets)
+        lengths: Array = self.offsets[1:] - self.offsets[:-1]
+        return lengths
 
     def take(self, rows: ArrayLike) -> "Ragged":
         """A copy of the given rows, in the given order."""

@@ -1,7 +1,7 @@
 """Stored token ids with their loss flags, which every field of text writes and reads alike."""
 
 import numbers
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
@@ -45,11 +45,13 @@ def store_ids(columns: dict[str, Any], prefix: str, dtype: str | None = None) ->
     return max_id
 
 
-def tally_unknown(records: "BlockRecords", name: str, ids: Ragged, unk_id: int | None, texts: Sequence[Any]) -> None:
-    """`ids` and `texts` have a row for each record."""
+def tally_unknown(
+    records: "BlockRecords", name: str, ids: Ragged, unk_id: int | None, text_of: Callable[[int], Any]
+) -> None:
+    """`ids` has a row for each record."""
     if unk_id is not None and len(found := np.flatnonzero(ids.values == unk_id)):
         first = int(ids.offsets.searchsorted(found[0], "right")) - 1
-        records.tally("unknown", name, first, len(found), quote(texts[first]))
+        records.tally("unknown", name, first, len(found), quote(text_of(first)))
 
 
 def warn_of_unknown(found: Findings, name: str, file: str | None = None) -> int:

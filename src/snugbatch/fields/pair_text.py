@@ -1,10 +1,11 @@
 """One side of a pair: stored as ids and as text, so that BPE dropout can segment it anew."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from snugbatch.core import utf8
 from snugbatch.core.digests import digest_json
 from snugbatch.core.ragged import Ragged, Values, offsets_of, padded, ranges, with_rows
 from snugbatch.core.randomness import draws, stream_key, uniforms
@@ -36,18 +37,22 @@ class PairText(Field):
 
     def _take(self, records: "BlockRecords") -> dict[str, Values]:
         texts = records.given[self._name]
-        if not records.sound.all():
-            texts = [text if sound else "" for text, sound in zip(texts, records.sound.tolist(), strict=True)]
-        may_have_tag = self._segmented and self._name == "source"
-        tagged = np.array(list(map(has_tag, texts)), bool) if may_have_tag else np.zeros(len(texts), bool)
+        if not records.sound.all():  # Their unknown tokens must not count.
+            texts = Ragged.from_lengths(
+                texts.values[np.repeat(records.sound, texts.lengths)], texts.lengths * records.sound
+            )
+        tagged = np.zeros(len(texts), bool)
+        if self._segmented and self._name == "source":
+            tagged[:] = list(map(has_tag, utf8.as_strings(texts)))
         ids, whole = self._side.encode(texts, tagged, segmented=self._segmented)
-        tally_unknown(records, self._name, ids, self._side.unk_id, texts)
+        tally_unknown(records, self._name, ids, self._side.unk_id, partial(utf8.text_at, texts))
         columns: dict[str, Values] = {f"{self._name}_text": whole, self._name: ids}
         return {"tagged": tagged, **columns} if self._name == "source" else columns
 
     def _store(self, columns: dict[str, Any], info: dict[str, Any]) -> None:
         ids = columns[self._name]
         columns[self._name] = Ragged(ids.values.astype(np.min_scalar_type(self._side.vocab_size - 1)), ids.offsets)
+        columns[f"{self._name}_text"] = utf8.as_arrow(columns[f"{self._name}_text"])
         info.setdefault("tokens", {})[self._name] = len(ids.values)
         info.setdefault("unknown", {})
 

@@ -10,8 +10,8 @@ from typing import Any, Self
 import numpy as np
 
 from snugbatch.bpe.encoding import encode_spans, is_codes, with_vocabulary
-from snugbatch.bpe.spans import spans_of_texts
 from snugbatch.bpe.tokenizer import Tokenizer
+from snugbatch.core import utf8
 from snugbatch.core.digests import digest_json
 from snugbatch.core.problems import quote
 from snugbatch.core.ragged import Ragged
@@ -79,17 +79,17 @@ class Side:
     def unk_id(self) -> int | None:
         return UNK_ID if self.vocabulary else self._encoder.unk_id
 
-    def encode(self, texts: Sequence[str], tagged: Array, *, segmented: bool) -> tuple[Ragged, list[str]]:
-        """The ids, and the texts as a store keeps them: without the marks of pieces.
+    def encode(self, texts: Ragged, tagged: Array, *, segmented: bool) -> tuple[Ragged, Ragged]:
+        """The ids of texts in UTF-8, and the texts as a store keeps them: without the marks of pieces.
 
         Where texts come `segmented`, a vocabulary takes the pieces as they are.
         """
         if self.vocabulary and (segmented or self.encoder):  # Codes part words at spaces only.
-            texts = [" ".join(text.split()) for text in texts]
-        whole = list(map(rejoined, texts) if segmented or self.has_codes else texts)
+            texts = utf8.from_strings(" ".join(text.split()) for text in utf8.as_strings(texts))
+        whole = utf8.from_strings(map(rejoined, utf8.as_strings(texts))) if segmented or self.has_codes else texts
         if self.vocabulary and (segmented or self.encoder is None):
             return self._framed(self.vocabulary.encode_batch(texts), np.zeros_like(tagged)), whole
-        return self.segment(*spans_of_texts(whole), tagged), whole
+        return self.segment(*utf8.as_spans(whole), tagged), whole
 
     def segment(
         self, data: Array, starts: Array, ends: Array, tagged: Array, dropout: float = 0.0, keys: Array | None = None

@@ -61,7 +61,7 @@ class Text(Field):
             encoded = encoder.encode_texts([values[number] for number in places[1]], allow_special=False)
             runs.append(tokenization.frame_texts(encoded, empty_too=True))
         ids = merged(runs, places)
-        tally_unknown(records, self._name, ids, None if encoder is None else encoder.unk_id, values)
+        tally_unknown(records, self._name, ids, None if encoder is None else encoder.unk_id, values.__getitem__)
         for number in np.flatnonzero(records.sound).tolist():
             if not len(values[number]):
                 records.tally("empty", self._name, number)

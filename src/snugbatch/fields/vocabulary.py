@@ -4,15 +4,13 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import chain
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import pyarrow as pa
 
-from snugbatch.bpe.spans import spans_of_texts
-from snugbatch.core import limits
+from snugbatch.core import limits, utf8
 from snugbatch.core.files import write_whole
 from snugbatch.core.problems import Problems, quote
 from snugbatch.core.ragged import Ragged
@@ -87,32 +85,35 @@ class Vocabulary(Sequence[str]):
         """That of `<unk>` if the token is not listed."""
         return self._ids.get(token, UNK_ID)
 
-    def encode_batch(self, texts: Iterable[str]) -> Ragged:
+    def encode_batch(self, texts: Iterable[str] | Ragged) -> Ragged:
         """The id of each whitespace-separated token, or that of `<unk>`. No `<eos>` is added."""
-        tokens, numbers = _numbered_tokens(list(texts))
-        return Ragged(np.array(list(map(self.id_of, tokens)), np.int32)[numbers.values], numbers.offsets)
+        tokens, numbers = _numbered_tokens(texts if isinstance(texts, Ragged) else utf8.from_strings(texts))
+        ids = np.fromiter(map(self._ids.get, tokens, repeat(UNK_ID)), np.int32, len(tokens))
+        return Ragged(ids[numbers.values], numbers.offsets)
 
     @cached_property
     def _ids(self) -> dict[str, int]:
         return {token: number for number, token in enumerate(self._tokens)}
 
 
-def count_tokens(texts: Sequence[str]) -> Counter[str]:
-    """In the order in which they first appear."""
+def count_tokens(texts: Ragged) -> Counter[str]:
+    """Of texts in UTF-8, in the order in which they first appear."""
     tokens, numbers = _numbered_tokens(texts)
     return Counter(dict(zip(tokens, np.bincount(numbers.values).tolist(), strict=True)))
 
 
-def _numbered_tokens(texts: Sequence[str]) -> tuple[list[str], Ragged]:
+def _numbered_tokens(texts: Ragged) -> tuple[list[str], Ragged]:
     """The distinct tokens that `str.split` would find, and each text as numbers into them."""
     import pyarrow.compute as pc  # Slow to import, and only a build needs it.
 
-    # Arrow finds an empty token in an empty text, and beyond a space at either end.
-    stripped = list(map(str.strip, texts))
-    data, starts, _ = spans_of_texts(list(filter(None, stripped)))
-    buffers = [None, pa.py_buffer(np.append(starts, len(data))), pa.py_buffer(data)]
-    rows = pc.utf8_split_whitespace(pa.Array.from_buffers(pa.large_string(), len(starts), buffers))
-    tokens = rows.flatten().dictionary_encode()
-    lengths = np.zeros(len(texts), np.int64)
-    lengths[np.fromiter(map(bool, stripped), bool, len(texts))] = np.diff(np.from_dlpack(rows.offsets))
-    return tokens.dictionary.to_pylist(), Ragged.from_lengths(np.from_dlpack(tokens.indices), lengths)
+    rows = pc.ascii_split_whitespace(utf8.as_arrow(utf8.with_plain_blanks(texts)))
+    encoded = rows.flatten().dictionary_encode()
+    tokens, numbers = encoded.dictionary.to_pylist(), np.from_dlpack(encoded.indices)
+    offsets = np.from_dlpack(rows.offsets).astype(np.int64)
+    if "" in tokens:  # Arrow finds one in an empty text, and beyond a space at either end.
+        empty = tokens.index("")
+        del tokens[empty]
+        places = np.flatnonzero(numbers == empty)
+        numbers, offsets = np.delete(numbers, places), offsets - places.searchsorted(offsets)
+        numbers -= numbers > empty
+    return tokens, Ragged(numbers, offsets)

@@ -58,7 +58,7 @@ class BlockRecords:
         #: The records that fields look at, and those of them in which nobody has found a fault.
         self.present, self.sound = np.ones((2, len(block)), bool)
         #: What a dialect gives under our names, in place of the records' own fields. A `ValueError` stands for a fault.
-        self.given: dict[str, list[Any]] = {}
+        self.given: dict[str, Any] = {}
         #: What the fields have made of the records, by stored column.
         self.encoded: dict[str, Values] = {}
         self.tallies: dict[str, dict[str, dict[str, Any]]] = defaultdict(dict)

@@ -24,7 +24,7 @@ _RECEIPT, _OUTLINE, _TEXT = b"snugbatch", b"snugbatch outline", b"snugbatch text
 def write_shard(folder: Path, key: str, columns: Mapping[str, Any], receipt: Mapping[str, Any]) -> Path:
     """Write and sync a shard, and name it by `key` and its content. Doing so twice at once does no harm.
 
-    A column is a NumPy array, a `Ragged`, or a list of `str` or of `bytes`.
+    A column is a NumPy array, a `Ragged`, an Arrow array, or a list of `str` or of `bytes`.
     """
     batch = pa.record_batch(
         [_to_arrow(column) for column in columns.values()],
@@ -41,6 +41,8 @@ def write_shard(folder: Path, key: str, columns: Mapping[str, Any], receipt: Map
 
 
 def _to_arrow(column: Any) -> pa.Array:
+    if isinstance(column, pa.Array):
+        return column
     if isinstance(column, Ragged):
         return pa.LargeListArray.from_arrays(_to_arrow(column.offsets), _to_arrow(column.values))
     if isinstance(column, np.ndarray):

@@ -75,8 +75,11 @@ class _PartSurvey(NamedTuple):
 def _survey_part(wanted: tuple[Dialect, Sequence[str], bool], part: PairPart) -> _PartSurvey:
     dialect, learnt, keyed = wanted
     records, counted = dialect.parse(part)
-    present = records.present.tolist()
-    counts = {name: count_tokens(list(compress(records.given[name], present))) for name in learnt}
+    present, counts = records.present, {}
+    for name in learnt:
+        counts[name] = count_tokens(
+            records.given[name] if present.all() else records.given[name].take(np.flatnonzero(present))
+        )
     keys = list(dict.fromkeys(compress(_keys_or_positions(records, counted), present))) if keyed else []
     return _PartSurvey(part.size, counts, keys, len(counted))
 

@@ -3,13 +3,14 @@
 import math
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import Any
 
-import numpy as np
+import pyarrow as pa
 
-from snugbatch.core import limits
+from snugbatch.core import limits, utf8
 from snugbatch.core.problems import DataError, Problem, Problems, count, quote
 from snugbatch.dialects.parallel.columns import SIDE_NAMES, find_columns, is_header
 from snugbatch.dialects.parallel.parts import SIDES, PairInput, PairPart, key_of_index
@@ -128,11 +129,6 @@ class _Part(PairPart):
         records = BlockRecords(self.part.read(problems := Problems()), problems)
         if not self._take_columns(records):
             self._take_records(records)
-        sources, targets = (records.given[name] for name in SIDES)
-        if not (all(sources) and all(targets)):
-            records.drop(
-                np.flatnonzero([not (source or target) for source, target in zip(sources, targets, strict=True)])
-            )
         return records
 
     def _take_columns(self, records: BlockRecords) -> bool:
@@ -141,17 +137,13 @@ class _Part(PairPart):
         if table is None or table.nbytes > limits.MAX_RECORD_BYTES or len(set(table.column_names)) < table.num_columns:
             return False
         columns = find_columns(tuple(table.column_names), self.fields, ordered=False)
-        if (
-            columns is None
-            or (columns.key and self.keyed)
-            or not all("string" in str(table[name].type) for name in columns[:2])
-        ):
+        if columns is None or (columns.key and self.keyed):
             return False
-        for side, name in zip(SIDES, columns[:2], strict=True):
-            if (texts := records.plain_column(name)) is None:
-                return False
-            records.given[side] = [text if text and not text.isspace() else "" for text in texts]
-        records.given["key"] = [None] * len(records)
+        texts = [table[name] for name in columns[:2]]
+        if not all(map(_is_sound_text, texts)):
+            return False
+        records.given = {**dict(zip(SIDES, map(utf8.from_arrow, texts), strict=True)), "key": [None] * len(records)}
+        records.read_keys.update(columns[:2])
         return True
 
     def _take_records(self, records: BlockRecords) -> None:
@@ -161,7 +153,8 @@ class _Part(PairPart):
                 rows[number] = self._pair(record)
             except NoTextError as error:
                 records.discard(number, str(error))
-        records.given = {name: [row[place] for row in rows] for place, name in enumerate([*SIDES, "key"])}
+        records.given = {name: utf8.from_strings(row[name == "target"] or "" for row in rows) for name in SIDES}
+        records.given["key"] = [key for _, _, key in rows]
 
     def _pair(self, record: Any) -> tuple[str, str, str | None]:
         if isinstance(record, list | tuple) and len(record) == 2:
@@ -173,6 +166,13 @@ class _Part(PairPart):
             raise NoTextError(_lacks_fields(tuple(record), self.fields))
         texts = _text(record[columns.source], "source"), _text(record[columns.target], "target")
         return *texts, _key(record[columns.key]) if columns.key and self.keyed else None
+
+
+def _is_sound_text(column: pa.ChunkedArray) -> bool:
+    with suppress(pa.ArrowInvalid):
+        column.validate(full=True)
+        return column.type in (pa.string(), pa.large_string())
+    return False
 
 
 def _flat(record: dict[str, Any]) -> dict[str, Any]:
@@ -192,7 +192,7 @@ def _text(value: object, side: str) -> str:
     if not isinstance(value, str):
         raise NoTextError(f"the {side} is {quote(value)}, not a string; mend or remove the record")
     utf8_of(value)
-    return "" if value.isspace() else value
+    return value
 
 
 def _key(value: object) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from snugbatch.core import utf8
 from snugbatch.core.problems import Problem, quote
 from snugbatch.core.types import Array
 from snugbatch.inputs.block_records import BlockRecords
@@ -32,9 +33,9 @@ class PairPart(ABC):
 
     @abstractmethod
     def read(self) -> BlockRecords:
-        """Gives "source" and "target", empty if blank, and "key": "" for a text-only pair, or None if there is none.
+        """Gives "source" and "target" as UTF-8, and "key": "" for a text-only pair, or None if there is none.
 
-        What cannot be read, or is blank on both sides, is dropped.
+        What cannot be read is dropped.
         """
 
 
@@ -69,32 +70,31 @@ class Dialect:
         A pair's *position* is its place among the latter, so that a bad pair does not shift the features of the rest.
         """
         records = part.read()
+        blank = np.array([utf8.are_blank(records.given[name]) for name in SIDES])
+        records.drop(blank.all(axis=0))
         counted = records.block.lines[records.present]
         if bad_lines := [problem.line for problem in records.problems.errors if problem.line]:
             counted = np.union1d(counted, bad_lines)
-        _drop_one_sided(records, part.files)
+        _drop_one_sided(records, blank, part.files)
         if self.is_sltunet:
             _take_indices(records)
         for name in SIDES if self.strip_number else ():
-            records.given[name] = [_LEADING_NUMBER.sub("", text) for text in records.given[name]]
+            texts = utf8.as_strings(records.given[name])
+            records.given[name] = utf8.from_strings(_LEADING_NUMBER.sub("", text) for text in texts)
         return records, counted
 
 
-def _drop_one_sided(records: BlockRecords, files: tuple[InputFile, InputFile]) -> None:
-    sources, targets = records.given["source"], records.given["target"]
-    for number in () if all(sources) and all(targets) else np.flatnonzero(records.present).tolist():
-        if not (sources[number] and targets[number]):
-            blank, other = int(bool(sources[number])), quote(sources[number] or targets[number])
-            message = (
-                f"the {SIDES[blank]} is blank, but the {SIDES[1 - blank]} is {other};"
-                " write the missing text, or remove the stray blank line"
-            )
-            records.discard(number, message, files[blank])
+def _drop_one_sided(records: BlockRecords, blank: Array, files: tuple[InputFile, InputFile]) -> None:
+    for number in np.flatnonzero(records.present & blank.any(axis=0)).tolist():
+        side = int(blank[1, number])
+        other = quote(utf8.text_at(records.given[SIDES[1 - side]], number))
+        fix = "write the missing text, or remove the stray blank line"
+        records.discard(number, f"the {SIDES[side]} is blank, but the {SIDES[1 - side]} is {other}; {fix}", files[side])
 
 
 def _take_indices(records: BlockRecords) -> None:
     """The index that starts each source becomes its key."""
-    sources, keys = records.given["source"], records.given["key"]
+    sources, keys = utf8.as_strings(records.given["source"]), records.given["key"]
     for number in np.flatnonzero(records.present).tolist():
         index, sources[number] = [*sources[number].split(None, 1), ""][:2]
         if _INDEX.fullmatch(index):
@@ -105,6 +105,7 @@ def _take_indices(records: BlockRecords) -> None:
                 f"the feature index {quote(index)} is not a whole number; in the sltunet dialect, start each"
                 " source line with the index of its features, or with -1 if it has none",
             )
+    records.given["source"] = utf8.from_strings(sources)
 
 
 def key_of_index(index: int) -> str:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from snugbatch.core import limits
+from snugbatch.core import limits, utf8
 from snugbatch.core.problems import Problem, Problems, count
+from snugbatch.core.ragged import Ragged
 from snugbatch.core.types import Array
 from snugbatch.dialects.parallel.parts import PairInput, PairPart
 from snugbatch.inputs.block_records import BlockRecords
@@ -62,10 +63,10 @@ class _Part(PairPart):
         return records
 
 
-def _texts_at(block: TextBlock | JsonBlock, lines: Array) -> list[str]:
+def _texts_at(block: TextBlock | JsonBlock, lines: Array) -> Ragged:
     """Empty where the block has no record. Decoding all its lines at once is much faster than one by one."""
     by_line = ["", *str(block.data.data, "utf-8", "replace").replace("\r\n", "\n").split("\n")]
-    return [by_line[line] for line in np.where(np.isin(lines, block.lines), lines, 0).tolist()]
+    return utf8.from_strings(map(by_line.__getitem__, np.where(np.isin(lines, block.lines), lines, 0).tolist()))
 
 
 class _Feed:

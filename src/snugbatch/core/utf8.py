@@ -1,0 +1,66 @@
+"""Many texts as the rows of one `Ragged` of UTF-8, which Arrow and the kernels read without a Python object each."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+
+from snugbatch.core.ragged import Ragged
+from snugbatch.core.types import Array
+
+_BLANKS = [chr(code).encode() for code in range(0x3001) if chr(code).isspace()]
+_RARE_BLANKS = [blank for blank in _BLANKS if not blank.isspace()]
+_MAY_START_A_BLANK = np.isin(np.arange(256), [blank[0] for blank in _BLANKS])
+
+
+def from_strings(texts: Iterable[str]) -> Ragged:
+    encoded = list(map(str.encode, texts))
+    lengths = np.fromiter(map(len, encoded), np.int64, len(encoded))
+    return Ragged.from_lengths(np.frombuffer(b"".join(encoded), np.uint8), lengths)
+
+
+def from_arrow(column: pa.ChunkedArray) -> Ragged:
+    """Of a column of valid strings, in which a null counts as empty."""
+    strings = column.cast(pa.large_string()).combine_chunks()
+    if strings.null_count or not len(strings):
+        return from_strings(text or "" for text in strings.to_pylist())
+    _, offsets, content = strings.buffers()
+    bounds = np.frombuffer(offsets, np.int64, len(strings) + 1, 8 * strings.offset)
+    return Ragged(np.frombuffer(content or b"", np.uint8)[bounds[0] : bounds[-1]], bounds - bounds[0])
+
+
+def as_arrow(texts: Ragged) -> pa.Array:
+    """Not by `pa.array`, which imports pandas if it is installed."""
+    buffers = [None, pa.py_buffer(texts.offsets), pa.py_buffer(texts.values)]
+    return pa.Array.from_buffers(pa.large_string(), len(texts), buffers)
+
+
+def as_strings(texts: Ragged) -> list[str]:
+    strings: list[str] = as_arrow(texts).to_pylist()
+    return strings
+
+
+def as_spans(texts: Ragged) -> tuple[Array, Array, Array]:
+    return texts.values, texts.offsets[:-1], texts.offsets[1:]
+
+
+def text_at(texts: Ragged, row: int) -> str:
+    return texts[row].tobytes().decode()
+
+
+def are_blank(texts: Ragged) -> Array:
+    blank: Array = texts.lengths == 0
+    filled = np.flatnonzero(~blank)
+    doubtful = filled[_MAY_START_A_BLANK[texts.values[texts.offsets[filled]]]]
+    blank[doubtful] = list(map(str.isspace, as_strings(texts.take(doubtful))))
+    return blank
+
+
+def with_plain_blanks(texts: Ragged) -> Ragged:
+    """With spaces for the bytes of the blanks that only Unicode knows, so that a split need not decode the rest."""
+    content = texts.values.tobytes()
+    for blank in _RARE_BLANKS:
+        # One byte is found at the speed of memory, and most texts lack even that.
+        if blank[:1] in content and blank[-1:] in content:
+            content = content.replace(blank, b" " * len(blank))
+    return Ragged(np.frombuffer(content, np.uint8), texts.offsets)
