@@ -58,9 +58,12 @@ def are_blank(texts: Ragged) -> Array:
 
 def with_plain_blanks(texts: Ragged) -> Ragged:
     """With spaces for the bytes of the blanks that only Unicode knows, so that a split need not decode the rest."""
-    content = texts.values.tobytes()
-    for blank in _RARE_BLANKS:
-        # One byte is found at the speed of memory, and most texts lack even that.
-        if blank[:1] in content and blank[-1:] in content:
-            content = content.replace(blank, b" " * len(blank))
+    content = bytearray(texts.values)
+    for first in {blank[0] for blank in _RARE_BLANKS if blank[0] in content}:
+        starts = np.flatnonzero(texts.values == first)
+        for blank in (blank for blank in _RARE_BLANKS if blank[0] == first):
+            found = starts
+            for place, byte in enumerate(blank[1:], 1):
+                found = found[texts.values[found + place] == byte]
+            np.frombuffer(content, np.uint8)[found[:, None] + np.arange(len(blank))] = ord(" ")
     return Ragged(np.frombuffer(content, np.uint8), texts.offsets)

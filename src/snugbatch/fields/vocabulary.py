@@ -29,14 +29,17 @@ class Vocabulary(Sequence[str]):
 
     def __init__(self, tokens: Iterable[str]) -> None:
         self._tokens = tuple(dict.fromkeys(chain(RESERVED, tokens)))
-        for token in self._tokens:
+        all_sound = (
+            set(map(type, self._tokens)) == {str} and all(self._tokens) and _TOKEN.fullmatch("".join(self._tokens))
+        )
+        for token in () if all_sound else self._tokens:
             if not isinstance(token, str) or not _TOKEN.fullmatch(token):
                 raise ValueError(f"a vocabulary lists tokens, which are strings without spaces, not {quote(token)}")
 
     @classmethod
     def from_counts(cls, counts: Counter[str]) -> Self:
         """The most frequent first; of two as frequent, the one that was counted first."""
-        return cls(token for token, _ in counts.most_common())
+        return cls(sorted(counts, key=counts.__getitem__, reverse=True))
 
     @classmethod
     def load(cls, path: StrPath, *, encoding: str | None = None) -> Self:
@@ -93,7 +96,7 @@ class Vocabulary(Sequence[str]):
 
     @cached_property
     def _ids(self) -> dict[str, int]:
-        return {token: number for number, token in enumerate(self._tokens)}
+        return dict(zip(self._tokens, range(len(self)), strict=True))
 
 
 def count_tokens(texts: Ragged) -> Counter[str]:
