@@ -61,8 +61,9 @@ def name_lines(records: BlockRecords) -> None:
 
 def _name_images(records: BlockRecords) -> list[Any]:
     missing = ValueError(f"the record has no image; give it as one of {', '.join(IMAGE_KEYS)}")
-    records.given["image"] = [missing if image is None else image for image in records.first_of(IMAGE_KEYS, 0)]
-    return records.given["image"]
+    images = [missing if image is None else image for image in records.first_of(IMAGE_KEYS, 0)]
+    records.given["image"] = images
+    return images
 
 
 def _one_text(value: Any) -> Any:

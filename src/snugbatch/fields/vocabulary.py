@@ -118,5 +118,5 @@ def _numbered_tokens(texts: Ragged) -> tuple[list[str], Ragged]:
         del tokens[empty]
         places = np.flatnonzero(numbers == empty)
         numbers, offsets = np.delete(numbers, places), offsets - places.searchsorted(offsets)
-        numbers -= numbers > empty
+        numbers = numbers - (numbers > empty)
     return tokens, Ragged(numbers, offsets)

@@ -71,7 +71,7 @@ class Dialect:
         """
         records = part.read()
         blank = np.array([utf8.are_blank(records.given[name]) for name in SIDES])
-        records.drop(blank.all(axis=0))
+        records.drop(blank[0] & blank[1])
         counted = records.block.lines[records.present]
         if bad_lines := [problem.line for problem in records.problems.errors if problem.line]:
             counted = np.union1d(counted, bad_lines)
