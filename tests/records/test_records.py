@@ -164,6 +164,12 @@ def test_a_gap_among_the_numbers_of_a_table_is_a_bad_record(tmp_path):
         sb.Records.build(path, tmp_path / "store", fields={"x": fields.Value()})
 
 
+def test_a_decimal_comma_is_not_guessed_at(tmp_path):
+    (tmp_path / "a.csv").write_text("x;y\n0,5;a\n1,250;b\n")
+    with pytest.warns(sb.DataWarning, match=r"a\.csv:2: warning: 'x' is kept as strings, since a comma, as in '0,5'"):
+        assert sb.Records.build(tmp_path / "a.csv", tmp_path / "store", fields={"x": fields.Value()})[1]["x"] == "1,250"
+
+
 shapes = st.lists(st.tuples(st.integers(1, 3), st.integers(1, 4)), min_size=1, max_size=8)
 
 

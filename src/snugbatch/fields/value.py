@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 # As programs write numbers. "007" is a name, and so is a whole number that 64 bits may not hold.
 _WHOLE = re.compile(r"-?(0|[1-9][0-9]{0,17})")
 _REAL = re.compile(r"-?(0|[1-9][0-9]*)?\.[0-9]+([eE][+-]?[0-9]{1,2})?|-?[1-9][eE][+-][0-9]{1,2}")
+_WITH_COMMA = re.compile(r"-?[0-9.]+,[0-9.,]+")
 _BOOLEANS = {"true": True, "false": False}
 _TYPES = {bool: "bool", int: "int64", float: "float64", str: "str"}
 
@@ -60,6 +61,9 @@ class Value(Field):
         typed = list(map(_number_in, cells))
         blank = [number for number, cell in enumerate(cells) if cell == "" and records.sound[number]]
         if 2 * sum(not isinstance(value, str) for value in typed) <= records.sound.sum() - len(blank):
+            with_commas = [number for number, cell in enumerate(cells) if _WITH_COMMA.fullmatch(str(cell).strip())]
+            if 2 * len(with_commas) > len(cells):
+                records.tally("commas", self._name, with_commas[0], len(with_commas), quote(cells[with_commas[0]]))
             return cells
         for number in blank:
             records.reject(number, f"{quote(self._key)} is empty, among numbers; fill it in, or remove the record")
@@ -81,6 +85,12 @@ class Value(Field):
                 f" number in {others:,}, so all are kept as strings; if they are meant as numbers, mend those records"
             )
             found.problems.warning(first.file, first.line, message)
+        if commas := found.tallies("commas").get(self._name):
+            message = (
+                f"{quote(self._key)} is kept as strings, since a comma, as in {commas.text}, may mark decimals,"
+                " thousands or a list; if these are numbers, write them as in 1234.5"
+            )
+            found.problems.warning(commas.file, commas.line, message)
         found.info.setdefault("fields", {})[self._name] = {"type": widest}
 
     @classmethod
