@@ -9,9 +9,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageCms, ImageFile, ImageOps
 
 from snugbatch.inputs.colours import parse_colour
-from snugbatch.inputs.images import BadImageError, check_image, read_image, read_resized, read_size
-from snugbatch.inputs.jpeg import plain_jpeg_size
-from snugbatch.inputs.resampling import resize_bicubic
+from snugbatch.inputs.images import BadImageError, check_image, read_image, read_resized, read_size, resize_bicubic
 from tests.images.pictures import difference, encoded, png_chunk, raw_png, scene
 
 RED = (255, 0, 0)
@@ -159,7 +157,6 @@ def test_a_jpeg_that_ends_in_grey_by_right_is_whole(options):
     assert check_image(encoded(image, "JPEG", **options) + b"a trailer\xff\xd9") == (130, 130)
 
 
-@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 @pytest.mark.parametrize("size", [(13_300, 13_300), (100_000, 100_000), (1, 2_000_000)])
 @pytest.mark.parametrize("pillow_limit", [Image.MAX_IMAGE_PIXELS, None])
 def test_too_many_pixels_are_refused_from_the_header(size, pillow_limit, monkeypatch):
@@ -227,7 +224,7 @@ def test_odd_images_give_the_right_pixels(outside_data):
 
 
 @given(st.data())
-def test_the_resize_is_pillows(data):
+def test_the_resize_goes_across_first(data):
     sides = st.integers(1, 300)
     width, height, size = data.draw(sides), data.draw(sides), data.draw(st.tuples(sides, sides))
     left, right, top, bottom = (data.draw(st.floats(0, 0.49)) * side for side in (width, width, height, height))
@@ -241,10 +238,20 @@ def test_the_resize_is_pillows(data):
 
 @pytest.mark.parametrize("mode", ["L", "RGB", "CMYK"])
 @pytest.mark.parametrize("options", [{}, {"progressive": True}, {"comment": "hello", "icc_profile": bytes(70_000)}])
-def test_the_size_of_a_plain_jpeg_needs_no_pillow(mode, options):
+def test_the_size_of_a_jpeg_is_in_its_header(mode, options):
     content = encoded(scene(300, 20).convert(mode), "JPEG", **options)
-    assert plain_jpeg_size(io.BytesIO(content)) == (300, 20)
-    assert plain_jpeg_size(io.BytesIO(content[:100])) is None
+    assert read_size(io.BytesIO(content)) == (300, 20)
+    with pytest.raises(BadImageError):
+        read_size(io.BytesIO(content[:100]))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_large_but_legal_photo_brings_no_warning(kind, monkeypatch):
+    content = encoded(ImageOps.expand(scene(20, 20), 40, (128, 128, 128)), kind)
+    assert read_size(io.BytesIO(raw_png(10_000, 10_000, 8, 0, []))) == (10_000, 10_000)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 9000)
+    assert check_image(content) == read_image(content).size == read_resized(content, (100, 100)).size
 
 
 def test_a_jpeg_with_too_many_pixels_is_refused_from_the_header():

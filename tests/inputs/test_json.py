@@ -9,11 +9,10 @@ from snugbatch.core import limits
 from snugbatch.core.problems import Problems
 from snugbatch.inputs.blocks import JsonBlock
 from snugbatch.inputs.files import InputFile
-from snugbatch.inputs.json_strings import field_strings
 from snugbatch.inputs.jsontext import BrokenJsonError, parse_json
 from snugbatch.inputs.parts import open_sources
 from snugbatch.inputs.spans import as_array, find_records
-from snugbatch.inputs.texts import string_table, sure_texts
+from snugbatch.inputs.texts import plain_texts, string_table, texts_of
 from tests.inputs import twins
 from tests.inputs.support import WAYS_TO_SAVE, json_lines, read, save
 
@@ -29,11 +28,10 @@ values = st.recursive(
 objects = st.builds(lambda text, other: {"before": other, "text": text, "after": other}, strings, values)
 
 
-def scanned(lines):
+def block_of(*lines):
     data = as_array("\n".join(lines).encode())
-    spans = find_records(data, "line")
-    out, starts, ends = field_strings(data, spans.starts, spans.ends, "text")
-    return [None if end < 0 else out[start:end].tobytes().decode() for start, end in zip(starts, ends, strict=True)]
+    starts, ends, numbers, line_count = find_records(data, "line")
+    return JsonBlock(InputFile(None, "a"), numbers, line_count, data, starts, ends)
 
 
 @pytest.mark.parametrize("way", WAYS_TO_SAVE)
@@ -137,40 +135,30 @@ def test_each_record_without_text_is_a_problem(tmp_path):
 
 
 @given(st.lists(objects, min_size=1, max_size=4), st.booleans(), st.sampled_from([(",", ":"), (" ,\t", " : ")]))
-def test_the_scanner_takes_all_ordinary_records(records, escaped, separators):
+def test_texts_are_what_the_parser_gives(records, escaped, separators):
     lines = [json.dumps(record, ensure_ascii=escaped, separators=separators) for record in records]
-    assert scanned(lines) == [record["text"] for record in records]
-
-
-def test_the_scanner_never_disagrees_with_the_parser_after_any_one_edit():
-    sound = [
-        r'{"a":[1,-0.5e+3,true,false,null,{"text":"x"},[]],"t\u0065xt":"\u00e9\u672c\ud83d\ude00\n\/é","b":{}}',
-        r'{"text":"a","text":"b","texts":10}',
-        r'"a\"b"',
-        r'"a long plain run, with é and 本 in it,\tand one more after an escape"',
+    assert list(texts_of(block_of(*lines), None, Problems()).records(Problems())) == [
+        (number, twins.text_of_json(line, "text")) for number, line in enumerate(lines, 1)
     ]
-    edits = ["", *'"\\{}[],:019-+.eEudDcnt \t\x01']
-    lines = [
-        line[:at] + edit + line[at + gone :]
-        for line in sound
-        for at in range(len(line) + 1)
-        for edit in edits
-        for gone in (0, 1)
-    ]
-    lines += [line[:at] for line in sound for at in range(1, len(line))]
-    assert scanned(lines) == [twins.text_of_json(line, "text") for line in lines]
 
 
-def test_sure_texts_leave_out_whatever_another_field_might_decide(tmp_path):
-    keys = ["id", "tokens", "TOKENS", "token", "tokens2", "Input IDs", "input_ids", "toKens", "meta"]
-    path = save(tmp_path / "a.jsonl", json_lines([*({"text": key, key: {"tokens": 1}} for key in keys), {"text": ""}]))
-    block = next(open_sources(path)[0].parts()).read(Problems())
-    texts, numbers = sure_texts(block, "text", unless=["tokens", "input_ids"])
-    assert list(texts.records(Problems())) == [(1, "id"), (4, "token"), (5, "tokens2"), (9, "meta")]
-    assert numbers.tolist() == [0, 3, 4, 8]
+def test_an_odd_record_slows_only_its_neighbours():
+    plain = [json.dumps({"text": "a" * 1000, "meta": {"url": url}}) for url in [None, "b"] * 1100]
+    block = block_of('{"text": 7}', *plain)
+    assert 1000 < len(plain_texts(block, "text")[1]) < 2200
+    texts = texts_of(block, None, problems := Problems())
+    assert (list(texts.records(problems)), len(problems)) == ([(line, "a" * 1000) for line in range(2, 2202)], 1)
+
+
+def test_plain_texts_leave_out_whatever_another_field_might_decide():
+    for key in ["id", "tokens", "TOKENS", "token", "tokens2", "Input IDs", "input_ids", "to\u212aens", "meta"]:
+        block = block_of('{"text": ""}', json.dumps({"text": key, key: {"tokens": 1}}))
+        texts, numbers = plain_texts(block, "text", unless=["tokens", "input_ids"])
+        is_plain = key in ("id", "token", "tokens2", "meta")
+        assert (list(texts.records(Problems())), numbers.tolist()) == ([(2, key)] * is_plain, [1] * is_plain)
     for other, expected in [("id", [0, 2]), ("Tokens", [])]:
         block = next(open_sources(pa.table({"text": ["a", "", "b"], other: [1, 2, 3]}))[0].parts()).read(Problems())
-        assert sure_texts(block, "text", unless=["tokens"])[1].tolist() == expected
+        assert plain_texts(block, "text", unless=["tokens"])[1].tolist() == expected
 
 
 @given(values, st.integers(1, 3))
@@ -184,17 +172,11 @@ def test_depth_counts_brackets_outside_strings(value, limit):
             assert parse_json(json.dumps(value)) == value
 
 
-def test_the_scanner_keeps_the_limit_on_depth(tmp_path):
+def test_texts_keep_the_limit_on_depth(tmp_path):
     lines = ['{"text": "a", "b": ' + "[" * depth + "]" * depth + "}" for depth in (99, 100, 100_000)]
     reading = read(save(tmp_path / "a.jsonl", "\n".join(lines)), texts=True)
     assert reading.records == [(1, "a")]
     assert ["limit of 100; flatten it" in problem.message for problem in reading.problems] == [True, True]
-
-
-def block_of(*lines):
-    data = as_array("\n".join(lines).encode())
-    starts, ends, numbers, line_count = find_records(data, "line")
-    return JsonBlock(InputFile(None, "a"), numbers, line_count, data, starts, ends)
 
 
 @pytest.mark.parametrize("write", [json_lines, json.dumps, lambda records: json.dumps(records, indent=1)])

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -9,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from snugbatch.core.problems import Problems
+from snugbatch.inputs import delimited
 from snugbatch.inputs.tables import read_rows
 from tests.inputs.support import WAYS_TO_SAVE, json_lines, read, save
 
@@ -80,6 +82,30 @@ def test_whatever_the_csv_module_writes_is_read(folder, pairs, delimiter, group,
     assert (reading.values, reading.problems) == (rows, [])
     assert all(count % group == 0 for count in reading.counts[:-1])
     assert reading.records == rows_and_problems(path)[0]
+
+
+odd_cells = st.lists(st.sampled_from([*'aé ",\t\n\r\0\ufeff\u3000', '""', "id", "text"]), max_size=4).map("".join)
+odd_rows = st.lists(odd_cells | odd_cells.map('"{}"'.format) | st.sampled_from(["id", "text"]), min_size=1, max_size=3)
+
+
+@given(st.lists(odd_rows, max_size=12), st.sampled_from(",\t"), st.integers(1, 600))
+def test_arrow_splits_only_rows_that_it_splits_as_we_would(folder, rows, delimiter, part_bytes):
+    path = save(folder / "a.csv", "\n".join(map(delimiter.join, [["id", "text"], *rows])))
+    fast = read(path, part_bytes=part_bytes)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(delimited, "ordinary_rows", lambda *_: re.compile(b""))
+        slow = read(path, part_bytes=part_bytes)
+    assert (fast.records, fast.problems, fast.digests) == (slow.records, slow.problems, slow.digests)
+
+
+def test_a_table_keeps_the_cuts_and_digests_that_released_stores_hold(tmp_path):
+    rows = "".join(f'{i},"é, ""{i}""\r\nb"\r\n{i},"so" it is\n{i}\n\n{i},plain\n' for i in range(20_000))
+    digests = read(save(tmp_path / "a.csv", f"id,text\n{rows}"), part_bytes=1 << 22, group=7).digests
+    assert digests == [
+        "8f5f33ddf85aad88f6216a8a8350b5de",
+        "b679e241953c4088f557fd774a6b0e27",
+        "34f75e5aad4c17617f286a9b0367451f",
+    ]
 
 
 def test_stray_quotes_in_tsv_are_text_and_join_no_rows(tmp_path):

@@ -17,7 +17,7 @@ from snugbatch.inputs.blocks import ArrowBlock, Block, JsonBlock, TextBlock
 from snugbatch.inputs.jobs import SMALL_BYTES, unpacked_by_workers
 from snugbatch.inputs.sources import Cutting, Source
 from snugbatch.inputs.text_parts import TextSource
-from snugbatch.inputs.texts import sure_texts
+from snugbatch.inputs.texts import plain_texts
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,6 @@ class TokenDialect:
         if left.any() and isinstance(block, TextBlock):
             contents.texts, left = (block, np.arange(len(block))), ~left
         elif left.any() and self.has_tokenizer:
-            contents.texts = sure_texts(block, self.field or "text", unless=() if self.field else USUAL_FIELDS[:-1])
+            contents.texts = plain_texts(block, self.field or "text", unless=() if self.field else USUAL_FIELDS[:-1])
             left[contents.texts[1]] = False
         return contents, left

@@ -22,8 +22,17 @@ from snugbatch.fields.readers import FieldReader, Preview
 from snugbatch.fields.transforms import Transform, transform_seeds, transformed
 from snugbatch.inputs.colours import WHITE, Colour
 from snugbatch.inputs.files import stored_path
-from snugbatch.inputs.images import BadImageError, check_image, open_image, read_image, read_resized, read_size
-from snugbatch.inputs.resampling import Box, Size, resize_bicubic
+from snugbatch.inputs.images import (
+    BadImageError,
+    Box,
+    Size,
+    check_image,
+    open_image,
+    read_image,
+    read_resized,
+    read_size,
+    resize_bicubic,
+)
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.storage.manifest import REBUILD
 from snugbatch.storage.store import Store

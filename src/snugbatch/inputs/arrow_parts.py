@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from snugbatch.core.digests import digest_bytes
 from snugbatch.core.problems import Problem, Problems
@@ -13,11 +14,10 @@ from snugbatch.core.types import Array
 from snugbatch.inputs.blocks import ArrowBlock
 from snugbatch.inputs.compression import UnreadableError
 from snugbatch.inputs.decoding import TextStream
-from snugbatch.inputs.delimited import Header, rows_below
+from snugbatch.inputs.delimited import CELL_OVERHEAD, Rows, TableReader
 from snugbatch.inputs.files import InputFile
+from snugbatch.inputs.headers import Header
 from snugbatch.inputs.sources import Cutting, Part, Source
-
-_CELL_OVERHEAD = 64  # Bytes that a Python string takes beyond its text.
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,33 +94,35 @@ class DelimitedSource(Source):
         self._header = header
 
     def parts(self) -> Iterator[ArrowPart]:
-        rows: list[tuple[int, list[str]]] = []
-        problems = Problems()
-        held = lines_before = counted = 0
-        for line, cells in rows_below(self._stream, self._header, self.file.name, problems):
-            if held >= self.cutting.part_bytes and len(rows) % self.cutting.group == 0:
-                yield self._part(rows, problems, lines_before, self._stream.raw.position - counted)
-                held, lines_before, counted = 0, rows[-1][0], self._stream.raw.position
-                rows.clear()
-                problems.clear()
-            rows.append((line, cells))
-            held += sum(map(len, cells)) + _CELL_OVERHEAD * len(cells)
-        yield self._part(rows, problems, lines_before, (self.size or 0) - counted)
+        reader = TableReader(self._stream, self._header, self.file.name)
+        held: list[Rows] = []
+        held_size = lines_before = counted = 0
+        for lines, table in reader.tables():
+            sizes = np.sum([pc.utf8_length(column).to_numpy() + CELL_OVERHEAD for column in table.columns], axis=0)
+            while (cut := self._first_cut(held_size, sum(len(each) for each, _ in held), sizes)) < len(lines):
+                part = self._part([*held, (lines[:cut], table[:cut])], reader.problems(lines[cut]), lines_before)
+                yield replace(part, size=self._stream.raw.position - counted)
+                lines, table, sizes = lines[cut:], table[cut:], sizes[cut:]
+                held, held_size, counted = [], 0, self._stream.raw.position
+                lines_before += part.line_count
+            held.append((lines, table))
+            held_size += sizes.sum()
+        yield replace(self._part(held, reader.problems(), lines_before), size=(self.size or 0) - counted)
 
-    def _part(self, rows: list[tuple[int, list[str]]], problems: Problems, lines_before: int, size: int) -> ArrowPart:
-        names = self._header.names if self._header else ()
-        places = {name: names.index(name) for name in names if name}
-        table = pa.table(
-            {name: pa.array([cells[i] for _, cells in rows], pa.large_string()) for name, i in places.items()}
-        )
-        lines = np.array([line for line, _ in rows], np.int64) - lines_before
-        return replace(
-            ArrowPart.of(self.file, table),
-            size=size,
-            lines=lines,
-            line_count=int(lines.max(initial=0)),
-            problems=tuple(problem.shifted(-lines_before) for problem in problems),
-        )
+    def _first_cut(self, held_size: int, held_rows: int, sizes: Array) -> int:
+        """How many further rows fill the part and end a group."""
+        rows = int(np.searchsorted(np.cumsum(sizes) - sizes, self.cutting.part_bytes - held_size))
+        return rows + -(held_rows + rows) % self.cutting.group
+
+    def _part(self, held: list[Rows], problems: list[Problem], lines_before: int) -> ArrowPart:
+        names, nothing = self._header.names if self._header else (), pa.array([], pa.large_string())
+        chunks = {name: [chunk for _, table in held for chunk in table[names.index(name)].chunks] for name in names}
+        # A copy, as a slice would bring its neighbours' bytes into the padding, and so into the digest.
+        table = pa.table({name: pa.concat_arrays([nothing, *chunks[name]]) for name in names if name})
+        part = ArrowPart.of(self.file, table)
+        lines = np.concatenate([np.zeros(0, np.int64), *(lines for lines, _ in held)]) - lines_before
+        shifted = tuple(problem.shifted(-lines_before) for problem in problems)
+        return replace(part, lines=lines, line_count=int(lines.max(initial=0)), problems=shifted)
 
 
 def _in_pieces(tables: Iterable[Any], piece_bytes: int) -> Iterator[pa.Table]:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import numpy as np
 import pyarrow as pa
 
 from snugbatch.core.problems import Problems
@@ -16,7 +17,7 @@ from snugbatch.inputs.files import InputFile
 from snugbatch.inputs.jsontext import BrokenJsonError, parse_json
 from snugbatch.inputs.names import find_field
 
-__all__ = ["BROKEN", "ArrowBlock", "Block", "JsonBlock", "RecordBlock", "TextBlock", "find_field"]
+__all__ = ["BROKEN", "ArrowBlock", "Block", "JsonBlock", "RecordBlock", "TextBlock", "bytes_and_offsets", "find_field"]
 
 # Stands for a record that could not be parsed. None would not do: it is JSON's null.
 BROKEN: Any = object()
@@ -99,3 +100,10 @@ class RecordBlock(_Lines):
 
 
 Block: TypeAlias = TextBlock | JsonBlock | ArrowBlock | RecordBlock
+
+
+def bytes_and_offsets(strings: pa.Array) -> tuple[Array, Array]:
+    """The UTF-8 of an array of large strings, read-only and without a copy, and where each string starts or ends."""
+    _, offsets, data = strings.buffers()
+    bounds = np.frombuffer(offsets, np.int64, len(strings) + 1, 8 * strings.offset).copy()
+    return np.frombuffer(memoryview(data or b"").toreadonly(), np.uint8), bounds

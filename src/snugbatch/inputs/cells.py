@@ -1,105 +1,104 @@
-"""Splitting CSV and TSV into cells.
+"""Splitting CSV and TSV into cells: ordinary rows by Arrow, and the odd ones here.
 
-The `csv` module is not used, for three reasons: its limit on a cell's size is one setting for the whole process, it
-ends a row at a lone CR, and it lets a stray quote swallow the rows after it, as is common in TSV that nobody quoted.
+Arrow and the `csv` module both drop the quotes of `"Hello" he said`, end a row at a lone CR, and let a stray quote
+swallow the rows after it. All three are common in TSV that nobody quoted.
 """
 
-from collections import deque
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable, Sequence
+from functools import cache
+from operator import itemgetter
+
+import pyarrow as pa
+import pyarrow.csv
 
 from snugbatch.core import limits
+from snugbatch.inputs.text import Lines
 
 _LINE_OVERHEAD = 128  # Bytes that a line takes in memory beyond its text.
+_QUOTED = r'[^"]*+(?>(?:""[^"]*+)*)'
+_is_unclosed = itemgetter(0)
 
 
-class UnclosedQuoteError(Exception):
-    """A cell opens a quote that its line does not close."""
+def ordinary_rows(delimiter: str, names: Sequence[str]) -> re.Pattern[bytes]:
+    """Matches any number of rows that Arrow splits as `next_row` does, are not blank, and do not repeat `names`.
+
+    It is for text without NUL, which makes older releases of Arrow overlook quotes.
+    """
+    between = re.escape(delimiter)
+    quoted = _QUOTED.replace('[^"]', r'[^"\t]') if delimiter == "\t" else _QUOTED
+    cell = rf'(?>"{quoted}"|(?! *")[^{between}\r\n]*+)'
+    blank = rf'[{between}"\s\x1c-\x1f\x80-\xc2\xe1-\xe3]*?'  # Whatever might be whitespace in UTF-8.
+    header = between.join('"?' + re.escape(name).replace('"', '"+') + '"?' for name in names)
+    row = rf"(?!{blank}\n|{header}\n){cell}(?:{between}{cell}){{{len(names) - 1}}}\n"
+    return re.compile(f"(?>{row})*".encode())
 
 
-def split_row(text: str, delimiter: str, *, unclosed_is_text: bool = False) -> list[str]:
+def split_ordinary(runs: Iterable[bytes], delimiter: str, width: int) -> pa.Table:
+    """What `ordinary_rows` matched, as columns of strings called "0", "1" and so on."""
+    names = list(map(str, range(width)))
+    text = b"".join([b"\n", *runs])  # Arrow would drop a U+FEFF at the very start.
+    return pyarrow.csv.read_csv(
+        pa.BufferReader(text),
+        pyarrow.csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=names),
+        pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=b'"' in text),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False),
+    )
+
+
+def split_row(text: str, delimiter: str) -> list[str]:
     """A cell counts as quoted only if the quotes enclose all of it; other quotes are part of the text."""
-    if '"' not in text:
-        return text.split(delimiter)
-    cells, at = [], 0
-    while at <= len(text):
-        end = text.find(delimiter, at)
-        end = len(text) if end < 0 else end
-        cell = text[at:end]
-        if cell.lstrip(" ").startswith('"'):
-            opening = text.index('"', at)
-            closing = _closing_quote(text, opening + 1)
-            if closing is None and not unclosed_is_text:
-                raise UnclosedQuoteError
-            if closing is not None and (after := _end_of_cell(text, closing + 1, delimiter)) is not None:
-                cell, end = text[opening + 1 : closing].replace('""', '"'), after
-        cells.append(cell)
-        at = end + 1
-    return cells
+    return _texts(_cells(text, delimiter))
 
 
-def split_rows(lines: Iterable[tuple[int, str]], delimiter: str, width: int) -> Iterator[tuple[int, list[str] | None]]:
-    """Each row's first line and cells, for a table of `width` columns. None for a row whose quote never closes."""
-    lookahead = _Lookahead(lines)
-    for number, text in lookahead:
-        try:
-            yield number, split_row(text, delimiter)
-        except UnclosedQuoteError:
-            yield number, _row_over_lines(number, text, lookahead, delimiter, width)
+def next_row(first: str, lines: Lines, delimiter: str, width: int) -> list[str] | None:
+    """The cells of the row that starts with the line `first`, just taken from `lines`, in a table of `width` columns.
 
-
-class _Lookahead(Iterator[tuple[int, str]]):
-    def __init__(self, lines: Iterable[tuple[int, str]]) -> None:
-        self._lines = iter(lines)
-        self._returned: deque[tuple[int, str]] = deque()
-
-    def __next__(self) -> tuple[int, str]:
-        return self._returned.popleft() if self._returned else next(self._lines)
-
-    def give_back(self, lines: list[tuple[int, str]]) -> None:
-        self._returned.extendleft(reversed(lines))
-
-
-def _row_over_lines(
-    first_number: int, first: str, lookahead: _Lookahead, delimiter: str, width: int
-) -> list[str] | None:
-    """Takes the further lines of a row whose first line leaves a quote open, unless that quote proves to be stray."""
-    taken, size, closed, cells = [], len(first), 0, None
-    for number, text in lookahead:
-        taken.append((number, text))
-        size += len(text) + _LINE_OVERHEAD
-        if size > limits.MAX_RECORD_BYTES:
-            break
-        closing = _closing_quote(text, 0)
-        if closing is None:
-            continue
-        end = _end_of_cell(text, closing + 1, delimiter)
-        closed += 1
-        if end is None or closed > width:
-            break
-        try:
-            split_row(text[end:], delimiter)
-        except UnclosedQuoteError:
-            continue
-        cells = split_row("\n".join([first, *(text for _, text in taken)]), delimiter, unclosed_is_text=True)
-        break
+    A quote that stays open takes further lines, unless it proves to be stray. It is then text in TSV; CSV gives None.
+    """
+    if '"' not in first:
+        return first.split(delimiter)
+    if not any(map(_is_unclosed, found := _cells(first, delimiter))):
+        return _texts(found)
+    texts, first_number = [first, *_rest_of_row(lines, delimiter, width)], lines.number
     is_tsv = delimiter == "\t"
-    each_is_a_row = is_tsv and width > 1 and all(text.count("\t") == width - 1 for _, text in [(0, first), *taken])
-    if cells is not None and not each_is_a_row:
-        # A gap is an unreadable line, which has been reported, and which takes its row with it.
-        return cells if taken[-1][0] - first_number == len(taken) else []
-    lookahead.give_back(taken)
-    return split_row(first, delimiter, unclosed_is_text=True) if is_tsv else None
+    if len(texts) == 1 or (is_tsv and width > 1 and all(text.count("\t") == width - 1 for text in texts)):
+        return _texts(found) if is_tsv else None
+    for _ in texts[1:]:
+        next(lines)
+    # A gap is an unreadable line, which has been reported, and which takes its row with it.
+    return split_row("\n".join(texts), delimiter) if lines.number - first_number < len(texts) else []
 
 
-def _closing_quote(text: str, start: int) -> int | None:
-    at = text.find('"', start)
-    while at >= 0 and text.startswith('"', at + 1):
-        at = text.find('"', at + 2)
-    return at if at >= 0 else None
+def _rest_of_row(lines: Lines, delimiter: str, width: int) -> list[str]:
+    """The next lines, up to the one that closes an open quote and ends the row; none if no line does."""
+    texts, size, closed = [], 0, 0
+    for text in lines.ahead():
+        texts.append(text)
+        if (size := size + len(text) + _LINE_OVERHEAD) > limits.MAX_RECORD_BYTES:
+            break
+        if '"' not in text:
+            continue
+        (stays_open, _, is_stray), *others = _cells(f'"{text}', delimiter)
+        if stays_open:
+            continue
+        if is_stray or (closed := closed + 1) > width:
+            break
+        if not any(map(_is_unclosed, others)):
+            return texts
+    return []
 
 
-def _end_of_cell(text: str, at: int, delimiter: str) -> int | None:
-    """Where the cell ends, if only spaces follow its closing quote."""
-    while text.startswith((" ", "\r"), at):
-        at += 1
-    return at if at == len(text) or text[at] == delimiter else None
+def _cells(text: str, delimiter: str) -> list[tuple[str, str, str]]:
+    """For each cell: a quote if it opens one that never closes; its text if it is quoted; and its text if it is not."""
+    return _cell_pattern(delimiter).findall(text + delimiter)
+
+
+def _texts(cells: list[tuple[str, str, str]]) -> list[str]:
+    return [bare or quoted.replace('""', '"') for _, quoted, bare in cells]
+
+
+@cache
+def _cell_pattern(delimiter: str) -> re.Pattern[str]:
+    end = re.escape(delimiter)
+    return re.compile(rf'(?= *("){_QUOTED}\Z)?(?: *"({_QUOTED})"[ \r]*|([^{end}]*)){end}')

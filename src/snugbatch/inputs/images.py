@@ -6,17 +6,19 @@ fill it in.
 
 import io
 import struct
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache
-from typing import IO
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from typing import IO, TypeAlias
 
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from snugbatch.core.limits import MAX_IMAGE_PIXELS, MAX_IMAGE_SIDE
 from snugbatch.inputs.colours import WHITE, Colour, resizable, to_srgb
-from snugbatch.inputs.jpeg import lacks_its_end, plain_jpeg_size, was_filled_in
-from snugbatch.inputs.resampling import Box, Size, resize_bicubic
+from snugbatch.inputs.jpeg import lacks_its_end, was_filled_in
+
+Size: TypeAlias = tuple[int, int]
+Box: TypeAlias = tuple[float, float, float, float]  # Left, top, right, bottom.
 
 # Pillow knows more, but some of them run other programs on the file.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "JPEG2000", "PPM")
@@ -41,9 +43,6 @@ class BadImageError(ValueError):
 
 def read_size(file: IO[bytes]) -> Size:
     """Width and height, from the header alone."""
-    size = plain_jpeg_size(file)
-    if size is not None and size[0] * size[1] <= MAX_IMAGE_PIXELS:
-        return size
     with _explaining_failures():
         return _Picture(file).size
 
@@ -76,9 +75,29 @@ def read_resized(content: bytes, size: Size, *, box: Box | None = None, backgrou
         return picture.upright(to_srgb(resized))
 
 
+def resize_bicubic(image: Image.Image, size: Size, box: Box) -> Image.Image:
+    """Pillow's resize, always across first. Its releases differ in that, and the order moves pixels by 20 levels."""
+    left, top, right, bottom = box
+    if image.mode == "RGB":
+        image = image.resize((size[0], image.height), Image.Resampling.BICUBIC, (left, 0, right, image.height))
+        left, right = 0, size[0]
+    return image.resize(size, Image.Resampling.BICUBIC, (left, top, right, bottom))
+
+
 def open_image(file: IO[bytes]) -> ImageFile.ImageFile:
-    """Pillow's image, of which only the header has been read, if it is in one of the formats that are safe to read."""
-    return Image.open(file, formats=_known_formats())
+    """Like `Image.open`, but for safe formats only, and with our limit: Pillow warns of an attack at half of it."""
+    Image.init()
+    file.seek(0)
+    start = file.read(16)
+    for new_image, accepts in filter(None, map(Image.OPEN.get, _FORMATS)):
+        with suppress(SyntaxError, IndexError, TypeError, struct.error):
+            if accepts and (verdict := accepts(start)) and not isinstance(verdict, str):
+                file.seek(0)
+                image = new_image(file, "")
+                if image.width * image.height > MAX_IMAGE_PIXELS or max(image.size) > MAX_IMAGE_SIDE:
+                    raise Image.DecompressionBombError(f"it has {image.width:,} x {image.height:,}")
+                return image
+    raise UnidentifiedImageError
 
 
 class _Picture:
@@ -88,8 +107,6 @@ class _Picture:
         self.file = file
         self.image = open_image(file)
         width, height = self.image.size
-        if width * height > MAX_IMAGE_PIXELS or max(width, height) > MAX_IMAGE_SIDE:
-            raise Image.DecompressionBombError(f"it has {width:,} x {height:,}")
         self.turn, self.swapped, self.mirror_x, self.mirror_y = _TURNS[_orientation(self.image, file)]
         self.size = (height, width) if self.swapped else (width, height)
 
@@ -115,9 +132,10 @@ class _Picture:
         content = self.file.getvalue()
         if self.image.format == "PNG":
             _rescale_transparent_colour(self.image)
-            Image.open(io.BytesIO(content), formats=["PNG"]).verify()
+            open_image(io.BytesIO(content)).verify()
         self.file.decoding = True
-        self.image.load()
+        with _without_warning_of_size(self.image):
+            self.image.load()
         if self.image.format in ("JPEG", "MPO") and (lacks_its_end(content) or was_filled_in(self.image, content)):
             raise EOFError("its data stops before the last row")
         return resizable(self.image, background)
@@ -154,10 +172,11 @@ def _explaining_failures() -> Iterator[None]:
         raise BadImageError(f"the image is cut off or corrupt ({error}); get a whole copy, or remove it") from error
 
 
-@cache
-def _known_formats() -> tuple[str, ...]:
-    Image.init()
-    return tuple(name for name in _FORMATS if name in Image.OPEN)
+def _without_warning_of_size(image: Image.Image) -> AbstractContextManager[object]:
+    """A TIFF repeats the warning that `open_image` avoids. All threads share the filters, so they are seldom set."""
+    if image.format == "TIFF" and image.width * image.height > (Image.MAX_IMAGE_PIXELS or MAX_IMAGE_PIXELS):
+        return warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning)
+    return nullcontext()
 
 
 def _orientation(image: ImageFile.ImageFile, file: IO[bytes]) -> int:

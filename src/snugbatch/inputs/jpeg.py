@@ -1,33 +1,10 @@
-"""What Pillow does slowly or not at all for a JPEG."""
+"""Telling a JPEG that was cut off from a whole one, where Pillow's decoder is silent."""
 
 import io
-import struct
-from typing import IO
 
-from PIL import Image
+from PIL import Image, JpegImagePlugin
 
 _START, _SCAN, _END = b"\xff\xd8", b"\xff\xda", b"\xff\xd9"
-_FRAME_MARKERS = (0xFFC0, 0xFFC1, 0xFFC2)
-_SCAN_MARKER = int.from_bytes(_SCAN, "big")
-# Tables, comments and application data, but not 0xFFE1, which is EXIF or XMP and may hold an orientation.
-_IRRELEVANT_MARKERS = frozenset({0xFFC4, 0xFFDB, 0xFFDD, 0xFFFE, 0xFFE0, *range(0xFFE2, 0xFFF0)})
-
-
-def plain_jpeg_size(file: IO[bytes]) -> tuple[int, int] | None:
-    """The size of an ordinary JPEG that cannot have an orientation. For any other file, None."""
-    size = None
-    if file.read(2) != _START:
-        return None
-    while len(segment := file.read(10)) == 10:
-        marker, length, bits, height, width, channels = struct.unpack(">HHBHHB", segment)
-        if marker == _SCAN_MARKER:
-            return size
-        if marker in _FRAME_MARKERS and bits == 8 and channels in (1, 3, 4) and width and height:
-            size = width, height
-        elif marker not in _IRRELEVANT_MARKERS:
-            break
-        file.seek(length + 2 - len(segment), io.SEEK_CUR)
-    return None
 
 
 def lacks_its_end(content: bytes) -> bool:
@@ -51,6 +28,6 @@ def was_filled_in(decoded: Image.Image, content: bytes) -> bool:
 
 
 def _coarse_pixels(content: bytes) -> bytes:
-    image = Image.open(io.BytesIO(content), formats=["JPEG"])
+    image = JpegImagePlugin.JpegImageFile(io.BytesIO(content))
     image.draft(None, (1, 1))
     return image.tobytes()

@@ -15,7 +15,7 @@ _TIFF_MODES = ("CMYK", "F", "I", "I;16L")
 
 def file_bytes(image: Image.Image) -> bytes:
     """The image's own file if it still shows the same, and otherwise a lossless one."""
-    with suppress(OSError, ValueError):
+    with suppress(OSError, ValueError, Image.DecompressionBombError):
         if isinstance(image, ImageFile.ImageFile) and (content := _own_file(image)):
             return content
     saved = io.BytesIO()

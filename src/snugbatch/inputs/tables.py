@@ -11,7 +11,7 @@ from snugbatch.inputs.delimited import find_header, rows_below
 from snugbatch.inputs.files import InputFile
 from snugbatch.inputs.formats import is_delimited
 from snugbatch.inputs.names import find_field, list_fields
-from snugbatch.inputs.text import lines_of
+from snugbatch.inputs.text import Lines
 
 _PART_BYTES = 1 << 20
 
@@ -38,7 +38,7 @@ def _table_rows(
     names = _respelled(header.names, wanted) if header else []
     if header and wanted and not set(names).intersection(wanted):
         # The true header may be a line above that could not be decoded.
-        next(number for number, _ in lines_of(stream, name, problems) if number >= header.line)
+        next(number for number, _ in Lines.of(stream, name, problems) if number >= header.line)
         message = f"no column is called {' or '.join(map(quote, wanted))} (found: {list_fields(header.names)})"
         problems.error(name, header.line, f"{message}; start the file with a row that names the columns")
         return

@@ -1,6 +1,6 @@
 """The text of any block."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -9,13 +9,11 @@ import pyarrow as pa
 
 from snugbatch.core import limits
 from snugbatch.core.problems import Problems, quote
-from snugbatch.core.ragged import offsets_of
 from snugbatch.core.types import Array
-from snugbatch.inputs.blocks import BROKEN, ArrowBlock, Block, JsonBlock, TextBlock
-from snugbatch.inputs.json_strings import field_strings
-from snugbatch.inputs.json_tables import json_table, nested_arrays
+from snugbatch.inputs.blocks import ArrowBlock, Block, JsonBlock, TextBlock, bytes_and_offsets
+from snugbatch.inputs.json_tables import json_slices, json_table, nested_arrays
 from snugbatch.inputs.names import find_field, list_fields
-from snugbatch.inputs.spans import as_array, invalid_utf8
+from snugbatch.inputs.spans import invalid_utf8
 from snugbatch.inputs.text import too_long
 
 DEFAULT_FIELD = "text"
@@ -33,34 +31,22 @@ def texts_of(block: Block, field: str | None, problems: Problems) -> TextBlock:
     if isinstance(block, TextBlock):
         return block
     wanted = DEFAULT_FIELD if field is None else field
-    if isinstance(block, JsonBlock):
-        return _texts_of_json(block, wanted, problems)
-    if isinstance(block, ArrowBlock) and (texts := _column_as_it_is(block, wanted)) is not None:
-        return texts
-    lines, encoded = [], []
-    for line, record in block.records(problems):
-        try:
-            encoded.append(utf8_of(_text_in(record, wanted)))
-            lines.append(line)
-        except NoTextError as error:
-            problems.error(block.file.name, line, str(error))
-    offsets = offsets_of(np.fromiter(map(len, encoded), np.int64, len(encoded)))
-    data = as_array(b"".join(encoded))
-    return TextBlock(block.file, np.array(lines, np.int64), block.line_count, data, offsets[:-1], offsets[1:])
+    lines, columns = [], []
+    for records, column in _columns(block, wanted, unless=()):
+        is_whole = column is not None and not column.null_count
+        found, column = (records.lines, column) if is_whole else _one_by_one(records, wanted, problems)
+        lines.append(found)
+        columns.append(column)
+    return TextBlock(block.file, np.concatenate(lines), block.line_count, *_joined(columns))
 
 
-def sure_texts(block: Block, field: str, *, unless: Collection[str] = ()) -> tuple[TextBlock, Array]:
+def plain_texts(block: Block, field: str, *, unless: Collection[str] = ()) -> tuple[TextBlock, Array]:
     """The texts that can be had without Python objects, and their records' numbers. The rest is the caller's to read.
 
-    Each is not empty, and its record has none of the lower-case fields `unless`.
+    Each is not empty, and its record has none of the fields `unless`.
     """
-    data, starts, ends = as_array(b""), np.zeros(0, np.int64), np.zeros(0, np.int64)
-    if isinstance(block, JsonBlock):
-        out, starts, ends = field_strings(block.data, block.starts, block.ends, field, unless)
-        data = as_array(out.data)
-    elif isinstance(block, ArrowBlock) and not any(find_field(block.table.column_names, name) for name in unless):
-        column = _column_as_it_is(block, field)
-        data, starts, ends = (data, starts, ends) if column is None else (column.data, column.starts, column.ends)
+    found = _columns(block, field, unless)
+    data, starts, ends = _joined([column or pa.nulls(len(each), pa.large_string()) for each, column in found])
     numbers = np.flatnonzero(ends > starts)
     return TextBlock(block.file, block.lines[numbers], block.line_count, data, starts[numbers], ends[numbers]), numbers
 
@@ -68,7 +54,7 @@ def sure_texts(block: Block, field: str, *, unless: Collection[str] = ()) -> tup
 def string_table(block: Block) -> pa.Table | None:
     """The block's records as a table with a row for each, if that is sure to hold what `records` would give."""
     if isinstance(block, JsonBlock):
-        table = json_table(block, 0, len(block))
+        table = json_table(block)
         # A null may as well stand for a field that the record lacks.
         return None if table is None or any(array.null_count for array in nested_arrays(table)) else table
     if isinstance(block, ArrowBlock) and len(set(block.table.column_names)) == block.table.num_columns:
@@ -91,6 +77,50 @@ def utf8_of(text: str) -> bytes:
     return encoded
 
 
+def _columns(block: Block, field: str, unless: Collection[str]) -> Iterator[tuple[Block, pa.Array | None]]:
+    """The block in slices, each with its `field` if that is sound strings, so that an odd record slows only a few."""
+    if isinstance(block, JsonBlock):
+        for records in json_slices(block):
+            table = json_table(records)
+            yield records, _strings(table, field, unless) if table and field in table.column_names else None
+        return
+    column = _strings(block.table, field, unless) if isinstance(block, ArrowBlock) and len(block) else None
+    if column is not None and not column.null_count:
+        data, starts, ends = _joined([column])
+        if (ends - starts).max() <= limits.MAX_RECORD_BYTES and not invalid_utf8(data, starts, ends).any():
+            yield block, column
+            return
+    yield block, None
+
+
+def _strings(table: pa.Table, field: str, unless: Collection[str]) -> pa.Array | None:
+    names = table.column_names
+    if (name := find_field(names, field)) is None or any(find_field(names, rival) for rival in unless):
+        return None
+    column = table.column(names.index(name))
+    if not (pa.types.is_string(column.type) or pa.types.is_large_string(column.type)):
+        return None
+    column = column.cast(pa.large_string())
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def _joined(columns: list[pa.Array]) -> tuple[Array, Array, Array]:
+    """The bytes of all the strings, and where each starts and ends."""
+    data, offsets = bytes_and_offsets(columns[0] if len(columns) == 1 else pa.concat_arrays(columns))
+    return data, offsets[:-1], offsets[1:]
+
+
+def _one_by_one(block: Block, wanted: str, problems: Problems) -> tuple[Array, pa.Array]:
+    lines, encoded = [], []
+    for line, record in block.records(problems):
+        try:
+            encoded.append(utf8_of(_text_in(record, wanted)))
+            lines.append(line)
+        except NoTextError as error:
+            problems.error(block.file.name, line, str(error))
+    return np.array(lines, np.int64), pa.array(encoded, pa.large_binary()).view(pa.large_string())
+
+
 def _text_in(record: Any, wanted: str) -> str:
     value = record
     if isinstance(record, dict):
@@ -105,37 +135,3 @@ def _text_in(record: Any, wanted: str) -> str:
         return value
     place = f"the field {quote(wanted)}" if isinstance(record, dict) else "the record"
     raise NoTextError(f"{place} is {quote(value)}, not a string; mend or remove the record")
-
-
-def _texts_of_json(block: JsonBlock, wanted: str, problems: Problems) -> TextBlock:
-    out, starts, ends = field_strings(block.data, block.starts, block.ends, wanted)
-    for i in np.flatnonzero(ends < 0).tolist():
-        if (record := block.parse(i, problems)) is BROKEN:
-            continue
-        try:
-            text = utf8_of(_text_in(record, wanted))
-        except NoTextError as error:
-            problems.error(block.file.name, int(block.lines[i]), str(error))
-        else:
-            starts[i], ends[i] = block.starts[i], block.starts[i] + len(text)
-            out[starts[i] : ends[i]] = as_array(text)
-    keep = ends >= 0
-    return TextBlock(block.file, block.lines[keep], block.line_count, as_array(out.data), starts[keep], ends[keep])
-
-
-def _column_as_it_is(block: ArrowBlock, wanted: str) -> TextBlock | None:
-    """None unless the column is all sound strings."""
-    name = find_field(block.table.column_names, wanted)
-    if name is None or not len(block):
-        return None
-    column = block.table.column(block.table.column_names.index(name))
-    if column.null_count or not (pa.types.is_string(column.type) or pa.types.is_large_string(column.type)):
-        return None
-    column = column.cast(pa.large_string())
-    strings = column.chunk(0) if column.num_chunks == 1 else pa.concat_arrays(column.chunks)
-    _, offset_buffer, bytes_buffer = strings.buffers()
-    offsets = np.frombuffer(offset_buffer, np.int64, len(strings) + 1, 8 * strings.offset).copy()
-    data = as_array(bytes_buffer or b"")
-    if np.diff(offsets).max() > limits.MAX_RECORD_BYTES or invalid_utf8(data, offsets[:-1], offsets[1:]).any():
-        return None
-    return TextBlock(block.file, block.lines, block.line_count, data, offsets[:-1], offsets[1:])

@@ -81,7 +81,7 @@ def _bare_rows(file: Path, separator: str, problems: Problems, encoding: str | N
     for line, text in read_lines(file, problems, encoding=encoding):
         if not text.replace(separator, "").strip():
             continue
-        cells = _tab_cells(text) if separator == "\t" else split_row(text, separator, unclosed_is_text=True)
+        cells = _tab_cells(text) if separator == "\t" else split_row(text, separator)
         if len(cells) < 2 or any(map(str.strip, cells[2:])):
             fault = f"has no {name}" if len(cells) < 2 else f"has a second {name}"
             fix = f"write the image's path, one {name}, and the label"
