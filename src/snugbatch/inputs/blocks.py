@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from snugbatch.core.problems import Problems
 from snugbatch.core.types import Array
+from snugbatch.inputs.arrow_values import record_mender
 from snugbatch.inputs.files import InputFile
 from snugbatch.inputs.jsontext import BrokenJsonError, parse_json
 from snugbatch.inputs.names import find_field
@@ -71,7 +72,10 @@ class JsonBlock(_Utf8Block):
 
 @dataclass(frozen=True, eq=False)
 class ArrowBlock(_Lines):
-    """Rows of Parquet, of a Hugging Face dataset, or of CSV, whose cells are all strings."""
+    """Rows of Parquet, of a Hugging Face dataset, or of CSV, whose cells are all strings.
+
+    `records` gives them as JSON Lines would, which `table` itself need not do where it has nested columns or dates.
+    """
 
     table: pa.Table
 
@@ -81,7 +85,8 @@ class ArrowBlock(_Lines):
 
     def _rows(self, start: int, stop: int, problems: Problems) -> list[tuple[int, Any]]:
         try:
-            return list(zip(self.lines[start:stop].tolist(), self.table[start:stop].to_pylist(), strict=True))
+            rows, mend = self.table[start:stop].to_pylist(), record_mender(self.table.schema)
+            return list(zip(self.lines[start:stop].tolist(), map(mend, rows) if mend else rows, strict=True))
         except (ValueError, OverflowError) as error:
             if stop - start > 1:
                 return [row for i in range(start, stop) for row in self._rows(i, i + 1, problems)]

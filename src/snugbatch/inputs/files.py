@@ -8,7 +8,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Set
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path, PurePath
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
@@ -21,7 +21,7 @@ __all__ = ["InputFile", "find_inputs", "locate", "portable_name", "walk"]
 _NUMBER_RANGE = re.compile(r"\{(\d{1,18})\.\.(\d{1,18})\}")
 
 
-@dataclass(unsafe_hash=True, init=False, slots=True)
+@dataclass(unsafe_hash=True, init=False)
 class InputFile:
     """`location` is an absolute path, or None for records from Python. Problems and stores call the file `name`."""
 
@@ -31,8 +31,10 @@ class InputFile:
     def __init__(self, path: StrPath | None, name: str) -> None:
         self.location = None if path is None else os.fspath(path)
         self.name = name
+        if isinstance(path, Path):
+            self.__dict__["path"] = path
 
-    @property
+    @cached_property
     def path(self) -> Path | None:
         return None if self.location is None else Path(self.location)
 

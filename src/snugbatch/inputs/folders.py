@@ -7,12 +7,17 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from snugbatch.core.problems import count, warn
+from snugbatch.core.problems import DataError, count, quote, warn
 from snugbatch.core.types import StrPath
 from snugbatch.inputs.compression import ByteStream, head_of, plain_suffix
+from snugbatch.inputs.jsontext import parse_json
+from snugbatch.inputs.names import list_fields
+from snugbatch.inputs.text import read_text
 
 RECORD_SUFFIXES = frozenset({".jsonl", ".ndjson", ".jsonlines", ".parquet", ".pq", ".bin"})
 DATA_SUFFIXES = RECORD_SUFFIXES | {".json", ".txt", ".text", ".csv", ".tsv", ".tab"}
@@ -109,6 +114,7 @@ def _by_extension(top: str, paths: list[str]) -> tuple[list[str], list[str]]:
     """The data files, and those whose extension says nothing. Known strays are in neither list."""
     shards = (path.rpartition("/") for path in paths if path.endswith(".arrow"))
     stores = {parent for parent, _, name in shards if _SHARD_NAME.fullmatch(name)}
+    saved = _saved_shards(top, paths)
     data, others = [], []
     for path in paths:
         parent, _, name = path.rpartition("/")
@@ -118,16 +124,36 @@ def _by_extension(top: str, paths: list[str]) -> tuple[list[str], list[str]]:
         if suffix == ".bin":  # Also the extension of model weights.
             if _is_internlm_shard(top + path) or _is_text(top + path):
                 data.append(path)
-        elif suffix in DATA_SUFFIXES or (suffix == ".arrow" and _was_saved_to_disk(top + parent, name)):
+        elif suffix in DATA_SUFFIXES or path in saved:
             data.append(path)
         elif not _LEFTOVER_NAME.fullmatch(name):
             others.append(path)
     return data, others
 
 
-def _was_saved_to_disk(folder: str, name: str) -> bool:
-    """Whether Hugging Face's `save_to_disk` wrote this Arrow file: its caches and a store's shards are no data."""
-    return name.startswith("data-") and Path(folder, "state.json").exists()
+def _saved_shards(top: str, paths: list[str]) -> set[str]:
+    """The Arrow files that Hugging Face's `save_to_disk` lists: not its caches, nor an earlier save's shards."""
+    shards: set[str] = set()
+    for path in (path for path in paths if path.endswith(("state.json", "dataset_dict.json"))):
+        parent, slash, name = path.rpartition("/")
+        if name == "dataset_dict.json" and len(splits := _listed(top + path, "splits")) > 1:
+            example = Path(top, parent, str(splits[0]))
+            fault = f"this folder holds the splits {list_fields(splits)}, which must not be merged"
+            raise DataError.at(Path(top, parent), None, f"{fault}; give the folder of one, such as {example}")
+        for entry in _listed(top + path, "_data_files") if name == "state.json" else ():
+            if isinstance(entry, dict) and (shard := str(entry.get("filename"))).startswith("data-"):
+                if not os.path.lexists(top + parent + slash + shard):
+                    raise DataError.at(top + path, None, f"the shard {quote(shard)} is missing; save the dataset again")
+                shards.add(parent + slash + shard)
+    return shards
+
+
+def _listed(path: str, key: str) -> list[Any]:
+    """The list under `key` in a JSON file. Other tools write files of these names too."""
+    with suppress(ValueError, OSError):
+        if isinstance(notes := parse_json(read_text(path)), dict) and isinstance(listed := notes.get(key), list):
+            return listed
+    return []
 
 
 def _is_internlm_shard(path: str) -> bool:

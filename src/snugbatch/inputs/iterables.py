@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from snugbatch.core.problems import quote, warn
 from snugbatch.core.types import StrPath
+from snugbatch.inputs.arrow_values import Mender, record_mender, without_inner_nulls
 from snugbatch.inputs.compression import SUFFIXES
 from snugbatch.inputs.folders import DATA_SUFFIXES, TAR_SUFFIXES
 from snugbatch.inputs.names import list_fields
@@ -40,6 +41,13 @@ def arrow_tables(inputs: Any) -> Iterable[Any] | None:
 def undecoded(inputs: Any) -> Any:
     """A streamed Hugging Face dataset, set to give its pictures and sound as they are stored. Else `inputs`."""
     return inputs.decode(False) if is_a(inputs, "datasets", "IterableDataset") and inputs.features else inputs
+
+
+def mender_of(inputs: Any) -> Mender | None:
+    """What mends the records of a streamed Hugging Face dataset, which have been through Arrow too."""
+    if not is_a(inputs, "datasets", "IterableDataset"):
+        return None
+    return record_mender(inputs.features.arrow_schema, json_is_parsed=True) if inputs.features else without_inner_nulls
 
 
 def paths_or_records(inputs: Any) -> tuple[list[StrPath], None] | tuple[None, Iterable[Any]]:

@@ -13,7 +13,7 @@ from snugbatch.inputs.decoding import TextStream, checked_encoding
 from snugbatch.inputs.delimited import find_header
 from snugbatch.inputs.files import InputFile, find_inputs
 from snugbatch.inputs.formats import binary_format, format_of
-from snugbatch.inputs.iterables import arrow_tables, items_of, paths_or_records, undecoded
+from snugbatch.inputs.iterables import arrow_tables, items_of, mender_of, paths_or_records, undecoded
 from snugbatch.inputs.record_parts import RecordSource
 from snugbatch.inputs.sources import Cutting, Part, Source
 from snugbatch.inputs.spans import Unit
@@ -65,7 +65,8 @@ def find_sources(
         return FoundSources([_RECORDS], partial(TablesSource, cutting=cutting, tables=tables))
     paths, records = paths_or_records(undecoded(inputs) if media else inputs)
     if records is not None:
-        return FoundSources([_RECORDS], partial(RecordSource, cutting=cutting, records=records, media=media))
+        source = RecordSource(_RECORDS, cutting, records, media=media, mend=mender_of(inputs))
+        return FoundSources([_RECORDS], lambda _: source)
     try:
         files = find_inputs(paths or [], skip=skip, media=media)
     except FileNotFoundError as error:
@@ -86,7 +87,7 @@ def open_records(records: Any, *, part_bytes: int = PART_BYTES, media: bool = Fa
     if (tables := arrow_tables(records)) is not None:
         return TablesSource(_RECORDS, cutting, tables)
     items = [records] if isinstance(records, str) else items_of(undecoded(records) if media else records)
-    return RecordSource(_RECORDS, cutting, items, media=media)
+    return RecordSource(_RECORDS, cutting, items, media=media, mend=mender_of(records))
 
 
 def open_file(

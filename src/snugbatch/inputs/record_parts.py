@@ -6,7 +6,7 @@ import pickle
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from snugbatch.core.digests import digest_bytes
 from snugbatch.core.problems import BadRecordError, Problem, Problems
 from snugbatch.core.ragged import offsets_of
 from snugbatch.core.types import Array
+from snugbatch.inputs.arrow_values import Mender
 from snugbatch.inputs.blocks import RecordBlock, TextBlock
 from snugbatch.inputs.files import InputFile
 from snugbatch.inputs.iterables import is_a
@@ -36,6 +37,7 @@ class RecordPart(Part):
     payload: bytes
     count: int
     problems: tuple[Problem, ...]
+    mend: Mender | None = None
 
     def digest(self) -> str:
         return digest_bytes(
@@ -46,7 +48,8 @@ class RecordPart(Part):
         problems.extend(self.problems)
         lines = np.setdiff1d(np.arange(1, self.count + 1), [problem.line or 0 for problem in self.problems])
         unpickler = pickle.Unpickler(io.BufferedReader(io.BytesIO(self.payload), 1024))  # noqa: S301 - never from a file
-        return RecordBlock(self.file, lines, self.count, [unpickler.load() for _ in lines])
+        values = [unpickler.load() for _ in lines]
+        return RecordBlock(self.file, lines, self.count, list(map(self.mend, values)) if self.mend else values)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,12 +71,21 @@ class RecordSource(Source):
     """Each record is copied as it arrives, so a generator may reuse its buffers.
 
     With `media`, a Pillow image becomes Hugging Face's struct of `bytes` and `path`, and a path becomes a string.
+    `mend` is applied to each record as it is read.
     """
 
-    def __init__(self, file: InputFile, cutting: Cutting, records: Iterable[Any], *, media: bool = False) -> None:
+    def __init__(
+        self,
+        file: InputFile,
+        cutting: Cutting,
+        records: Iterable[Any],
+        *,
+        media: bool = False,
+        mend: Mender | None = None,
+    ) -> None:
         super().__init__(file, cutting)
         self._records = records
-        self._media = media
+        self._media, self._mend = media, mend
 
     def parts(self) -> Iterator[Part]:
         full, group = self.cutting.part_bytes / _MEMORY_FACTOR, self.cutting.group
@@ -98,7 +110,7 @@ class RecordSource(Source):
                 if lengths.max() <= limits.MAX_RECORD_BYTES:
                     return StringsPart(self.file, int(lengths.sum()), b"".join(encoded), offsets_of(lengths))
         snapshots.add(*strings)
-        return snapshots.part()
+        return replace(snapshots.part(), mend=self._mend)
 
 
 @dataclass(frozen=True, repr=False)

@@ -10,6 +10,7 @@ import pyarrow as pa
 from snugbatch.core import limits
 from snugbatch.core.problems import Problems, quote
 from snugbatch.core.types import Array
+from snugbatch.inputs.arrow_values import record_mender
 from snugbatch.inputs.blocks import ArrowBlock, Block, JsonBlock, TextBlock, bytes_and_offsets
 from snugbatch.inputs.json_tables import json_slices, json_table, nested_arrays
 from snugbatch.inputs.names import find_field, list_fields
@@ -57,10 +58,13 @@ def string_table(block: Block) -> pa.Table | None:
         table = json_table(block)
         # A null may as well stand for a field that the record lacks.
         return None if table is None or any(array.null_count for array in nested_arrays(table)) else table
-    if isinstance(block, ArrowBlock) and len(set(block.table.column_names)) == block.table.num_columns:
-        with suppress(pa.ArrowInvalid):
-            block.table.validate(full=True)
-            return block.table
+    if not isinstance(block, ArrowBlock) or len(set(block.table.column_names)) < block.table.num_columns:
+        return None
+    if record_mender(block.table.schema):
+        return None
+    with suppress(pa.ArrowInvalid):
+        block.table.validate(full=True)
+        return block.table
     return None
 
 
