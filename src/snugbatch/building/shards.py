@@ -105,7 +105,7 @@ class ShardMaker:
         return [self._run(job) for job in ([task] if isinstance(task, Job) else task)]
 
     def _run(self, job: Job) -> Receipt:
-        before = {file.path: stamp(file.path) for file in job.files if file.path is not None}
+        before = {file.location: stamp(file.location) for file in job.files if file.location is not None}
         digests = dict(job.digests())
         key = digest_json([self.recipe, job.table, list(digests.items()), *job.depends_on()])
         changed: list[Path] = []
@@ -120,12 +120,12 @@ class ShardMaker:
         try:
             shard = self.schema.draft(job)
             links = dict(sorted(item for records in shard.blocks for item in records.links.items()))
-            before |= {link.path: link.stamp for link in links.values()}
+            before |= {str(link.path): link.stamp for link in links.values()}
         finally:  # A shard of the new content must not be kept under the key of the old.
             refuse_changed(path for path, was in before.items() if stamp(path) != was)
         if links:
             shard.info["links"] = {name: link.digest for name, link in links.items()}
-        names = {str(file.path or file.name): file.name for file in job.files}
+        names = {file.location or file.name: file.name for file in job.files}
         receipt = {
             "info": shard.info,
             "line_count": shard.blocks[0].block.line_count if len(shard.blocks) == 1 else 0,
