@@ -1,5 +1,6 @@
 """The Ray engine, on a real cluster of two nodes. One file, so that it starts once; the last test loses a node."""
 
+import os
 import sys
 from itertools import pairwise
 
@@ -11,6 +12,7 @@ import snugbatch as sb
 from benchmarks import offline_ray
 from snugbatch.core.extras import MissingExtraError
 from snugbatch.core.problems import DataError, DataWarning
+from snugbatch.engines.cluster import connect
 from snugbatch.engines.tasks import run_tasks
 from tests.engines import remote, work
 from tests.resilience.corpora import CORPORA, NEW, shards, stored_bytes
@@ -34,6 +36,16 @@ def on_ray():
         call(offline_ray.start_head)
         call(offline_ray.add_node)
         yield call
+
+
+def test_ray_is_told_before_its_import_not_to_upload_the_folder_of_uv_run(monkeypatch):
+    def imported(*args, **options):
+        raise ImportError(os.environ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"])
+
+    monkeypatch.setattr(os, "environ", {})
+    monkeypatch.setattr("snugbatch.engines.cluster.require", imported)
+    with pytest.raises(ImportError, match=r"^0$"):
+        connect()
 
 
 def test_without_the_extra_the_install_command_is_given(monkeypatch):

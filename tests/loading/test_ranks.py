@@ -1,6 +1,10 @@
+import sys
+from types import SimpleNamespace
+
 import pytest
 
 import snugbatch as sb
+from snugbatch.core.launchers import launched_world_size
 from tests.loading.toys import Toy
 
 SRUN = {"SLURM_PROCID": 1, "SLURM_NTASKS": 4, "SLURM_STEP_NUM_TASKS": 4}
@@ -44,3 +48,24 @@ def test_the_ranks_of_srun_and_mpirun_are_taken_with_a_warning(environment, expe
 )
 def test_what_is_certain_comes_first(environment, options, expected, place):
     assert place(environment, **options) == expected
+
+
+def start_group(monkeypatch, rank, world_size):
+    answers = {"is_available": True, "is_initialized": True, "get_rank": rank, "get_world_size": world_size}
+    group = SimpleNamespace(**{name: lambda answer=answer: answer for name, answer in answers.items()})
+    monkeypatch.setitem(sys.modules, "torch.distributed", group)
+
+
+def test_a_process_group_comes_before_any_launcher_and_makes_builds_wait(place, monkeypatch):
+    start_group(monkeypatch, 2, 3)
+    assert place(SRUN) == (2, 3)
+    assert launched_world_size() == 3
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_loader_from_before_the_process_group_says_so(monkeypatch):
+    guessed, told = (sb.Loader(Toy(), sb.Padded(batch_size=4), **options) for options in ({}, {"world_size": 1}))
+    start_group(monkeypatch, 1, 2)
+    list(told)
+    with pytest.warns(sb.DataWarning, match="made as rank 0 of 1 before the process group, .* rank 1 of 2"):
+        list(guessed)

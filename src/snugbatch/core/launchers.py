@@ -1,7 +1,8 @@
 """What the program that started this process, such as torchrun, mpirun or srun, says of its ranks."""
 
 import os
-from typing import NamedTuple
+import sys
+from typing import Any, NamedTuple
 
 from snugbatch.core.problems import quote
 
@@ -23,8 +24,16 @@ LAUNCHERS = (
 )
 
 
+def process_group() -> Any:
+    """torch.distributed if the program has initialised it, else None."""
+    distributed = sys.modules.get("torch.distributed")
+    return distributed if distributed and distributed.is_available() and distributed.is_initialized() else None
+
+
 def launched_world_size() -> int:
     """How many processes were started side by side, this one included."""
+    if group := process_group():
+        return int(group.get_world_size())
     sizes = (number_in(launcher.world_size) for launcher in LAUNCHERS)
     return next((size for size in sizes if size is not None), 1)
 

@@ -21,6 +21,8 @@ _HOW_TO_START = (
 
 def connect() -> Any:
     """The `ray` module, joined to the running cluster. A connection that the user has made is used as it is."""
+    # Read when Ray is imported. Under `uv run` it would otherwise upload the current folder, corpus and all.
+    os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
     ray = require("ray", extra="ray", purpose="The Ray engine")
     if not ray.is_initialized():
         address = os.environ.get("RAY_ADDRESS") or "auto"

@@ -17,6 +17,7 @@ from snugbatch.loading.processes import WorkerProcesses
 from snugbatch.loading.schedule import Schedule
 from snugbatch.loading.shared_epoch import SharedEpoch
 from snugbatch.loading.tensors import NumpyArrays, TorchTensors
+from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.plan import Plan
 from snugbatch.planning.strategies import Strategy
 
@@ -89,6 +90,19 @@ class Loader(Schedule):
             f"<Loader of {self.strategy} at step {self.step} of epoch {self.epoch}, "
             f"rank {self.rank} of {self.world_size}>"
         )
+
+    def _last_handed(self) -> tuple[Dataset, BatchPlan]:
+        """What the batch just handed over was made from."""
+        epoch, step = self._handed
+        return self._data, epoch.batch(step, self._rank)
+
+    @property
+    def _datasets(self) -> tuple[Dataset, ...]:
+        return (self._data,)
+
+    @property
+    def _strategies(self) -> tuple[Strategy, ...]:
+        return (self.strategy,)
 
     def _move(self, epoch: Epoch, step: int) -> None:
         if step == 0 or epoch is not self._epoch:

@@ -1,25 +1,30 @@
 """Which rank this process is."""
 
-import sys
-
 from snugbatch.core.checks import whole_number
-from snugbatch.core.launchers import LAUNCHERS, TORCHRUN, launched_world_size, number_in
+from snugbatch.core.launchers import LAUNCHERS, TORCHRUN, launched_world_size, number_in, process_group
 from snugbatch.core.problems import warn
 
 
 def find_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
     """What is not given comes from torch.distributed, then from the launcher, and is otherwise 0 of 1."""
-    distributed = sys.modules.get("torch.distributed")
-    group = distributed if distributed and distributed.is_available() and distributed.is_initialized() else None
-    if world_size is None:
-        world_size = group.get_world_size() if group else launched_world_size()
-    world_size = whole_number("world_size", world_size)
+    group = process_group()
+    world_size = whole_number("world_size", launched_world_size() if world_size is None else world_size)
     if rank is None:
         rank = 0 if world_size == 1 else group.get_rank() if group else _launched_rank(world_size)
     rank = whole_number("rank", rank, minimum=0)
     if rank >= world_size:
         raise ValueError(f"rank must be below world_size, but rank is {rank} and world_size is {world_size}")
     return rank, world_size
+
+
+def check_guess(rank: int, world_size: int) -> None:
+    """Warn if ranks that were left to their defaults are not those of a process group that has started since."""
+    if (group := process_group()) and (rank, world_size) != (group.get_rank(), group.get_world_size()):
+        warn(
+            f"this loader was made as rank {rank} of {world_size} before the process group, in which this process is "
+            f"rank {group.get_rank()} of {group.get_world_size()}, so ranks may train on the same batches; make the "
+            "loader after init_process_group, or pass rank= and world_size="
+        )
 
 
 def _launched_rank(world_size: int) -> int:

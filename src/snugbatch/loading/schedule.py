@@ -5,11 +5,11 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from snugbatch.core.checks import one_of, whole_number
-from snugbatch.core.problems import DataError, count, quote
+from snugbatch.core.problems import DataError, count, quote, warn
 from snugbatch.datasets.epochs import check_epochs, strategy_for
 from snugbatch.datasets.protocol import Dataset
 from snugbatch.loading.epoch import Epoch, mismatch
-from snugbatch.loading.ranks import find_rank
+from snugbatch.loading.ranks import check_guess, find_rank
 from snugbatch.loading.state import PartialEpoch, Settings, State, state_from_json, state_to_json
 from snugbatch.planning.plan import Plan
 from snugbatch.planning.strategies import Strategy
@@ -34,6 +34,7 @@ class Schedule:
         self._data = data
         self._seed = whole_number("seed", seed, minimum=None)
         self._shuffle = bool(one_of("shuffle", shuffle, (False, True)))
+        self._guessed_ranks = rank is None and world_size is None
         self._rank, world_size = find_rank(rank, world_size)
         strategy, accumulation = strategy_for(data, strategy), whole_number("accumulation", accumulation)
         self._settings = Settings(strategy, world_size, accumulation)
@@ -48,6 +49,7 @@ class Schedule:
         self._seeks = 0  # Lets an iterator notice that the position was moved under it.
         self._lengths: dict[int, int] = {}  # of whole epochs
         self._resumed_lengths: dict[int, int] = {}  # of epochs that were begun under other settings
+        self._lengths_told: set[int] = set()  # by `len`, which a training loop may have kept
 
     @property
     def data(self) -> Dataset:
@@ -91,7 +93,8 @@ class Schedule:
 
     def __len__(self) -> int:
         """The batches of the whole current epoch on each rank."""
-        return self._epoch.length
+        self._lengths_told.add(length := self._epoch.length)
+        return length
 
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of an epoch. Just after `load_state_dict`, the loaded epoch keeps its position."""
@@ -102,6 +105,7 @@ class Schedule:
                 "loop over range(loader.epoch, epochs)"
             )
         if not (self._resuming and epoch == self.epoch):
+            self._warn_of_stale_length()
             self._seek(self._reuse(self._whole_epoch(epoch)), 0, resuming=False)
             self._resumed_lengths = {number: n for number, n in self._resumed_lengths.items() if number < epoch}
 
@@ -132,10 +136,13 @@ class Schedule:
             self._seek(*self._continuation(saved.epoch, saved.begun), resuming=True)
             self._resumed_lengths[saved.epoch] = len(self)
 
-    def _set_accumulation(self, accumulation: int) -> None:
-        """For a trainer whose own arguments decide it. A loaded position is kept."""
+    def _regroup(self, *, rank: int, world_size: int, accumulation: int) -> None:
+        """For a trainer whose own arguments decide these. A loaded position is kept."""
+        self._rank, self._guessed_ranks = rank, False
+        if (settings := replace(self._settings, world_size=world_size, accumulation=accumulation)) == self._settings:
+            return
         loaded = self._state_at(self._epoch, self._step) if self._resuming else None
-        self._settings, self._lengths = replace(self._settings, accumulation=accumulation), {}
+        self._settings, self._lengths = settings, {}
         if loaded is None:
             self.set_epoch(self.epoch)
         else:
@@ -170,7 +177,19 @@ class Schedule:
 
     def _pass_start(self) -> tuple[Epoch, int]:
         """Where an iteration that begins now starts."""
+        if self._guessed_ranks:
+            check_guess(self._rank, self.world_size)
+        self._warn_of_stale_length()
         return (self._epoch, self._step) if self._resuming else (self._whole_current_epoch(), 0)
+
+    def _warn_of_stale_length(self) -> None:
+        """Called when the position is given up."""
+        if self._step and self._step in self._lengths_told and not self._resuming:
+            warn(
+                f"epoch {self.epoch} was left after {self._step:,} of its {self._epoch.length:,} steps, which is what "
+                "len(loader) gave for another epoch: the training loop seems to keep a stale length, and loses the "
+                "rest; read len(loader) in each epoch, or use the Trainer or DataModule of snugbatch.integrations"
+            )
 
     def _hand_over(self, items: Iterable[T], epoch: Epoch, start: int, following: Epoch) -> Iterator[T]:
         """Passes on an item for each step from `start`, moving the position along, and with the last to `following`."""
@@ -180,6 +199,7 @@ class Schedule:
         for done, item in enumerate(items, start + 1):
             if self._seeks != seeks:
                 raise RuntimeError("set_epoch or load_state_dict was called during this iteration; start a new one")
+            self._handed = epoch, done - 1
             if done < length:
                 self._move(epoch, done)
             else:

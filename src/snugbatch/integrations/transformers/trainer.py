@@ -76,7 +76,8 @@ class TrainerMixin(_Host):  # type: ignore[misc]
             if loader.accumulation > 1:
                 self.args.gradient_accumulation_steps = loader.accumulation
             elif self.args.gradient_accumulation_steps > 1:
-                loader._set_accumulation(self.args.gradient_accumulation_steps)
+                steps = self.args.gradient_accumulation_steps
+                loader._regroup(rank=loader.rank, world_size=loader.world_size, accumulation=steps)
         super().create_accelerator_and_postprocess()
 
     def _loaders(self) -> dict[str, Loader]:
