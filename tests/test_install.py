@@ -23,6 +23,7 @@ USES = {
     "torch": "sb.Loader(sb.open_store('demo/stores/tokens'), sb.Packed(512), tensors='torch')",
     "hf": "sb.Tokens.build(['some text'], 'by-name', tokenizer='gpt2')",
     "torch,hf": "import snugbatch.integrations.transformers",
+    "audio": "sb.Records.build([b'RIFF'], 'sound', fields={'audio': sb.fields.Audio()})",
     "hdf5": "sb.Pairs.build('demo/inputs/train.en', 'demo/inputs/train.es', 'with-frames', features='frames.h5')",
     "lmdb": "sb.open_store('demo/stores/lines').export('lmdb', format='vietocr')",
     "ray": "sb.Tokens.build(['some text'], 'on-ray', tokenizer='bytes', engine='ray')",

@@ -263,5 +263,5 @@ def test_the_commands_work_from_the_fields(tmp_path, cli):
     assert cli("export", store, "-o", tmp_path / "out.jsonl").status == 0
     exported = json.loads((tmp_path / "out.jsonl").read_text().splitlines()[0])
     assert exported == {"ids": [195, 169, 256]} | {name: RECORDS[0][name] for name in list(all_fields())[1:]}
-    assert "with one of array, image" in cli("build", "records", path, "-o", store, "--field", "a=film").err
+    assert "with one of array, audio, image" in cli("build", "records", path, "-o", store, "--field", "a=film").err
     assert "array takes key=..., dtype=" in cli("build", "records", path, "-o", store, "--field", "a=array,size=2").err

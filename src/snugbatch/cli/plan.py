@@ -20,7 +20,7 @@ def command(
     stores: Annotated[list[Path], Argument(metavar="STORE", help="A store, or several to mix.", show_default=False)],
     pack: Annotated[int | None, _number("Pack samples into rows of this many tokens.")] = None,
     budget: Annotated[
-        str | None, _number("Pad; samples x length stays within N. By column: 1024,1024,4096 or frames=4096.")
+        str | None, _number("Pad; samples x length stays within N. By column: 1024,1024,4096 or audio=120s.")
     ] = None,
     resolution: Annotated[int | None, _number("Put images into aspect buckets of about N x N pixels.")] = None,
     batch_size: Annotated[int | None, _number("Samples in a batch at most; with --pack, its rows.")] = None,

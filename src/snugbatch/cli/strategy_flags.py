@@ -8,7 +8,7 @@ from typing import Any
 
 from snugbatch.core.problems import DataError, quote
 from snugbatch.datasets.epochs import USUAL_BUCKETS
-from snugbatch.planning.strategies import AspectBuckets, Packed, Padded, Strategy
+from snugbatch.planning.strategies import AspectBuckets, Packed, Padded, Strategy, is_time
 from snugbatch.report.commands import flag_of
 
 _CHOOSING_FLAGS: dict[str, type[Strategy]] = {"capacity": Packed, "budget": Padded, "resolution": AspectBuckets}
@@ -60,15 +60,18 @@ def numbers(flag: str, text: str) -> list[float]:
 
 
 def _caps(flag: str, text: str) -> Any:
-    def cap(word: str) -> int | None:
-        return None if word.strip().lower() in ("", "none") else int(word)
+    def cap(word: str) -> int | str | None:
+        word = word.strip()
+        return None if word.lower() in ("", "none") else word if is_time(word) else int(word)
 
     try:
         if "=" in text:
             return {name.strip(): cap(word) for name, word in (item.split("=") for item in text.split(","))}
-        return tuple(map(cap, text.split(","))) if "," in text else int(text)
+        return tuple(map(cap, text.split(","))) if "," in text else text if is_time(text) else int(text)
     except ValueError:
-        examples = "4096, or one a column as in 1024,1024,none or source=1024,frames=4096"
+        examples = (
+            "4096, a time for sound such as 120s, or one a column as in 1024,1024,none or source=1024,frames=4096"
+        )
         raise ValueError(f"{flag} takes a whole number such as {examples}, not {quote(text)}") from None
 
 

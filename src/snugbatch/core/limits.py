@@ -15,6 +15,11 @@ MAX_JSON_DEPTH = 100
 MAX_IMAGE_PIXELS = 175_000_000
 MAX_IMAGE_SIDE = 1_000_000
 
+# A clip of sound: its samples at the training rate (35 minutes at 16 kHz), and those of all its file's channels.
+MAX_CLIP_SAMPLES = 1 << 25
+MAX_DECODED_SAMPLES = 1 << 28
+MAX_SAMPLE_RATE = 1_000_000
+
 # A tokenizer's file, and all its tokens spelled out end to end.
 MAX_TOKENIZER_BYTES = 128 << 20
 

@@ -97,11 +97,12 @@ def strategy_for(data: Dataset, strategy: Strategy) -> Strategy:
 def usual_strategies(data: BaseDataset) -> list[Strategy]:
     """One of each sort that the data's fields allow, with common settings, the most apt first."""
     has_lengths = any(data._readers[name].truncatable and not data._readers[name].resizable for name in data._sized)
+    budget = "120s" if any(data._readers[name].sample_rate for name in data._sized) else 4096
     allowed: list[Strategy] = []
     for strategy in (
         USUAL_BUCKETS,
         Packed(2048, overlong="split"),
-        Padded(4096) if has_lengths else Padded(batch_size=32),
+        Padded(budget) if has_lengths else Padded(batch_size=32),
     ):
         with suppress(ValueError):
             data._lead._fit(data, strategy)

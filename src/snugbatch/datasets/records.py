@@ -89,10 +89,12 @@ class Records(StoredDataset):
             )
         if strategy.resizes and len(self.text_columns) == len(self._sized):
             raise ValueError("AspectBuckets needs an Image field; these records need Padded (--budget or --batch-size)")
+        if self.size_columns:
+            rates = {name: reader.sample_rate for name, reader in self._readers.items() if reader.sample_rate}
+            strategy = strategy.for_columns(self.size_columns, self.text_columns or self.size_columns, rates)
         if strategy.pads and strategy.overlong == "truncate":
-            spread = strategy.for_columns(self.size_columns, self.text_columns or self.size_columns)
             for name in (name for name in self.text_columns if not self._readers[name].truncatable):
-                limit = spread.length_limits(len(self.size_columns))[self.size_columns.index(name)]
+                limit = strategy.length_limits(len(self.size_columns))[self.size_columns.index(name)]
                 if (data._readers[name].stored_sizes > limit).any():
                     raise ValueError(f"{name} has no axis to truncate along; raise its limit, or pass overlong='skip'")
         return strategy

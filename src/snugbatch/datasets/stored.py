@@ -70,6 +70,7 @@ class StoredDataset(BaseDataset):
             "fingerprint": self.fingerprint,
             "options": options,
             **({"fields": fields} if fields else {}),
+            **{name: value for reader in self._kept.values() for name, value in reader.summary().items()},
             **{name: self._info[name] for name in ["unused_fields"] if name in self._info},
         }
 

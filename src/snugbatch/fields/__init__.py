@@ -3,10 +3,11 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-__all__ = ["Array", "Image", "Text", "Value"]
+__all__ = ["Array", "Audio", "Image", "Text", "Value"]
 
 if _TYPE_CHECKING:
     from snugbatch.fields.array import Array
+    from snugbatch.fields.audio import Audio
     from snugbatch.fields.image import Image
     from snugbatch.fields.text import Text
     from snugbatch.fields.value import Value

@@ -174,7 +174,7 @@ class ValuesReader(FieldReader):
     def stored_sizes(self) -> Array:
         return self.table.numbers(f"{self.name}.size", np.int64) if self.size_names else np.empty((len(self), 0), int)
 
-    def groups(self) -> Array:
+    def groups(self) -> Array | None:
         return self.table.numbers(f"{self.name}.group", np.int64)
 
     def traits(self) -> dict[str, object]:

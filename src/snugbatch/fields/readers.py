@@ -30,6 +30,8 @@ class Preview:
     spell: Callable[[Array], str] | None = None
     #: Gives a Pillow image with no side above so many pixels, or raises a `DataError`.
     picture: Callable[[int], Any] | None = field(default=None, repr=False)
+    #: Gives the samples of a sound.
+    sound: Callable[[], Array] | None = field(default=None, repr=False)
 
 
 class FieldReader(DropsCaches, ABC):
@@ -40,6 +42,8 @@ class FieldReader(DropsCaches, ABC):
     #: Whether its sizes are a picture's, which aspect buckets resize.
     resizable = False
     truncatable = True
+    #: How much of its size is a second, if it is sound.
+    sample_rate: int | None = None
     #: Whether `sizes` depends on the seed and the epoch.
     draws = False
     #: Readers with one key read alike and draw nothing, so one of them can read all their tables joined.
@@ -88,6 +92,10 @@ class FieldReader(DropsCaches, ABC):
         """As JSON for people to read, without pixels or frames."""
         return {self.name: self.exported(index)}
 
+    def summary(self) -> dict[str, Any]:
+        """What the field adds to its store's summary."""
+        return {}
+
     def preview(self, entry: BatchPlan) -> Preview:
         return Preview()
 
@@ -135,6 +143,7 @@ class _Dispatcher(FieldReader):
         self._selection: Array | None = None
         self.name, self.size_names, self.resizable = self._lead.name, self._lead.size_names, self._lead.resizable
         self.truncatable, self.draws = self._lead.truncatable, any(reader.draws for reader in readers)
+        self.sample_rate = self._lead.sample_rate
 
     def __len__(self) -> int:
         return int(self._firsts[-1]) if self._selection is None else len(self._selection)

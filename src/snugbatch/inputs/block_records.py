@@ -110,6 +110,19 @@ class BlockRecords:
                 values[number] = record[name]
         return values
 
+    @property
+    def current(self) -> int:
+        """The number of the record that `each` is converting."""
+        return self._current
+
+    def beside(self, key: str) -> Any:
+        """Another value of that record, or `None`."""
+        record = self._parsed[self._current]
+        if not isinstance(record, Mapping) or (name := find_field(record, key)) is None:
+            return None
+        self.read_keys.add(name)
+        return record[name]
+
     def plain_column(self, key: str) -> list[Any] | None:
         """The values under `key` without a Python object for each record, if they are text or whole numbers."""
         if self.table is None or (name := find_field(self.table.column_names, key)) is None:

@@ -3,6 +3,7 @@
 The options are public. The methods are for snugbatch's own code, which asks them and never a strategy's class.
 """
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from typing import Any, ClassVar, Literal, Self, TypeAlias
@@ -17,7 +18,11 @@ from snugbatch.core.types import Array
 LARGEST_SIZE = 2**40
 NO_CAP = 2**62
 
-Caps: TypeAlias = int | Sequence[int | None] | Mapping[str, int | None] | None
+_TIME = re.compile(r"([0-9]{1,7}(?:\.[0-9]+)?) ?(ms|s|min)")
+_SECONDS_IN = {"ms": 0.001, "s": 1, "min": 60}
+
+Cap: TypeAlias = int | str | None
+Caps: TypeAlias = Cap | Sequence[Cap] | Mapping[str, Cap]
 Tail: TypeAlias = Literal["short", "fill"]
 
 
@@ -38,8 +43,11 @@ class _Strategy:
         """The `max_length` of a packed row's pieces, if there is one."""
         return None
 
-    def for_columns(self, names: Sequence[str], text_names: Collection[str]) -> Self:
-        """The strategy with a tuple for each cap, one entry a column. A single number covers `text_names` only."""
+    def for_columns(self, names: Sequence[str], text_names: Collection[str], rates: Mapping[str, int] = {}) -> Self:
+        """The strategy with a tuple of numbers for each cap, one entry a column.
+
+        A single number covers `text_names` only, and a single time the columns that have `rates`, in units a second.
+        """
         return self
 
     def length_limits(self, columns: int) -> Array:
@@ -114,7 +122,8 @@ class Padded(_Strategy):
 
     For each column, samples × padded length ≤ `budget`: under a budget of 40, lengths 3, 3, 3, 3 and 18 make two
     batches. `batch_size` caps the count. `budget` and `max_length` are one number, a tuple with one a column (`None`:
-    no cap), or with a dataset a mapping by column name. Padded lengths are multiples of `multiple_of`.
+    no cap), or with a dataset a mapping by column name. A cap on sound may be a time: "120s", "500ms" or "2min".
+    Padded lengths are multiples of `multiple_of`.
 
     `slack` is the share of padding that may be spent to mix batches anew each epoch; 0 is tightest. With `same_size`
     only equal sizes share a batch. Samples under `min_length` in every column are skipped, and `overlong` says what
@@ -157,20 +166,23 @@ class Padded(_Strategy):
         budgets = _given(self.budget)
         if not budgets and self.batch_size is None:
             raise ValueError("Padded needs a budget, a batch_size, or both")
-        if budgets and min(budgets) < self.multiple_of:
-            raise ValueError(f"a budget of {min(budgets):,} holds no sample padded to multiple_of={self.multiple_of:,}")
+        if (least := min((cap for cap in budgets if isinstance(cap, int)), default=NO_CAP)) < self.multiple_of:
+            raise ValueError(f"a budget of {least:,} holds no sample padded to multiple_of={self.multiple_of:,}")
 
-    def for_columns(self, names: Sequence[str], text_names: Collection[str]) -> Self:
+    def for_columns(self, names: Sequence[str], text_names: Collection[str], rates: Mapping[str, int] = {}) -> Self:
         def spread(option: str, caps: Caps) -> tuple[int | None, ...] | None:
-            if isinstance(caps, int):
-                return tuple(caps if name in text_names else None for name in names)
+            if caps is None:
+                return None
+            if isinstance(caps, int | str):
+                covered = rates if isinstance(caps, str) and rates else text_names
+                caps = [caps if name in covered else None for name in names]
             if isinstance(caps, Mapping):
                 for name in caps:
                     one_of(f"a column named in {option}", name, names)
-                return tuple(caps.get(name) for name in names)
-            if caps is not None and len(caps) != len(names):
+                caps = [caps.get(name) for name in names]
+            if len(caps) != len(names):
                 raise ValueError(f"{option} {caps} must have one entry for each of the columns {', '.join(names)}")
-            return None if caps is None else tuple(caps)
+            return tuple(_counted(option, cap, name, rates.get(name)) for cap, name in zip(caps, names, strict=True))
 
         return replace(self, budget=spread("budget", self.budget), max_length=spread("max_length", self.max_length))
 
@@ -179,11 +191,11 @@ class Padded(_Strategy):
         caps: Caps = getattr(self, option)
         if isinstance(caps, Mapping):
             raise ValueError(f"{option} {caps} names columns, but these sizes have no names; give a number or a tuple")
-        if caps is None or isinstance(caps, int):
-            return [caps] * columns
+        if caps is None or isinstance(caps, int | str):
+            caps = [caps] * columns
         if len(caps) != columns:
             raise ValueError(f"{option} {caps} must have one entry a column, and the sizes have {columns}")
-        return list(caps)
+        return [_counted(option, cap, f"column {column}", None) for column, cap in enumerate(caps)]
 
     def budgets(self, columns: int) -> Array:
         return np.array([budget or NO_CAP for budget in self.caps("budget", columns)], np.int64)
@@ -270,6 +282,10 @@ def check_strategy(strategy: object) -> Strategy:
     return strategy
 
 
+def is_time(cap: str) -> bool:
+    return _TIME.fullmatch(cap) is not None
+
+
 def strategy_to_json(strategy: Strategy) -> dict[str, Any]:
     """The strategy's class under "type", and each of its options, as JSON would give them back."""
 
@@ -322,18 +338,32 @@ def _cap(name: str, value: Any) -> int | None:
     return None if value is None else _size(name, value)
 
 
+def _cap_or_time(name: str, value: Any) -> Cap:
+    return value if isinstance(value, str) and is_time(value) else _cap(name, value)
+
+
+def _counted(option: str, cap: Cap, column: str, rate: int | None) -> int | None:
+    """A cap in its column's own units."""
+    if not isinstance(cap, str):
+        return cap
+    if rate is None:
+        raise ValueError(f"{option} {quote(cap)} is a time, but {column} is not an Audio field; give a whole number")
+    [(amount, unit)] = _TIME.findall(cap)
+    return round(float(amount) * _SECONDS_IN[unit] * rate)
+
+
 def _caps(name: str, value: Any) -> Caps:
     if isinstance(value, Mapping):
-        return {str(column): _cap(f"{name}[{quote(column)}]", cap) for column, cap in value.items()}
+        return {str(column): _cap_or_time(f"{name}[{quote(column)}]", cap) for column, cap in value.items()}
     if isinstance(value, np.ndarray):
         value = value.tolist()
     if isinstance(value, list | tuple):
-        return tuple(_cap(f"{name}[{column}]", cap) for column, cap in enumerate(value))
-    return _cap(name, value)
+        return tuple(_cap_or_time(f"{name}[{column}]", cap) for column, cap in enumerate(value))
+    return _cap_or_time(name, value)
 
 
-def _given(caps: Caps) -> list[int]:
-    values = caps.values() if isinstance(caps, Mapping) else caps if isinstance(caps, Sequence) else [caps]
+def _given(caps: Any) -> list[int | str]:
+    values = caps.values() if isinstance(caps, Mapping) else caps if isinstance(caps, tuple) else [caps]
     return [cap for cap in values if cap is not None]
 
 

@@ -17,7 +17,7 @@ def command(
         list[str],
         Option(
             metavar="NAME=TYPE[,OPTION=VALUE]",
-            help="Once for each field: text, image, array or value, as in ids=text,key=body,tokenizer=bytes.",
+            help="Once for each field: text, audio, image, array or value, as in ids=text,key=body,tokenizer=bytes.",
         ),
     ],
     root: Annotated[

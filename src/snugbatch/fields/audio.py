@@ -1,0 +1,194 @@
+"""Sound, kept as samples at the training rate so that an epoch decodes nothing."""
+
+import io
+import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, final
+
+import numpy as np
+
+from snugbatch.core import limits
+from snugbatch.core.checks import whole_number
+from snugbatch.core.problems import count, quote
+from snugbatch.core.ragged import Values
+from snugbatch.core.types import Array
+from snugbatch.fields.base import Field, StoredField, ValuesReader
+from snugbatch.fields.findings import Findings
+from snugbatch.fields.readers import Preview
+from snugbatch.inputs.sound import SLACK_SECONDS, clip_of, read_clip
+from snugbatch.planning.batch import BatchPlan
+
+if TYPE_CHECKING:
+    from snugbatch.inputs.block_records import BlockRecords
+
+# Hugging Face's datasets, NeMo's manifests, Hugging Face's audio folders, and the members of a tar.
+_USUAL_KEYS = ("audio", "audio_filepath", "file_name", "wav", "flac", "mp3", "ogg", "opus")
+_FULL_SCALE = np.float32(2**15)
+
+
+@final
+class Audio(Field):
+    """A WAV, FLAC, Ogg or MP3 file, by its path or its bytes, or Hugging Face's struct. It is copied into the store.
+
+    The record's `offset` and `duration`, in seconds, cut a path. Channels are averaged, and the rate is brought to
+    `sample_rate`. Its size is its number of samples, a cap on it may be a time such as "30s", and a batch has float32
+    `[B, T]`, padded with zeros. The key "audio" also finds `audio_filepath`, `file_name`, or a tar's sound file.
+    """
+
+    _links_files = True
+
+    def __init__(self, key: str | None = None, *, sample_rate: int = 16_000) -> None:
+        super().__init__(key)
+        self.sample_rate = whole_number("sample_rate", sample_rate, maximum=limits.MAX_SAMPLE_RATE)
+
+    def encode(self, value: Any) -> Array:
+        """Decoded samples as they are stored: in 16 bits wherever that holds them exactly."""
+        samples = np.asarray(value, np.float32)
+        levels = np.clip(samples, -1, 1 - 1 / _FULL_SCALE) * _FULL_SCALE
+        whole: Array = levels.astype(np.int16)
+        return whole if np.array_equal(whole / _FULL_SCALE, samples) else samples
+
+    def size(self, stored: Any) -> int:
+        return len(stored)
+
+    def decode(self, stored: Any) -> Array:
+        samples: Array = self.collate([stored], len(stored))[0]
+        return samples
+
+    def collate(self, values: Sequence[Any], size: int | None) -> Array:
+        block = np.empty((len(values), size or 0), np.float32)
+        for row, stored in zip(block, values, strict=True):
+            own, row[len(stored) :] = row[: len(stored)], 0
+            own[:] = stored
+            if stored.dtype == np.int16:
+                own *= 1 / _FULL_SCALE
+        return block
+
+    def _take(self, records: "BlockRecords") -> dict[str, Values]:
+        if self._key == _USUAL_KEYS[0]:
+            lack = ValueError(f"there is no sound under {', '.join(_USUAL_KEYS)}; add it, or name another key")
+            records.given[self._key] = [lack if each is None else each for each in records.first_of(_USUAL_KEYS, 0)]
+        return super()._take(records)
+
+    def _resolved(self, value: Any, records: "BlockRecords") -> Array:
+        source = _source(value)
+        called = quote(source) if isinstance(source, str) else "the clip"
+        if isinstance(source, str):
+            stretch = [_seconds(key, records.beside(key)) for key in ("offset", "duration")]
+            path = str(records.linked_file(source).location)
+        try:
+            if isinstance(source, bytes):
+                clip = read_clip(io.BytesIO(source), self.sample_rate)
+            elif isinstance(source, str):
+                with open(path, "rb") as file:  # noqa: PTH123
+                    clip = read_clip(file, self.sample_rate, *stretch)
+                if stretch[0] is None and len(clip.samples) / self.sample_rate < clip.source_seconds - SLACK_SECONDS:
+                    text = f"{called} lasts {clip.source_seconds:.2f} s, and its duration is {stretch[1]}"
+                    records.tally(f"{self._name}.doubts", "shortened", records.current, text=text)
+            else:
+                clip = clip_of(_frames(source["array"]), _rate(source.get("sampling_rate")), self.sample_rate)
+        except ValueError as error:
+            raise ValueError(f"{called} {error}") from None
+        except OSError as error:
+            raise ValueError(f"{called} cannot be read ({error.strerror}); mend it, or remove the record") from None
+        channels = "mono" if clip.source_channels == 1 else f"{clip.source_channels} channels"
+        records.tally(f"{self._name}.sources", f"{clip.source_rate} Hz {channels}", records.current)
+        if not clip.samples.any():
+            records.tally(f"{self._name}.doubts", "silent", records.current, text=called)
+        return clip.samples
+
+    def _finish(self, found: Findings) -> None:
+        sources = {name: tally.count for name, tally in sorted(found.tallies(f"{self._name}.sources").items())}
+        found.info.setdefault("fields", {})[self._name] = {"sources": sources}
+        doubts = found.tallies(f"{self._name}.doubts")
+        if first := doubts.get("shortened"):
+            message = (
+                f"{first.text}, so the rest is left out, as in {count(first.count, 'record')} in all; correct the"
+                " durations, or give an offset of 0 if that is meant"
+            )
+            found.problems.warning(first.file, first.line, message)
+        if first := doubts.get("silent"):
+            message = f"{first.text} is pure silence, as in {count(first.count, 'record')} in all; remove it if a slip"
+            found.problems.warning(first.file, first.line, message)
+
+    @classmethod
+    def _open(cls, stored: StoredField) -> "AudioReader":
+        return AudioReader(cls(stored.key, **stored.options), stored)
+
+
+class AudioReader(ValuesReader):
+    sample_rate: int
+
+    def __init__(self, field: Audio, stored: StoredField) -> None:
+        super().__init__(field, stored)
+        self.sample_rate = self.join_key = field.sample_rate
+        self._sources = stored.info["sources"]
+
+    def groups(self) -> None:
+        return None
+
+    def traits(self) -> dict[str, object]:
+        return {f"sample rate of {self.name}": self.sample_rate}
+
+    def read(self, batch: BatchPlan) -> list[Array]:
+        """As they are stored: `pad` converts them on their way into the batch."""
+        entries = zip(batch.indices.tolist(), batch.lengths.ravel().tolist(), strict=True)
+        return [self.stored(index)[:length] for index, length in entries]
+
+    def exported(self, index: int) -> dict[str, Any]:
+        return {"array": self.value(index).tolist(), "sampling_rate": self.sample_rate}
+
+    def described(self, index: int) -> dict[str, Any]:
+        stored = self.stored(index)
+        return {self.name: f"{len(stored) / self.sample_rate:.2f} s at {self.sample_rate:,} Hz"}
+
+    def summary(self) -> dict[str, Any]:
+        seconds = round(int(self.stored_sizes.sum()) / self.sample_rate, 2)
+        return {f"{self.name}_seconds": seconds, f"{self.name}_made_from": self._sources}
+
+    def preview(self, entry: BatchPlan) -> Preview:
+        return Preview(sound=lambda: self.value(entry.indices.item())[: entry.lengths.item()])
+
+
+def _source(value: Any) -> str | bytes | Mapping[str, Any]:
+    """A path, a file's bytes, or Hugging Face's struct of decoded samples."""
+    if isinstance(value, Mapping):
+        if value.get("array") is not None:
+            return value
+        value = value.get("bytes") or value.get("path") or value
+    if isinstance(value, str) and value.startswith(("http://", "https://")):
+        raise ValueError(f"{quote(value)} is a URL, and a build fetches nothing; download it, and give its path")
+    if not isinstance(value, bytes | str) or value == "":
+        forms = "a path, a sound file's bytes, or {'array': samples, 'sampling_rate': rate}"
+        raise ValueError(f"{quote(value)} is not sound; give {forms}")
+    return value
+
+
+def _seconds(key: str, value: Any) -> float | None:
+    if value is None or value == "":
+        return None
+    try:
+        seconds = math.nan if isinstance(value, bool) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        seconds = math.nan
+    if not 0 <= seconds < math.inf or (key == "duration" and not seconds):
+        raise ValueError(f"the {key} {quote(value)} is not a time in seconds, such as 2.5; correct it, or remove it")
+    return seconds
+
+
+def _frames(given: Any) -> Array:
+    """Channels may come first, as from torchaudio, or last, as from soundfile."""
+    array = np.asarray(given)
+    if array.ndim not in (1, 2) or not (array.dtype.kind == "f" or array.dtype == np.int16):
+        raise ValueError(f"is {array.dtype.name} {list(array.shape)}; give its samples as floats from -1 to 1")
+    if not array.size:
+        raise ValueError("holds no sound; remove the record")
+    with np.errstate(over="ignore"):
+        frames: Array = np.atleast_2d(array / _FULL_SCALE if array.dtype == np.int16 else array).astype(np.float32)
+    return frames.T if len(frames) <= frames.shape[1] else frames
+
+
+def _rate(given: Any) -> int:
+    if isinstance(given, bool) or not isinstance(given, int | float) or not float(given).is_integer():
+        raise ValueError(f"has the sampling_rate {quote(given)}; give a whole number such as 16000")
+    return int(given)
