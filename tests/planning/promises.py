@@ -1,6 +1,7 @@
 """What every plan must satisfy, checked through its public face alone."""
 
 from collections import Counter
+from itertools import pairwise
 
 import numpy as np
 from hypothesis import strategies as st
@@ -59,7 +60,10 @@ def _check_packed(batch, strategy):
     assert rows == len(batch.row_offsets) - 1 <= strategy.rows
     assert (batch.row_offsets[0], batch.row_offsets[-1]) == (0, len(batch))
     assert rows == strategy.rows if strategy.tail == "fill" else np.diff(batch.row_offsets).min() > 0
-    assert np.diff(np.append(0, batch.lengths.cumsum())[batch.row_offsets]).max() <= capacity
+    for first, stop in pairwise(batch.row_offsets):
+        taken = -(-batch.lengths[first:stop] // strategy.multiple_of) * strategy.multiple_of
+        assert taken.sum() <= capacity
+        assert batch.row_positions[first:stop].tolist() == (taken.cumsum() - taken).tolist()
     assert batch.lengths.max() <= (strategy.max_length or capacity)
     assert (batch.starts + batch.lengths <= batch.sizes).all()
     assert (batch.starts + batch.lengths < batch.sizes)[batch.truncated].all()
@@ -97,17 +101,19 @@ tails = st.sampled_from(["short", "fill"])
 ranks = st.fixed_dictionaries({"world_size": st.integers(1, 5), "accumulation": st.integers(1, 3)})
 
 
-def packed(overlong=("truncate", "skip", "split"), min_length=st.integers(0, 3)):  # noqa: B008
-    return st.builds(
-        Packed,
-        st.integers(1, 60),
-        rows=st.integers(1, 4),
-        method=st.sampled_from(["fit", "fit", "concat"]),
-        max_length=maybe(st.integers(1, 50)),
-        min_length=min_length,
-        overlong=st.sampled_from(overlong),
-        tail=tails,
-        balance=st.booleans(),
+@st.composite
+def packed(draw, overlong=("truncate", "skip", "split"), min_length=st.integers(0, 3)):  # noqa: B008
+    step = draw(st.sampled_from([1, 1, 3]))
+    return Packed(
+        step * draw(st.integers(1, 60 // step)),
+        rows=draw(st.integers(1, 4)),
+        method=draw(st.sampled_from(["fit", "fit", "concat"])),
+        max_length=draw(maybe(st.integers(1, 50 // step).map(step.__mul__))),
+        multiple_of=step,
+        min_length=draw(min_length),
+        overlong=draw(st.sampled_from(overlong)),
+        tail=draw(tails),
+        balance=draw(st.booleans()),
     )
 
 

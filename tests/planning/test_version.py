@@ -46,11 +46,11 @@ DIGESTS = {
         "buckets": "54aed0f1470b026f",
     },
     2: {
-        "best fit": "cf9192df2bfb4062",
-        "search": "5f38f39f4c1cde57",
-        "programme": "4fbd2755dc3feb29",
-        "rounded programme": "c64e77e21492863d",
-        "concat": "5aeb8673575fc474",
+        "best fit": "3bc2abe6ecaf0c87",
+        "search": "078e28175c84290f",
+        "programme": "90d117d71267a3fa",
+        "rounded programme": "6d3082cf72e0f9fd",
+        "concat": "c38962a63d655a6b",
         "padded": "3e4b438769939300",
         "columns": "04b117fad76bda36",
         "same size": "6225df24b4c9f5ac",
@@ -68,6 +68,8 @@ def digest(name, version):
         plan_rest(shuffled, 4, strategy, world_size=2),
         plan(lengths, strategy, shuffle=False, version=version),
     )
+    if version > 1 and strategy.packs:
+        plans += (plan(lengths, replace(strategy, multiple_of=2), version=version),)
     if version > 1 and not strategy.resizes:
         plans += (plan(lengths, replace(strategy, balance=True), world_size=2, version=version),)
     return hashlib.sha256(json.dumps([contents(each) for each in plans]).encode()).hexdigest()[:16]

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import snugbatch as sb
+from snugbatch.fields.ids import IdsReader
 from tests.tokens import twins
 
 EOS, PAD = 2, 9
@@ -141,3 +142,33 @@ def test_the_first_id_past_a_vocabulary_is_found(tmp_path):
 def test_bad_opening_options(tmp_path, options):
     with pytest.raises(ValueError, match=next(iter(options))):
         opened(tmp_path, [[1]], **options)
+
+
+@pytest.mark.parametrize("method", ["fit", "concat"])
+def test_with_multiple_of_each_piece_is_padded_within_its_segment(tmp_path, method):
+    samples = [list(range(1, length + 1)) for length in (5, 3, 9, 4, 1, 20)]
+    data = sb.Tokens(sb.Tokens.build(samples, tmp_path / "store").path, extras=["segment_ids"])
+    loader = sb.Loader(data, sb.Packed(12, rows=2, method=method, overlong="split", multiple_of=4))
+    for batch, planned in zip(loader, sb.plan(data, loader.strategy).batches(), strict=True):
+        assert not (batch["cu_seq_lens_q"] % 4).any()
+        assert ((batch["segment_ids"] > 0) == (batch["input_ids"] > 0)).all()
+        assert ((batch["labels"] > 0) == ((batch["input_ids"] > 0) & (batch["position_ids"] > 0))).all()
+        rows = np.repeat(np.arange(planned.shape[0]), np.diff(planned.row_offsets))
+        for row, place, start, length in zip(rows, planned.row_positions, planned.starts, planned.lengths, strict=True):
+            assert batch["input_ids"][row, place : place + length].tolist() == list(
+                range(start + 1, start + length + 1)
+            )
+            assert (
+                batch["position_ids"][row, place : place + length + -length % 4].tolist()[-1]
+                == length + -length % 4 - 1
+            )
+    with pytest.raises(ValueError, match="capacity must be a multiple of multiple_of=4, not 10"):
+        sb.Packed(10, multiple_of=4)
+
+
+def test_the_targets_of_an_update_are_counted_once(tmp_path, monkeypatch):
+    data, counted, targets = sb.Tokens.build([[1, 2, 3]] * 96, tmp_path / "store"), [], IdsReader.targets
+    monkeypatch.setattr(IdsReader, "targets", lambda ids, update: counted.append(update) or targets(ids, update))
+    loader = sb.Loader(data, sb.Packed(6), rank=1, world_size=3, accumulation=4, workers=3)
+    assert [batch["num_items_in_batch"] for batch in loader] == [16] * 16
+    assert len(counted) == 4

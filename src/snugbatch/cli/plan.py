@@ -31,11 +31,17 @@ def command(
     overlong: Annotated[
         str | None, Option(metavar="error|truncate|skip|split", help="What becomes of a sample that is too long.")
     ] = None,
-    multiple_of: Annotated[int | None, _number("Padded lengths and bucket sides are multiples of this.")] = None,
+    multiple_of: Annotated[
+        int | None, _number("Padded lengths, packed pieces and bucket sides are multiples of this.")
+    ] = None,
     slack: Annotated[float | None, Option(metavar="SHARE", help="Padding to spend on mixing batches anew.")] = None,
     same_size: Annotated[bool, Option("--same-size", help="Only equal sizes share a batch.")] = False,
     max_crop: Annotated[float | None, Option(metavar="SHARE", help="The most that a bucket should crop.")] = None,
     shapes: Annotated[str | None, Option(metavar="WxH,...", help="Your own buckets.")] = None,
+    ratio_bounds: Annotated[
+        str | None, Option(metavar="R,...", help="The width / height at which each of --shapes after the first begins.")
+    ] = None,
+    balance: Annotated[bool, Option("--balance", help="Put batches of like cost into one update.")] = False,
     tail: Annotated[str | None, Option(metavar="short|fill", help="Leave short batches so, or complete them.")] = None,
     world_size: Annotated[int, _number("Ranks.")] = 1,
     accumulation: Annotated[int, _number("Batches in one optimizer update, on each rank.")] = 1,
@@ -75,6 +81,8 @@ def command(
         "same_size": same_size or None,
         "max_crop": max_crop,
         "shapes": shapes,
+        "ratio_bounds": ratio_bounds,
+        "balance": balance or None,
         "tail": tail,
     }
     options: dict[str, Any] = {"world_size": world_size, "accumulation": accumulation, "seed": seed, "epoch": epoch}

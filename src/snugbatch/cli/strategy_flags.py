@@ -17,13 +17,16 @@ _CHOOSING_FLAGS: dict[str, type[Strategy]] = {"capacity": Packed, "budget": Padd
 def strategy_from_flags(usual: Sequence[Strategy], flags: dict[str, Any]) -> Strategy:
     """`flags` has the strategies' keyword options, `None` where not given. The data's `usual` fill the gaps."""
     given = {name: value for name, value in flags.items() if value is not None}
-    for name, parse in (("budget", _caps), ("max_length", _caps), ("shapes", _shapes)):
+    for name, parse in (("budget", _caps), ("max_length", _caps), ("shapes", _shapes), ("ratio_bounds", numbers)):
         if name in given:
             given[name] = parse(flag_of(name), given[name])
     chosen = [name for name in _CHOOSING_FLAGS if name in given]
     if len(chosen) > 1:
         raise ValueError(f"{' and '.join(map(flag_of, chosen))} are different strategies; choose one")
-    fitting = next((each for each in usual if given.keys() <= _options_of(type(each))), usual[-1])
+    # Unless other flags ask for packing, --multiple-of is about padded lengths or the sides of buckets.
+    pads = "multiple_of" in given and given.keys() <= _options_of(Padded)
+    taking = (each for each in usual if given.keys() <= _options_of(type(each)) and not (pads and each.packs))
+    fitting = next(taking, usual[-1])
     strategy = _CHOOSING_FLAGS[chosen[0]] if chosen else type(fitting)
     if strategy is Packed and "batch_size" in given:
         if "rows" in given:

@@ -141,6 +141,10 @@ class BaseDataset(DropsCaches, ABC):
     def _row(self, index: int) -> int:
         return index if self._selection is None else int(self._selection[index])
 
+    def _parts_of(self, indices: Array) -> Array:
+        """Which part of a `Mix` each of these samples is from."""
+        return np.zeros(len(indices), np.int64)
+
     def _planned(self, strategy: Strategy) -> Sequence[str]:
         """The readers whose sizes a strategy plans by. Aspect buckets know only the first picture's."""
         if strategy.resizes and len(self._sized) > 1:

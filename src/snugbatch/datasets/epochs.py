@@ -11,7 +11,7 @@ from snugbatch.core.problems import warn
 from snugbatch.core.types import Array
 from snugbatch.datasets.base import BaseDataset
 from snugbatch.datasets.protocol import Dataset
-from snugbatch.planning import planner
+from snugbatch.planning import planner, rehearsal
 from snugbatch.planning.errors import OverlongError
 from snugbatch.planning.plan import Plan
 from snugbatch.planning.strategies import AspectBuckets, Packed, Padded, Strategy, check_strategy
@@ -46,7 +46,10 @@ def plan(
         "shuffle": shuffle,
     }
     if not isinstance(sizes, Dataset):
-        return planner.plan(sizes, strategy, repeats=repeats, **options)
+        planned = planner.plan(sizes, strategy, repeats=repeats, **options)
+        if len(planned.sizes) <= rehearsal.MOST_SAMPLES:
+            rehearsal.rehearse(strategy.name)
+        return planned
 
     data, strategy = sizes, strategy_for(sizes, strategy)
     drawn = epoch_sizes(data, strategy, seed=seed, epoch=epoch)

@@ -106,6 +106,10 @@ class Mix(BaseDataset):
     def _traits(self) -> dict[str, object]:
         return self._lead_part._traits()
 
+    def _parts_of(self, indices: Array) -> Array:
+        rows = indices if self._selection is None else self._selection[indices]
+        return self._first_rows.searchsorted(rows, "right") - 1
+
     def _find(self, index: int) -> tuple[BaseDataset, int]:
         row = self._row(index)
         number = int(self._first_rows.searchsorted(row, "right")) - 1

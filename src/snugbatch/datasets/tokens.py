@@ -33,8 +33,8 @@ class Tokens(StoredDataset):
     """A store of token sequences. Its batches can go straight into a model of transformers: `model(**batch)`.
 
     `pad_id` defaults to the tokenizer's pad id, else its EOS, else 0. `extras` adds keys to each batch: "indices",
-    "segment_ids", a 4-D "attention_mask", or a kept field. `labels` names a kept field to be the batch's labels, for a
-    classifier. `layout="internlm"` gives that trainer's keys instead.
+    "segment_ids", "source_ids" (each token's part of a `Mix`), a 4-D "attention_mask", or a kept field. `labels` names
+    a kept field to be the batch's labels, for a classifier. `layout="internlm"` gives that trainer's keys instead.
     """
 
     kind = "tokens"
@@ -242,8 +242,10 @@ class Tokens(StoredDataset):
             laid_out = rows.lay_out(batch, ids.read(internlm.looking_ahead(batch)), self.pad_id, shifted=True)
             collated = internlm.as_batch(batch, laid_out)
         else:
-            laid_out, update = rows.lay_out(batch, ids.read(batch), self.pad_id), batch.whole_update()
-            targets = laid_out.targets if update is batch else int(ids.per_entry(IdsReader.targets, update).sum())
+            laid_out = rows.lay_out(batch, ids.read(batch), self.pad_id)
+            targets = batch._update_total(
+                ids, lambda update: int(ids.per_entry(IdsReader.targets, update).sum()), own=laid_out.targets
+            )
             collated = rows.for_transformers(batch, laid_out, targets)
         if self._labels is not None:
             collated["labels"] = _class_labels(data, batch, self._labels)
@@ -251,6 +253,8 @@ class Tokens(StoredDataset):
         if self.extras:
             collated |= rows.extra_keys(batch, laid_out, self.extras)
             collated |= data._padded(batch, (name for name in self.extras if name in data._readers))
+            if "source_ids" in self.extras:
+                collated["source_ids"] = rows.per_token(batch, data._parts_of(batch.indices), padding=-1)
         return collated
 
     def _costs(self, data: BaseDataset, plan: Plan) -> list[Cost]:

@@ -143,7 +143,7 @@ class IdsReader(FieldReader):
         """How many targets each entry has. Only pieces that are less than their sample are read."""
         lengths = batch.lengths.ravel()
         if not self.masked:
-            targets: Array = np.maximum(lengths - 1, 0)
+            targets: Array = lengths - (lengths > 0)
         else:
             targets = self._whole_targets[batch.indices].astype(np.int64)
             if (cut := np.flatnonzero(lengths != batch.sizes.ravel())).size:

@@ -6,17 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 from snugbatch.core.jit import kernel
-from snugbatch.core.ragged import Ragged, offsets_of
+from snugbatch.core.ragged import Ragged, offsets_of, ranges
 from snugbatch.core.types import Array, Batch
 from snugbatch.fields.marks import IGNORED
 from snugbatch.planning.batch import BatchPlan
 
-EXTRAS = ("indices", "segment_ids", "attention_mask")
+EXTRAS = ("indices", "segment_ids", "source_ids", "attention_mask")
 _IDS, _LABELS, _POSITIONS = range(3)
 
 
 class Rows(NamedTuple):
-    """A batch laid out. A segment is one piece of a sample, or a stretch of padding."""
+    """A batch laid out. A segment is one piece of a sample, padded to `multiple_of`, or a stretch of padding."""
 
     input_ids: Array
     labels: Array
@@ -34,10 +34,21 @@ def lay_out(batch: BatchPlan, pieces: Ragged, pad_id: int, *, shifted: bool = Fa
         raise ValueError(f"a batch of {height:,} x {width:,} tokens is past what int32 boundaries can hold")
     # Padding is cut like a sample, so that no position is higher than the model was promised.
     longest = batch.strategy.longest_piece or width or 1
+    step = batch.strategy.multiple_of if batch.strategy.packs else 1
     out = np.empty((3, height, width), np.int64)
     bounds = np.empty(len(lengths) + height * (width // longest + 1) + 1, np.int32)
     segments, longest_segment, targets = _lay_out(
-        pieces.values, pieces.offsets, lengths, batch.filler, row_offsets, pad_id, longest, int(shifted), out, bounds
+        pieces.values,
+        pieces.offsets,
+        lengths,
+        batch.filler,
+        row_offsets,
+        pad_id,
+        longest,
+        step,
+        int(shifted),
+        out,
+        bounds,
     )
     if segments < 0:
         raise ValueError(f"the entries of this batch plan do not fit its shape, {batch.shape}")
@@ -77,10 +88,18 @@ def row_sums(batch: BatchPlan, per_entry: Array) -> Array:
     return np.diff(offsets_of(per_entry)[_row_offsets(batch)])
 
 
+def per_token(batch: BatchPlan, per_entry: Array, *, padding: int) -> Array:
+    """int64, shaped like the batch's ids: each entry's number at each of its tokens."""
+    row_offsets, lengths, width = _row_offsets(batch), batch.lengths.ravel(), batch.shape[-1]
+    numbers = np.full((len(row_offsets) - 1, width), padding, np.int64)
+    starts = np.repeat(np.arange(len(numbers)) * width, np.diff(row_offsets)) + batch.row_positions
+    numbers.reshape(-1)[ranges(starts, lengths)] = np.repeat(per_entry, lengths)
+    return numbers
+
+
 def _segment_ids(batch: BatchPlan, rows: Rows) -> Array:
     """From 1 in each row, and 0 on padding."""
-    real = np.arange(batch.shape[-1]) < row_sums(batch, batch.lengths.reshape(-1))[:, None]
-    segment_ids: Array = np.cumsum(rows.positions == 0, axis=1) * real
+    segment_ids: Array = np.cumsum(rows.positions == 0, axis=1) * per_token(batch, np.ones(len(batch)), padding=0)
     return segment_ids
 
 
@@ -101,6 +120,7 @@ def _lay_out(
     row_offsets: Array,
     pad_id: int,
     longest_padding: int,
+    step: int,
     shift: int,
     out: Array,
     bounds: Array,
@@ -119,7 +139,8 @@ def _lay_out(
             start = np.uint64(column)
             if entry < stop:
                 length, first, held = lengths[entry], np.uint64(offsets[entry]), offsets[entry + 1] - offsets[entry]
-                if not 0 <= length <= min(held, width - column):
+                segment = length if step == 1 else -(-length // step) * step
+                if not 0 <= length <= held or segment > width - column:
                     return -1, 0, 0
                 for j in range(np.uint64(length)):
                     out[_IDS, row, start + j] = values[first + j] ^ (values[first + j] >> 63)
@@ -132,18 +153,18 @@ def _lay_out(
                     targets -= values[first] >= 0
                     out[_LABELS, row, column] = IGNORED
             else:
-                length, labelled = min(longest_padding, width - column), 0
-                for j in range(np.uint64(length)):
-                    out[_IDS, row, start + j] = pad_id
-            for j in range(np.uint64(labelled), np.uint64(length)):
+                segment, length, labelled = min(longest_padding, width - column), 0, 0
+            for j in range(np.uint64(length), np.uint64(segment)):
+                out[_IDS, row, start + j] = pad_id
+            for j in range(np.uint64(labelled), np.uint64(segment)):
                 out[_LABELS, row, start + j] = IGNORED
-            for j in range(np.uint64(length)):
+            for j in range(np.uint64(segment)):
                 out[_POSITIONS, row, start + j] = j
-            if length:
+            if segment:
                 bounds[segments] = row * width + column
                 segments += 1
-                longest = max(longest, length)
-            column += length
+                longest = max(longest, segment)
+            column += segment
             entry += 1
     bounds[segments] = height * width
     return segments, longest, targets

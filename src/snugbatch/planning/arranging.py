@@ -12,7 +12,7 @@ from snugbatch.planning.copies import kept_apart, parted_from_twins, with_rounds
 from snugbatch.planning.layout import Layout, layout_of_batches, layout_of_rows
 from snugbatch.planning.levelling import balanced_order, deal
 from snugbatch.planning.loads import batch_loads, cost, row_loads
-from snugbatch.planning.ordering import Shuffler, sort_into_runs, sorted_again
+from snugbatch.planning.ordering import Shuffler, in_units, sort_into_runs, sorted_again
 from snugbatch.planning.packing.lots import fit_new_rows
 from snugbatch.planning.padding import group_equal, group_similar
 from snugbatch.planning.pieces import Pieces
@@ -41,11 +41,11 @@ def _packed_updates(pieces: Pieces, strategy: Packed, per_update: int, shuffler:
     longest = int(strategy.length_limits(1)[0])
     if strategy.method == "concat":
         order = _by_round(shuffler.permutation("concat", len(pieces)), pieces.rounds)
-        pieces, offsets = pieces.cut(order, longest=longest, every=strategy.capacity)
+        pieces, offsets = pieces.cut(order, longest=longest, every=strategy.capacity, step=strategy.multiple_of)
         rows = Bins(np.arange(len(pieces), dtype=np.int32), offsets)
     else:
         pieces = pieces.no_longer_than(longest)
-        rows = _fitted_rows(pieces, pieces.rounds_at(longest), strategy.capacity, shuffler)
+        rows = _fitted_rows(pieces, pieces.rounds_at(longest), strategy, shuffler)
 
     order = _shuffled(rows, pieces.rounds_at(longest), shuffler, "rows")
     if strategy.balance and per_update > 1:
@@ -83,8 +83,8 @@ def _padded_updates(
     return layout.with_batches(order)
 
 
-def _fitted_rows(pieces: Pieces, rounds: Array | None, capacity: int, shuffler: Shuffler) -> Bins:
-    lengths = pieces.lengths[:, 0]
+def _fitted_rows(pieces: Pieces, rounds: Array | None, strategy: Packed, shuffler: Shuffler) -> Bins:
+    lengths, capacity = in_units(pieces.lengths[:, 0], strategy.multiple_of), strategy.capacity // strategy.multiple_of
     if rounds is None:
         return fit_new_rows(lengths, capacity, shuffler, "ties")
     order, runs = sort_into_runs(kept_apart(pieces, rounds, None, lengths / capacity))

@@ -1,11 +1,13 @@
 """What goes into one batch."""
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from snugbatch.core.ragged import offsets_of
 from snugbatch.core.types import Array
 from snugbatch.planning.strategies import Strategy
 
@@ -19,6 +21,8 @@ class Updates(Protocol):
     def _update_batches(self, step: int) -> tuple["BatchPlan", ...]: ...
 
     def _whole_update(self, step: int, rank: int) -> "BatchPlan": ...
+
+    def _count_update(self, step: int, key: Hashable, count: Callable[[], int]) -> int: ...
 
 
 @dataclass(eq=False, kw_only=True, slots=True)
@@ -56,6 +60,15 @@ class BatchPlan:
         return len(self.indices)
 
     @property
+    def row_positions(self) -> Array:
+        """int64 `[m]`: where in its row each entry starts. Unless it is packed, that is 0."""
+        if self.row_offsets is None:
+            return np.zeros(len(self), np.int64)
+        starts = offsets_of(self.lengths + -self.lengths % self.strategy.multiple_of)
+        positions: Array = starts[:-1] - np.repeat(starts[self.row_offsets[:-1]], np.diff(self.row_offsets))
+        return positions
+
+    @property
     def update(self) -> tuple["BatchPlan", ...]:
         """The batch plans of the same optimizer update on all ranks, by step and then by rank."""
         return (self,) if self._plan is None else self._plan._update_batches(self.step)
@@ -65,6 +78,12 @@ class BatchPlan:
         if self._plan is None or self.world_size * self._plan.accumulation == 1:
             return self
         return self._plan._whole_update(self.step, self.rank)
+
+    def _update_total(self, key: Hashable, count: Callable[["BatchPlan"], int], *, own: int) -> int:
+        """`count(whole_update())`, which the batches of an update work out once for each `key`. This one has `own`."""
+        if self._plan is None or self.world_size * self._plan.accumulation == 1:
+            return own
+        return self._plan._count_update(self.step, key, lambda: count(self.whole_update()))
 
     def take(self, where: ArrayLike, indices: ArrayLike | None = None) -> "BatchPlan":
         """The entries that a mask or rising positions pick, in the same shape; `indices` gives them new numbers.

@@ -62,6 +62,11 @@ def sorted_again(order: Array, keys: Array) -> Array:
     return again
 
 
+def in_units(lengths: Array, unit: int) -> Array:
+    """How many units each length takes up, in its own type."""
+    return lengths if unit == 1 else -(-lengths // min(unit, np.iinfo(lengths.dtype).max))
+
+
 def any_column(cells: Array) -> Array:
     """`cells.any(axis=1)`, which NumPy does slowly for few columns."""
     rows = cells[:, 0]

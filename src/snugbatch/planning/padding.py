@@ -7,7 +7,7 @@ from snugbatch.core.randomness import draw
 from snugbatch.core.types import Array
 from snugbatch.planning.bins import Bins, cut_runs
 from snugbatch.planning.layout import round_up
-from snugbatch.planning.ordering import Shuffler, run_offsets, sort_by_columns
+from snugbatch.planning.ordering import Shuffler, in_units, run_offsets, sort_by_columns
 from snugbatch.planning.strategies import NO_CAP, AspectBuckets, Padded
 from snugbatch.planning.strips import snake_order
 from snugbatch.planning.tightening import tightened
@@ -41,7 +41,7 @@ def group_similar(lengths: Array, groups: Array | None, strategy: Padded, per_up
     """Batches of samples of similar lengths, each from one of `groups`."""
     # From here on, lengths and budgets count in units of multiple_of.
     unit = strategy.multiple_of
-    units = lengths if unit == 1 else _in_units(lengths, unit)
+    units = in_units(lengths, unit)
     limits = strategy.budgets(lengths.shape[1])
     limits[limits != NO_CAP] //= unit
     most = strategy.batch_size or NO_CAP
@@ -64,11 +64,6 @@ def group_similar(lengths: Array, groups: Array | None, strategy: Padded, per_up
 
 def _after(groups: Array | None, keys: Array) -> Array:
     return keys if groups is None else np.column_stack([groups, keys])
-
-
-def _in_units(lengths: Array, unit: int) -> Array:
-    units: Array = -(-lengths // min(unit, np.iinfo(lengths.dtype).max))
-    return units
 
 
 def _blurred(units: Array, slack: float, shuffler: Shuffler) -> Array:

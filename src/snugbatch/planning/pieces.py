@@ -8,7 +8,7 @@ from snugbatch.core.jit import kernel
 from snugbatch.core.randomness import draw, stream_key, uniform
 from snugbatch.core.types import Array
 from snugbatch.planning.checks import check_entry_count
-from snugbatch.planning.ordering import any_column
+from snugbatch.planning.ordering import any_column, in_units
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,20 +58,21 @@ class Pieces:
         copies -= (np.cumsum(counts, dtype=np.int32) - counts)[chosen]
         return replace(self.take(chosen), copies=copies)
 
-    def cut(self, order: Array, *, longest: int, every: int | None = None) -> tuple["Pieces", Array]:
+    def cut(self, order: Array, *, longest: int, every: int | None = None, step: int = 1) -> tuple["Pieces", Array]:
         """Join the pieces in that order, cut a row off `every` so many tokens, and cut what is over `longest`.
 
-        Also gives the offsets of the rows among the new pieces.
+        Each piece takes up a multiple of `step`, which `every` and `longest` are too. Also gives the offsets
+        of the rows among the new pieces.
         """
         whole = self.lengths[:, 0][order]  # Gathered here, the cache misses overlap.
-        total = int(whole.sum(dtype=np.int64))
+        total = step * int(in_units(whole, step).sum(dtype=np.int64))
         every = every or total + 1
         rows = max(1, -(-total // every))
         most = len(self) + rows - 1 + (int(((whole - 1).clip(0) // np.int64(longest)).sum()) if longest < every else 0)
         check_entry_count(most)
         parents, row_offsets = np.empty(most, np.int32), np.zeros(rows + 1, np.int32)
         starts, lengths = np.empty(most, whole.dtype), np.empty(most, whole.dtype)
-        _cut(whole, order, every, longest, parents, starts, lengths, row_offsets)
+        _cut(whole, order, every, longest, step, parents, starts, lengths, row_offsets)
         del whole
         made = row_offsets[-1]
         parents, starts, lengths = parents[:made], starts[:made], lengths[:made]
@@ -132,7 +133,15 @@ def _count_copies(key: np.uint64, repeats: Array, epoch: int, counts: Array) -> 
 
 @kernel
 def _cut(
-    whole: Array, order: Array, every: int, longest: int, parents: Array, starts: Array, lengths: Array, rows: Array
+    whole: Array,
+    order: Array,
+    every: int,
+    longest: int,
+    step: int,
+    parents: Array,
+    starts: Array,
+    lengths: Array,
+    rows: Array,
 ) -> None:
     made, row, room = 0, 1, every
     for i in range(len(order)):
@@ -143,7 +152,8 @@ def _cut(
                 row, room = row + 1, every
             length = min(left, min(room, longest))
             parents[made], starts[made], lengths[made] = order[i], start, length
-            made, start, left, room = made + 1, start + length, left - length, room - length
+            made, start, left = made + 1, start + length, left - length
+            room -= length if step == 1 else -(-length // step) * step
             if not left:
                 break
     rows[row] = made

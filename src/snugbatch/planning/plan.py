@@ -1,16 +1,21 @@
 """The plan of an epoch."""
 
-from collections.abc import Iterator, Sequence
+import os
+import threading
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, pairwise
+from typing import Any
 
 import numpy as np
 
+from snugbatch.core.caches import DropsCaches
 from snugbatch.core.checks import position, whole_number
 from snugbatch.core.ragged import offsets_of, ranges
 from snugbatch.core.types import Array
 from snugbatch.planning.batch import BatchPlan
+from snugbatch.planning.entries import Entries, LazyBatchPlan
 from snugbatch.planning.layout import Layout
 from snugbatch.planning.pieces import Pieces
 from snugbatch.planning.shapes import pinned
@@ -19,10 +24,12 @@ from snugbatch.planning.strategies import Strategy
 
 # A NumPy call costs more than the entries of a batch do, so `batches` looks up those of many steps at once.
 _STEPS_AT_ONCE = 32
+# Workers that collate ahead are at several updates at once.
+_UPDATES_REMEMBERED = 16
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Plan:
+class Plan(DropsCaches):
     """Every batch of one epoch, on every rank. `snugbatch.plan` makes it, and `len` is the steps of each rank."""
 
     strategy: Strategy
@@ -52,7 +59,9 @@ class Plan:
         """What that rank gets at that step. The time it takes does not depend on the size of the plan."""
         step, rank = position("step", step, len(self)), self._checked_rank(rank)
         number = step * self.world_size + rank
-        return self._joined(number, number + 1, step, rank)
+        return BatchPlan(
+            **self._entries_of(number, number + 1).columns(), **self._frame(number, number + 1, step, rank)
+        )
 
     def batches(self, rank: int = 0, *, start: int = 0) -> Iterator[BatchPlan]:
         """What that rank gets, in order, from the step `start` on."""
@@ -140,62 +149,58 @@ class Plan:
 
     def _whole_update(self, step: int, rank: int) -> BatchPlan:
         first = (step - step % self.accumulation) * self.world_size
-        return self._joined(first, first + self.accumulation * self.world_size, step, rank)
+        stop = first + self.accumulation * self.world_size
+        return LazyBatchPlan.of(self._entries_of(first, stop), self._frame(first, stop, step, rank))
 
-    def _joined(self, first: int, stop: int, step: int, rank: int) -> BatchPlan:
-        """Consecutive batches of the layout as one."""
-        entries = self._entries(slice(self._layout.first_entry(first), self._layout.first_entry(stop)))
-        return self._batch_plan(entries, first, stop, step, rank)
+    def _count_update(self, step: int, key: Hashable, count: Callable[[], int]) -> int:
+        """Threads that ask at once wait for the first. A forked process has none of them, and so counts anew."""
+        counted = self._counted_updates
+        lock, found = counted.setdefault((os.getpid(), step // self.accumulation, key), (threading.Lock(), []))
+        with lock:
+            if not found:
+                found.append(count())
+                for old in list(counted)[:-_UPDATES_REMEMBERED]:
+                    counted.pop(old, None)
+        return found[0]
+
+    @cached_property
+    def _counted_updates(self) -> dict[Hashable, tuple[Any, list[int]]]:
+        return {}
+
+    def _entries_of(self, first: int, stop: int) -> Entries:
+        """Those of consecutive batches of the layout."""
+        return self._entries(slice(self._layout.first_entry(first), self._layout.first_entry(stop)))
 
     def _run_of_batches(self, steps: range, rank: int) -> list[BatchPlan]:
         numbers = np.array(steps) * self.world_size + rank
         firsts, stops = self._layout.first_entry(numbers), self._layout.first_entry(numbers + 1)
-        entries, bounds = self._entries(ranges(firsts, stops - firsts)), offsets_of(stops - firsts).tolist()
+        columns, bounds = self._entries(ranges(firsts, stops - firsts)).columns(), offsets_of(stops - firsts).tolist()
         return [
-            self._batch_plan([column[start:end] for column in entries], number, number + 1, step, rank)
+            BatchPlan(
+                **{name: column[start:end] for name, column in columns.items()},
+                **self._frame(number, number + 1, step, rank),
+            )
             for step, number, (start, end) in zip(steps, numbers.tolist(), pairwise(bounds), strict=True)
         ]
 
-    def _entries(self, where: slice | Array) -> tuple[Array, ...]:
-        """The columns that `_batch_plan` takes, for those places in the layout."""
-        layout, pieces = self._layout, self._pieces
-        chosen = layout.bins.entries[where].astype(np.int64)
-        indices = chosen if pieces.samples is None else _picked(pieces.samples, chosen, np.int64)
-        filler = np.zeros(len(chosen), bool) if layout.filler is None else layout.filler[where].copy()
-        lengths = _picked(pieces.lengths, chosen, np.int64)
-        sizes = lengths.copy() if pieces.lengths is self._sizes else _picked(self._sizes, indices, np.int64)
-        if self.strategy.packs:
-            lengths, sizes = lengths[:, 0], sizes[:, 0]
-        copies, starts = _picked(pieces.copies, chosen, np.int64), _picked(pieces.starts, chosen, np.int64)
-        return indices, copies, filler, _picked(pieces.truncated, chosen, bool), lengths, sizes, starts
+    def _entries(self, where: slice | Array) -> Entries:
+        return Entries(self._layout, self._pieces, self._sizes, where, packed=self.strategy.packs)
 
-    def _batch_plan(self, entries: Sequence[Array], first: int, stop: int, step: int, rank: int) -> BatchPlan:
-        indices, copies, filler, truncated, lengths, sizes, starts = entries
+    def _frame(self, first: int, stop: int, step: int, rank: int) -> dict[str, Any]:
+        """The fields, other than its entries, of a batch plan for consecutive batches of the layout."""
         if (strategy := self.strategy).packs:
             row_offsets = self._layout.row_offsets(first, stop, strategy)
             shape: tuple[int, ...] = (len(row_offsets) - 1, strategy.capacity)
         else:
             row_offsets, shape = None, self._layout.shape(first, stop)
-        return BatchPlan(
-            indices=indices,
-            copies=copies,
-            filler=filler,
-            truncated=truncated,
-            shape=shape,
-            lengths=lengths,
-            sizes=sizes,
-            strategy=strategy,
-            starts=None if row_offsets is None else starts,
-            row_offsets=row_offsets,
-            seed=self.seed,
-            epoch=self.epoch,
-            step=step,
-            rank=rank,
-            world_size=self.world_size,
-            _plan=self,
-        )
-
-
-def _picked(column: Array | None, chosen: Array, dtype: type) -> Array:
-    """A column that is None is zero throughout."""
-    return np.zeros(len(chosen), dtype) if column is None else column.take(chosen, axis=0).astype(dtype)
+        return {
+            "shape": shape,
+            "strategy": strategy,
+            "row_offsets": row_offsets,
+            "seed": self.seed,
+            "epoch": self.epoch,
+            "step": step,
+            "rank": rank,
+            "world_size": self.world_size,
+            "_plan": self,
+        }

@@ -174,7 +174,7 @@ def _arrange(
 ) -> Plan:
     check_total(pieces.lengths)
     if len(pieces):
-        arrange = version1.arrange if version == 1 else arranging.arrange
+        arrange = version1.arrange if version == 1 and version1.knows(strategy) else arranging.arrange
         of_pieces = groups if groups is None or pieces.samples is None else groups[pieces.samples]
         pieces, layout = arrange(pieces, of_pieces, strategy, world_size, accumulation, shuffler)
     else:

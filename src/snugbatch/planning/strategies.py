@@ -75,6 +75,7 @@ class Packed(_Strategy):
     No piece is longer than `max_length`. Under `"fit"`, `overlong` says what becomes of a longer sample; `"concat"`
     always splits. Samples under `min_length` are skipped. `tail="fill"` completes short batches with empty rows.
 
+    Each piece is padded to a multiple of `multiple_of`, so that the next starts on one, as context parallelism needs.
     `balance=True` puts rows of like cost into one update: ranks wait less, and updates are less mixed.
     """
 
@@ -87,6 +88,7 @@ class Packed(_Strategy):
     rows: int = 1
     method: Literal["fit", "concat"] = "fit"
     max_length: int | None = None
+    multiple_of: int = 1
     min_length: int = 1
     overlong: Literal["error", "truncate", "skip", "split"] = "error"
     tail: Tail = "short"
@@ -100,9 +102,13 @@ class Packed(_Strategy):
             capacity=_size("capacity", self.capacity),
             rows=_size("rows", self.rows),
             max_length=_cap("max_length", self.max_length),
+            multiple_of=_size("multiple_of", self.multiple_of),
             min_length=_size("min_length", self.min_length, minimum=0),
             balance=_flag("balance", self.balance),
         )
+        for name, limit in ("capacity", self.capacity), ("max_length", self.max_length):
+            if limit and limit % self.multiple_of:
+                raise ValueError(f"{name} must be a multiple of multiple_of={self.multiple_of:,}, not {limit}")
 
     @property
     def splits(self) -> bool:
@@ -309,14 +315,6 @@ def strategy_from_json(value: Any) -> Strategy:
     except TypeError as error:
         raise ValueError(f"not a saved {kind.__name__}: {error}") from None
     return strategy
-
-
-def for_columns(strategy: Padded, names: Sequence[str], text_names: Collection[str]) -> Padded:
-    return strategy.for_columns(names, text_names)
-
-
-def column_caps(strategy: Padded, option: Literal["budget", "max_length"], columns: int) -> list[int | None]:
-    return strategy.caps(option, columns)
 
 
 def _settle(strategy: Strategy, **checked: object) -> None:

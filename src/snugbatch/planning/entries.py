@@ -1,0 +1,72 @@
+"""Looks up, for some places in an epoch's layout, the columns of a batch plan."""
+
+from typing import Any
+
+import numpy as np
+
+from snugbatch.core.types import Array
+from snugbatch.planning.batch import BatchPlan
+from snugbatch.planning.layout import Layout
+from snugbatch.planning.pieces import Pieces
+
+_COLUMNS = ("indices", "copies", "filler", "truncated", "lengths", "sizes", "starts")
+
+
+class Entries:
+    """A method for each of `BatchPlan`'s fields that have a value an entry. Each gives a new array."""
+
+    def __init__(self, layout: Layout, pieces: Pieces, sizes: Array, where: slice | Array, *, packed: bool) -> None:
+        self._filler = None if layout.filler is None else layout.filler[where]
+        self._chosen = layout.bins.entries[where].astype(np.int64)
+        self._pieces, self._sizes, self._packed = pieces, sizes, packed
+
+    def columns(self) -> dict[str, Any]:
+        return {name: getattr(self, name)() for name in (_COLUMNS if self._packed else _COLUMNS[:-1])}
+
+    def indices(self) -> Array:
+        return self._chosen.copy() if self._pieces.samples is None else self._of_pieces(self._pieces.samples)
+
+    def copies(self) -> Array:
+        return self._of_pieces(self._pieces.copies)
+
+    def filler(self) -> Array:
+        return np.zeros(len(self._chosen), bool) if self._filler is None else self._filler.copy()
+
+    def truncated(self) -> Array:
+        return self._of_pieces(self._pieces.truncated, bool)
+
+    def lengths(self) -> Array:
+        return self._of_pieces(self._pieces.lengths[:, 0] if self._packed else self._pieces.lengths)
+
+    def sizes(self) -> Array:
+        sizes = self._sizes[:, 0] if self._packed else self._sizes
+        return sizes.take(self._pieces.samples_of(self._chosen), axis=0).astype(np.int64)
+
+    def starts(self) -> Array | None:
+        return self._of_pieces(self._pieces.starts) if self._packed else None
+
+    def _of_pieces(self, column: Array | None, dtype: type = np.int64) -> Array:
+        """A column that is None is zero throughout."""
+        if column is None:
+            return np.zeros(len(self._chosen), dtype)
+        return column.take(self._chosen, axis=0).astype(dtype)
+
+
+class LazyBatchPlan(BatchPlan):
+    """Looks each column up when it is first asked for. An update may have a million entries, and a count needs few."""
+
+    __slots__ = ("_entries",)
+    _entries: Entries
+
+    @classmethod
+    def of(cls, entries: Entries, other_fields: dict[str, Any]) -> BatchPlan:
+        lazy = cls.__new__(cls)
+        for name, value in {"_entries": entries, **other_fields}.items():
+            setattr(lazy, name, value)
+        return lazy
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _COLUMNS:
+            raise AttributeError(name)
+        setattr(self, name, column := getattr(self._entries, name)())
+        return column
