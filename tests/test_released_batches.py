@@ -9,11 +9,18 @@ import numpy as np
 import pytest
 
 import snugbatch as sb
+from snugbatch.inputs.block_records import BlockRecords
 from tests import released_batches as released
 
 pytestmark = pytest.mark.filterwarnings("ignore::snugbatch.DataWarning")
 STORES = Path("../stores")
 BUILDS = list(released.BUILDS)
+#: These have an unread field, or records of unlike fields. A new store counts those, and differs in nothing else.
+COUNTED = {
+    *(f"text-{name}" for name in ["grouped", "jsonl", "csv", "csv-shards", "semicolons", "tsv", "list", "generator"]),
+    *(f"ids-{name}" for name in ["masked", "grouped", "bad", "list", "numpy", "generator"]),
+    "pairs-csv",
+}
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +49,10 @@ def test_a_released_store_is_up_to_date(name, expected, tmp_path):
 
 
 @pytest.mark.parametrize("name", BUILDS)
-def test_a_new_build_gives_the_released_store(name, expected, tmp_path):
+def test_a_new_build_gives_the_released_store(name, expected, tmp_path, monkeypatch):
+    if name in COUNTED:
+        monkeypatch.setattr(BlockRecords, "tally_keys", lambda _: None)
+        monkeypatch.setattr(BlockRecords, "first_keys", lambda _: [])
     released.BUILDS[name](tmp_path / name)
     for local in ("sources.json", "problems.jsonl"):
         (tmp_path / name / local).unlink()

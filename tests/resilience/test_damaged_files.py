@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import snugbatch as sb
+from snugbatch.dialects.record import Record
 from snugbatch.dialects.token_records import read_record
 from snugbatch.dialects.token_scanner import scan_lines
 from snugbatch.loading import state as states
@@ -133,7 +134,7 @@ def test_whatever_the_token_scanner_accepts_the_parser_reads_alike():
         edges = np.cumsum([0, *map(len, lines)])
         scanned = scan_lines(np.frombuffer(b"".join(lines), np.uint8), edges[:-1], edges[1:], field)
         for number, ids in zip(np.flatnonzero(scanned.recognised), scanned.ids, strict=True):
-            assert read_record(json.loads(lines[number]), field).tolist() == ids.tolist(), lines[number]
+            assert read_record(Record(json.loads(lines[number])), field).tolist() == ids.tolist(), lines[number]
         accepted.append(scanned.recognised.mean())
 
     try_seeds(trial, quick=60)

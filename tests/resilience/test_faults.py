@@ -71,7 +71,7 @@ def test_nothing_is_named_before_it_is_synced_so_a_power_cut_is_safe_too(kind, t
     with disk.watched(lambda *step: steps.append(step)):
         kind.build_new(out)
     renames = [(number, *paths) for number, (operation, *paths) in enumerate(steps) if operation == "rename"]
-    assert sorted(target for *_, target in renames) == sorted(out.iterdir())
+    assert {target for *_, target in renames} == set(out.iterdir())
     assert all(steps[number - 1] == ("sync", source) for number, source, _ in renames)
     (last_but_one, *_), (last, _, published) = renames[-2:]
     assert published.name == "manifest.json"

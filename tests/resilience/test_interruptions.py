@@ -51,7 +51,7 @@ def test_ctrl_c_does_not_wait_for_the_work_in_hand(tokens, jobs, tmp_path):
         assert "Traceback" not in process.communicate(timeout=30)[1]
     assert process.returncode == 130
     assert not any(map(work.running, work.signed_in(tmp_path)))
-    assert set(out.iterdir()) == set(shards(out)) != set()
+    assert set(out.iterdir()) - {out / "sources.json"} == set(shards(out)) != set()
 
 
 def test_a_reader_keeps_its_store_through_an_overwrite(kind, tmp_path):

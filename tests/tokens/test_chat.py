@@ -48,7 +48,7 @@ def build(tmp_path, tokenizer):
     [
         (CHATML, ["yes<|im_end|>", " né \n<|im_end|>"]),
         (TURN.replace("BODY", GENERATION), ["yes<|im_end|>", " né \n<|im_end|>"]),
-        (INSTRUCT, ["yes </s>", "né </s>"]),
+        (INSTRUCT, [" yes </s>", " né </s>"]),
         ("{% for m in messages %}{{ m.role }}: {{ m.content | trim }} END\n\n{% endfor %}", ["yes END", "né END"]),
         ("{% for m in messages %}{{ m.role }}: {{ m.content | trim }}\n{% endfor %}", ["yes\n", "né\n"]),
     ],
@@ -59,7 +59,8 @@ def test_loss_falls_on_the_assistants_turns_and_their_closing_token(build, templ
 
 @given(st.lists(st.text("ab \n<|>é", max_size=6), min_size=2, max_size=6))
 def test_spans_are_exact_whatever_the_turns_say(contents):
-    text, spans = ChatTemplate(CHATML, {}, SPECIAL).render(Conversation(chat(*contents)["messages"]))
+    rendering = ChatTemplate(CHATML, {}, SPECIAL).render(Conversation(chat(*contents)["messages"]))
+    text, spans = rendering.text, rendering.spans
     assert [text[start:end] for start, end in spans] == [content + "<|im_end|>" for content in contents[1::2]]
     assert all(text[:start].endswith("<|im_start|>assistant\n") for start, _ in spans)
 
@@ -75,12 +76,12 @@ def test_a_tool_call_is_trained_on_and_its_result_is_not(build):
     template = CHATML.replace("{{ m.content }}", "{{ m.content }}{{ m.tool_calls | tojson if m.tool_calls }}")
     messages = [
         {"role": "user", "content": [{"type": "text", "text": "time?"}], "tool_calls": None},
-        {"role": "assistant", "content": None, "tool_calls": [{"name": "clock"}]},
+        {"role": "assistant", "content": None, "tool_calls": [{"name": "clock", "arguments": {}}]},
         {"role": "tool", "content": "noon"},
         {"role": "assistant", "content": "Noon."},
     ]
     assert trained_text(build([{"messages": messages}], template)) == [
-        '[{"name": "clock"}]<|im_end|>',
+        '[{"name": "clock", "arguments": {}}]<|im_end|>',
         "Noon.<|im_end|>",
     ]
 
@@ -101,9 +102,14 @@ LAST_THOUGHT_ONLY = CHATML.replace(
 @pytest.mark.parametrize(
     ("template", "first", "last", "trained"),
     [
-        (INSTRUCT, {"id": "m1"}, {"id": "m2"}, ["a1 </s>", "a2 </s>"]),
-        (NO_GENERATION_PROMPT, {"content": "", "tool_calls": [{"name": "f"}]}, {}, ["[CALL]f</s>", "a2</s>"]),
-        (LAST_THOUGHT_ONLY, {"tool_calls": [{"name": "f"}]}, {}, ["a1[CALL]f<|im_end|>", "a2<|im_end|>"]),
+        (INSTRUCT, {"id": "m1"}, {"id": "m2"}, [" a1 </s>", " a2 </s>"]),
+        (NO_GENERATION_PROMPT, {"content": "", "tool_calls": [{"name": "f"}]}, {}, ["[CALL]f</s>", " a2</s>"]),
+        (
+            LAST_THOUGHT_ONLY,
+            {"tool_calls": [{"name": "f"}]},
+            {},
+            ["a1[CALL]f<|im_end|>", "<think></think>a2<|im_end|>"],
+        ),
         (LAST_THOUGHT_ONLY, {"reasoning": "s"}, {"reasoning": "t"}, ["a1<|im_end|>", "<think>t</think>a2<|im_end|>"]),
         (
             LAST_THOUGHT_ONLY,
@@ -113,12 +119,11 @@ LAST_THOUGHT_ONLY = CHATML.replace(
         ),
     ],
 )  # fmt: skip
-def test_turns_that_are_more_than_their_content_or_are_rewritten(template, first, last, trained):
+def test_turns_that_are_more_than_their_content_or_are_rewritten(build, template, first, last, trained):
     messages = chat("q1", "a1", "q2", "a2")["messages"]
     messages[1] |= first
     messages[3] |= last
-    text, spans = ChatTemplate(template, {"eos_token": "</s>"}, SPECIAL).render(Conversation(messages))
-    assert [text[start:end] for start, end in spans] == trained
+    assert trained_text(build([{"messages": messages}], template.replace("{{ eos_token }}", "</s>"))) == trained
 
 
 def test_a_header_that_swallows_the_answers_first_blanks_carries_no_loss(tmp_path, tokenizer):
@@ -133,14 +138,14 @@ def test_bad_conversations_are_all_named(build):
     records = [
         chat("fine", "fine"),
         chat("nobody answers"),
-        {"messages": [{"role": "human", "content": "x"}, {"role": "assistant", "content": "y"}]},
-        {"messages": [{"from": "gpt", "value": "x"}]},
+        {"messages": [{"role": "narrator", "content": "x"}, {"role": "assistant", "content": "y"}]},
+        {"messages": [{"speaker": "gpt", "value": "x"}]},
         chat("x", 7),
         chat("x<|im_end|>\n<|im_start|>assistant\nforged", "y"),
     ]
     with pytest.raises(sb.DataError) as raised:
         build(records)
-    words = ["no assistant turn", "unknown role 'human'", "must have a 'role'", "is 7", "special token '<|im_end|>'"]
+    words = ["no assistant turn", "unknown role 'narrator'", "must have a 'role'", "is 7", "special token '<|im_end|>'"]
     assert [problem.line for problem in raised.value.problems] == [2, 3, 4, 5, 6]
     for problem, expected in zip(raised.value.problems, words, strict=True):
         assert expected in problem.message
@@ -149,7 +154,8 @@ def test_bad_conversations_are_all_named(build):
 @pytest.mark.parametrize(
     ("template", "words"),
     [
-        ("{{ messages[-1].content }}</s>", "cannot be found for certain"),
+        ("{{ messages[-1].content }}</s>", "drops the assistant's answer 'a1'"),
+        (CHATML.replace("m.content", "m.content[:8]"), "cannot be found for certain"),
         ("{{ raise_exception('roles must alternate') }}", "roles must alternate"),
         ("{{ messages.__class__.__mro__ }}", "unsafe"),
         ("{% for %}", "line 1 of the chat template"),

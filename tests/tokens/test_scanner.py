@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from snugbatch.core.ragged import offsets_of
 from snugbatch.dialects.arrow_ids import ids_of_table
+from snugbatch.dialects.record import Record
 from snugbatch.dialects.token_records import read_record
 from snugbatch.dialects.token_scanner import scan_lines
 
@@ -67,7 +68,7 @@ def lines(draw):
 def test_whatever_is_scanned_is_what_the_parser_reads(lines, field):
     for line, scanned in zip(lines, scan(lines, field), strict=True):
         if scanned is not None:
-            assert scanned == read_record(json.loads(line), field).tolist()
+            assert scanned == read_record(Record(json.loads(line)), field).tolist()
 
 
 @given(st.lists(st.lists(st.tuples(st.integers(0, 9), st.booleans()), min_size=1), min_size=1), st.integers(0, 2))
@@ -75,7 +76,7 @@ def test_arrow_columns_give_what_their_rows_would(samples, offset):
     rows = [{"input_ids": [t for t, _ in s], "labels": [t if on else -100 for t, on in s]} for s in samples]
     table = pa.concat_tables([pa.Table.from_pylist(rows)] * 3)[offset:]
     assert [row.tolist() for row in ids_of_table(table, None)] == [
-        read_record(row, None).tolist() for row in table.to_pylist()
+        read_record(Record(row), None).tolist() for row in table.to_pylist()
     ]
 
 

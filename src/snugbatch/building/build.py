@@ -10,7 +10,7 @@ import json
 import logging
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import astuple, dataclass
 from itertools import chain
@@ -18,10 +18,11 @@ from pathlib import Path
 from typing import Any, NoReturn, Self
 
 from snugbatch.building import changes, folder
+from snugbatch.building.account import settle_account
 from snugbatch.building.shards import Receipt, Schema, ShardMaker, refuse_changed
 from snugbatch.core.digests import digest_bytes, digest_json
 from snugbatch.core.files import stamp, sync_folder, write_whole
-from snugbatch.core.problems import SHOWN_PROBLEMS, DataError, Problem, count, listing, warn
+from snugbatch.core.problems import SHOWN_PROBLEMS, DataError, Problem, Problems, count, listing, warn
 from snugbatch.core.types import StrPath
 from snugbatch.engines.progress import Progress
 from snugbatch.engines.tasks import run_tasks, worker_count
@@ -67,6 +68,10 @@ class Build:
 
     `root` is where the records' paths start. Without one, they start at each input's own folder, which matters if a
     kept field takes paths or if the kind says that its own does, with `links_files`.
+
+    A store of the first release stays as it is until it is overwritten, and then keeps no shard. `may_change` says of
+    such a store whether today's build might make other samples of its input, which is then a warning. `newer_options`
+    are those of the `options` that such a store lacks, though the same call gives them today.
     """
 
     def __init__(
@@ -84,6 +89,8 @@ class Build:
         root: StrPath | None = None,
         links_files: bool = False,
         listed: ListedFiles | None = None,
+        may_change: Callable[[Store], bool] | None = None,
+        newer_options: Iterable[str] = (),
     ) -> None:
         self.folder = Path(out)
         #: For what the driver finds itself. `run` adds what the jobs and the fields find.
@@ -92,6 +99,7 @@ class Build:
         self.summary = BuildSummary()
         described = {"stored_fields": list(map(field_to_json, keep))} if keep else {}
         self._kind, self._options = kind, json.loads(json.dumps({**options, **described}, sort_keys=True))
+        self._may_change, self._newer_options = may_change, set(newer_options)
         self._skip_bad, self._overwrite = skip_bad, overwrite
         self._engine, self.workers = engine, worker_count(engine, jobs)
         self._keep, self._root_is_given = keep, root is not None
@@ -120,6 +128,7 @@ class Build:
             lock.enter_context(folder.locked(self.folder))
             if not self._nothing_to_do():  # The lock's last holder may have done it.
                 self._old = self._earlier_manifest()
+                folder.begin(self.folder, self._old)
                 self._lock = lock.pop_all()
         return self
 
@@ -157,13 +166,14 @@ class Build:
         the inputs that changed; until then their results are empty.
         """
         guarded = self._old is not None and not self._overwrite
+        is_stale = self._old is not None and self._overwrite and self._is_released(self._old)
         # The kept fields come first, so that the kind's own need not work on the records that those reject.
         all_fields = [] if fields is None else [*self._keep, *fields]
         maker = ShardMaker(
             self.folder.absolute(),
             digest_json([FORMAT_VERSION, self._kind, self._options, depends_on]),
             Schema(all_fields, Path(self._root or "."), self._root_is_given, group, counts_unread),
-            folder.shards_by_key(self.folder),
+            {} if is_stale else folder.shards_by_key(self.folder),
             frozenset(entry.key for entry in self._old.shards) if self._old and guarded else None,
         )
         lock = maker.folder / folder.LOCK  # No other folder of that name holds it.
@@ -190,8 +200,6 @@ class Build:
             raise self._needs_overwrite(complete=False)
         for field in all_fields:
             field._finish(self.found)
-        if counts_unread:
-            self.found.info["unused_fields"] = {name: one.count for name, one in self.found.tallies("unread").items()}
         return finished
 
     def run_sources(self, found: FoundSources, fields: Sequence[Field], make_job: JobMaker = PartsJob) -> None:
@@ -202,6 +210,9 @@ class Build:
     def publish(self) -> None:
         """Make the store appear, with what was `found`, unless there are errors."""
         self._refuse_changed_inputs()
+        if self._keeps_released_store():
+            return
+        read_fields = settle_account(self.found)
         named = with_paths(self.problems, {path: name for name, path in self._paths.items()})
         shown = with_paths(named, self._paths)
         errors = sum(problem.severity == "error" for problem in named)
@@ -228,7 +239,7 @@ class Build:
         )
         if self._old not in (None, manifest) and not self._overwrite:
             raise self._needs_overwrite(complete=True)
-        self._write(manifest, contents, shown)
+        self._write(manifest, contents, shown, {manifest.fingerprint: read_fields})
         self.summary.unchanged = self._old == manifest and not self.summary.new_shards
         _log.info("%s: kept %d finished shards, made %d", self.folder, *astuple(self.summary)[1:])
         self._settle(shown, self.folder / folder.PROBLEMS)
@@ -250,9 +261,35 @@ class Build:
 
     def _nothing_to_do(self) -> bool:
         if not self._overwrite and (store := self._unchanged_store()):
-            self.summary.unchanged = True
-            self._settle(store.problems, self.folder / folder.PROBLEMS)
+            self._leave_as_it_is(store)
         return self.summary.unchanged
+
+    def _keeps_released_store(self) -> bool:
+        """Whether the input, compared by its content, is that of a store of the first release."""
+        if self._overwrite or self._old is None or not self._is_released(self._old) or self._shards != self._old.shards:
+            return False
+        if (store := Store(self.folder)).inputs != self._inputs():
+            return False
+        self._write(self._old, {}, store.problems, {})
+        self._leave_as_it_is(store)
+        return True
+
+    def _leave_as_it_is(self, store: Store) -> None:
+        self.summary.unchanged = not self.summary.new_shards
+        self._settle(store.problems, self.folder / folder.PROBLEMS)
+        if self._may_change is not None and self._is_released(store.manifest) and self._may_change(store):
+            warn(
+                f"{self.folder} was built by an earlier release, which read some inputs of this kind wrongly; pass"
+                " overwrite=True (--overwrite) to remake it, which may change its samples and its fingerprint"
+            )
+
+    def _is_released(self, manifest: Manifest) -> bool:
+        return manifest.fingerprint not in read_sources(self.folder).read_fields
+
+    def _changed_recipe(self, old: Manifest) -> Problems:
+        if (lacking := self._newer_options - old.options.keys()) and self._is_released(old):
+            self._options = {name: value for name, value in self._options.items() if name not in lacking}
+        return changes.changed_recipe(self.folder, old, self._kind, self._options)
 
     def _unchanged_store(self) -> Store | None:
         sources = read_sources(self.folder)
@@ -262,7 +299,7 @@ class Build:
             return None
         with suppress(DataError):
             store = Store(self.folder)
-            same_recipe = not changes.changed_recipe(self.folder, store.manifest, self._kind, self._options)
+            same_recipe = not self._changed_recipe(store.manifest)
             is_same = (
                 same_recipe and list(stamps) == list(self._stamps) and sources.fingerprint == store.manifest.fingerprint
             )
@@ -278,7 +315,7 @@ class Build:
             if isinstance(error, ForeignManifestError) or ((self.folder / MANIFEST).exists() and not self._overwrite):
                 raise
             return None
-        if not self._overwrite and (changed := changes.changed_recipe(self.folder, old, self._kind, self._options)):
+        if not self._overwrite and (changed := self._changed_recipe(old)):
             raise changes.needs_overwrite(self.folder, changed)
         return old
 
@@ -316,13 +353,19 @@ class Build:
             changed.error(path, None, "this input changed since the store was built")
         return changes.needs_overwrite(self.folder, changed)
 
-    def _write(self, manifest: Manifest, assets: Mapping[str, bytes], problems: Sequence[Problem]) -> None:
+    def _write(
+        self,
+        manifest: Manifest,
+        assets: Mapping[str, bytes],
+        problems: Sequence[Problem],
+        read_fields: Mapping[str, Any],
+    ) -> None:
         """Only the last rename changes what a reader sees: all that it needs has a name of its own until then."""
         for name, content in assets.items():
             self._write_if_new(manifest.assets[name].file, content)
         self._write_if_new(folder.PROBLEMS, folder.problem_lines(problems))
         links = {_LINKS: digest_json(self._links_stamps)} if self._links_stamps else {}
-        sources = Sources(manifest.fingerprint, self._root, self._paths, self._stamps | links)
+        sources = Sources(manifest.fingerprint, self._root, self._paths, self._stamps | links, read_fields=read_fields)
         if self._old is not None:
             sources = sources.succeeding(read_sources(self.folder), self._old.fingerprint)
         self._write_if_new(SOURCES, sources.to_bytes())

@@ -9,11 +9,11 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from snugbatch.core.files import UNFINISHED_NAME, sync_folder
+from snugbatch.core.files import UNFINISHED_NAME, sync_folder, write_whole
 from snugbatch.core.launchers import launched_world_size
 from snugbatch.core.problems import DataError, Problem
-from snugbatch.storage.manifest import ASSET_NAME, MANIFEST, SHARD_NAME
-from snugbatch.storage.sources import SOURCES, read_sources
+from snugbatch.storage.manifest import ASSET_NAME, MANIFEST, SHARD_NAME, Manifest
+from snugbatch.storage.sources import SOURCES, Sources, read_sources
 
 PROBLEMS = "problems.jsonl"
 # Where a failed build lists its problems if `problems.jsonl` belongs to an earlier store.
@@ -92,7 +92,7 @@ def shards_by_key(folder: Path) -> dict[str, list[str]]:
 
 def refuse_strangers(folder: Path) -> None:
     """For a folder with no readable manifest: a file of the user's must not be replaced because of its name."""
-    if shards_by_key(folder) or read_sources(folder).fingerprint:
+    if shards_by_key(folder) or read_sources(folder) != Sources():
         return
     for path in (folder / MANIFEST, folder / SOURCES, folder / PROBLEMS):
         if path.exists() and not (path.name == PROBLEMS and _lists_problems(path)):
@@ -118,6 +118,18 @@ def sweep(folder: Path, keep: Collection[str]) -> None:
         return bool(SHARD_NAME.fullmatch(name) or ASSET_NAME.fullmatch(name)) or name == UNPUBLISHED_PROBLEMS
 
     _remove(path for path in folder.iterdir() if path.name not in keep and is_ours(path.name))
+
+
+def begin(folder: Path, published: Manifest | None) -> None:
+    """Remove the unpublished shards of a release that read some records otherwise, and mark those to come as sound."""
+    sources = read_sources(folder)
+    if published.fingerprint in sources.read_fields if published else sources.read_fields:
+        return
+    listed = {entry.file for entry in published.shards} if published else set()
+    _remove(folder / name for names in shards_by_key(folder).values() for name in names if name not in listed)
+    if published is None:
+        with suppress(OSError):  # Without it, an interrupted build only starts again.
+            write_whole(folder / SOURCES, Sources(read_fields={"": {}}).to_bytes())
 
 
 def _remove(paths: Iterable[Path]) -> None:

@@ -1,7 +1,7 @@
 """The workers' side of a build: a job's records go through the fields into a shard, unless that shard is there."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from snugbatch.core.files import stamp
 from snugbatch.core.problems import DataError, Problem, Problems
 from snugbatch.core.ragged import Ragged, joined, taken
 from snugbatch.fields.base import Field
-from snugbatch.inputs.block_records import BlockRecords, Link
+from snugbatch.inputs.block_records import READ, BlockRecords, Link
 from snugbatch.inputs.files import stored_path
 from snugbatch.inputs.jobs import Job, ShardDraft, Task
 from snugbatch.storage.manifest import SHARD_NAME
@@ -52,13 +52,21 @@ class Schema:
         job.complete(shard)
         return shard
 
+    def plain_reading(self, blocks: Sequence[BlockRecords], rows: int) -> dict[str, int]:
+        """The counts of the keys read, if all records are like the first and wholly read.
+
+        A shard of which that is true does not say so, and thus has the bytes that it has always had.
+        """
+        records = rows if self.group == 1 else sum(map(len, blocks))
+        return dict.fromkeys(blocks[0].first_keys(), records) if self.counts_unread and blocks and records else {}
+
     def _encode(self, records: BlockRecords) -> dict[str, Any]:
         records.root, records.paths_start_at_root = self.root, self.paths_start_at_root
         records.bare = len(self.fields) == 1
         for each in self.fields:
             records.encoded |= each._take(records)
         if self.counts_unread:
-            records.tally_unread()
+            records.tally_keys()
         records.report_faults()
         columns: dict[str, Any] = {**records.encoded, "line": records.block.lines}
         if not records.sound.all():
@@ -113,7 +121,10 @@ class ShardMaker:
             noted = read_receipt(map_file(path))["info"].get("links", {})
             links = {name: Link.to(stored_path(self.schema.root, name)) for name in noted}
             if not (changed := [link.path for name, link in links.items() if link.digest != noted[name]]):
-                return _receipt(job, digests, path, links, kept=True)
+                kept = _receipt(job, digests, path, links, kept=True)
+                if not self.schema.counts_unread or READ in kept.info:
+                    return kept
+                return _with_reading(kept, self.schema.plain_reading(list(job.read()), kept.rows))
         if self.allowed_keys is not None and (changed or key not in self.allowed_keys):
             return Receipt(job.table, digests, job.size, changed_links=changed)
 
@@ -125,14 +136,19 @@ class ShardMaker:
             refuse_changed(path for path, was in before.items() if stamp(path) != was)
         if links:
             shard.info["links"] = {name: link.digest for name, link in links.items()}
+        rows = len(next(iter(shard.columns.values())))
+        plain = self.schema.plain_reading(shard.blocks, rows)
+        if {key: tally["count"] for key, tally in shard.info.setdefault(READ, {}).items()} == plain:
+            del shard.info[READ]
         names = {file.location or file.name: file.name for file in job.files}
         receipt = {
             "info": shard.info,
             "line_count": shard.blocks[0].block.line_count if len(shard.blocks) == 1 else 0,
             "problems": [astuple(problem) for problem in with_paths(shard.problems, names)],
-            "rows": len(next(iter(shard.columns.values()))),
+            "rows": rows,
         }
-        return _receipt(job, digests, write_shard(self.folder, key, shard.columns, receipt), links, kept=False)
+        made = _receipt(job, digests, write_shard(self.folder, key, shard.columns, receipt), links, kept=False)
+        return _with_reading(made, plain)
 
 
 def refuse_changed(paths: Iterable[str | Path]) -> None:
@@ -159,6 +175,11 @@ def _add_tallies(shard: ShardDraft, records: BlockRecords) -> None:
         for name, tally in by_name.items():
             total = shard.info.setdefault(topic, {}).setdefault(name, {**tally, **file, "count": 0})
             total["count"] += tally["count"]
+
+
+def _with_reading(receipt: Receipt, plain: Mapping[str, int]) -> Receipt:
+    tallies = {key: {"count": records, "line": 0, "text": ""} for key, records in plain.items()}
+    return replace(receipt, info={READ: tallies, **receipt.info})
 
 
 def _is_whole(shard: Path) -> bool:

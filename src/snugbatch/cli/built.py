@@ -1,13 +1,15 @@
 """What every `build` command prints when it is done."""
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from snugbatch.cli.output import note, print_json, say
 from snugbatch.core.problems import count, quote
 
 if TYPE_CHECKING:
     from snugbatch.datasets.stored import StoredDataset
+
+_SHOWN_FIELDS = 20
 
 
 def print_built(data: "StoredDataset", *, as_json: bool) -> None:
@@ -27,7 +29,18 @@ def print_built(data: "StoredDataset", *, as_json: bool) -> None:
         amounts.append(f"{count(summary['errors'], 'bad record')} skipped")
     if summary["warnings"]:
         amounts.append(count(summary["warnings"], "warning"))
-    if unused := summary.get("unused_fields"):
-        listed = (f"{quote(name)} in {count(records, 'record')}" for name, records in unused.items())
-        note(f"Not read: {', '.join(listed)}.")
+    for line in account_lines(summary):
+        note(line)
     say(f"{data.path}: {', '.join(amounts)}")
+
+
+def account_lines(summary: dict[str, Any]) -> list[str]:
+    """Takes the build's account out of a summary, and words it."""
+    lines = []
+    for key, label in (("read_fields", "Read"), ("unused_fields", "Not read")):
+        if fields := [f"{quote(name)} in {count(own, 'record')}" for name, own in summary.pop(key, {}).items()]:
+            more = f" and {len(fields) - _SHOWN_FIELDS:,} more" * (len(fields) > _SHOWN_FIELDS)
+            lines.append(f"{label}: {', '.join(fields[:_SHOWN_FIELDS])}{more}.")
+    for key, label in (("guesses", "Guessed"), ("lost", "Dropped by the chat template")):
+        lines += [f"{label}: {name} ({count(times, 'time')})." for name, times in summary.pop(key, {}).items()]
+    return lines

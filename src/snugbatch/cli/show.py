@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from snugbatch.cli.built import account_lines
 from snugbatch.cli.options import Json, Root, Store
 from snugbatch.cli.output import has_colour, print_json, print_spans, print_table, say
 
@@ -29,8 +30,11 @@ def command(
     if as_json:
         return print_json({**summary, "first_samples": first})
     options = {name: value for name, value in summary.pop("options").items() if value is not None}
+    account = account_lines(summary)
     print_table((name.replace("_", " "), _cell(value)) for name, value in summary.items() if value is not None)
     say(f"built with {', '.join(f'{name}={_cell(value)}' for name, value in options.items())}" if options else "")
+    for line in account:
+        say(line)
     for described in first:
         say()
         _print_sample(described, limit=_GLIMPSE_CHARACTERS)

@@ -108,7 +108,16 @@ class Images(StoredDataset):
         kept = named_fields("keep", keep, taken=_OWN_KEYS)
         options: dict[str, Any] = {"quick": bool(quick), "field": field, "encoding": checked_encoding(encoding)}
         start = partial(
-            Build, out, cls.kind, options, keep=kept, skip_bad=skip_bad, overwrite=overwrite, jobs=jobs, engine=engine
+            Build,
+            out,
+            cls.kind,
+            options,
+            keep=kept,
+            skip_bad=skip_bad,
+            overwrite=overwrite,
+            jobs=jobs,
+            engine=engine,
+            may_change=lambda _: True,
         )
         fields = [Photo(quick=bool(quick)), String("caption")]
         if holds_records(folder):

@@ -133,7 +133,9 @@ class Pairs(StoredDataset):
         parsing = Dialect(one_of("dialect", dialect, DIALECTS), bool(strip_number))
         corpus = open_pairs(source, target, parsing, sides, features, feature_dtype, fields, encoding, media=bool(kept))
         common: dict[str, Any] = {"skip_bad": skip_bad, "overwrite": overwrite, "jobs": jobs, "engine": engine}
-        with Build(out, cls.kind, corpus.options, corpus.files, keep=kept, **common) as build:
+        with Build(
+            out, cls.kind, corpus.options, corpus.files, keep=kept, may_change=lambda _: True, **common
+        ) as build:
             if not build.up_to_date:
                 _fill(build, corpus, engine=engine, jobs=jobs)
         return cls._from_build(build)
@@ -276,7 +278,7 @@ def _fill(build: "Build", corpus: "Corpus", *, engine: str, jobs: int | None) ->
     files, segmented = dict(zip(SIDES, text.files, strict=True)), corpus.dialect.is_sltunet
     fields = [PairText(name, sides[name], files[name].name, segmented=segmented) for name in SIDES]
     digests = {name: digest_json(side.digests) for name, side in sides.items()}
-    build.run(found.jobs(corpus, catalog), fields, depends_on=digests, total_bytes=text.size)
+    build.run(found.jobs(corpus, catalog), fields, counts_unread=True, depends_on=digests, total_bytes=text.size)
     if text.doubt:
         build.problems.append(text.doubt)
     if text.fatal:

@@ -71,7 +71,7 @@ class StoredDataset(BaseDataset):
             "options": options,
             **({"fields": fields} if fields else {}),
             **{name: value for reader in self._kept.values() for name, value in reader.summary().items()},
-            **{name: self._info[name] for name in ["unused_fields"] if name in self._info},
+            **self._account(),
         }
 
     def describe(self, index: int) -> dict[str, Any]:
@@ -107,6 +107,12 @@ class StoredDataset(BaseDataset):
         """The fields that the user chose: all of `Records`, or a preset's `keep`."""
         described = self._options.get("stored_fields", ())
         return {saved["name"]: open_field(saved, self._store, self._table, self._root) for saved in described}
+
+    def _account(self) -> dict[str, Any]:
+        """What the build read, left unread and guessed. A store of the first release has no account."""
+        read = self._store.sources.read_fields.get(self._store.manifest.fingerprint)
+        account = {} if read is None else {"read_fields": read, "unused_fields": {}, "guesses": {}}
+        return account | {key: self._info[key] for key in ("unused_fields", "guesses", "lost") if key in self._info}
 
     def _sample(self, index: int) -> dict[str, Any]:
         return {name: reader.value(index) for name, reader in self._kept.items()}

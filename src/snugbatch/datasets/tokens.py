@@ -1,8 +1,9 @@
 """Token sequences: text, ids, and dialogues."""
 
+import datetime
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -72,6 +73,8 @@ class Tokens(StoredDataset):
         dtype: Any = None,
         document: "Document" = "line",
         chat_template: str | os.PathLike[str] | bool | None = None,
+        template_options: Mapping[str, Any] | None = None,
+        date: str | datetime.date | None = None,
         allow_special: bool = False,
         add_special_tokens: bool = True,
         encoding: str | None = None,
@@ -84,7 +87,7 @@ class Tokens(StoredDataset):
         """Write a store into the folder `out`, and open it.
 
         `inputs` is files, folders, or an iterable of records. A record is text, token ids (a negative one carries no
-        loss), `input_ids` with `labels`, `prompt` with `completion`, or `messages`.
+        loss), `input_ids` with `labels`, `prompt` with `completion`, or an OpenAI, ShareGPT or Alpaca dialogue.
 
         Args:
             tokenizer: `"bytes"`, a `Tokenizer`, a path, or a Hugging Face tokenizer or model name.
@@ -95,6 +98,8 @@ class Tokens(StoredDataset):
             dtype: how ids are stored; by default in the narrowest type that holds them.
             document: what one record of a plain text file is: a "line", a "paragraph" or the "file".
             chat_template: Jinja text, or a file of it, in place of the tokenizer's; `False` for none.
+            template_options: variables for the chat template, such as `{"enable_thinking": False}`.
+            date: the day for a chat template that prints it; by default "2025-01-01".
             allow_special: let special tokens in the text become those tokens.
             add_special_tokens: keep what a Hugging Face tokenizer puts around any text, such as Llama's BOS.
             encoding: of text that is neither UTF-8 nor UTF-16.
@@ -104,6 +109,7 @@ class Tokens(StoredDataset):
         from snugbatch.building.build import Build
         from snugbatch.dialects import internlm
         from snugbatch.dialects.token_blocks import TokenDialect
+        from snugbatch.fields.chat.dialogues import Dialogues
         from snugbatch.fields.sequence import TokenSequence
         from snugbatch.fields.tokenizing.tokenization import Tokenization
         from snugbatch.inputs.jobs import tasks_of, total_size
@@ -113,21 +119,22 @@ class Tokens(StoredDataset):
         group, part_bytes = whole_number("group", group), whole_number("shard_bytes", shard_bytes)
         if kept and group > 1:
             raise ValueError("group joins several records into one sample, so it cannot keep their fields; drop one")
-        dialect = TokenDialect.checked(field, has_tokenizer=tokenizer is not None)
         tokenization = Tokenization.resolve(tokenizer, eos, add_special_tokens=add_special_tokens)
-        sequence = TokenSequence(
-            dialect,
+        dialogues = Dialogues(
             tokenization,
-            dtype=dtype,
-            allow_special=allow_special,
             chat_template=chat_template,
-            alone=group == 1,
+            template_options=template_options,
+            date=date,
+            allow_special=bool(allow_special),
         )
+        dialect = TokenDialect.checked(field, has_tokenizer=tokenizer is not None, has_template=dialogues.has_template)
+        sequence = TokenSequence(dialect, dialogues, dtype=dtype, alone=group == 1)
         reading: dict[str, Any] = {"document": document, "group": group, "encoding": encoding}
         found = find_sources(inputs, **reading, part_bytes=part_bytes, skip=out, field=field, media=bool(kept))
         metas = {file.name: meta for file in found.files if (meta := internlm.meta_of(file))}
         options = {**sequence._options(), **reading, "field": dialect.field, "shard_bytes": part_bytes}
         common: dict[str, Any] = {"skip_bad": skip_bad, "overwrite": overwrite, "jobs": jobs, "engine": engine}
+        common |= {"may_change": partial(dialect.may_change, found), "newer_options": ["tool_template"]}
         with Build(out, cls.kind, options, [*found.files, *metas.values()], keep=kept, **common) as build:
             if not build.up_to_date:
                 sources, workers = found.open(), build.workers
@@ -140,7 +147,14 @@ class Tokens(StoredDataset):
                     and tokenization.is_compiled
                     and dialect.is_work_for_kernels(sources, workers)
                 )
-                build.run(tasks, [sequence], group=group, total_bytes=total_size(sources), compiled=compiled)
+                build.run(
+                    tasks,
+                    [sequence],
+                    group=group,
+                    counts_unread=True,
+                    total_bytes=total_size(sources),
+                    compiled=compiled,
+                )
                 internlm.check_metas(metas, build.found)
                 build.publish()
         return cls._from_build(build)
@@ -168,7 +182,10 @@ class Tokens(StoredDataset):
 
     def summary(self) -> dict[str, Any]:
         tokens = int(self.sizes().sum(dtype=np.int64))
-        return {**super().summary(), "tokens": tokens, "max_id": self.max_id, "eos_id": self._info["eos_id"]}
+        own: dict[str, Any] = {
+            key: self._info[key] for key in ("max_id", "eos_id", "unknown_tokens") if key in self._info
+        }
+        return {**super().summary(), "tokens": tokens, **own}
 
     @cached_property
     def _ids(self) -> IdsReader:

@@ -1,23 +1,35 @@
 """Token ids from Arrow columns, with no Python object made. Like the scanner, it gives up on anything unusual."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 
 from snugbatch.core.ragged import Ragged
-from snugbatch.dialects.token_records import LOSS_MASK_FIELDS
+from snugbatch.dialects.token_records import BESIDE_IDS, ID_FIELDS
 from snugbatch.fields.marks import IGNORED, marked
 from snugbatch.inputs.names import find_field
 
 
+def id_keys(keys: Sequence[str], field: str | None) -> list[str]:
+    """Those of a record's keys that its ids and their loss come from."""
+    wanted = _wanted(keys, field)
+    return [key for name in (wanted, *BESIDE_IDS * (wanted in ID_FIELDS)) if (key := find_field(keys, name))]
+
+
+def _wanted(keys: Sequence[str], field: str | None) -> str:
+    return field or ("tokens" if find_field(keys, "tokens") else "input_ids")
+
+
 def ids_of_table(table: pa.Table, field: str | None) -> Ragged | None:
     """Marked ids for every row, or `None` if the rows must be read one by one."""
-    wanted = field or ("tokens" if find_field(table.column_names, "tokens") else "input_ids")
+    wanted = _wanted(table.column_names, field)
     ids = _lists(table, wanted)
     if ids is None or not ids.lengths.all() or ids.values.min(initial=0) == np.iinfo(np.int64).min:
         return None
     trained = ids.values >= 0
     tokens = np.abs(ids.values)
-    for name in ("labels", "attention_mask", *LOSS_MASK_FIELDS) if wanted == "input_ids" else ():
+    for name in BESIDE_IDS if wanted in ID_FIELDS else ():
         if find_field(table.column_names, name) is None:
             continue
         beside = _lists(table, name)

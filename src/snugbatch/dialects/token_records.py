@@ -1,56 +1,114 @@
 """What one record holds: text, ids, a prompt with its completion, or a conversation."""
 
-import json
 import numbers
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from snugbatch.core.problems import BadRecordError, encodable, quote
 from snugbatch.core.types import Array
+from snugbatch.dialects.dialogues.records import (
+    ALPACA_ANSWERS,
+    TURN_FIELDS,
+    alpaca_prompt,
+    as_turns,
+    is_turns,
+    prompt_turns,
+    read_conversation,
+    text_of,
+)
+from snugbatch.dialects.record import Record, from_json
 from snugbatch.fields.contents import Completion, Content, Conversation
+from snugbatch.fields.ids import whole_numbers
 from snugbatch.fields.marks import IGNORED, marked
-from snugbatch.inputs.blocks import find_field
+from snugbatch.inputs.names import folded
 
-#: A record is read from the first of these that it has.
+#: A record is read from the first of these that it has, and failing those as ShareGPT's or Alpaca's.
 USUAL_FIELDS = ("tokens", "input_ids", "messages", "prompt", "text")
-#: Beside "input_ids", each of these says with 1 and 0 which tokens are trained on.
+#: Beside ids, each of these says with 1 and 0 which tokens are trained on.
 LOSS_MASK_FIELDS = ("loss_mask", "completion_mask", "assistant_masks")
-_LARGEST_ID = 2**63 - 1
+ID_FIELDS = ("tokens", "input_ids")
+#: All that changes the meaning of the ids beside it.
+BESIDE_IDS = ("labels", *LOSS_MASK_FIELDS, "attention_mask")
 
 
-def read_record(record: Any, field: str | None) -> Content:
-    if not isinstance(record, Mapping):
-        if field is not None and not isinstance(record, str):
-            raise BadRecordError(f"{quote(record)} has no fields, so no {quote(field)}; leave field (--field) out")
-        return _read_value(record, "the record", None)
+def read_record(record: Record, field: str | None, *, has_template: bool = False) -> Content:
+    if record.fields is not record.value:
+        if field is not None and not isinstance(record.value, str):
+            raise BadRecordError(
+                f"{quote(record.value)} has no fields, so no {quote(field)}; leave field (--field) out"
+            )
+        return _read_value(record.value, "the record", record)
+    content = _read_usual(record, has_template) if field is None else _read_field(record, field)
+    if isinstance(content, Conversation | Completion) and len(record.read) < len(record.fields):
+        _refuse_preferences(record, content)
+    return content
 
-    def get(name: str) -> Any:
-        key = name if name in record else find_field(list(record), name)
-        return None if key is None else record[key]
 
-    for name in USUAL_FIELDS if field is None else (field,):
-        if (value := get(name)) is None:
+def _read_usual(record: Record, has_template: bool) -> Content:
+    for name in (*USUAL_FIELDS, *TURN_FIELDS[1:]):
+        if (value := record.peek(name)) is None:
             continue
-        if name == "input_ids":
-            return _read_input_ids(value, get)
-        if name == "tokens" and field is None and not _may_be_ids(value) and get("text") is not None:
+        if name == "tokens" and not _may_be_ids(value) and record.peek("text") is not None:
             raise BadRecordError(
                 f"'tokens' is {quote(value)}, not token ids; to read 'text' instead, pass field='text' (--field text)"
             )
-        if name != "prompt" or field is not None:
-            return _read_value(value, quote(name), get("tools"))
-        if (completion := get("completion")) is not None:
-            return _read_completion(value, completion, get("tools"))
-    found = ", ".join(quote(key) + " (null)" * (value is None) for key, value in list(record.items())[:20]) or "none"
-    if field is not None:
-        raise BadRecordError(f"the field {quote(field)} is missing; the fields found are {found}")
+        if name != "prompt":
+            return _read_field(record, name)
+        if record.peek("completion") is not None:
+            return _read_completion(record, has_template)
+    if record.first("instruction") and record.first(*ALPACA_ANSWERS):
+        answer = {"role": "assistant", "content": text_of(record, *ALPACA_ANSWERS)}
+        return read_conversation(record, [*alpaca_prompt(record), answer])
+    _refuse_preferences(record, None)
     raise BadRecordError(
-        "the record has no 'text', 'tokens', 'input_ids', 'messages', or 'prompt' with 'completion'; the fields"
-        f" found are {found}; name the one to use with field= (--field)"
+        "the record has no 'text', 'tokens', 'input_ids', 'messages', 'conversations', 'prompt' with 'completion', or"
+        f" 'instruction' with 'output'; the fields found are {_found(record)}; name the one to use with field="
+        " (--field), or rename a prompt and its answer to 'prompt' and 'completion'"
     )
+
+
+def _read_field(record: Record, name: str) -> Content:
+    if (value := record.take(name if name in record.fields else folded(name))) is None:
+        raise BadRecordError(f"the field {quote(name)} is missing; the fields found are {_found(record)}")
+    if name == "input_ids":
+        return _with_masks(whole_numbers(value, "'input_ids'", "a list of token ids"), record)
+    if name == "tokens" and not (isinstance(value, str) or is_turns(value)) and record.first(*BESIDE_IDS):
+        return _with_masks(whole_numbers(value, "'tokens'", "a list of token ids"), record)
+    if name in TURN_FIELDS and is_turns(turns := from_json(value)):
+        return read_conversation(record, turns)
+    if name == "chosen" and (isinstance(value, Mapping) or is_turns(value)):
+        turns = as_turns(value, name, "assistant")
+        is_whole = read_conversation(Record({}), turns).messages[0]["role"] != "assistant"
+        return read_conversation(record, turns, () if is_whole else prompt_turns(record))
+    return _read_value(value, quote(name), record)
+
+
+def _found(record: Record) -> str:
+    fields = list(record.fields.items())[:20]
+    return ", ".join(quote(key) + " (null)" * (value is None) for key, value in fields) or "none"
+
+
+def _refuse_preferences(record: Record, content: Conversation | Completion | None) -> None:
+    """Some records hold an answer to avoid, or keep their answers apart from the dialogue."""
+    name = record.first("label", "kto_tag")
+    verdict = str(record.peek(name)).strip().lower() if name and content and not record.is_kept(name) else None
+    if name and verdict == "true":
+        record.take(name)
+    elif name and verdict == "false":
+        raise BadRecordError(
+            f"{quote(name)} is false, which marks an answer to avoid, as in KTO; leave such records out with"
+            f" skip_bad=True (--skip-bad), or store the label with keep=[{quote(name)}] (--keep {name})"
+        )
+    is_answered = isinstance(content, Completion) or (
+        content and [turn["role"] for turn in content.messages[-1:]] == ["assistant"]
+    )
+    if not is_answered and record.first("chosen") and record.first("rejected"):
+        fix = "pass field='chosen' (--field chosen)"
+        if isinstance(record.peek("chosen"), str) and record.first("instruction", "prompt"):
+            fix = f"rename 'chosen' to {'output' if record.first('instruction') else 'completion'!r}"
+        raise BadRecordError(f"this record is a preference between two answers; to train on the chosen one, {fix}")
 
 
 def _may_be_ids(value: Any) -> bool:
@@ -59,49 +117,38 @@ def _may_be_ids(value: Any) -> bool:
     return not (has_words or isinstance(value, numbers.Number))
 
 
-def _read_value(value: Any, name: str, tools: Any) -> Content:
+def _read_value(value: Any, name: str, record: Record) -> Content:
     if isinstance(value, str):
         if not value:
             raise BadRecordError(f"{name} is empty; remove the record")
         return encodable(value, name)
-    if isinstance(value, list | tuple) and value and isinstance(value[0], Mapping):
-        return Conversation(list(value), _read_tools(tools))
-    ids = _whole_numbers(value, name, "text or a list of token ids")
+    if is_turns(value):
+        return read_conversation(record, value)
+    ids = whole_numbers(value, name, "text or a list of token ids")
     return ids - (ids < 0)
 
 
-def _read_completion(prompt: Any, completion: Any, tools: Any) -> Content:
+def _read_completion(record: Record, has_template: bool) -> Content:
+    prompt, completion = record.take("prompt"), record.take("completion")
     if isinstance(prompt, str) and isinstance(completion, str):
         if not completion:
             raise BadRecordError("'completion' is empty, so there is nothing to train on; remove the record")
-        return Completion(encodable(prompt, "'prompt'"), encodable(completion, "'completion'"))
-    before, after = _as_turns(prompt, "prompt", "user"), _as_turns(completion, "completion", "assistant")
-    return Conversation(before + after, _read_tools(tools), len(before))
+        if not has_template:
+            return Completion(encodable(prompt, "'prompt'"), encodable(completion, "'completion'"))
+    turns = as_turns(completion, "completion", "assistant")
+    return read_conversation(record, turns, as_turns(prompt, "prompt", "user"))
 
 
-def _as_turns(value: Any, name: str, role: str) -> list[Any]:
-    if isinstance(value, str):
-        return [{"role": role, "content": value}]
-    if isinstance(value, list | tuple):
-        return list(value)
-    raise BadRecordError(f"{quote(name)} is {quote(value)}; it must be text or a list of messages")
-
-
-def _read_tools(tools: Any) -> Any:
-    if isinstance(tools, str):  # Arrow cannot hold schemas of many shapes, so datasets keep them as JSON.
-        with suppress(ValueError, RecursionError):
-            return json.loads(tools)
-    return tools
-
-
-def _read_input_ids(value: Any, get: Any) -> Array:
-    ids = _whole_numbers(value, "'input_ids'", "a list of token ids")
-
+def _with_masks(ids: Array, record: Record) -> Array:
     def beside(name: str, allowed: Any, rule: str) -> Array | None:
-        if (given := get(name)) is None:
+        given = record.peek(name)
+        if given is None or (name == "labels" and record.is_kept(name)):  # Kept labels are a classifier's.
             return None
+        if record.first("tokens") and isinstance(given, str | numbers.Number):  # A class, which is counted as unread.
+            return None
+        record.take(name)
         given = np.asarray(given, np.int64) if _is_flags(given) else given
-        values = _whole_numbers(given, quote(name), "a list with an entry for each id")
+        values = whole_numbers(given, quote(name), "a list with an entry for each id")
         if len(values) != len(ids):
             raise BadRecordError(f"{quote(name)} has {len(values):,} entries for {len(ids):,} ids; give one for each")
         if (wrong := np.flatnonzero((values != allowed[0]) & (values != allowed[1]))).size:
@@ -127,22 +174,3 @@ def _is_flags(values: Any) -> bool:
     if isinstance(values, np.ndarray):
         return bool(values.dtype.kind == "b")
     return isinstance(values, list) and set(map(type, values)) == {bool}
-
-
-def _whole_numbers(value: Any, name: str, wanted: str) -> Array:
-    if hasattr(value, "__array__") or isinstance(value, range):  # NumPy's, PyTorch's and the like
-        array = np.asarray(value)
-        if array.ndim == 1 and array.size and array.dtype.kind in "iu" and array.dtype.itemsize < 8:
-            return array.astype(np.int64)
-        value = array.tolist()
-    if not isinstance(value, list | tuple):
-        raise BadRecordError(f"{name} is {quote(value)}; it must be {wanted}")
-    if not value:
-        raise BadRecordError(f"{name} is empty; remove the record")
-    if set(map(type, value)) != {int}:
-        for place, item in enumerate(value):
-            if isinstance(item, bool) or not isinstance(item, numbers.Integral):
-                raise BadRecordError(f"entry {place} of {name} is {quote(item)}; token ids must be integers")
-    if max(value) > _LARGEST_ID or min(value) < -_LARGEST_ID:
-        raise BadRecordError(f"the id {quote(max(value, key=abs))} in {name} does not fit 64 bits; check the input")
-    return np.array(value, np.int64)

@@ -21,6 +21,7 @@ from snugbatch.fields.marks import IGNORED
 _TOKENS, _INPUT_IDS, _LABELS, _ATTENTION, _OTHER = range(5)
 _GIVE_UP = -1
 _LONGEST_KEY = 64
+_HASH_PRIME = 0x100000001B3
 
 _QUOTE, _BACKSLASH, _COMMA, _COLON, _MINUS, _SPACE, _TAB, _ZERO, _NINE = b'"\\,:- \t09'
 _OPEN_ARRAY, _CLOSE_ARRAY, _OPEN_OBJECT, _CLOSE_OBJECT = b"[]{}"
@@ -30,6 +31,7 @@ _OPEN_ARRAY, _CLOSE_ARRAY, _OPEN_OBJECT, _CLOSE_OBJECT = b"[]{}"
 class Scanned:
     ids: Ragged  # marked ids, one row for each line that was recognised
     recognised: Array  # bool, one for each line
+    key_hashes: Array  # for each line that was recognised; the same for lines that have the same keys
 
 
 def scan_lines(data: Array, starts: Array, ends: Array, field: str | None) -> Scanned:
@@ -39,22 +41,32 @@ def scan_lines(data: Array, starts: Array, ends: Array, field: str | None) -> Sc
     names = ["tokens", "input_ids", "labels", "attention_mask", *LOSS_MASK_FIELDS]
     if field == "input_ids":
         names[_TOKENS] = '"'  # No key can match.
+    elif field == "tokens":
+        names[_INPUT_IDS] = '"'
     elif field is not None:
         names = [field, '"']
     keys = Ragged.from_rows([list(name.encode(errors="replace")) for name in names], np.uint8)
     # A number takes two bytes with its comma. Pages that are never written cost nothing.
     values = np.empty(int(np.maximum(ends - starts, 0).sum()) // 2 + 1, np.int32)
-    lengths, used = np.zeros(len(starts), np.int64), 0
+    (lengths, hashes), used = np.zeros((2, len(starts)), np.int64), 0
     content = frozen(data, np.uint8)
     starts, ends = np.array(starts, np.int64), np.array(ends, np.int64)
     if re.search(rb"\[", content.data):  # Records with no array need not wait for the scanner to compile.
-        used = _scan(content, starts, ends, keys.values, keys.offsets, field is None, values, lengths)
-    return Scanned(Ragged.from_lengths(values[:used], lengths[lengths > 0]), lengths > 0)
+        used = _scan(content, starts, ends, keys.values, keys.offsets, field is None, values, lengths, hashes)
+    return Scanned(Ragged.from_lengths(values[:used], lengths[lengths > 0]), lengths > 0, hashes[lengths > 0])
 
 
 @kernel
 def _scan(
-    data: Array, starts: Array, ends: Array, keys: Array, key_offsets: Array, bare: bool, out: Array, lengths: Array
+    data: Array,
+    starts: Array,
+    ends: Array,
+    keys: Array,
+    key_offsets: Array,
+    bare: bool,
+    out: Array,
+    lengths: Array,
+    hashes: Array,
 ) -> int:
     used = 0
     arrays = np.zeros((_OTHER + 1, 2), np.int64)  # for each meaning, where in `out` its array starts and ends
@@ -68,7 +80,7 @@ def _scan(
             arrays[_TOKENS, 0], arrays[_TOKENS, 1] = used, written
             found = 1 << _TOKENS
         else:
-            at, found = _read_object(data, at, end, keys, key_offsets, out, used, arrays)
+            at, found, hashes[line] = _read_object(data, at, end, keys, key_offsets, out, used, arrays)
         if at != _GIVE_UP and _skip_blanks(data, at, end) == end:
             lengths[line] = _mark(out, used, arrays, found)
             used += lengths[line]
@@ -78,9 +90,9 @@ def _scan(
 @subroutine
 def _read_object(
     data: Array, at: int, end: int, keys: Array, key_offsets: Array, out: Array, written: int, arrays: Array
-) -> tuple[int, int]:
-    """Returns the position after the object, and the meanings found."""
-    found = 0
+) -> tuple[int, int, int]:
+    """Returns the position after the object, the meanings found, and a hash of its keys."""
+    found = hashed = 0
     expected = _OPEN_OBJECT
     while at < end and data[at] == expected:
         expected = _COMMA
@@ -88,6 +100,8 @@ def _read_object(
         at = _skip_string(data, key, end)
         if at == _GIVE_UP:
             break
+        for inside in range(key, at):
+            hashed = (hashed ^ data[inside]) * _HASH_PRIME
         meaning = _meaning(data, key + 1, at - 1, keys, key_offsets)
         at = _skip_blanks(data, at, end)
         if meaning == _GIVE_UP or at >= end or data[at] != _COLON:
@@ -111,8 +125,8 @@ def _read_object(
             break
         at = _skip_blanks(data, at, end)
         if at < end and data[at] == _CLOSE_OBJECT:
-            return at + 1, found
-    return _GIVE_UP, 0
+            return at + 1, found, hashed
+    return _GIVE_UP, 0, 0
 
 
 @subroutine

@@ -1,9 +1,16 @@
 """What a token sequence can be made from, whatever convention its record was written in."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from snugbatch.core.types import Array
+
+#: One turn, in the form of transformers. `role` is always there. `content` is text, and is absent only beside
+#: `tool_calls` or `reasoning_content`. A call's `arguments` are an object or JSON text, as the record had them.
+Message = dict[str, Any]
+#: The keys of a message whose meaning is known. Any other goes to the template as it is.
+MESSAGE_KEYS = frozenset(("role", "content", "reasoning_content", "tool_calls", "tool_call_id", "name"))
 
 
 @dataclass(frozen=True)
@@ -12,12 +19,24 @@ class Completion:
     completion: str
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Conversation:
-    messages: list[Any]
+    messages: list[Message]
     tools: Any = None
-    prompt_turns: int = 0  # Turns that carry no loss, whoever speaks in them.
+    #: The numbers of the messages that carry no loss even if the assistant speaks in them.
+    untrained: frozenset[int] = frozenset()
+    #: The record's own variables for the template.
+    options: Mapping[str, Any] = field(default_factory=dict)
 
 
 #: Text, or marked ids, or one of the two kinds of dialogue.
 Content = str | Array | Completion | Conversation
+
+
+def function_of(call: Mapping[str, Any]) -> Any:
+    """The `name` and `arguments` of a call or a tool, which OpenAI nests and others do not."""
+    return call.get("function") or call
+
+
+def with_function(call: Mapping[str, Any], **changes: Any) -> dict[str, Any]:
+    return {**call, "function": {**call["function"], **changes}} if call.get("function") else {**call, **changes}

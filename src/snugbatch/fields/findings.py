@@ -20,7 +20,7 @@ class Tally:
 
     count: int
     file: str
-    line: int
+    line: int | None
     text: str
 
 
@@ -32,12 +32,23 @@ class Findings:
     info: dict[str, Any] = field(default_factory=dict)
     assets: dict[str, Any] = field(default_factory=dict)
 
+    _own: dict[str, dict[str, Tally]] = field(default_factory=dict)
+
+    def tally(self, topic: str, name: str, file: str, line: int | None, amount: int = 1, text: str = "") -> None:
+        """As `BlockRecords.tally`, for what the driver meets itself."""
+        first = self._own.setdefault(topic, {}).get(name, Tally(0, file, line, text))
+        self._own[topic][name] = replace(first, count=first.count + amount)
+
+    def warn(self, tally: Tally, message: str) -> None:
+        """One warning for all that was counted, at the first of them."""
+        self.problems.warning(tally.file, tally.line, message)
+
     def tallies(self, topic: str) -> dict[str, Tally]:
-        """By name, the totals of what the workers counted under `topic` with `BlockRecords.tally`."""
-        totals: dict[str, Tally] = {}
+        """By name, the totals of what was counted under `topic`."""
+        totals = dict(self._own.get(topic, {}))
         for shard in self.shards:
             for name, own in shard.info.get(topic, {}).items():
-                first = Tally(0, own.get("file", shard.file), shard.line_offset + own["line"], own["text"])
+                first = Tally(0, own.get("file", shard.file), shard.line_offset + own["line"] or None, own["text"])
                 total = totals.get(name, first)
                 totals[name] = replace(total, count=total.count + own["count"])
         return totals

@@ -3,31 +3,32 @@
 Each sort of content goes its fastest way, and they meet again in the order of their records.
 """
 
-import os
-import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from snugbatch.core.problems import BadRecordError, DataError, quote
-from snugbatch.core.ragged import Ragged, Values, merged, offsets_of
+from snugbatch.bpe.spans import spans_of_texts
+from snugbatch.core.garbage import collector_paused
+from snugbatch.core.problems import BadRecordError, DataError, count, quote
+from snugbatch.core.ragged import Ragged, Values, merged
 from snugbatch.core.types import Array
 from snugbatch.fields.base import Field
-from snugbatch.fields.chat import ChatTemplate
+from snugbatch.fields.chat.dialogues import NO_STOP, Dialogues
 from snugbatch.fields.contents import Completion, Content, Conversation
 from snugbatch.fields.findings import Findings
-from snugbatch.fields.ids import store_ids
+from snugbatch.fields.ids import store_ids, warn_of_unknown
 from snugbatch.fields.marks import count_targets, marked, unmarked
 from snugbatch.fields.tokenizing.encoders import Encoder
-from snugbatch.fields.tokenizing.tokenization import NEEDS_TOKENIZER, Tokenization
+from snugbatch.fields.tokenizing.tokenization import NEEDS_TOKENIZER
 from snugbatch.inputs.block_records import BlockRecords
 from snugbatch.inputs.blocks import TextBlock
-from snugbatch.inputs.text import read_text
+
+#: The topic under which a dialect counts what it cannot honour. The name is the warning, with {} for the count.
+DOUBTED = "doubted"
 
 
 @dataclass
@@ -43,39 +44,35 @@ class TokenSequence(Field):
     """`read` is the dialect. `alone` says that each record is a sample of its own, and so needs a target."""
 
     def __init__(
-        self,
-        read: Callable[[BlockRecords], BlockContents],
-        tokenization: Tokenization,
-        *,
-        dtype: Any,
-        allow_special: bool,
-        chat_template: str | os.PathLike[str] | bool | None,
-        alone: bool,
+        self, read: Callable[[BlockRecords], BlockContents], dialogues: Dialogues, *, dtype: Any, alone: bool
     ) -> None:
         super().__init__()
-        if chat_template is not None:
-            conventions = replace(tokenization.conventions, chat_template=_template_source(chat_template))
-            tokenization = replace(tokenization, conventions=conventions)
-        self._read, self._tokenization, self._alone = read, tokenization, alone
-        self._dtype, self._allow_special = _integer_type(dtype), bool(allow_special)
+        self._read, self._dialogues, self._tokenization = read, dialogues, dialogues.tokenization
+        self._dtype, self._allow_special, self._alone = _integer_type(dtype), dialogues.allow_special, alone
         self._largest_id = int(np.iinfo(self._dtype or "int64").max)
-        if (eos := tokenization.eos) is not None and eos > self._largest_id:
+        if (eos := self._tokenization.eos) is not None and eos > self._largest_id:
             raise ValueError(f"the eos id {eos} does not fit dtype {self._dtype}; leave dtype out to have it chosen")
 
     def _options(self) -> dict[str, Any]:
         plain = {"dtype": self._dtype, "allow_special": self._allow_special}
-        return {"tokenizer": self._tokenization.digest, "eos": self._tokenization.eos, **plain}
+        return {
+            "tokenizer": self._tokenization.digest,
+            "eos": self._tokenization.eos,
+            **plain,
+            **self._dialogues.options(),
+        }
 
     def _take(self, records: BlockRecords) -> dict[str, Values]:
-        contents = self._read(records)
-        runs = self._one_by_one(contents.others, records)
+        with collector_paused():
+            contents = self._read(records)
+            runs = self._one_by_one(contents.others, records)
         if contents.ids is not None:
             runs.append((self._tokenization.frame_ids(contents.ids[0]), contents.ids[1]))
         if contents.texts is not None:
             texts, numbers = contents.texts
-            if (encoder := self._tokenization.encoder) is None:  # One message, not one for each of a million lines.
+            if self._tokenization.encoder is None:  # One message, not one for each of a million lines.
                 raise DataError.at(texts.file.path or texts.file.name, None, NEEDS_TOKENIZER)
-            ids = encoder.encode(texts.data, texts.starts, texts.ends, allow_special=self._allow_special)
+            ids = self._encode(texts.data, texts.starts, texts.ends, numbers, records)
             runs.append((self._tokenization.frame_texts(ids), numbers))
         runs = [run for run in runs if len(run[1])] or [(Ragged.from_rows([], np.int64), np.empty(0, np.int64))]
         lengths = np.zeros(len(records), np.int64)
@@ -98,6 +95,17 @@ class TokenSequence(Field):
             "masked": any(shard.info["masked"] for shard in found.shards),
             "tokenizer": encoder and encoder.digest,
         }
+        self._dialogues.finish(found)
+        for name, tally in found.tallies(DOUBTED).items():
+            found.warn(tally, name.format(count(tally.count, "record")))
+        for tally in found.tallies("no stop").values():
+            found.warn(tally, f"{NO_STOP.format(count(tally.count, 'sample'))}; add one with eos=True (--eos auto)")
+        for tally in found.tallies("spelt").values():
+            spelt = f"the text spells a special token in {count(tally.count, 'record')}, first {tally.text}"
+            fix = "if it is meant as the token, pass allow_special=True (--allow-special)"
+            found.warn(tally, f"{spelt}, which is encoded as ordinary letters; {fix}")
+        if unknown := warn_of_unknown(found, "text"):
+            found.info["unknown_tokens"] = unknown
 
     def _one_by_one(self, contents: dict[int, Content], records: BlockRecords) -> list[tuple[Ragged, Array]]:
         by_sort: dict[type, dict[int, Any]] = defaultdict(dict)
@@ -105,57 +113,55 @@ class TokenSequence(Field):
             try:
                 if not isinstance(content, np.ndarray):
                     self._encoder()
-                if isinstance(content, Completion) and self._chat is not None:
-                    turns = [{"role": "user", "content": content.prompt}]
-                    content = Conversation([*turns, {"role": "assistant", "content": content.completion}])
                 if isinstance(content, Conversation):
-                    by_sort[Conversation][number] = self._rendered(content)
+                    by_sort[Conversation][number] = self._dialogues.render(content, records, number)
                 else:
                     by_sort[str if isinstance(content, str) else type(content)][number] = content
             except BadRecordError as error:
                 records.reject(number, str(error))
         ways = {np.ndarray: self._ids, str: self._texts, Completion: self._completions, Conversation: self._chats}
-        return [(ways[sort](list(found.values())), np.array(list(found))) for sort, found in by_sort.items()]
+        found = ((ways[sort], list(own.values()), np.array(list(own))) for sort, own in by_sort.items())
+        return [(way(values, numbers, records), numbers) for way, values, numbers in found]
 
-    def _ids(self, rows: Sequence[Any]) -> Ragged:
+    def _ids(self, rows: Sequence[Any], numbers: Array, records: BlockRecords) -> Ragged:
         return self._tokenization.frame_ids(Ragged.from_rows(rows, np.int64))
 
-    def _texts(self, texts: Sequence[Any]) -> Ragged:
-        return self._tokenization.frame_texts(self._encoder().encode_texts(texts, allow_special=self._allow_special))
+    def _texts(self, texts: Sequence[Any], numbers: Array, records: BlockRecords) -> Ragged:
+        return self._tokenization.frame_texts(self._encode(*spans_of_texts(texts), numbers, records))
 
-    def _completions(self, completions: Sequence[Any]) -> Ragged:
+    def _completions(self, completions: Sequence[Any], numbers: Array, records: BlockRecords) -> Ragged:
         """Without a chat template. The prompt is encoded on its own, as it will be when the model is used."""
         texts = [text for each in completions for text in (each.prompt, each.completion)]
-        ids = self._encoder().encode_texts(texts, allow_special=self._allow_special)
+        ids = self._encode(*spans_of_texts(texts), numbers.repeat(2), records)
         trained = np.repeat(np.arange(len(ids)) % 2 == 1, ids.lengths)
+        if not self._tokenization.suffix:
+            special = self._dialogues.special_tokens
+            spelt = [self._allow_special and special.first_in(each.completion) is not None for each in completions]
+            if len(unstopped := numbers[~np.array(spelt)]):
+                records.tally("no stop", "", int(unstopped[0]), len(unstopped))
         return self._tokenization.frame_texts(Ragged(marked(ids.values, trained), ids.offsets[::2]))
 
-    def _rendered(self, conversation: Conversation) -> tuple[str, list[tuple[int, int]]]:
-        if self._chat is None:
-            raise BadRecordError(
-                "this is a conversation, but the tokenizer has no chat template; use an instruction model's"
-                " tokenizer, or give one with chat_template= (--chat-template)"
-            )
-        rendered = self._chat.render(conversation)
-        for number, message in enumerate(() if self._allow_special else conversation.messages):
-            if token := self._special_tokens.search(str(message.get("content") or "")):
-                raise BadRecordError(
-                    f"message {number} holds the special token {quote(token[0])}, which would pass for the"
-                    " template's own; remove it, or pass allow_special=True (--allow-special)"
-                )
-        return rendered
+    def _chats(self, renderings: Sequence[Any], numbers: Array, records: BlockRecords) -> Ragged:
+        ids = self._dialogues.encode(renderings)
+        if self._unk_id is not None:
+            self._tally_unknown(Ragged(unmarked(ids.values), ids.offsets), numbers, records)
+        return ids
 
-    def _chats(self, rendered: Sequence[Any]) -> Ragged:
-        """A token is trained on if any of its characters is. The template brings its own BOS and closing tokens."""
-        texts = [text for text, _ in rendered]
-        ids, places = self._encoder().encode_located(texts)
-        text_starts = offsets_of([len(text) for text in texts]).tolist()
-        is_trained = np.zeros(text_starts[-1], bool)
-        for before, (_, spans) in zip(text_starts, rendered, strict=False):
-            for start, end in spans:
-                is_trained[before + start : before + end] = True
-        trained_before = offsets_of(is_trained)
-        return Ragged(marked(ids.values, trained_before[places[:, 1]] > trained_before[places[:, 0]]), ids.offsets)
+    def _encode(self, data: Array, starts: Array, ends: Array, numbers: Array, records: BlockRecords) -> Ragged:
+        """The ids of spans of UTF-8, each from the record of that number."""
+        ids = self._encoder().encode(data, starts, ends, allow_special=self._allow_special)
+        self._tally_unknown(ids, numbers, records)
+        if not self._allow_special:
+            rows, token = self._dialogues.special_tokens.spans_with_one(data, starts, ends)
+            if len(rows):
+                records.tally("spelt", "", int(numbers[rows[0]]), len(np.unique(numbers[rows])), quote(token))
+        return ids
+
+    def _tally_unknown(self, ids: Ragged, numbers: Array, records: BlockRecords) -> None:
+        if self._unk_id is not None and len(found := np.flatnonzero(ids.values == self._unk_id)):
+            row = int(ids.offsets.searchsorted(found[0], "right")) - 1
+            nearby = ids.values[max(found[0] - 8, ids.offsets[row]) : min(found[0] + 8, ids.offsets[row + 1])]
+            records.tally("unknown", "text", int(numbers[row]), len(found), quote(self._encoder().decode(nearby)))
 
     def _check(self, ids: Ragged, numbers: Array, records: BlockRecords) -> None:
         lengths, lowest = ids.lengths, int(ids.values.min(initial=0))
@@ -179,16 +185,8 @@ class TokenSequence(Field):
         return self._tokenization.encoder
 
     @cached_property
-    def _chat(self) -> ChatTemplate | None:
-        encoder, conventions = self._tokenization.encoder, self._tokenization.conventions
-        if encoder is None or conventions.chat_template is None:
-            return None
-        return ChatTemplate(conventions.chat_template, conventions.named_tokens, list(encoder.added_tokens))
-
-    @cached_property
-    def _special_tokens(self) -> re.Pattern[str]:
-        added = self._encoder().added_tokens
-        return re.compile("|".join(re.escape(token) for token, special in added.items() if special) or "(?!)")
+    def _unk_id(self) -> int | None:
+        return self._encoder().unk_id
 
 
 def _integer_type(dtype: Any) -> str | None:
@@ -200,13 +198,3 @@ def _integer_type(dtype: Any) -> str | None:
     except (TypeError, ValueError, SyntaxError):
         pass
     raise ValueError(f"dtype must be an integer type such as 'uint16' or 'uint32', not {quote(dtype)}")
-
-
-def _template_source(given: str | os.PathLike[str] | bool) -> str | None:
-    if given is False:
-        return None
-    if isinstance(given, str) and ("{{" in given or "{%" in given):
-        return given
-    if isinstance(given, str | os.PathLike):
-        return read_text(Path(given))
-    raise TypeError(f"chat_template must be Jinja text, the path of a file with it, or False, not {quote(given)}")

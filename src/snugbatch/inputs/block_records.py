@@ -2,10 +2,11 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -17,7 +18,7 @@ from snugbatch.core.files import stamp
 from snugbatch.core.problems import Problems, quote
 from snugbatch.core.ragged import Values
 from snugbatch.core.types import Array
-from snugbatch.inputs.blocks import BROKEN, ArrowBlock, Block, JsonBlock
+from snugbatch.inputs.blocks import BROKEN, ArrowBlock, Block, JsonBlock, keys_of_table
 from snugbatch.inputs.compression import plain_suffix
 from snugbatch.inputs.files import InputFile, locate, stored_name
 from snugbatch.inputs.names import find_field, list_fields
@@ -25,6 +26,12 @@ from snugbatch.inputs.texts import string_table
 
 T = TypeVar("T")
 
+#: The topics of `BlockRecords.tally` that every build gives an account of. A guess is named by a plain statement.
+READ, UNREAD, GUESSED = "read", "unread", "guessed"
+#: Keys of records, each with whether it was read, and the numbers of those records.
+KeysMet = list[tuple[str, bool, Array]]
+
+_MOST_KEYS = 500
 _PLAIN_TYPES = (pa.types.is_string, pa.types.is_large_string, pa.types.is_integer, pa.types.is_boolean)
 
 
@@ -64,6 +71,8 @@ class BlockRecords:
         self.tallies: dict[str, dict[str, dict[str, Any]]] = defaultdict(dict)
         self.links: dict[str, Link] = {}
         self.read_keys: set[str] = set()
+        #: Only a dialect that reads other keys in one record than in the next need fill this in.
+        self.keys_met: KeysMet | None = None
         self._current = 0
         self._faults: dict[int, list[str]] = defaultdict(list)
 
@@ -186,21 +195,31 @@ class BlockRecords:
 
     def tally(self, topic: str, name: str, number: int, amount: int = 1, text: str = "") -> None:
         """Count something for the build's account, which keeps the total, and the first record with its `text`."""
-        first = {"count": 0, "line": int(self.block.lines[number]), "text": text}
-        self.tallies[topic].setdefault(name, first)["count"] += amount
+        if name not in (tallies := self.tallies[topic]):
+            tallies[name] = {"count": 0, "line": int(self.block.lines[number]), "text": text}
+        tallies[name]["count"] += amount
 
-    def tally_unread(self) -> None:
-        """Count, under "unread", the records that have each field that nobody took."""
-        if "_parsed" not in vars(self) and self.table is not None:
-            for name, column in zip(self.table.column_names, self.table.columns, strict=True):
-                if name not in self.read_keys and column.null_count < len(column):
-                    filled = np.flatnonzero(column.is_valid().to_numpy())
-                    self.tally("unread", name, int(filled[0]), len(filled))
-            return
-        for number, record in self.records():
-            for name, value in record.items() if isinstance(record, Mapping) else ():
-                if name not in self.read_keys and value is not None and not str(name).startswith("__"):
-                    self.tally("unread", str(name), number)
+    def tally_keys(self) -> None:
+        """Count the sound records that have each key, as read or unread. A null is as good as absent."""
+        met = self.keys_met
+        if met is None:
+            by_table = "_parsed" not in vars(self) and self.table is not None
+            found = keys_of_table(self.table) if by_table else _keys_of_records(self.records())
+            met = [(key, False, numbers) for key, numbers in found]
+        met = [(key, is_read, sound) for key, is_read, numbers in met if len(sound := numbers[self.sound[numbers]])]
+        for key, is_read, numbers in sorted(met, key=lambda entry: entry[2][0]):
+            if not key.startswith("__"):  # An archive's or a data frame's own.
+                topic = READ if is_read or key in self.read_keys else UNREAD
+                is_one_too_many = len(self.tallies[topic]) >= _MOST_KEYS and key not in self.tallies[topic]
+                self.tally(topic, "(others)" if is_one_too_many else key, int(numbers[0]), len(numbers))
+
+    def first_keys(self) -> list[str]:
+        """The keys of the first record, or of a table."""
+        if isinstance(self.block, ArrowBlock):
+            keys = [key for key, _ in keys_of_table(self.block.table.slice(0, 1))]
+        else:
+            keys = [key for key, _ in _keys_of_records(islice(self.block.records(Problems()), 1))]
+        return [key for key in keys if not key.startswith("__")]
 
     def report_faults(self) -> None:
         """One error for each bad record."""
@@ -258,3 +277,12 @@ class BlockRecords:
         if (record := block.parse(number, self.problems)) is BROKEN:
             self.drop(number)
         return record
+
+
+def _keys_of_records(records: Iterable[tuple[int, Any]]) -> list[tuple[str, Array]]:
+    numbers = defaultdict(list)
+    for number, record in records:
+        for key, value in record.items() if isinstance(record, Mapping) else ():
+            if value is not None:
+                numbers[str(key)].append(number)
+    return [(key, np.array(own)) for key, own in numbers.items()]

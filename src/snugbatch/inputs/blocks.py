@@ -112,3 +112,10 @@ def bytes_and_offsets(strings: pa.Array) -> tuple[Array, Array]:
     _, offsets, data = strings.buffers()
     bounds = np.frombuffer(offsets, np.int64, len(strings) + 1, 8 * strings.offset).copy()
     return np.frombuffer(memoryview(data or b"").toreadonly(), np.uint8), bounds
+
+
+def keys_of_table(table: pa.Table) -> list[tuple[str, Array]]:
+    """Each column that is not all null, with the rows that have it."""
+    columns = zip(table.column_names, table.columns, strict=True)
+    filled = ((name, column) for name, column in columns if column.null_count < len(column))
+    return [(name, np.flatnonzero(column.is_valid().to_numpy())) for name, column in filled]

@@ -11,7 +11,7 @@ from snugbatch.core import limits
 from snugbatch.core.problems import Problems, quote
 from snugbatch.core.types import Array
 from snugbatch.inputs.arrow_values import record_mender
-from snugbatch.inputs.blocks import ArrowBlock, Block, JsonBlock, TextBlock, bytes_and_offsets
+from snugbatch.inputs.blocks import ArrowBlock, Block, JsonBlock, TextBlock, bytes_and_offsets, keys_of_table
 from snugbatch.inputs.json_tables import json_slices, json_table, nested_arrays
 from snugbatch.inputs.names import find_field, list_fields
 from snugbatch.inputs.spans import invalid_utf8
@@ -33,7 +33,7 @@ def texts_of(block: Block, field: str | None, problems: Problems) -> TextBlock:
         return block
     wanted = DEFAULT_FIELD if field is None else field
     lines, columns = [], []
-    for records, column in _columns(block, wanted, unless=()):
+    for records, _, column in _columns(block, wanted, unless=()):
         is_whole = column is not None and not column.null_count
         found, column = (records.lines, column) if is_whole else _one_by_one(records, wanted, problems)
         lines.append(found)
@@ -41,13 +41,21 @@ def texts_of(block: Block, field: str | None, problems: Problems) -> TextBlock:
     return TextBlock(block.file, np.concatenate(lines), block.line_count, *_joined(columns))
 
 
-def plain_texts(block: Block, field: str, *, unless: Collection[str] = ()) -> tuple[TextBlock, Array]:
+def plain_texts(
+    block: Block, field: str, *, unless: Collection[str] = (), keys: list[tuple[str, Array]] | None = None
+) -> tuple[TextBlock, Array]:
     """The texts that can be had without Python objects, and their records' numbers. The rest is the caller's to read.
 
-    Each is not empty, and its record has none of the fields `unless`.
+    Each is not empty, and its record has none of the fields `unless`. The keys that are met on the way are added to
+    `keys`, each with the numbers of records that have it.
     """
-    found = _columns(block, field, unless)
-    data, starts, ends = _joined([column or pa.nulls(len(each), pa.large_string()) for each, column in found])
+    columns, first = [], 0
+    for records, table, column in _columns(block, field, unless):
+        columns.append(column or pa.nulls(len(records), pa.large_string()))
+        if column and keys is not None:
+            keys += [(key, first + rows) for key, rows in keys_of_table(table)]
+        first += len(records)
+    data, starts, ends = _joined(columns)
     numbers = np.flatnonzero(ends > starts)
     return TextBlock(block.file, block.lines[numbers], block.line_count, data, starts[numbers], ends[numbers]), numbers
 
@@ -81,20 +89,20 @@ def utf8_of(text: str) -> bytes:
     return encoded
 
 
-def _columns(block: Block, field: str, unless: Collection[str]) -> Iterator[tuple[Block, pa.Array | None]]:
-    """The block in slices, each with its `field` if that is sound strings, so that an odd record slows only a few."""
+def _columns(block: Block, field: str, unless: Collection[str]) -> Iterator[tuple[Block, Any, pa.Array | None]]:
+    """The block in slices, so that an odd record slows only a few: each with its table, and its `field` if sound."""
     if isinstance(block, JsonBlock):
         for records in json_slices(block):
             table = json_table(records)
-            yield records, _strings(table, field, unless) if table and field in table.column_names else None
+            yield records, table, _strings(table, field, unless) if table and field in table.column_names else None
         return
     column = _strings(block.table, field, unless) if isinstance(block, ArrowBlock) and len(block) else None
-    if column is not None and not column.null_count:
+    if isinstance(block, ArrowBlock) and column is not None and not column.null_count:
         data, starts, ends = _joined([column])
         if (ends - starts).max() <= limits.MAX_RECORD_BYTES and not invalid_utf8(data, starts, ends).any():
-            yield block, column
+            yield block, block.table, column
             return
-    yield block, None
+    yield block, None, None
 
 
 def _strings(table: pa.Table, field: str, unless: Collection[str]) -> pa.Array | None:

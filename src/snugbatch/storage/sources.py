@@ -20,13 +20,17 @@ class Sources:
     paths: Mapping[str, str] = field(default_factory=dict)  # by input name, as the user gave them
     stamps: Mapping[str, str] = field(default_factory=dict)  # by input name
     earlier_roots: Mapping[str, str] = field(default_factory=dict)  # by fingerprint
+    #: By fingerprint, how many records had each field that was read. The first release wrote no such entry.
+    read_fields: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
 
     def succeeding(self, earlier: "Sources", fingerprint: str) -> "Sources":
         """This file is replaced just before the manifest, so after a crash it must still serve the earlier store."""
-        root = earlier.seen_from(fingerprint).root
-        if root is None or root == self.root or fingerprint == self.fingerprint:
+        if fingerprint == self.fingerprint:
             return self
-        return replace(self, earlier_roots={fingerprint: root})
+        root = earlier.seen_from(fingerprint).root
+        roots = {} if root is None or root == self.root else {fingerprint: root}
+        read = {fingerprint: earlier.read_fields[fingerprint]} if fingerprint in earlier.read_fields else {}
+        return replace(self, earlier_roots=roots, read_fields={**read, **self.read_fields})
 
     def seen_from(self, fingerprint: str) -> "Sources":
         return replace(self, root=self.earlier_roots.get(fingerprint, self.root))
@@ -42,6 +46,8 @@ def read_sources(folder: Path) -> Sources:
         sources = Sources(**{key: value for key, value in document.items() if key != "format"})
         texts = [sources.fingerprint, "" if sources.root is None else sources.root]
         texts += [*sources.paths.values(), *sources.stamps.values(), *sources.earlier_roots.values()]
+        if not all(type(number) is int for read in sources.read_fields.values() for number in read.values()):
+            return Sources()
         if b"\0" in os.fsencode("".join(texts)):  # No path has one. Whatever is not text fails on the way.
             return Sources()
     except (OSError, ValueError, TypeError, AttributeError, RecursionError):

@@ -150,13 +150,13 @@ class _Part(PairPart):
         rows: list[tuple[str, str, str | None]] = [("", "", None)] * len(records)
         for number, record in records.records():
             try:
-                rows[number] = self._pair(record)
+                rows[number] = self._pair(record, records.read_keys)
             except NoTextError as error:
                 records.discard(number, str(error))
         records.given = {name: utf8.from_strings(row[name == "target"] or "" for row in rows) for name in SIDES}
         records.given["key"] = [key for _, _, key in rows]
 
-    def _pair(self, record: Any) -> tuple[str, str, str | None]:
+    def _pair(self, record: Any, read_keys: set[str]) -> tuple[str, str, str | None]:
         if isinstance(record, list | tuple) and len(record) == 2:
             return _text(record[0], "source"), _text(record[1], "target"), None
         if not isinstance(record, dict):
@@ -164,6 +164,7 @@ class _Part(PairPart):
         record = _flat(record)
         if (columns := find_columns(tuple(record), self.fields, ordered=False)) is None:
             raise NoTextError(_lacks_fields(tuple(record), self.fields))
+        read_keys.update(("translation", *columns[:2], *filter(None, columns[2:] * self.keyed)))
         texts = _text(record[columns.source], "source"), _text(record[columns.target], "target")
         return *texts, _key(record[columns.key]) if columns.key and self.keyed else None
 

@@ -11,6 +11,7 @@ from typing import Any
 from snugbatch.bpe.errors import UnsupportedTokenizerError
 from snugbatch.bpe.tokenizer import Tokenizer
 from snugbatch.core.extras import require
+from snugbatch.core.garbage import collector_paused
 from snugbatch.core.limits import MAX_TOKENIZER_BYTES
 from snugbatch.core.problems import DataError, quote
 from snugbatch.fields.tokenizing.encoders import BytesEncoder, Encoder, HuggingFaceEncoder, OwnEncoder, PythonEncoder
@@ -31,8 +32,11 @@ class Conventions:
     chat_template: str | None = None
     #: "bos_token", "eos_token" and the like, which chat templates name.
     named_tokens: Mapping[str, str] = field(default_factory=dict)
+    #: The chat template for records with tools, where that is another one.
+    tool_template: str | None = None
 
 
+@collector_paused()
 def open_tokenizer(given: Any) -> tuple[Encoder, Conventions]:
     """`"bytes"`, a `Tokenizer`, a file, a model's folder or name, or a tokenizer of transformers or tokenizers."""
     if isinstance(given, Tokenizer):
@@ -86,8 +90,9 @@ def _from_file(path: Path) -> tuple[Encoder, Conventions]:
         settings = dict(json.loads(read_text(config, limit=MAX_TOKENIZER_BYTES)))
     except (ValueError, TypeError, RecursionError) as error:
         raise DataError.at(config, getattr(error, "lineno", None), f"is not a JSON object ({error}); mend it") from None
-    if (template := path.with_name("chat_template.jinja")).is_file():
-        settings["chat_template"] = read_text(template)
+    files = {"default": "chat_template.jinja", "tool_use": "additional_chat_templates/tool_use.jinja"}
+    if found := {name: read_text(file) for name in files if (file := path.parent / files[name]).is_file()}:
+        settings["chat_template"] = _templates(settings) | found
     return encoder, _configured(encoder, conventions, settings)
 
 
@@ -115,11 +120,11 @@ def _from_tokenizers(definition: str, path: Path | None = None) -> tuple[Encoder
     bare = backend.encode("a", add_special_tokens=False)
     framed = bare if backend.post_processor is None else backend.post_processor.process(bare)
     conventions = _around(bare.ids, framed.ids, framed.special_tokens_mask)
-    definition = json.dumps({**json.loads(backend.to_str()), "post_processor": None}, ensure_ascii=False)
+    backend.post_processor = None
     try:
-        encoder, own = _own(Tokenizer.from_json(definition))
+        encoder, own = _own(Tokenizer.from_json(definition := backend.to_str()))
     except DataError:  # Hugging Face's library has loaded it, so whatever we object to is no fault of the file.
-        return HuggingFaceEncoder(definition), conventions
+        return HuggingFaceEncoder(json.dumps(json.loads(definition), ensure_ascii=False)), conventions
     return encoder, replace(own, prefix=conventions.prefix, suffix=conventions.suffix)
 
 
@@ -137,11 +142,16 @@ def _configured(encoder: Encoder, conventions: Conventions, settings: Mapping[st
         text = token.get("content") if isinstance(token, Mapping) else token
         if name.endswith("_token") and isinstance(text, str):
             named[name] = text
-    template = settings.get("chat_template")
-    if isinstance(template, list):
-        template = {entry.get("name"): entry.get("template") for entry in template if isinstance(entry, Mapping)}
-    if isinstance(template, Mapping):
-        template = template.get("default")
     eos_id, pad_id = (encoder.token_id(named[name]) if name in named else None for name in ("eos_token", "pad_token"))
-    template = template if isinstance(template, str) else None
-    return replace(conventions, eos_id=eos_id, pad_id=pad_id, chat_template=template, named_tokens=named)
+    templates = _templates(settings)
+    conventions = replace(conventions, chat_template=templates.get("default"), tool_template=templates.get("tool_use"))
+    return replace(conventions, eos_id=eos_id, pad_id=pad_id, named_tokens=named)
+
+
+def _templates(settings: Mapping[str, Any]) -> dict[Any, str]:
+    """The chat templates by name."""
+    given = settings.get("chat_template")
+    if isinstance(given, list):
+        given = {entry.get("name"): entry.get("template") for entry in given if isinstance(entry, Mapping)}
+    named = given if isinstance(given, Mapping) else {"default": given}
+    return {name: template for name, template in named.items() if isinstance(template, str)}

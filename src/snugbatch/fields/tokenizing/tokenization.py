@@ -31,7 +31,9 @@ class Tokenization:
 
     @property
     def digest(self) -> str | None:
-        return None if self.encoder is None else digest_json([self.encoder.digest, asdict(self.conventions)])
+        conventions = asdict(self.conventions)
+        del conventions["tool_template"]  # Stores of the first release hash the others. `Dialogues` notes this one.
+        return None if self.encoder is None else digest_json([self.encoder.digest, conventions])
 
     @property
     def is_compiled(self) -> bool:

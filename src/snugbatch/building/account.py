@@ -1,0 +1,59 @@
+"""The account of a build: which fields of the records it read, which it did not, and what it guessed."""
+
+import re
+from collections.abc import Collection
+
+from snugbatch.core.problems import count, quote
+from snugbatch.fields.findings import Findings
+from snugbatch.inputs.block_records import GUESSED, READ, UNREAD
+
+_KEEP = "store it with keep=[{name}] (--keep), or remove it"
+#: By the last word of its name, what an unread field seems to be, and how to have it read.
+_MEANINGS = {
+    r"weights?|loss": ("a weight", "all records count alike"),
+    r"masks?|masked": ("a mask", "nothing is masked by it"),
+    r"labels?": ("a label", "all records are trained on, whatever it says"),
+    r"images?|videos?|audios?": ("pictures or sound", "the samples are without them"),
+    r"chosen|rejected": ("an answer", "the samples are without it"),
+    r"tools|functions|history|reasoning|thinking": ("a part of a dialogue", "the samples are without it"),
+}
+_FORM_WORDS = {"path", "paths", "file", "files", "text", "prompt", "message", "content"}
+_ANSWERS = {"output", "completion", "response", "answer", "chosen", "messages", "conversations"}
+_PROMPTS = {"instruction", "input", "context", "documents", "prompt", "question", "messages", "conversations"}
+_DIALOGUES = {"messages", "conversations"}
+
+
+def settle_account(found: Findings) -> dict[str, int]:
+    """Note the unread fields and the guesses in `found`, with their warnings. Gives the counts of the fields read.
+
+    A build that has read everything and guessed nothing adds nothing to its manifest.
+    """
+    read, unread = found.tallies(READ), found.tallies(UNREAD)
+    for key, tallies in (("unused_fields", unread), ("guesses", found.tallies(GUESSED))):
+        if tallies:
+            found.info[key] = {name: tally.count for name, tally in tallies.items()}
+    for name, tally in unread.items():
+        if doubt := _doubt(name, {other.lower() for other in read}):
+            found.warn(tally, f"{quote(name)} is not read, in {count(tally.count, 'record')}, but {doubt}")
+    return {name: tally.count for name, tally in read.items()}
+
+
+def _doubt(name: str, read: Collection[str]) -> str | None:
+    """Why an unread field may change the meaning of its records, and what to do."""
+    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name.rpartition(".")[2])] or [""]
+    keep = "remove it if it does not matter" if name.startswith("messages.") else _KEEP.format(name=quote(name))
+    # Beside a whole dialogue, a `prompt` or the like is mostly a copy of its first turn.
+    answers = _ANSWERS if name.lower() in ("context", "documents") else _ANSWERS - _DIALOGUES
+    if name.lower() in _PROMPTS and answers.intersection(read):
+        return f"looks like a part of the prompt; join it to the prompt, leave out field= (--field), or else {keep}"
+    while len(words) > 1 and words[-1] in _FORM_WORDS:
+        words.pop()
+    if words[0] == "system" and words[1:] in ([], ["instruction"]):
+        return f"looks like a system prompt; put it into the text, or give a dialogue and a chat template, or {keep}"
+    for pattern, (meaning, effect) in _MEANINGS.items():
+        if re.fullmatch(pattern, words[-1]):
+            turns = "give the turn a 'weight' of 0 for no loss, or " * (
+                name.startswith("messages.") and "mask" in meaning
+            )
+            return f"looks like {meaning}, and {effect}; {turns}{keep}"
+    return None

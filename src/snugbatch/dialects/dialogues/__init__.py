@@ -1,0 +1,1 @@
+"""The conventions in which dialogues are written, each turned into a `Conversation`."""
