@@ -5,7 +5,9 @@ lines of the next part. `records` gives any block as Python values, which is the
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise, starmap
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,6 +17,7 @@ from snugbatch.core.problems import Problems
 from snugbatch.core.types import Array
 from snugbatch.inputs.arrow_values import record_mender
 from snugbatch.inputs.files import InputFile
+from snugbatch.inputs.json_tables import json_table
 from snugbatch.inputs.jsontext import BrokenJsonError, parse_json
 from snugbatch.inputs.names import find_field
 
@@ -24,6 +27,7 @@ __all__ = ["BROKEN", "ArrowBlock", "Block", "JsonBlock", "RecordBlock", "TextBlo
 BROKEN: Any = object()
 
 _ROWS_AT_A_TIME = 256
+_SLICE_BYTES = 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +59,16 @@ class TextBlock(_Utf8Block):
 
 class JsonBlock(_Utf8Block):
     """Each record is the text of one JSON value, not yet known to be sound. It may span lines."""
+
+    @cached_property
+    def slices(self) -> list[tuple["JsonBlock", pa.Table | None]]:
+        """At least one slice, each with its `json_table`. So an odd record slows only those around it."""
+        firsts = np.flatnonzero(np.diff(self.starts // _SLICE_BYTES)) + 1
+        slices = [
+            replace(self, lines=self.lines[some], starts=self.starts[some], ends=self.ends[some])
+            for some in starmap(slice, pairwise([0, *firsts, len(self)]))
+        ]
+        return [(each, json_table(each.data, each.starts, each.ends)) for each in slices]
 
     def parse(self, i: int, problems: Problems) -> Any:
         """Record `i`'s value, or `BROKEN` and a problem."""

@@ -1,43 +1,33 @@
 """JSON records as an Arrow table, which makes no Python object of any of them."""
 
 from collections.abc import Iterator
-from dataclasses import replace
-from itertools import pairwise, starmap
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
 from snugbatch.core.types import Array
-from snugbatch.inputs.blocks import JsonBlock
 from snugbatch.inputs.jsontext import parse_json
 
-_SLICE_BYTES = 1 << 20
 _RECORDS_SAMPLED = 16
+_BYTES_SAMPLED = 32 << 10
 _LARGEST_EXACT_FLOAT = 2.0**53
 
 
-def json_slices(block: JsonBlock) -> Iterator[JsonBlock]:
-    """The block in at least one slice, each of about a mebibyte."""
-    firsts = np.flatnonzero(np.diff(block.starts // _SLICE_BYTES)) + 1
-    for some in starmap(slice, pairwise([0, *firsts, len(block)])):
-        yield replace(block, lines=block.lines[some], starts=block.starts[some], ends=block.ends[some])
-
-
-def json_table(block: JsonBlock) -> pa.Table | None:
-    """The records, with null for a field that one lacks. None unless `parse_json` would agree.
+def json_table(data: Array, starts: Array, ends: Array) -> pa.Table | None:
+    """The records `data[starts[i]:ends[i]]`, with null for a field that one lacks, if `parse_json` is sure to agree.
 
     The types come from a sample and the rest must fit them, so no string turns into a date and nothing is nested
     too deep. A whole number among fractions becomes a float.
     """
-    starts, ends = block.starts, block.ends
     # Between braces no record can run on into the next, so if the count is right, each row is one record.
-    if not len(block) or (block.data[starts] != ord("{")).any() or (block.data[ends - 1] != ord("}")).any():
+    if not len(starts) or (data[starts] != ord("{")).any() or (data[ends - 1] != ord("}")).any():
         return None
+    step = max(len(starts) // _RECORDS_SAMPLED, (ends[-1] - starts[0]) // _BYTES_SAMPLED, 1)
     try:
-        sample = [parse_json(block.text(i)) for i in range(0, len(block), -(-len(block) // _RECORDS_SAMPLED))]
+        sample = [parse_json(str(data[starts[i] : ends[i]].data, "utf-8")) for i in range(0, len(starts), step)]
         schema = pa.schema(list(pa.infer_type(sample)))
-        text = _with_blank_gaps(block.data, starts, ends)
+        text = _with_blank_gaps(data, starts, ends)
         table = pyarrow.json.read_json(
             pa.BufferReader(pa.py_buffer(text)),
             pyarrow.json.ReadOptions(use_threads=False, block_size=len(text)),

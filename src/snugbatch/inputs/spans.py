@@ -17,7 +17,7 @@ _OPEN_ARRAY, _CLOSE_ARRAY, _OPEN_OBJECT, _CLOSE_OBJECT = b"[]{}"
 _memchr = types.ExternalFunction("memchr", types.intp(types.intp, types.int32, types.intp))
 
 
-class Spans(NamedTuple):
+class RecordBounds(NamedTuple):
     """Record `i` is `data[starts[i]:ends[i]]` and begins on line `lines[i]`. `line_count` counts the line ends."""
 
     starts: Array
@@ -31,7 +31,7 @@ def as_array(buffer: bytes | bytearray | memoryview) -> Array:
     return np.frombuffer(memoryview(buffer).toreadonly(), np.uint8)
 
 
-def find_records(data: Array, unit: Unit, *, skip_marks: bool = False) -> Spans:
+def find_records(data: Array, unit: Unit, *, skip_marks: bool = False) -> RecordBounds:
     """The records that are not blank, each without its last line end. The last one may be unfinished.
 
     `skip_marks` leaves out a byte order mark at the start of a line.
@@ -44,7 +44,7 @@ def find_records(data: Array, unit: Unit, *, skip_marks: bool = False) -> Spans:
         else:
             found, line_count = _find_lines(data, _BLANK_LINES_WITHIN[unit], skip_marks, starts, ends, lines)
         if found <= room:
-            return Spans(starts[:found], ends[:found], lines[:found], line_count)
+            return RecordBounds(starts[:found], ends[:found], lines[:found], line_count)
         room = found
 
 

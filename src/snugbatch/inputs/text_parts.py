@@ -18,7 +18,7 @@ from snugbatch.inputs.decoding import TextStream, undecodable
 from snugbatch.inputs.files import InputFile
 from snugbatch.inputs.formats import Format
 from snugbatch.inputs.sources import Cutting, Part, Source
-from snugbatch.inputs.spans import Spans, Unit, as_array, find_records, invalid_utf8, is_utf8
+from snugbatch.inputs.spans import RecordBounds, Unit, as_array, find_records, invalid_utf8, is_utf8
 from snugbatch.inputs.text import endless, refuse_other_encoding, too_long
 
 # How far from the end of a window a record's start is looked for, before the whole window is read.
@@ -39,7 +39,7 @@ class Syntax:
     unit: Unit
     encoding: str
 
-    def find_records(self, data: Array) -> Spans:
+    def find_records(self, data: Array) -> RecordBounds:
         # Files joined with `cat` have byte order marks in the middle. In plain text, one may as well be a character.
         return find_records(data, self.unit, skip_marks=self.format != "text")
 
@@ -64,48 +64,48 @@ class TextPart(Part):
         if self.syntax.unit in ("paragraph", "file") and b"\r" in content:
             content = content.replace(b"\r\n", b"\n")
         data = as_array(content)
-        spans = self.syntax.find_records(data)
-        unfit = self._unfit(content, data, spans, problems)
+        bounds = self.syntax.find_records(data)
+        unfit = self._unfit(content, data, bounds, problems)
         if self.syntax.format == "json array":
-            unfit |= self._closing_brackets(data, spans, problems)
+            unfit |= self._closing_brackets(data, bounds, problems)
         if self.fault:
-            problems.error(self.file.name, spans.line_count + 1, self.fault)
+            problems.error(self.file.name, bounds.line_count + 1, self.fault)
         keep = ~unfit if unfit.any() else slice(None)
         block = TextBlock if self.syntax.format == "text" else JsonBlock
-        return block(self.file, spans.lines[keep], spans.line_count, data, spans.starts[keep], spans.ends[keep])
+        return block(self.file, bounds.lines[keep], bounds.line_count, data, bounds.starts[keep], bounds.ends[keep])
 
     @property
     def _must_close(self) -> bool:
         return self.syntax.format == "json array" and self.is_last and not self.fault
 
-    def _unfit(self, content: bytes, data: Array, spans: Spans, problems: Problems) -> Array:
+    def _unfit(self, content: bytes, data: Array, bounds: RecordBounds, problems: Problems) -> Array:
         """Reports and marks the records that are too long or undecodable."""
         unit = self.syntax.unit
-        unfit: Array = spans.ends - spans.starts > limits.MAX_RECORD_BYTES
-        for line in spans.lines[unfit].tolist():
+        unfit: Array = bounds.ends - bounds.starts > limits.MAX_RECORD_BYTES
+        for line in bounds.lines[unfit].tolist():
             problems.error(self.file.name, line, too_long(_RECORD_NAMES[unit], _LENGTH_FIXES[unit]))
         if is_utf8(data):
             return unfit
-        invalid = invalid_utf8(data, spans.starts, spans.ends) & ~unfit
+        invalid = invalid_utf8(data, bounds.starts, bounds.ends) & ~unfit
         assert self.file.path is not None
         refuse_other_encoding(self.file.path, self.syntax.encoding, int(invalid.sum()), len(invalid))
         for i in np.flatnonzero(invalid).tolist():
-            record = content[spans.starts[i] : spans.ends[i]]
+            record = content[bounds.starts[i] : bounds.ends[i]]
             try:
                 record.decode()
             except UnicodeDecodeError as error:
-                line = int(spans.lines[i]) + record.count(b"\n", 0, error.start)
+                line = int(bounds.lines[i]) + record.count(b"\n", 0, error.start)
                 problems.error(self.file.name, line, undecodable(record, error, self.syntax.encoding))
         unfit |= invalid
         return unfit
 
-    def _closing_brackets(self, data: Array, spans: Spans, problems: Problems) -> Array:
-        brackets: Array = data[spans.starts] == ord("]")
-        early = spans.lines[brackets].tolist()
-        if self._must_close and len(brackets) and brackets[-1] and spans.ends[-1] - spans.starts[-1] == 1:
+    def _closing_brackets(self, data: Array, bounds: RecordBounds, problems: Problems) -> Array:
+        brackets: Array = data[bounds.starts] == ord("]")
+        early = bounds.lines[brackets].tolist()
+        if self._must_close and len(brackets) and brackets[-1] and bounds.ends[-1] - bounds.starts[-1] == 1:
             early.pop()
         elif self._must_close and not early:
-            last_line = int(spans.lines[-1]) if len(brackets) else 1
+            last_line = int(bounds.lines[-1]) if len(brackets) else 1
             problems.error(self.file.name, last_line, "the JSON array has no closing ']'; the file seems to be cut off")
         for line in early:
             problems.error(self.file.name, line, "the JSON array closes here, but more follows; keep one array a file")

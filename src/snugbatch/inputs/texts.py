@@ -12,7 +12,7 @@ from snugbatch.core.problems import Problems, quote
 from snugbatch.core.types import Array
 from snugbatch.inputs.arrow_values import record_mender
 from snugbatch.inputs.blocks import ArrowBlock, Block, JsonBlock, TextBlock, bytes_and_offsets, keys_of_table
-from snugbatch.inputs.json_tables import json_slices, json_table, nested_arrays
+from snugbatch.inputs.json_tables import nested_arrays
 from snugbatch.inputs.names import find_field, list_fields
 from snugbatch.inputs.spans import invalid_utf8
 from snugbatch.inputs.text import too_long
@@ -63,9 +63,12 @@ def plain_texts(
 def string_table(block: Block) -> pa.Table | None:
     """The block's records as a table with a row for each, if that is sure to hold what `records` would give."""
     if isinstance(block, JsonBlock):
-        table = json_table(block)
+        tables = [table for _, table in block.slices if table is not None]
+        if len(tables) < len(block.slices) or any(table.schema != tables[0].schema for table in tables):
+            return None
+        table = pa.concat_tables(tables)
         # A null may as well stand for a field that the record lacks.
-        return None if table is None or any(array.null_count for array in nested_arrays(table)) else table
+        return None if any(array.null_count for array in nested_arrays(table)) else table
     if not isinstance(block, ArrowBlock) or len(set(block.table.column_names)) < block.table.num_columns:
         return None
     if record_mender(block.table.schema):
@@ -90,10 +93,9 @@ def utf8_of(text: str) -> bytes:
 
 
 def _columns(block: Block, field: str, unless: Collection[str]) -> Iterator[tuple[Block, Any, pa.Array | None]]:
-    """The block in slices, so that an odd record slows only a few: each with its table, and its `field` if sound."""
+    """The block in slices, each with its table, and its `field` if sound."""
     if isinstance(block, JsonBlock):
-        for records in json_slices(block):
-            table = json_table(records)
+        for records, table in block.slices:
             yield records, table, _strings(table, field, unless) if table and field in table.column_names else None
         return
     column = _strings(block.table, field, unless) if isinstance(block, ArrowBlock) and len(block) else None
