@@ -1,7 +1,9 @@
 """From a file to checked UTF-8 texts, ready for the tokenizer."""
 
+import csv
 import lzma
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 import orjson
@@ -29,17 +31,25 @@ def orjson_texts(path: Path) -> Iterator[str]:
         yield from (orjson.loads(line)["text"] for line in file)
 
 
+def csv_texts(path: Path) -> Iterator[str]:
+    with path.open(encoding="utf-8", newline="") as file:
+        yield from (text for _, text in islice(csv.reader(file), 1, None))
+
+
 def reading() -> Table:
     table = Table(["input", "snugbatch, MB/s", "peer", "peer, MB/s", "ratio"])
     with scratch(0.1) as folder:
         for language, name in [("English", "en"), ("Telugu", "te")]:
-            plain, records = folder / "corpus.txt", folder / "corpus.jsonl"
+            plain, records, rows = (folder / f"corpus.{suffix}" for suffix in ("txt", "jsonl", "csv"))
             plain.write_bytes(lzma.decompress(data(f"text/{name}.txt.xz").read_bytes()))
             lines = enumerate(python_lines(plain))
             records.write_bytes(b"".join(orjson.dumps({"id": i, "text": line}) + b"\n" for i, line in lines))
+            with rows.open("w", encoding="utf-8", newline="") as file:
+                csv.writer(file).writerows([("id", "text"), *enumerate(python_lines(plain))])
             for form, path, peer_name, peer in [
                 ("text", plain, "Python's `open`", python_lines),
                 ("JSON Lines", records, "orjson", orjson_texts),
+                ("CSV", rows, "Python's `csv`", csv_texts),
             ]:
                 ours = [block.text(i) for block in blocks(path) for i in range(len(block))]
                 agree(ours == list(peer(path)), f"{language} {form}")

@@ -33,7 +33,8 @@ def json_table(data: Array, starts: Array, ends: Array) -> pa.Table | None:
             pyarrow.json.ReadOptions(use_threads=False, block_size=len(text)),
             pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error"),
         )
-        table.validate(full=True)
+        # Only an escape can make invalid UTF-8 of valid, and checking takes as long as parsing.
+        table.validate(full=bool((text[np.flatnonzero(text == ord("\\")) + 1] == ord("u")).any()))
     except (ValueError, TypeError, OverflowError, pa.ArrowException):
         return None
     # Arrow takes more words for infinity than JSON's writers do, and rounds long whole numbers.
