@@ -36,10 +36,8 @@ from snugbatch.storage.manifest import (
     FORMAT_VERSION,
     MANIFEST,
     FileEntry,
-    ForeignManifestError,
     Manifest,
     ShardEntry,
-    read_manifest,
 )
 from snugbatch.storage.sources import SOURCES, Sources, read_sources
 from snugbatch.storage.store import Store, with_paths
@@ -308,12 +306,7 @@ class Build:
         return None
 
     def _earlier_manifest(self) -> Manifest | None:
-        try:
-            old = read_manifest(self.folder)
-        except DataError as error:
-            folder.refuse_strangers(self.folder)
-            if isinstance(error, ForeignManifestError) or ((self.folder / MANIFEST).exists() and not self._overwrite):
-                raise
+        if (old := folder.earlier_manifest(self.folder, overwrite=self._overwrite)) is None:
             return None
         if not self._overwrite and (changed := self._changed_recipe(old)):
             raise changes.needs_overwrite(self.folder, changed)

@@ -12,7 +12,7 @@ from pathlib import Path
 from snugbatch.core.files import UNFINISHED_NAME, sync_folder, write_whole
 from snugbatch.core.launchers import launched_world_size
 from snugbatch.core.problems import DataError, Problem
-from snugbatch.storage.manifest import ASSET_NAME, MANIFEST, SHARD_NAME, Manifest
+from snugbatch.storage.manifest import ASSET_NAME, MANIFEST, SHARD_NAME, ForeignManifestError, Manifest, read_manifest
 from snugbatch.storage.sources import SOURCES, Sources, read_sources
 
 PROBLEMS = "problems.jsonl"
@@ -31,13 +31,25 @@ def locked(folder: Path) -> Iterator[None]:
 
     Where every rank calls `build`, one does the work; the others wait for it, and find nothing to do.
     """
+    with turn(folder, wait=launched_world_size() > 1):
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # These are of killed workers.
+                _remove(path for path in folder.iterdir() if UNFINISHED_NAME.fullmatch(path.name))
+
+
+@contextmanager
+def turn(folder: Path, purpose: str = "", *, wait: bool = True) -> Iterator[None]:
+    """Make the folder if need be, and be the only process that is in it for this purpose."""
+    suffix = purpose and f"-{purpose}"
     if folder.exists() and not folder.is_dir():
         raise NotADirectoryError(errno.ENOTDIR, "is a file, but a store is a folder; choose another", str(folder))
     if not folder.exists():
         folder.mkdir(parents=True, exist_ok=True)
         sync_folder(folder.absolute().parent)
     try:
-        release = _take_lock(folder, wait=launched_world_size() > 1)
+        release = _take_lock(folder, suffix, wait=wait)
     except (BlockingIOError, TimeoutError):
         message = "another build is writing into this folder; wait for it to end, or choose another folder"
         raise BlockingIOError(errno.EAGAIN, message, str(folder)) from None
@@ -46,15 +58,13 @@ def locked(folder: Path) -> Iterator[None]:
     try:
         yield
     finally:
-        with suppress(OSError):
-            _remove(path for path in folder.iterdir() if UNFINISHED_NAME.fullmatch(path.name))  # of killed workers
-        _remove([folder / LOCK])
+        _remove([folder / (LOCK + suffix)])
         release()
 
 
-def _take_lock(folder: Path, *, wait: bool) -> Callable[[], None]:
+def _take_lock(folder: Path, suffix: str, *, wait: bool) -> Callable[[], None]:
     """Gives the function that releases it. The system does so itself when the holder dies."""
-    path = folder / LOCK
+    path = folder / (LOCK + suffix)
     while True:
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
         with ExitStack() as opened:
@@ -68,17 +78,17 @@ def _take_lock(folder: Path, *, wait: bool) -> Callable[[], None]:
                     break
                 if error.errno not in _REMOVED_BY_LAST_HOLDER:
                     raise
-    return _take_lease(folder, wait=wait)
+    return _take_lease(folder, suffix, wait=wait)
 
 
-def _take_lease(folder: Path, *, wait: bool) -> Callable[[], None]:
+def _take_lease(folder: Path, suffix: str, *, wait: bool) -> Callable[[], None]:
     """For a file system without `flock`: a file that its holder keeps touching, and that lapses once it stops."""
     from filelock import SoftFileLease
 
-    lease = SoftFileLease(folder / _LEASE, lease_duration=_LEASE_SECONDS, thread_local=False)
+    lease = SoftFileLease(folder / (_LEASE + suffix), lease_duration=_LEASE_SECONDS, thread_local=False)
     # Only time tells whether a holder on another machine is alive.
     lease.acquire(timeout=-1 if wait else 1.5 * _LEASE_SECONDS, poll_interval=_LEASE_SECONDS / 60)
-    (folder / LOCK).touch()
+    (folder / (LOCK + suffix)).touch()
     return lease.release
 
 
@@ -88,6 +98,18 @@ def shards_by_key(folder: Path) -> dict[str, list[str]]:
         if match := SHARD_NAME.fullmatch(name):
             found[match["key"]].append(name)
     return dict(found)
+
+
+def earlier_manifest(folder: Path, *, overwrite: bool) -> Manifest | None:
+    """That of the store in the folder. What is no store, or a damaged one that must stay, is refused."""
+    is_there = (folder / MANIFEST).exists()
+    try:
+        return read_manifest(folder)
+    except DataError as error:
+        refuse_strangers(folder)
+        if isinstance(error, ForeignManifestError) or (is_there and not overwrite):
+            raise
+        return None
 
 
 def refuse_strangers(folder: Path) -> None:

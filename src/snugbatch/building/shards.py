@@ -117,7 +117,7 @@ class ShardMaker:
         digests = dict(job.digests())
         key = digest_json([self.recipe, job.table, list(digests.items()), *job.depends_on()])
         changed: list[Path] = []
-        for path in filter(_is_whole, map(self.folder.joinpath, self.existing.get(key, ()))):
+        for path in filter(is_whole, map(self.folder.joinpath, self.existing.get(key, ()))):
             noted = read_receipt(map_file(path))["info"].get("links", {})
             links = {name: Link.to(stored_path(self.schema.root, name)) for name in noted}
             if not (changed := [link.path for name, link in links.items() if link.digest != noted[name]]):
@@ -182,7 +182,7 @@ def _with_reading(receipt: Receipt, plain: Mapping[str, int]) -> Receipt:
     return replace(receipt, info={READ: tallies, **receipt.info})
 
 
-def _is_whole(shard: Path) -> bool:
+def is_whole(shard: Path) -> bool:
     name = SHARD_NAME.fullmatch(shard.name)
     return name is not None and shard.is_file() and digest_file(shard) == name["digest"]
 

@@ -2,10 +2,13 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, Self
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
 
 from snugbatch.core.checks import whole_number
-from snugbatch.core.types import Batch, StrPath
+from snugbatch.core.types import Array, Batch, StrPath
 from snugbatch.datasets.base import BaseDataset
 from snugbatch.datasets.stored import StoredDataset
 from snugbatch.datasets.wrapped import Collate, checked_collate, collated_by
@@ -14,6 +17,9 @@ from snugbatch.fields.readers import FieldReader
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.strategies import Strategy
 from snugbatch.storage.store import Store
+
+if TYPE_CHECKING:
+    from snugbatch.datasets.computing import BatchSource, Function
 
 
 class Records(StoredDataset):
@@ -70,6 +76,32 @@ class Records(StoredDataset):
                 build.run_sources(found, [])
                 build.publish()
         return cls._from_build(build)
+
+    @classmethod
+    def compute(
+        cls, loader: "BatchSource", out: StrPath, function: "Function", *, version: str, overwrite: bool = False
+    ) -> Self:
+        """Store what `function(batch)` returns for each sample of a `Loader`'s data, in the data's order, and open it.
+
+        The function returns a dict with one value a sample under each name. An array that comes with `NAME_lengths` is
+        trimmed to them and padded again in batches; any other shares a batch only with those of its shape.
+
+        `version` names the function: change it when that changes. A run that is cut short goes on where it was. Every
+        rank may call this with its own loader: they share the work, and each returns once the store is whole.
+        """
+        from snugbatch.datasets.computing import Computation
+
+        built = Computation(loader, Path(out), function, version, overwrite=overwrite).run()
+        data = cls(out)
+        data.built = built
+        return data
+
+    def repeats(self) -> Array | None:
+        return self._repeats
+
+    @cached_property
+    def _repeats(self) -> Array | None:
+        return self._table.numbers("repeats", np.float64) if self._options.get("repeats") else None
 
     @cached_property
     def _readers(self) -> dict[str, FieldReader]:

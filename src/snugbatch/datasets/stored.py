@@ -1,5 +1,7 @@
 """A dataset that lives in a store: all that follows from its fields, whatever its kind."""
 
+import inspect
+import json
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -18,12 +20,21 @@ from snugbatch.storage.tables import Table
 if TYPE_CHECKING:
     from snugbatch.building.build import Build, BuildSummary
 
+_WHEREABOUTS = ("path", "root", "cache", "cache_limit", "storage_options")
+
 
 class StoredDataset(BaseDataset):
     """Its fields are those that the store describes, and a preset's own. A preset adds those to what it inherits."""
 
     #: What `export` can write.
     export_formats: tuple[str, ...] = ("jsonl",)
+
+    _given_options: dict[str, Any]
+
+    def __new__(cls, *_: Any, **options: Any) -> Self:
+        data = super().__new__(cls)
+        data._given_options = {name: _named(value) for name, value in options.items() if name not in _WHEREABOUTS}
+        return data
 
     def __init__(self, path: StrPath | Store, root: StrPath | None = None) -> None:
         self._store = path if isinstance(path, Store) else Store(path)
@@ -92,6 +103,16 @@ class StoredDataset(BaseDataset):
         if self._kept:
             warn(f"the {format} format has no place for {', '.join(self._kept)}; the jsonl format keeps all fields")
 
+    @property
+    def _opened_with(self) -> dict[str, Any]:
+        """As JSON, the options that make its batches other than the store's own, such as a flip."""
+        known = inspect.signature(type(self).__init__).parameters
+        return {
+            name: value
+            for name, value in self._given_options.items()
+            if name not in known or value != _named(known[name].default)
+        }
+
     @cached_property
     def _table(self) -> Table:
         return self._store.table().select(self._selection)
@@ -141,3 +162,12 @@ class StoredDataset(BaseDataset):
     def _check_files(self) -> list[Problem]:
         """What has changed, since the build, in content that the store leaves outside."""
         return [problem for reader in (self._readers | self._kept).values() for problem in reader.check_files()]
+
+
+def _named(option: Any) -> Any:
+    """An option as JSON, in which a function or any other object has only its name."""
+
+    def name_of(value: Any) -> Any:
+        return value.tolist() if hasattr(value, "tolist") else getattr(value, "__name__", type(value).__name__)
+
+    return json.loads(json.dumps(option, default=name_of, skipkeys=True))

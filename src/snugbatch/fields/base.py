@@ -105,7 +105,7 @@ class Field:
             stored = self.encode(self._resolved(value, records))
             size = self.size(stored)
             size = -1 if size is None else whole_number(f"the size of {self._name}", size, minimum=0)
-            return *_packed(stored), size, zlib.crc32(repr(self._group(stored)).encode())
+            return *packed(stored), size, zlib.crc32(repr(self._group(stored)).encode())
 
         rows: list[Any] = records.each(self._key, row, (b"", "", 0, 0))
         content, forms, sizes, groups = ([each[place] for each in rows] for place in range(4))
@@ -196,7 +196,7 @@ class ValuesReader(FieldReader):
     def stored(self, index: int) -> Any:
         form, content = self.table.text(f"{self.name}.form", index), self.table.values(f"{self.name}.content", index)
         with self.table.find(index)[0].reading():
-            return _unpacked(content, form)
+            return unpacked(content, form)
 
     def value(self, index: int) -> Any:
         return self.field.decode(self.stored(index))
@@ -280,7 +280,7 @@ def stack_padded(arrays: Sequence[Array], length: int, *, axis: int, dtype: Any 
     return block
 
 
-def _packed(stored: Any) -> tuple[bytes, str]:
+def packed(stored: Any) -> tuple[bytes, str]:
     """A value's bytes, and their form: "bytes", "json", or an array's type and shape."""
     if isinstance(stored, np.ndarray) and stored.dtype.kind in "biufc":
         content, form = stored.tobytes(), " ".join([stored.dtype.str, *map(str, stored.shape)])
@@ -296,7 +296,7 @@ def _packed(stored: Any) -> tuple[bytes, str]:
     return content, form
 
 
-def _unpacked(content: Array, form: str) -> Any:
+def unpacked(content: Array, form: str) -> Any:
     if form in ("bytes", "json"):
         return content.tobytes() if form == "bytes" else json.loads(content.tobytes())
     dtype, shape = _array_form(form)

@@ -109,21 +109,26 @@ class Loader(Schedule):
             self._shared_epoch.publish(epoch.number)
         super()._move(epoch, step)
 
+    def _load(self, plan: Plan) -> Generator[Batch]:
+        """The batches of any plan of this data for one rank. The position stays as it is."""
+        with closing(self._batches(plan)) as batches:
+            yield from map(self._tensors.move, batches)
+
     def _batches(self, plan: Plan, start: int = 0, halfway: Callable[[], object] = lambda: None) -> Generator[Batch]:
         """The workers are gone before the last batch is given, so it does not matter whether anyone asks for more."""
-        steps, convert = range(start, len(plan)), self._tensors.convert
+        steps, convert, rank = range(start, len(plan)), self._tensors.convert, self._rank % plan.world_size
         if not (self._workers and steps):
-            yield from (convert(collate(self._data, batch)) for batch in plan.batches(self._rank, start=start))
+            yield from (convert(collate(self._data, batch)) for batch in plan.batches(rank, start=start))
             return
         processes: WorkerProcesses | None = None
 
         def make(step: int) -> Batch:
-            return convert(processes.collate(step) if processes else collate(self._data, plan.batch(step, self._rank)))
+            return convert(processes.collate(step) if processes else collate(self._data, plan.batch(step, rank)))
 
         workers = min(self._workers, len(steps))
         with ExitStack() as stack:
             if self._worker_type == "process":
-                processes = stack.enter_context(closing(WorkerProcesses(self._data, plan, self._rank)))
+                processes = stack.enter_context(closing(WorkerProcesses(self._data, plan, rank)))
                 processes.start(workers, self._start_method)
             prefetcher = stack.enter_context(closing(Prefetcher(make, steps, workers=workers, halfway=halfway)))
             if processes:
