@@ -31,7 +31,7 @@ from snugbatch.engines.outcomes import outcome_of
 _SWITCHES = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
 _NODE = {"num_cpus": 1, "num_gpus": 0, "resources": {"TPU": 0}, "object_store_memory": 200 << 20}
 _UNSHARE = ["unshare", *(["--map-root-user"] if os.geteuid() else []), "--net", "--pid", "--mount-proc", "--kill-child"]
-_LOOPBACK_ONLY = [*_UNSHARE, "sh", "-c", 'ip link set lo up && "$@"; exit', "sh"]
+LOOPBACK_ONLY = [*_UNSHARE, "sh", "-c", 'ip link set lo up && "$@"; exit', "sh"]
 
 
 class NoNamespaceError(Exception):
@@ -42,7 +42,7 @@ class NoNamespaceError(Exception):
 def sealed_process() -> Iterator[Callable[..., Any]]:
     """Gives `call(function, *arguments)`, which runs an importable function in a process that is fit to start Ray."""
     try:
-        subprocess.run([*_LOOPBACK_ONLY, "true"], check=True, capture_output=True, text=True)
+        subprocess.run([*LOOPBACK_ONLY, "true"], check=True, capture_output=True, text=True)
     except (OSError, subprocess.CalledProcessError) as error:
         cause = getattr(error, "stderr", error)
         raise NoNamespaceError(f"Ray needs a network namespace with only loopback: {cause}") from None
@@ -55,7 +55,7 @@ def sealed_process() -> Iterator[Callable[..., Any]]:
         scratch = {"HOME": home, "RAY_TMPDIR": home, "PYTHONPATH": str(Path(__file__).parent.parent)}
         with theirs:
             process = subprocess.Popen(
-                [*_LOOPBACK_ONLY, sys.executable, "-m", __name__, str(theirs.fileno())],
+                [*LOOPBACK_ONLY, sys.executable, "-m", __name__, str(theirs.fileno())],
                 env={**inherited, **_SWITCHES, **scratch},
                 pass_fds=[theirs.fileno()],
             )

@@ -15,7 +15,8 @@ def table_of(folder, shards):
     for columns in shards:
         path = write_shard(folder, "0" * 32, columns, {})
         rows = len(next(iter(columns.values())))
-        opened.append(Shard(folder, ShardEntry(path.name, path.stat().st_size, "samples", rows, 0), map_file(path)))
+        entry = ShardEntry(path.name, path.stat().st_size, "samples", rows, 0)
+        opened.append(Shard(folder, entry, lambda entry: map_file(folder / entry.file)))
     return Table(opened)
 
 

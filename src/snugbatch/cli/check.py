@@ -14,9 +14,12 @@ if TYPE_CHECKING:
 
 def command(store: Store, root: Root = None, as_json: Json = False) -> None:
     """Verify every file of a store against its hash, and name each that is damaged or missing."""
+    from snugbatch.storage.buckets import without_credentials
+
     data, faults = _examined(store, root)
+    store = without_credentials(store)
     if as_json:
-        print_json({"store": str(store), "ok": not faults, "problems": [asdict(fault) for fault in faults]})
+        print_json({"store": store, "ok": not faults, "problems": [asdict(fault) for fault in faults]})
     if faults or data is None:
         for fault in faults:
             note(fault)
@@ -24,18 +27,18 @@ def command(store: Store, root: Root = None, as_json: Json = False) -> None:
     if data.problems:
         note(f"The build met {count(len(data.problems), 'problem')}:\n{listing(data.problems)}")
     if not as_json:
-        shards = count(data.summary()["shards"], "shard")
-        say(f"{store} is ok: {count(len(data), 'sample')} in {shards}, and every hash matches")
+        say(f"{data.path} is ok: {count(len(data), 'sample')} {data._store.soundness}")
 
 
-def _examined(store: Path, root: Path | None) -> tuple["StoredDataset | None", list[Problem]]:
+def _examined(store: str, root: Path | None) -> tuple["StoredDataset | None", list[Problem]]:
     from snugbatch.cli.opening import open_with_root
     from snugbatch.storage.store import find_damage
 
     try:
-        if damage := list(find_damage(store)):  # Before opening, which would stop at the files of a wrong size.
+        # A folder before opening it, which would stop at the files of a wrong size.
+        if (is_folder := Path(store).is_dir()) and (damage := list(find_damage(Path(store)))):
             return None, damage
         data = open_with_root(store, root)
-        return data, data._check_files()
+        return data, ([] if is_folder else list(data._store.find_damage())) or data._check_files()
     except DataError as error:
         return None, error.problems

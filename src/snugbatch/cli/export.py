@@ -12,9 +12,12 @@ from snugbatch.core.problems import count
 
 def command(
     store: Store,
-    out: Annotated[Path, Option("--out", "-o", metavar="OUT", help="A file for jsonl, and otherwise a folder.")],
+    out: Annotated[
+        Path, Option("--out", "-o", metavar="OUT", help="A file, a folder, or the prefix of Megatron's two.")
+    ],
     format: Annotated[
-        str, Option(metavar="jsonl|internlm|vietocr", help="internlm is for tokens, and vietocr for lines.")
+        str,
+        Option(metavar="jsonl|internlm|megatron|vietocr", help="The middle two are for tokens, and vietocr for lines."),
     ] = "jsonl",
     root: Root = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier export.")] = False,

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from snugbatch import __version__
-from snugbatch.cli import bpe, build, check, demo, export, plan, show
+from snugbatch.cli import bpe, build, check, demo, export, plan, show, upload
 from snugbatch.cli.output import note, say
 from snugbatch.core.compiling import always_announce
 from snugbatch.core.extras import MissingExtraError
@@ -30,6 +30,7 @@ app.command("plan")(plan.command)
 app.command("show")(show.command)
 app.command("check")(check.command)
 app.command("export")(export.command)
+app.command("upload")(upload.command)
 app.add_typer(build.app, name="build")
 app.add_typer(bpe.app, name="bpe")
 

@@ -7,10 +7,10 @@ from snugbatch.datasets.kinds import open_store
 from snugbatch.datasets.stored import StoredDataset
 
 
-def open_with_root(store: Path, root: Path | None) -> StoredDataset:
+def open_with_root(store: str, root: Path | None) -> StoredDataset:
     data = open_store(store)
     if root is None:
         return data
     if not any(reader.resizable for reader in data._readers.values()) or "root" not in signature(type(data)).parameters:
-        raise ValueError(f"--root is for a store of images, but {store} holds {data.kind}")
+        raise ValueError(f"--root is for a store of images, but {data.path} holds {data.kind}")
     return open_store(store, root=root)

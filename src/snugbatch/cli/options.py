@@ -5,7 +5,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-Store = Annotated[Path, Argument(metavar="STORE", help="The folder of a store.", show_default=False)]
+Store = Annotated[
+    str, Argument(metavar="STORE", help="The folder or URL of a store, or Megatron's .idx.", show_default=False)
+]
 Out = Annotated[Path, Option("--out", "-o", metavar="STORE", help="The folder to write the store into.")]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON value.")]
 SkipBad = Annotated[bool, Option("--skip-bad", help="Go on without bad records; each is still listed.")]

@@ -17,7 +17,7 @@ def _number(text: str) -> Any:
 
 
 def command(
-    stores: Annotated[list[Path], Argument(metavar="STORE", help="A store, or several to mix.", show_default=False)],
+    stores: Annotated[list[str], Argument(metavar="STORE", help="A store, or several to mix.", show_default=False)],
     pack: Annotated[int | None, _number("Pack samples into rows of this many tokens.")] = None,
     budget: Annotated[
         str | None, _number("Pad; samples x length stays within N. By column: 1024,1024,4096 or audio=120s.")
@@ -99,7 +99,7 @@ def command(
         note(f"Wrote {html}")
 
 
-def _open(stores: list[Path], root: Path | None, weights: str | None, by: str, total: float | None) -> "BaseDataset":
+def _open(stores: list[str], root: Path | None, weights: str | None, by: str, total: float | None) -> "BaseDataset":
     import snugbatch as sb
     from snugbatch.cli.opening import open_with_root
     from snugbatch.cli.strategy_flags import numbers

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
 import numpy as np
 from PIL import Image
@@ -22,6 +22,7 @@ from snugbatch.inputs.colours import WHITE, parse_colour
 from snugbatch.inputs.decoding import checked_encoding
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.strategies import Strategy
+from snugbatch.storage.remote import RemoteOptions
 from snugbatch.storage.shards import Shard
 from snugbatch.storage.store import Store
 
@@ -57,6 +58,7 @@ class Images(StoredDataset):
         transform: Transform | None = None,
         root: StrPath | None = None,
         layout: None = None,
+        **fetching: Unpack[RemoteOptions],
     ) -> None:
         self._augmentation = Augmentation(
             0.5 * flip if isinstance(flip, bool) else fraction("flip", flip),
@@ -66,7 +68,7 @@ class Images(StoredDataset):
         )
         if layout is not None:
             raise ValueError(f"Images has one layout, so layout must be None, not {quote(layout)}")
-        super().__init__(path, root)
+        super().__init__(path, root, **fetching)
         #: The folder that the samples' paths are relative to.
         self.root = self._root
         if transform is not None and (beside := [name for name, reader in self._kept.items() if reader.resizable]):

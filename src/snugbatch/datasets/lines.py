@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
 import numpy as np
 from PIL import Image
@@ -31,6 +31,7 @@ from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.plan import Plan
 from snugbatch.planning.strategies import Strategy
 from snugbatch.storage.manifest import MANIFEST
+from snugbatch.storage.remote import RemoteOptions
 from snugbatch.storage.store import Store
 
 if TYPE_CHECKING:
@@ -62,11 +63,12 @@ class Lines(StoredDataset):
         mask_prob: float = 0.0,
         transform: Transform | None = None,
         layout: Literal["vietocr"] | None = None,
+        **fetching: Unpack[RemoteOptions],
     ) -> None:
         self._mask_prob = fraction("mask_prob", mask_prob)
         self._transform = checked_transform(transform)
         self._layout = one_of("layout", layout, (None, "vietocr"))
-        super().__init__(path)
+        super().__init__(path, **fetching)
         self._scale = LineScale(*(self._options[name] for name in ("height", "min_width", "max_width", "multiple_of")))
         self._alphabet = Alphabet(self._info["alphabet"], self._options["normalize"])
 

@@ -4,7 +4,7 @@ import numbers
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, Unpack
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -28,6 +28,7 @@ from snugbatch.fields.vocabulary import Vocabulary
 from snugbatch.inputs.decoding import checked_encoding
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.strategies import Strategy
+from snugbatch.storage.remote import RemoteOptions
 from snugbatch.storage.store import Store
 
 if TYPE_CHECKING:
@@ -71,12 +72,13 @@ class Pairs(StoredDataset):
         dropout_rate: float = 1.0,
         variants: bool | int = False,
         layout: Literal["sltunet", "transformers"] | None = None,
+        **fetching: Unpack[RemoteOptions],
     ) -> None:
         self._dropout, self._dropout_rate = _checked_dropout(dropout), fraction("dropout_rate", dropout_rate)
         is_flag = variants is None or isinstance(variants, bool | np.bool_)
         self._variants = bool(variants) if is_flag else whole_number("variants", variants, minimum=0, maximum=10**9)
         self._layout = one_of("layout", layout, (None, "sltunet", "transformers"))
-        super().__init__(path)
+        super().__init__(path, **fetching)
         self._is_sltunet = self._options["dialect"] == "sltunet"
         self.size_columns = _ALL_COLUMNS if self._info["features"] else SIDES
         self._sized = (*SIDES, "features") if self._info["features"] else SIDES

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from snugbatch.fields.base import Field, named_fields
 from snugbatch.fields.readers import FieldReader
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.strategies import Strategy
+from snugbatch.storage.remote import RemoteOptions
 from snugbatch.storage.store import Store
 
 if TYPE_CHECKING:
@@ -32,9 +33,16 @@ class Records(StoredDataset):
 
     kind = "records"
 
-    def __init__(self, path: StrPath | Store, *, collate: Collate | None = None, root: StrPath | None = None) -> None:
+    def __init__(
+        self,
+        path: StrPath | Store,
+        *,
+        collate: Collate | None = None,
+        root: StrPath | None = None,
+        **fetching: Unpack[RemoteOptions],
+    ) -> None:
         self._function = None if collate is None else checked_collate(collate)
-        super().__init__(path, root)
+        super().__init__(path, root, **fetching)
         sized = {name: reader for name, reader in self._readers.items() if reader.size_names}
         self._sized = tuple(sized)
         self.size_columns = tuple(column for reader in sized.values() for column in reader.size_names)

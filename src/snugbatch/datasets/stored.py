@@ -2,18 +2,21 @@
 
 import inspect
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from snugbatch.core.checks import one_of, position
 from snugbatch.core.exporting import write_json_lines
 from snugbatch.core.problems import DataError, Problem, count, quote, warn
-from snugbatch.core.types import StrPath
+from snugbatch.core.types import Array, StrPath
 from snugbatch.datasets.base import BaseDataset
 from snugbatch.fields.base import open_field
 from snugbatch.fields.readers import FieldReader
+from snugbatch.storage import remote
+from snugbatch.storage.buckets import Bucket, is_url
+from snugbatch.storage.remote import RemoteOptions
 from snugbatch.storage.store import Store
 from snugbatch.storage.tables import Table
 
@@ -24,7 +27,11 @@ _WHEREABOUTS = ("path", "root", "cache", "cache_limit", "storage_options")
 
 
 class StoredDataset(BaseDataset):
-    """Its fields are those that the store describes, and a preset's own. A preset adds those to what it inherits."""
+    """Its fields are those that the store describes, and a preset's own. A preset adds those to what it inherits.
+
+    `path` may be a URL that `upload` has written to. Shards are then kept in the folder `cache`, within `cache_limit`
+    bytes or a size such as "200GB", and `storage_options` go to fsspec.
+    """
 
     #: What `export` can write.
     export_formats: tuple[str, ...] = ("jsonl",)
@@ -36,8 +43,8 @@ class StoredDataset(BaseDataset):
         data._given_options = {name: _named(value) for name, value in options.items() if name not in _WHEREABOUTS}
         return data
 
-    def __init__(self, path: StrPath | Store, root: StrPath | None = None) -> None:
-        self._store = path if isinstance(path, Store) else Store(path)
+    def __init__(self, path: StrPath | Store, root: StrPath | None = None, **fetching: Unpack[RemoteOptions]) -> None:
+        self._store = remote.store_at(path, **fetching)
         manifest = self._store.manifest
         if manifest.kind != self.kind:
             message = f"this store holds {quote(manifest.kind)}, not {quote(self.kind)}; open it with open_store"
@@ -58,7 +65,8 @@ class StoredDataset(BaseDataset):
         return f"<{type(self).__name__} at {self.path}: {count(len(self), 'sample')}>"
 
     @property
-    def path(self) -> Path:
+    def path(self) -> Any:
+        """A `Path`; or a URL as a string, without its credentials."""
         return self._store.path
 
     @property
@@ -112,6 +120,29 @@ class StoredDataset(BaseDataset):
             for name, value in self._given_options.items()
             if name not in known or value != _named(known[name].default)
         }
+
+    def upload(
+        self, url: str, *, overwrite: bool = False, storage_options: Mapping[str, Any] | None = None
+    ) -> remote.Uploaded:
+        """Copy the store into object storage, with an index of its sizes. Run again, it sends only what is missing."""
+        if not is_url(url):
+            raise ValueError(f"{quote(url)} is not a URL such as 's3://bucket/store'; a folder can simply be copied")
+        self._refuse_upload()
+        if (root := self._store.sources.root) and any(reader.resizable for reader in self._readers.values()):
+            warn(
+                f"images that the store names by path stay in {root}; where it is opened, say where they are with root="
+            )
+        return remote.upload(self._store, Bucket(url, storage_options), overwrite=overwrite)
+
+    def _refuse_upload(self) -> None:
+        if self._selection is not None:
+            raise ValueError("this is a subset of a store; upload the whole, and select from it again once it is open")
+
+    def _excerpt(self, indices: Array) -> Self:
+        """As `select`, but only the shards of these samples are opened, and only for as long as it lives."""
+        subset = self.select(indices)
+        subset._table = self._table.excerpt(indices)
+        return subset
 
     @cached_property
     def _table(self) -> Table:

@@ -5,13 +5,13 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from snugbatch.core.checks import one_of, whole_number
-from snugbatch.core.problems import count, quote
+from snugbatch.core.problems import count, quote, warn
 from snugbatch.core.ragged import padded
 from snugbatch.core.types import Array, Batch, StrPath
 from snugbatch.datasets.base import BaseDataset, Cost
@@ -24,6 +24,7 @@ from snugbatch.fields.readers import FieldReader
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.plan import Plan
 from snugbatch.planning.strategies import Strategy
+from snugbatch.storage.remote import RemoteOptions
 from snugbatch.storage.store import Store
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ class Tokens(StoredDataset):
     """
 
     kind = "tokens"
-    export_formats = ("jsonl", "internlm")
+    export_formats = ("jsonl", "internlm", "megatron")
     _sized = ("tokens",)
 
     def __init__(
@@ -50,8 +51,9 @@ class Tokens(StoredDataset):
         extras: str | Iterable[str] = (),
         layout: str | None = None,
         labels: str | None = None,
+        **fetching: Unpack[RemoteOptions],
     ) -> None:
-        super().__init__(path)
+        super().__init__(path, **fetching)
         self.pad_id: int = self._info["pad_id"] if pad_id is None else whole_number("pad_id", pad_id, minimum=0)
         asked = [extras] if isinstance(extras, str) else extras or ()
         known = [*rows.EXTRAS, *(name for name in self._kept if name != "labels")]
@@ -107,7 +109,7 @@ class Tokens(StoredDataset):
         """
         # Opening a store, as each rank does, should not wait for all that building needs.
         from snugbatch.building.build import Build
-        from snugbatch.dialects import internlm
+        from snugbatch.dialects import bare_ids, internlm
         from snugbatch.dialects.token_blocks import TokenDialect
         from snugbatch.fields.chat.dialogues import Dialogues
         from snugbatch.fields.sequence import TokenSequence
@@ -115,6 +117,7 @@ class Tokens(StoredDataset):
         from snugbatch.inputs.jobs import tasks_of, total_size
         from snugbatch.inputs.parts import find_sources
 
+        bare_ids.refuse_as_inputs(inputs)
         kept = named_fields("keep", keep, taken=["tokens", "loss_mask", "input_ids", *rows.EXTRAS])
         group, part_bytes = whole_number("group", group), whole_number("shard_bytes", shard_bytes)
         if kept and group > 1:
@@ -158,6 +161,34 @@ class Tokens(StoredDataset):
                 internlm.check_metas(metas, build.found)
                 build.publish()
         return cls._from_build(build)
+
+    @staticmethod
+    def from_megatron(path: StrPath, *, tokenizer: Any = None, **options: Any) -> "Tokens":
+        """Megatron's `PATH.bin` and `PATH.idx`, read in place. A sample is a document.
+
+        `tokenizer` is the one that made the ids, for `decode` and the pad id. `options` are those of `Tokens`.
+        """
+        from snugbatch.datasets.token_files import TokensInPlace
+
+        return TokensInPlace.megatron(path, tokenizer, options)
+
+    @staticmethod
+    def from_bin(
+        path: StrPath,
+        *,
+        dtype: Any,
+        eos: int | str,
+        index: StrPath | None = None,
+        tokenizer: Any = None,
+        **options: Any,
+    ) -> "Tokens":
+        """A file of bare ids, as nanoGPT and OLMo keep them, read in place. A sample is a document, up to its `eos`.
+
+        The documents are found once, and their offsets are saved at `index`, by default `PATH.offsets`.
+        """
+        from snugbatch.datasets.token_files import TokensInPlace
+
+        return TokensInPlace.bare(path, dtype, eos, index, tokenizer, options)
 
     @property
     def tokenizer(self) -> Any:
@@ -237,9 +268,15 @@ class Tokens(StoredDataset):
                 yield {"input_ids": unmarked(values).tolist(), "labels": np.where(values < 0, IGNORED, values).tolist()}
 
     def _export_as(self, format: str, out: Path, *, overwrite: bool) -> None:
-        from snugbatch.dialects import internlm
+        from snugbatch.dialects import internlm, megatron
 
-        internlm.export(self._ids, out, overwrite=overwrite)
+        if format == "internlm":
+            return internlm.export(self._ids, out, overwrite=overwrite)
+        documents = map(unmarked, self._ids.each(range(len(self))))
+        megatron.export(documents, self.sizes(), self.max_id, out, overwrite=overwrite)
+        if self._ids.masked:
+            warn("Megatron's files cannot say which tokens carry no loss, so all will be trained on; jsonl keeps that")
+        return None
 
     def _traits(self) -> dict[str, object]:
         return {"layout": self.layout, "extras": self.extras, "labels": self._labels, **super()._traits()}

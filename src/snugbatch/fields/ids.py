@@ -160,7 +160,9 @@ class IdsReader(FieldReader):
             if shard.info.get("max_id", limit) < limit:
                 return 0
             tokens = shard.lists(self._ids)
-            return np.maximum.reduceat(tokens.values, tokens.offsets[:-1])
+            highest, filled = np.zeros(len(tokens), np.uint64), tokens.lengths > 0
+            highest[filled] = np.maximum.reduceat(tokens.values, tokens.offsets[:-1][filled])
+            return highest
 
         return self.table.per_row(of_shard, np.uint64)
 

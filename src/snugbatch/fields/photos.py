@@ -179,6 +179,7 @@ class PhotoReader(FieldReader):
     @contextmanager
     def _content(self, index: int) -> Iterator[bytes]:
         """The photo's bytes, if they are still those of the build. What fails to decode in the block is named too."""
+        path: Path | str
         if self.stored_name(index):
             path, content = self.path(index), self._file_as_built(index)
         else:
@@ -223,5 +224,5 @@ def checksum(content: bytes, *, quick: bool) -> int:
     return zlib.crc32(content[:HEADER_BYTES] if quick else content)
 
 
-def _changed(path: Path) -> DataError:
+def _changed(path: Path | str) -> DataError:
     return DataError.at(path, None, f"this image changed since the store was built; restore it, or {REBUILD}")

@@ -10,6 +10,7 @@ from snugbatch.core.checks import one_of, position, whole_number
 from snugbatch.core.problems import quote
 from snugbatch.core.types import Batch
 from snugbatch.datasets.protocol import Dataset
+from snugbatch.loading import fetching
 from snugbatch.loading.collating import collate
 from snugbatch.loading.epoch import Epoch
 from snugbatch.loading.prefetch import Prefetcher
@@ -63,6 +64,7 @@ class Loader(Schedule):
             raise ValueError(f'device={quote(device)} needs tensors="torch"')
         self._tensors = TorchTensors(device) if tensors == "torch" else NumpyArrays()
         self._shared_epoch = SharedEpoch()
+        fetching.check_room(data)
         super().__init__(
             data, strategy, seed=seed, shuffle=shuffle, rank=rank, world_size=world_size, accumulation=accumulation
         )
@@ -117,6 +119,7 @@ class Loader(Schedule):
     def _batches(self, plan: Plan, start: int = 0, halfway: Callable[[], object] = lambda: None) -> Generator[Batch]:
         """The workers are gone before the last batch is given, so it does not matter whether anyone asks for more."""
         steps, convert, rank = range(start, len(plan)), self._tensors.convert, self._rank % plan.world_size
+        fetching.fetch_ahead(self._data, plan, rank, start)
         if not (self._workers and steps):
             yield from (convert(collate(self._data, batch)) for batch in plan.batches(rank, start=start))
             return

@@ -74,7 +74,7 @@ def _context(data: object, plan: Plan) -> dict[str, Any]:
     best, options = best_of(settings), plan_options(plan)
     return {
         "version": __version__,
-        "title": " + ".join(store.path.absolute().name for store in stores_in(data)) or "Your data",
+        "title": " + ".join(Path(store.path).absolute().name for store in stores_in(data)) or "Your data",
         "kind": getattr(data, "kind", None),
         "plan": plan,
         "method": plan.strategy.name,

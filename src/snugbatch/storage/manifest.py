@@ -82,11 +82,16 @@ class ForeignManifestError(DataError):
 
 
 def read_manifest(folder: Path) -> Manifest:
-    path = folder / MANIFEST
     try:
-        document = json.loads(path.read_bytes())
+        content = (folder / MANIFEST).read_bytes()
     except (FileNotFoundError, NotADirectoryError):
         raise DataError.at(folder, None, _why_no_store(folder)) from None
+    return parse_manifest(content, folder / MANIFEST)
+
+
+def parse_manifest(content: bytes, path: Path | str) -> Manifest:
+    try:
+        document = json.loads(content)
     except (ValueError, RecursionError) as error:
         raise DataError.at(path, getattr(error, "lineno", None), f"is damaged ({error}); {REBUILD}") from None
     if not isinstance(document, dict) or document.pop("format", None) != FORMAT:

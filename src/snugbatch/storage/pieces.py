@@ -24,11 +24,10 @@ class PieceReader:
     def __init__(self, shards: Sequence[Shard], first_rows: Array, name: str) -> None:
         self._shards = shards  # They keep the memory mapped.
         self._first_rows, self._name = first_rows, name
-        self._addresses = np.array([_addresses(shard, name) for shard in shards], np.int64).reshape(-1, 4)
-        if (self._addresses[:, _BITS] > 1).any():
-            for shard in shards:
-                if len(shard) and not shard.has(name):
-                    raise shard.damaged(f"it has no column {name}")
+        self._addresses = np.zeros((len(shards), 4), np.int64)
+        self._unmapped = np.array([bool(len(shard)) and shard.has(name) for shard in shards], bool)
+        self._lacking = [shard for shard, has in zip(shards, self._unmapped, strict=True) if len(shard) and not has]
+        self._all_mapped = not self._unmapped.any()
 
     def read(self, rows: Array, starts: Array, lengths: Array) -> Ragged:
         """`lengths[i]` values from `starts[i]` on of each row, as int64."""
@@ -42,6 +41,7 @@ class PieceReader:
         return self._read(np.asarray(rows, np.int64), zeros, zeros, whole=True)
 
     def _read(self, rows: Array, starts: Array, lengths: Array, *, whole: bool) -> Ragged:
+        self._map(rows)
         offsets = np.empty(len(rows) + 1, np.int64)
         places = np.empty((len(rows), 2), np.int64)
         bad = _find_pieces(self._addresses, self._first_rows, rows, starts, lengths, whole, places, offsets)
@@ -54,13 +54,22 @@ class PieceReader:
         _copy_pieces(self._addresses, places, offsets, values)
         return Ragged(values, offsets)
 
+    def _map(self, rows: Array) -> None:
+        """Only the shards that are read are opened, since opening one may mean fetching it."""
+        if self._all_mapped:
+            return
+        numbers = self._first_rows[1:-1].searchsorted(rows, "right")
+        for number in set(numbers[self._unmapped[numbers]].tolist()):
+            addresses = _addresses(self._shards[number], self._name)
+            if self._lacking and addresses[_BITS] > 1:
+                raise self._lacking[0].damaged(f"it has no column {self._name}")
+            self._addresses[number], self._unmapped[number] = addresses, False
+        self._all_mapped = not self._unmapped.any()
+
 
 def _addresses(shard: Shard, name: str) -> tuple[int, int, int, int]:
-    if not len(shard) or not shard.has(name):
-        return 0, 0, 0, 0
-    offsets = shard.offsets(name)
     with shard.reading():
-        column = shard.column(name)
+        column, offsets = shard.column(name), shard.offsets(name)
         if column.type == pa.large_string():
             values = pa.Array.from_buffers(
                 pa.uint8(), int(offsets[-1]), [None, column.buffers()[2] or pa.py_buffer(b"")]
@@ -71,7 +80,7 @@ def _addresses(shard: Shard, name: str) -> tuple[int, int, int, int]:
             raise ValueError(f"column {name} holds {column.type}")
         buffer, bits = values.buffers()[1], _WIDTHS[values.type]
         address, room = (0, 0) if buffer is None else (buffer.address, buffer.size * 8 // bits)
-        if (offsets.ctypes.data | address) % 8 and room:
+        if (offsets.ctypes.data % 8 or address * 8 % bits) and room:
             raise ValueError(f"column {name} is not aligned")
         return offsets.ctypes.data, address, min(len(values), room), bits
 

@@ -1,12 +1,13 @@
 """One shard: an uncompressed Arrow IPC file with a single record batch, read through a memory map."""
 
+import copy
 import json
 import os
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Self
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +20,10 @@ from snugbatch.core.types import Array
 from snugbatch.storage.manifest import REBUILD, ShardEntry
 
 _RECEIPT, _OUTLINE, _TEXT = b"snugbatch", b"snugbatch outline", b"snugbatch text "
+
+
+class UnreachableError(OSError):
+    """A file could not be fetched or mapped, which is no fault of its content."""
 
 
 def write_shard(folder: Path, key: str, columns: Mapping[str, Any], receipt: Mapping[str, Any]) -> Path:
@@ -98,17 +103,26 @@ def read_receipt(content: pa.Buffer) -> dict[str, Any]:
 
 
 class Shard:
-    """Parsed and validated on first use. Whatever is wrong with the file comes out as a `DataError` that names it."""
+    """Mapped, parsed and validated on first use. Whatever is wrong with the file is a `DataError` that names it."""
 
-    def __init__(self, folder: Path, entry: ShardEntry, content: pa.Buffer) -> None:
+    _info: dict[str, Any] | None
+
+    def __init__(self, folder: Path | str, entry: ShardEntry, content: Callable[[ShardEntry], pa.Buffer]) -> None:
         self.entry = entry
         self._folder, self._content = folder, content
-        self._batch: pa.RecordBatch | None = None
-        self._info: dict[str, Any] | None = None
-        self._lists: dict[str, Ragged] = {}
+        self._forget()
 
     def __len__(self) -> int:
         return self.entry.rows
+
+    def unopened(self) -> Self:
+        """Another handle on the same file. What it maps is let go with it."""
+        other = copy.copy(self)
+        other._forget()
+        return other
+
+    def fetch_ahead(self) -> None:
+        """Start bringing the file to this machine, if it is not here."""
 
     @property
     def info(self) -> dict[str, Any]:
@@ -126,9 +140,19 @@ class Shard:
                 raise ValueError(f"its {note} do not add up to its rows")
         return names, lengths
 
+    @property
+    def names(self) -> list[str]:
+        """Of its columns."""
+        names: list[str] = self._parsed().schema.names
+        return names
+
     def has(self, name: str) -> bool:
         with self.reading():
-            return name in self._parsed().schema.names
+            return name in self.names
+
+    def has_offsets(self, name: str) -> bool:
+        """Whether a column holds lists, `str` or `bytes`, and not numbers."""
+        return _has_offsets(self.column(name))
 
     def column(self, name: str) -> pa.Array:
         with self.reading():
@@ -163,29 +187,39 @@ class Shard:
             return _offsets(column)
 
     def damaged(self, cause: object) -> DataError:
-        return DataError.at(self._folder / self.entry.file, None, f"this shard is damaged ({cause}); {REBUILD}")
+        return DataError.at(f"{self._folder}/{self.entry.file}", None, f"this shard is damaged ({cause}); {REBUILD}")
 
     @contextmanager
     def reading(self) -> Iterator[None]:
         """Blames the file for what goes wrong in the block."""
         try:
             yield
-        except DataError:
+        except (DataError, UnreachableError):
             raise
         except (pa.ArrowException, OSError, ValueError, TypeError, LookupError) as error:
             raise self.damaged(error) from error
 
+    def _forget(self) -> None:
+        # Not `None` or a batch: of two threads that parse at once, the first must win, as kernels hold its addresses.
+        self._batches: list[pa.RecordBatch] = []
+        self._info = None
+        self._lists: dict[str, Ragged] = {}
+
     def _parsed(self) -> pa.RecordBatch:
-        if self._batch is None:
-            # On this thread: Arrow's pool of threads would not survive a fork.
-            batch = pa.ipc.open_file(self._content, options=pa.ipc.IpcReadOptions(use_threads=False)).get_batch(0)
-            batch.validate()  # A full validation would read every text.
-            if batch.schema.metadata[_OUTLINE] != _outline(batch):
-                raise ValueError("its sizes do not match their checksum")
-            if batch.num_rows != self.entry.rows:
-                raise ValueError(f"it has {batch.num_rows:,} rows, not {self.entry.rows:,}")
-            self._batch = batch
-        return self._batch
+        if not self._batches:
+            with self.reading():
+                self._batches.append(self._parse(self._content(self.entry)))
+        return self._batches[0]
+
+    def _parse(self, content: pa.Buffer) -> pa.RecordBatch:
+        # On this thread: Arrow's pool of threads would not survive a fork.
+        batch = pa.ipc.open_file(content, options=pa.ipc.IpcReadOptions(use_threads=False)).get_batch(0)
+        batch.validate()  # A full validation would read every text.
+        if batch.schema.metadata[_OUTLINE] != _outline(batch):
+            raise ValueError("its sizes do not match their checksum")
+        if batch.num_rows != self.entry.rows:
+            raise ValueError(f"it has {batch.num_rows:,} rows, not {self.entry.rows:,}")
+        return batch
 
 
 def _is_text(column: pa.Array) -> bool:

@@ -7,47 +7,59 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
+from weakref import WeakSet
 
 import pyarrow as pa
 
 from snugbatch.core.digests import digest_bytes, digest_file
-from snugbatch.core.problems import DataError, Problem, Problems
+from snugbatch.core.problems import DataError, Problem, Problems, count
 from snugbatch.core.types import StrPath
 from snugbatch.engines.progress import Progress
-from snugbatch.storage.manifest import REBUILD, FileEntry, Manifest, read_manifest
-from snugbatch.storage.shards import Shard, map_file
+from snugbatch.storage.manifest import REBUILD, FileEntry, Manifest, ShardEntry, read_manifest
+from snugbatch.storage.shards import Shard, UnreachableError, map_file
 from snugbatch.storage.sources import Sources, read_sources
 from snugbatch.storage.tables import Table
 
+# A quarter of the maps that Linux gives a process by default.
+_MOST_MAPPED_ON_OPENING = 16_384
+
 
 class Store:
-    """Every file is mapped on opening, so the store stays readable while a build replaces it."""
+    """A store in a folder. Its subclasses are the other places that samples lie in: a bucket, or another tool's files.
+
+    Its files are mapped on opening, so that it stays readable while a build replaces it. Once a process holds many
+    maps, those of further stores are mapped when they are read.
+    """
+
+    #: A folder or a file; or a URL, without its credentials.
+    path: Path | str
+    manifest: Manifest
 
     def __init__(self, path: StrPath) -> None:
         self.path = Path(path)
         self._absolute_path = self.path.absolute()
-        self.manifest, self._contents = _open(self.path)
-        self._tables: dict[str, Table] = {}
+        self.manifest, self._files = _open(self.path)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopen, (self._absolute_path, self.manifest.fingerprint)
 
     def table(self, name: str = "samples") -> Table:
         if name not in self._tables:
-            entries = [entry for entry in self.manifest.shards if entry.table == name]
-            self._tables[name] = Table([Shard(self.path, entry, self._contents[entry.file]) for entry in entries])
+            self._tables[name] = Table([self._shard(entry) for entry in self.manifest.shards if entry.table == name])
         return self._tables[name]
+
+    def checked_content(self, entry: FileEntry) -> Any:
+        """A file's bytes, verified by their hash."""
+        if digest_bytes(content := self._files.content(entry)) != entry.digest:
+            raise DataError(problems=[_wrong_content(Path(self.path), entry)])
+        return content
 
     def asset(self, name: str) -> Any:
         """A JSON value that the build kept beside the shards, such as a tokenizer; `None` if there is none."""
         if name not in self.manifest.assets:
             return None
-        entry = self.manifest.assets[name]
-        content = self._contents[entry.file].to_pybytes()
-        if digest_bytes(content) != entry.digest:
-            raise DataError(problems=[_wrong_content(self.path, entry)])
-        return json.loads(content)
+        return json.loads(bytes(self.checked_content(self.manifest.assets[name])))
 
     @cached_property
     def sources(self) -> Sources:
@@ -61,6 +73,42 @@ class Store:
     @cached_property
     def problems(self) -> list[Problem]:
         return with_paths((Problem(*fields) for fields in self.asset("problems") or []), self.sources.paths)
+
+    def find_damage(self) -> Problems:
+        return find_damage(self._absolute_path)
+
+    @property
+    def soundness(self) -> str:
+        """What it means that no damage was found, to follow a count of samples."""
+        return f"in {count(len(self.manifest.shards), 'shard')}, and every hash matches"
+
+    @cached_property
+    def _tables(self) -> dict[str, Table]:
+        return {}
+
+    def _shard(self, entry: ShardEntry) -> Shard:
+        return Shard(self.path, entry, self._files.content)
+
+
+class _Files:
+    """Those of one store."""
+
+    _open: ClassVar["WeakSet[_Files]"] = WeakSet()
+
+    def __init__(self, folder: Path, entries: Sequence[FileEntry]) -> None:
+        self._folder = folder.absolute()
+        held = sum(len(files._mapped) for files in list(self._open))
+        self._mapped: dict[str, pa.Buffer] = {}
+        if held + len(entries) <= _MOST_MAPPED_ON_OPENING:
+            self._mapped = {entry.file: _map(folder, entry) for entry in entries}
+            self._open.add(self)
+
+    def content(self, entry: FileEntry) -> pa.Buffer:
+        if entry.file in self._mapped:
+            return self._mapped[entry.file]
+        if problem := _wrong_size(self._folder, entry):
+            raise DataError("If the store was built anew since it was opened, open it again.", [problem])
+        return _map(self._folder, entry)
 
 
 def with_paths(problems: Iterable[Problem], paths: Mapping[str, str]) -> list[Problem]:
@@ -82,14 +130,14 @@ def find_damage(folder: Path) -> Problems:
     return problems
 
 
-def _open(folder: Path) -> tuple[Manifest, dict[str, pa.Buffer]]:
+def _open(folder: Path) -> tuple[Manifest, _Files]:
     manifest = read_manifest(folder)
     while True:
         problems = [problem for entry in manifest.files if (problem := _wrong_size(folder, entry))]
         try:
             if problems:
                 raise DataError(problems=problems)
-            return manifest, _map_all(folder, manifest.files)
+            return manifest, _Files(folder, manifest.files)
         except (DataError, FileNotFoundError):
             # A build may have replaced the store since the manifest was read.
             earlier, manifest = manifest, read_manifest(folder)
@@ -97,21 +145,17 @@ def _open(folder: Path) -> tuple[Manifest, dict[str, pa.Buffer]]:
                 raise
 
 
-def _map_all(folder: Path, files: Sequence[FileEntry]) -> dict[str, pa.Buffer]:
-    contents = {}
+def _map(folder: Path, entry: FileEntry) -> pa.Buffer:
     try:
-        for entry in files:
-            contents[entry.file] = map_file(folder / entry.file)
+        return map_file(folder / entry.file)
     except OSError as error:
-        contents.clear()  # Until the maps are given back, nothing else can get memory.
         if os.strerror(errno.ENOMEM) not in str(error):  # Arrow keeps the text, not the number.
             raise
         message = (
-            f"the system refuses to map its {len(files):,} files; raise `sysctl vm.max_map_count` well above that,"
-            " lift any `ulimit -v`, or build larger shards"
+            "the system refuses to map more of its files; raise `sysctl vm.max_map_count` well above their number,"
+            " lift any `ulimit -v`, build larger shards, or use a Stream, which maps a few at a time"
         )
-        raise OSError(errno.ENOMEM, message, str(folder)) from error
-    return contents
+        raise UnreachableError(errno.ENOMEM, message, str(folder)) from None
 
 
 def _reopen(path: Path, fingerprint: str) -> Store:

@@ -1,6 +1,7 @@
 """The one way to read a stored column: from a store, a subset of it, or several stores joined."""
 
 from collections.abc import Callable, Sequence
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -15,13 +16,16 @@ from snugbatch.storage.shards import Shard
 class Table:
     """Some rows of some shards. *Rows* are numbered through the shards, and *indices* through the `selection` of them.
 
-    A store's table has all its rows, a subset's has a selection, and a mix's has the shards of several stores.
+    A store's table has all its rows, a subset's has a selection, and a mix's has the shards of several stores. An
+    excerpt has a few of a store's shards.
     """
 
     def __init__(self, shards: Sequence[Shard], selection: Array | None = None) -> None:
         self.shards, self._selection = shards, selection
         self._first_rows = offsets_of([len(shard) for shard in shards])
         self._readers: dict[str, PieceReader] = {}
+        self._store_rows: Array | None = None  # of an excerpt
+        self._lent: WeakValueDictionary[int, Shard] = WeakValueDictionary()
 
     @classmethod
     def joined(cls, tables: Sequence["Table"]) -> "Table":
@@ -29,7 +33,7 @@ class Table:
         if all(table._selection is None for table in tables):
             return cls(shards)
         firsts = offsets_of([table._first_rows[-1] for table in tables])
-        rows = [first + table.rows(np.arange(len(table))) for first, table in zip(firsts, tables, strict=False)]
+        rows = [first + table._rows(np.arange(len(table))) for first, table in zip(firsts, tables, strict=False)]
         return cls(shards, np.concatenate(rows))
 
     def __len__(self) -> int:
@@ -39,12 +43,41 @@ class Table:
         """These of its rows; all of them for `None`."""
         if indices is None:
             return self
-        subset = Table(self.shards, self.rows(indices))
+        subset = Table(self.shards, self._rows(indices))
         subset._readers = self._readers
+        subset._store_rows = None if self._store_rows is None else self._store_rows[indices]
         return subset
 
+    def excerpt(self, indices: Array) -> "Table":
+        """As `select`, but it touches only the shards that hold these rows, and lets them go when it is dropped."""
+        rows = self._rows(indices)
+        numbers = self.shards_of(indices)
+        used = np.flatnonzero(np.bincount(numbers))
+        shards = [self.lend(number) for number in used.tolist()]
+        shifts = np.zeros(len(self.shards), np.int64)
+        shifts[used] = self._first_rows[used] - offsets_of([len(shard) for shard in shards])[:-1]
+        excerpt = Table(shards, rows - shifts[numbers])
+        excerpt._store_rows = self.rows(indices)
+        return excerpt
+
+    def lend(self, number: int) -> Shard:
+        """That shard, open for only as long as somebody holds it."""
+        return self._lent.setdefault(number, self.shards[number].unopened())
+
+    def shards_of(self, indices: Array) -> Array:
+        """The number of the shard that holds each."""
+        return self._first_rows.searchsorted(self._rows(indices), "right") - 1
+
+    def by_shard(self) -> tuple[Array, Array | None]:
+        """The offsets of each shard's run in an order of the indices, and that order unless it is their own."""
+        if self._selection is None:
+            return self._first_rows, None
+        numbers = self.shards_of(np.arange(len(self)))
+        return offsets_of(np.bincount(numbers, minlength=len(self.shards))), np.argsort(numbers, kind="stable")
+
     def rows(self, indices: Array) -> Array:
-        return indices if self._selection is None else self._selection[indices]
+        """Their numbers in the store, which are the same in any subset."""
+        return self._rows(indices) if self._store_rows is None else self._store_rows[indices]
 
     def has(self, name: str) -> bool:
         return any(len(shard) and shard.has(name) for shard in self.shards)
@@ -71,7 +104,7 @@ class Table:
         """Many rows of a column of unsigned integers, booleans or `str` at once, as int64. Whole, without `lengths`."""
         if name not in self._readers:
             self._readers[name] = PieceReader(self.shards, self._first_rows, name)
-        reader, rows = self._readers[name], self.rows(indices)
+        reader, rows = self._readers[name], self._rows(indices)
         if lengths is None:
             return reader.read_whole(rows)
         return reader.read(rows, np.zeros(len(rows), np.int64) if starts is None else starts, lengths)
@@ -107,3 +140,6 @@ class Table:
             names, lengths = shard.runs("sources")
             name = names[int(np.cumsum(lengths).searchsorted(row, "right"))]
         return name, shard.entry.line_offset + line if line else None
+
+    def _rows(self, indices: Array) -> Array:
+        return indices if self._selection is None else self._selection[indices]
