@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -159,3 +160,27 @@ def test_real_text_from_file_to_batches(outside_data, tmp_path, cli):
     batches = list(sb.Loader(sb.Tokens(tmp_path / "s"), sb.Packed(2048, rows=8, overlong="split")))
     assert len(batches) == planned["steps"]
     assert sum(np.count_nonzero(batch["input_ids"]) for batch in batches) == built.json["tokens"]
+
+
+def test_plan_of_a_mix_prints_what_is_delivered_after_cuts(tmp_path, cli):
+    short, long = (sb.Tokens.build([[1] * n] * count, tmp_path / str(n)).path for n, count in ((5, 640), (160, 20)))
+    parts = cli("plan", short, long, "--weights", "1,1", "--pack", "20", "--overlong", "truncate", "--json").json[
+        "parts"
+    ]
+    assert [part["repeats"] for part in parts] == [1800 / 3200, 1800 / 400]
+    assert [part["delivered"] for part in parts] == pytest.approx([0.5, 0.5], abs=0.01)
+
+
+def test_plan_counts_attention_and_suggests_balance_where_it_pays(tmp_path, cli):
+    store = sb.Tokens.build([[1] * 8192] * 16 + [[1] * 512] * 256, tmp_path / "store").path
+    flags = "plan", store, "--pack", "8192", "--world-size", "4"
+    assert re.search(
+        r"0.0% of the ranks' time; [1-9]\d?.\d% with attention.*\n +--balance would make that 0.0%", cli(*flags).out
+    )
+    assert cli(*flags, "--balance", "--json").json["idle_with_attention"] == 0
+    assert "--balance" not in cli(*flags, "--balance").out + cli(*flags, "--accumulation", "8").out
+
+
+def test_multiple_of_alone_still_pads(store, cli):
+    assert "Padded(" in cli("plan", store, "--multiple-of", "8").out
+    assert "Packed(" in cli("plan", store, "--multiple-of", "8", "--rows", "2").out

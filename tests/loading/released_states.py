@@ -28,6 +28,7 @@ CASES = {
     "padded": (_LENGTHS, sb.Padded(64), sb.Padded(100, multiple_of=4, tail="fill")),
     "two columns": (_TWO_COLUMNS, sb.Padded((64, 48)), sb.Padded((100, 64), slack=0)),
     "buckets": (100 + 10 * _TWO_COLUMNS, sb.AspectBuckets(256, 3), sb.AspectBuckets(256, 5)),
+    "mix": (_LENGTHS, sb.Padded(64, max_length=20, overlong="truncate"), sb.Padded(100)),
 }
 
 
@@ -40,6 +41,8 @@ def _entries(samples, plan):
 def loader_of(case, strategy, **options):
     sizes = CASES[case][0]
     data = sb.wrap(_NUMBERS, sizes, _entries, repeats=0.5 + _NUMBERS % 3 / 2)
+    if case == "mix":
+        data = sb.Mix([data.select(sizes < 15), data.select(sizes >= 15)], weights=[0.4, 0.6])
     return sb.Loader(data, strategy, seed=7, workers=0, **options)
 
 

@@ -197,7 +197,7 @@ def test_a_state_survives_json_writers_that_drop_a_decimal_point():
     [
         (lambda state: json.dumps(state), r"not a loader's state: .*pass the dict that state_dict\(\) returned"),
         (lambda state: {"loader": state}, "not a loader's state"),
-        (lambda state: state | {"format": 99}, "format version 99, but this snugbatch knows versions up to 1; upgrade"),
+        (lambda state: state | {"format": 99}, "format version 99, but this snugbatch knows versions up to 2; upgrade"),
         (lambda state: state | {"planner": 99}, "planner version 99"),
         (lambda state: state | {"epoch": 1}, "damaged: it does not match its checksum"),
         (lambda state: state | {"epoch": -1}, "damaged: epoch must be at least 0, not -1"),

@@ -113,10 +113,9 @@ def _open(stores: list[str], root: Path | None, weights: str | None, by: str, to
 def _print_breakdowns(found: dict[str, Any]) -> None:
     if parts := found.get("parts"):
         say()
-        rows = [
-            (part["name"], f"{part['samples']:,}", f"{part['share']:.1%}", f"{part['repeats']:.3g}") for part in parts
-        ]
-        print_table(rows, ["part", "samples", "share", "repeats"])
+        cells = ("{name}", "{samples:,}", "{share:.1%}", "{repeats:.3g}", "{delivered:.1%}")
+        rows = [[cell.format(**part) for cell in cells] for part in parts]
+        print_table(rows, ["part", "samples", "share", "repeats", "delivered in this epoch"])
     if buckets := found["buckets"]:
         say()
         counts = [(f"{bucket['width']} x {bucket['height']}", f"{bucket['samples']:,}") for bucket in buckets]

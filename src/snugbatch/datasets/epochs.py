@@ -1,6 +1,6 @@
 """Planning an epoch of a dataset, or of bare sizes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from snugbatch.core.problems import warn
 from snugbatch.core.types import Array
 from snugbatch.datasets.base import BaseDataset
+from snugbatch.datasets.mix import Mix
 from snugbatch.datasets.protocol import Dataset
 from snugbatch.planning import planner, rehearsal
 from snugbatch.planning.errors import OverlongError
@@ -53,7 +54,8 @@ def plan(
 
     data, strategy = sizes, strategy_for(sizes, strategy)
     drawn = epoch_sizes(data, strategy, seed=seed, epoch=epoch)
-    repeats = data.repeats() if repeats is None else repeats
+    if repeats is None and shuffle:
+        repeats, options["phases"] = epoch_repeats(data, strategy), epoch_phases(data, strategy, seed=seed, epoch=epoch)
     return _reviewed_by(data, lambda: planner.plan(drawn, strategy, repeats=repeats, groups=groups_of(data), **options))
 
 
@@ -62,7 +64,7 @@ def check_epochs(
 ) -> None:
     """Raises and warns as planning the epochs would, without planning one."""
     sizes = data._sizes(data._planned(strategy)) if isinstance(data, BaseDataset) else data.sizes(seed=seed, epoch=0)
-    repeats = data.repeats() if shuffle else None
+    repeats = epoch_repeats(data, strategy) if shuffle else None
     ranks = {"world_size": world_size, "accumulation": accumulation}
     _reviewed_by(data, lambda: planner.plan_truncated(sizes, strategy, shuffle=shuffle, repeats=repeats, **ranks))
 
@@ -111,6 +113,26 @@ def usual_strategies(data: BaseDataset) -> list[Strategy]:
             data._lead._fit(data, strategy)
             allowed.append(strategy)
     return allowed
+
+
+def epoch_repeats(data: Dataset, strategy: Strategy) -> Array | None:
+    """The dataset's repeats. Those of a mix make up for what the strategy cuts and skips."""
+    return data._repeats_under(strategy) if isinstance(data, Mix) else data.repeats()
+
+
+def passes_an_epoch(data: Dataset, strategy: Strategy) -> tuple[float, ...]:
+    """How often an epoch goes through each source of a mix. Other data has none."""
+    return tuple(data._passes_an_epoch(strategy)) if isinstance(data, Mix) else ()
+
+
+def epoch_phases(
+    data: Dataset, strategy: Strategy, *, seed: int, epoch: int, head_starts: Sequence[float] = ()
+) -> Array | None:
+    """For a mix, the planner's `phases`. `head_starts` are the passes that other weights have put each source ahead."""
+    if not isinstance(data, Mix):
+        return None
+    passes = np.multiply(data._passes_an_epoch(strategy), epoch)
+    return data._phases(seed, passes + head_starts if head_starts else passes)
 
 
 def groups_of(data: Dataset) -> Array | None:

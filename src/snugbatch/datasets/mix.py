@@ -1,7 +1,7 @@
 """Several datasets as one, each with a share of the epoch."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,12 +9,15 @@ import numpy as np
 
 from snugbatch.core.checks import one_of, real_number
 from snugbatch.core.digests import digest_json
-from snugbatch.core.problems import quote
+from snugbatch.core.problems import quote, warn
 from snugbatch.core.ragged import offsets_of
 from snugbatch.core.types import Array
 from snugbatch.datasets.base import BaseDataset
+from snugbatch.datasets.measures import delivered_counts, first_phases, measure
 from snugbatch.fields.ids import first_with_id_from
 from snugbatch.fields.readers import FieldReader, join
+from snugbatch.planning.plan import Plan
+from snugbatch.planning.strategies import Strategy
 
 
 @dataclass(frozen=True)
@@ -33,17 +36,22 @@ class Mix(BaseDataset):
     With `by="size"`, weights of 0.7 and 0.3 give the parts 70% and 30% of the epoch's tokens; with `by="samples"`, of
     its samples. `total` is the epoch's length in that measure, by default that of the parts together. Without weights
     each part keeps its natural share. Repeats are exact over epochs: at 0.25, a sample comes once in every four.
+
+    `parts` and `weights` may be mappings by name. The weights hold for what a strategy delivers, after its cuts and
+    skips; `repeats()` and `shares` know no strategy, and give the values for whole samples.
     """
 
     def __init__(
         self,
-        parts: Iterable[BaseDataset],
-        weights: Iterable[float] | None = None,
+        parts: Iterable[BaseDataset] | Mapping[str, BaseDataset],
+        weights: Iterable[float] | Mapping[str, float] | None = None,
         *,
         by: str = "size",
         total: float | None = None,
     ) -> None:
-        self.parts = _alike(parts)
+        self.parts = _alike(parts.values() if isinstance(parts, Mapping) else parts)
+        #: Those given, or else each store's path.
+        self.names = _names(parts if isinstance(parts, Mapping) else None, self.parts)
         self.by = one_of("by", by, ("size", "samples"))
         # Pairs without frames may mix with pairs that have them, so the first part with all the columns collates.
         self._lead_part = lead = max(self.parts, key=lambda part: len(part.size_columns))
@@ -53,24 +61,23 @@ class Mix(BaseDataset):
         # Without the weights, which a resume may change between epochs.
         super().__init__(int(self._first_rows[-1]), digest_json([part.fingerprint for part in self.parts]))
 
-        amounts = [self._amount(part) for part in self.parts]
+        self._amounts = amounts = [_amount(measure(part, self.by), part.repeats()) for part in self.parts]
         #: The two options as they were given, checked.
-        self.weights = None if weights is None else _checked_weights(weights, amounts)
+        self.weights = None if weights is None else _checked_weights(weights, self.names, amounts)
         self.total = None if total is None else real_number("total", total)
-        total = sum(amounts) if self.total is None else self.total
-        if not total and any(amounts):
+        if self.total == 0 and any(amounts):
             raise ValueError("total must be above 0")
-        fractions = _fractions(self.weights or amounts)
+        total = sum(amounts) if self.total is None else self.total
         #: One for each part, for reports.
         self.shares = [
-            Share(str(getattr(part, "path", f"part {number}")), len(part), share, share and share * total / amount)
-            for number, (part, share, amount) in enumerate(zip(self.parts, fractions, amounts, strict=True))
+            Share(name, len(part), share, share and share * total / amount)
+            for name, part, share, amount in zip(
+                self.names, self.parts, _fractions(self.weights or amounts), amounts, strict=True
+            )
         ]
 
     def repeats(self) -> Array:
-        each = [_repeats(part) * share.repeats for part, share in zip(self.parts, self.shares, strict=True)]
-        repeats = np.concatenate(each)
-        return repeats if self._selection is None else repeats[self._selection]
+        return self._joined(_repeats(part) * share.repeats for part, share in zip(self.parts, self.shares, strict=True))
 
     @property
     def max_id(self) -> int:
@@ -115,16 +122,92 @@ class Mix(BaseDataset):
         number = int(self._first_rows.searchsorted(row, "right")) - 1
         return self.parts[number], row - int(self._first_rows[number])
 
-    def _amount(self, part: BaseDataset) -> float:
-        repeats = part.repeats()
-        # Whatever a photo's own size, it is trained on at about the same area.
-        if self.by == "samples" or any(part._readers[name].resizable for name in part._sized):
-            return float(len(part) if repeats is None else repeats.sum())
-        sizes = part._sizes(part._sized)
-        if sizes.ndim == 2:
-            counted = [part.size_columns.index(name) for name in part.text_columns] or slice(None)
-            sizes = sizes[:, counted].sum(axis=1, dtype=np.int64)
-        return float(sizes.sum(dtype=np.int64) if repeats is None else (sizes * repeats).sum())
+    def _joined(self, each: Iterable[Array]) -> Array:
+        whole = np.concatenate(list(each))
+        return whole if self._selection is None else whole[self._selection]
+
+    def _shares_under(self, strategy: Strategy) -> list[Share]:
+        """`shares`, corrected for what the strategy cuts and skips."""
+        if strategy not in self._corrected_shares:
+            amounts = [
+                _amount(measure(part, self.by, strategy, len(self.size_columns)), _repeats(part, strategy))
+                for part in self.parts
+            ]
+            self._corrected_shares[strategy] = self.shares if amounts == self._amounts else self._corrected(amounts)
+        return self._corrected_shares[strategy]
+
+    def _corrected(self, amounts: list[float]) -> list[Share]:
+        weights = [weight * bool(amount) for weight, amount in zip(self.weights or amounts, amounts, strict=True)]
+        total = sum(amounts) if self.total is None else self.total
+        shares = []
+        for whole, share, amount in zip(self.shares, _fractions(weights), amounts, strict=True):
+            if self.weights and whole.share and not amount:
+                warn(f"all of {whole.name} is skipped for its length, so its weight goes to the other parts")
+            # A part that delivers nothing is still drawn, so that the plan lists it as skipped.
+            shares.append(replace(whole, share=share, repeats=share * total / amount if amount else whole.repeats))
+        return shares
+
+    @cached_property
+    def _corrected_shares(self) -> dict[Strategy, list[Share]]:
+        return {}
+
+    def _repeats_under(self, strategy: Strategy) -> Array:
+        """`repeats()`, such that the weights hold for what the strategy delivers."""
+        return self._joined(
+            _repeats(part, strategy) * share.repeats
+            for part, share in zip(self.parts, self._shares_under(strategy), strict=True)
+        )
+
+    def _passes_an_epoch(self, strategy: Strategy) -> list[float]:
+        """Over each source: each dataset in it that is not itself a mix."""
+        return [
+            share.repeats * passes
+            for part, share in zip(self.parts, self._shares_under(strategy), strict=True)
+            for passes in (part._passes_an_epoch(strategy) if isinstance(part, Mix) else [1.0])
+        ]
+
+    def _phases(self, seed: int, passes: Array) -> Array:
+        """How far each sample has come towards its next copy, from 0 to 1, after so many passes over each source."""
+        sources, own = self._sources(), self._own_repeats()
+        phases = first_phases(self, sources, seed)
+        phases += passes[sources] if own is None else passes[sources] * own
+        phases -= np.floor(phases)
+        return phases
+
+    def _sources(self) -> Array:
+        """Each sample's, numbered as in `_passes_an_epoch`."""
+        firsts = offsets_of([_count_sources(part) for part in self.parts]).tolist()
+        return self._joined(
+            first + part._sources() if isinstance(part, Mix) else np.full(len(part), first, np.int32)
+            for part, first in zip(self.parts, firsts, strict=False)
+        )
+
+    def _own_repeats(self) -> Array | None:
+        """Those that the sources give their samples, before any weight."""
+        each = [part._own_repeats() if isinstance(part, Mix) else part.repeats() for part in self.parts]
+        if all(own is None for own in each):
+            return None
+        return self._joined(
+            np.ones(len(part)) if own is None else own for part, own in zip(self.parts, each, strict=True)
+        )
+
+    def _delivered_by(self, plan: Plan) -> list[float]:
+        """Each part's share of that very plan."""
+        samples, counts = delivered_counts(self, self.by, plan)
+        return _fractions(np.bincount(self._parts_of(samples), counts, len(self.parts)).tolist())
+
+
+def _amount(counts: Array, repeats: Array | None) -> float:
+    return float(counts.sum(dtype=np.int64) if repeats is None else (counts * repeats).sum())
+
+
+def _count_sources(data: BaseDataset) -> int:
+    return sum(map(_count_sources, data.parts)) if isinstance(data, Mix) else 1
+
+
+def _names(given: Iterable[object] | None, parts: Sequence[BaseDataset]) -> tuple[str, ...]:
+    usual = (getattr(part, "path", f"part {number}") for number, part in enumerate(parts))
+    return tuple(map(str, usual if given is None else given))
 
 
 def _alike(given: Iterable[BaseDataset]) -> tuple[BaseDataset, ...]:
@@ -147,7 +230,14 @@ def _alike(given: Iterable[BaseDataset]) -> tuple[BaseDataset, ...]:
     return parts
 
 
-def _checked_weights(given: Iterable[float], amounts: list[float]) -> list[float]:
+def _checked_weights(
+    given: Iterable[float] | Mapping[str, float], names: Sequence[str], amounts: list[float]
+) -> list[float]:
+    if isinstance(given, Mapping):
+        by_name = {str(name): weight for name, weight in given.items()}
+        if sorted(by_name) != sorted(names):
+            raise ValueError(f"weights names {quote(list(by_name))}, but the parts are {quote(list(names))}")
+        given = [by_name[name] for name in names]
     weights = [real_number(f"the weight of part {number}", weight) for number, weight in enumerate(given)]
     if len(weights) != len(amounts):
         raise ValueError(f"there are {len(weights)} weights for {len(amounts)} parts; give one for each")
@@ -163,6 +253,6 @@ def _fractions(weights: list[float]) -> list[float]:
     return [weight and weight / sum(weights) for weight in weights]
 
 
-def _repeats(part: BaseDataset) -> Array:
-    repeats = part.repeats()
+def _repeats(part: BaseDataset, strategy: Strategy | None = None) -> Array:
+    repeats = part._repeats_under(strategy) if strategy and isinstance(part, Mix) else part.repeats()
     return np.ones(len(part)) if repeats is None else repeats

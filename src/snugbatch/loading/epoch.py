@@ -9,9 +9,9 @@ import numpy as np
 from snugbatch.core.digests import Hasher
 from snugbatch.core.problems import DataError
 from snugbatch.core.types import Array
-from snugbatch.datasets.epochs import draws_sizes, epoch_sizes, groups_of
+from snugbatch.datasets.epochs import draws_sizes, epoch_phases, epoch_repeats, epoch_sizes, groups_of, passes_an_epoch
 from snugbatch.datasets.protocol import Dataset
-from snugbatch.loading.state import PartialEpoch, Settings, Stretch
+from snugbatch.loading.state import PartialEpoch, Passes, Settings, Stretch
 from snugbatch.planning import planner
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.plan import Plan
@@ -40,6 +40,7 @@ class Epoch:
     settings: Settings
     earlier: tuple[Stretch, ...] = ()
     planner_version: int = planner.PLANNER_VERSION
+    head_starts: tuple[float, ...] = ()
     _result: _Planned | None = field(default=None, init=False, compare=False)
     _sizes_digest: str | None = field(default=None, init=False, compare=False)
 
@@ -77,11 +78,20 @@ class Epoch:
         return PartialEpoch(self.planner_version, self.seed, self.shuffle, self.sizes_digest, stretches)
 
     @property
+    def passes(self) -> Passes | None:
+        rates = passes_an_epoch(self.data, self._first.strategy) if self.planner_version > 1 else ()
+        return Passes(rates, self.head_starts) if rates else None
+
+    @property
     def sizes_digest(self) -> str:
         """The hash of the sizes and repeats that the epoch was first planned from."""
         if self._sizes_digest is None:
             self._sizes_digest = _digest(self._planned().first_sizes, self._repeats())
         return self._sizes_digest
+
+    @property
+    def _first(self) -> Settings:
+        return self.earlier[0].settings if self.earlier else self.settings
 
     def _planned(self) -> _Planned:
         # Not a cached_property: in Python 3.11 its lock would make other epochs wait for this one's planning.
@@ -106,6 +116,7 @@ class Epoch:
             epoch=self.number,
             shuffle=self.shuffle,
             repeats=self._repeats(),
+            phases=self._phases(),
             groups=groups_of(self.data),
             version=self.planner_version,
         )
@@ -124,7 +135,15 @@ class Epoch:
             yield plan
 
     def _repeats(self) -> Array | None:
-        return self.data.repeats() if self.shuffle else None
+        if not self.shuffle:
+            return None
+        return self.data.repeats() if self.planner_version == 1 else epoch_repeats(self.data, self._first.strategy)
+
+    def _phases(self) -> Array | None:
+        if not self.shuffle or self.planner_version == 1:
+            return None
+        strategy = self._first.strategy
+        return epoch_phases(self.data, strategy, seed=self.seed, epoch=self.number, head_starts=self.head_starts)
 
     def _sizes_under(self, strategy: Strategy) -> Array | None:
         """A drawn size that new limits make overlong falls back, as it would have in an epoch begun under them."""

@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 
 from snugbatch.core.checks import one_of, whole_number
 from snugbatch.core.problems import DataError, count, quote, warn
-from snugbatch.datasets.epochs import check_epochs, strategy_for
+from snugbatch.datasets.epochs import check_epochs, passes_an_epoch, strategy_for
 from snugbatch.datasets.protocol import Dataset
 from snugbatch.loading.epoch import Epoch, mismatch
 from snugbatch.loading.ranks import check_guess, find_rank
-from snugbatch.loading.state import PartialEpoch, Settings, State, state_from_json, state_to_json
+from snugbatch.loading.state import PartialEpoch, Passes, Settings, State, state_from_json, state_to_json
 from snugbatch.planning.plan import Plan
 from snugbatch.planning.strategies import Strategy
 
@@ -43,6 +43,8 @@ class Schedule:
             data, strategy, world_size=world_size, accumulation=accumulation, seed=self._seed, shuffle=self._shuffle
         )
 
+        # The passes by which epochs under other weights have put each source of a mix ahead.
+        self._head_starts = (0.0,) * len(passes_an_epoch(data, strategy))
         self._epoch = self._whole_epoch(0)
         self._step = 0
         self._resuming = False  # The position was loaded, and no batch has been handed over since.
@@ -130,10 +132,18 @@ class Schedule:
                 f"the state was saved under the strategy {quote(saved.strategy_type)} and cannot go on under "
                 f"{self.strategy.name!r}; a strategy's options may change, but not its class"
             )
-        if saved.begun is None:
+        rates = passes_an_epoch(self._data, self.strategy)
+        passes = saved.passes or Passes(rates, (0.0,) * len(rates))
+        if len(passes.rates) != len(rates):
+            raise DataError(f"the state is of a mix of {len(passes.rates)} sources, and this data has {len(rates)}")
+        going_on = None if saved.begun is None else self._continuation(saved.epoch, saved.begun, passes.head_starts)
+        head_starts = passes.head_starts_for(rates, saved.epoch + bool(saved.begun))
+        if head_starts != self._head_starts:
+            self._head_starts, self._lengths = head_starts, {}
+        if going_on is None:
             self._seek(self._reuse(self._whole_epoch(saved.epoch)), 0, resuming=True)
         else:
-            self._seek(*self._continuation(saved.epoch, saved.begun), resuming=True)
+            self._seek(*going_on, resuming=True)
             self._resumed_lengths[saved.epoch] = len(self)
 
     def _regroup(self, *, rank: int, world_size: int, accumulation: int) -> None:
@@ -149,10 +159,10 @@ class Schedule:
             self.load_state_dict(loaded)
 
     def _state_at(self, epoch: Epoch, step: int) -> dict[str, Any]:
-        state = State(self._data.fingerprint, self.strategy.name, epoch.number, epoch.begun(step))
+        state = State(self._data.fingerprint, self.strategy.name, epoch.number, epoch.begun(step), epoch.passes)
         return state_to_json(state)
 
-    def _continuation(self, number: int, begun: PartialEpoch) -> tuple[Epoch, int]:
+    def _continuation(self, number: int, begun: PartialEpoch, head_starts: tuple[float, ...]) -> tuple[Epoch, int]:
         """The epoch that finishes a begun one, and the step at which it goes on."""
         last = begun.stretches[-1]
         if last.settings == self._settings:
@@ -169,7 +179,7 @@ class Schedule:
         else:
             earlier, steps = begun.stretches, 0
         epoch = self._reuse(
-            Epoch(self._data, number, begun.seed, begun.shuffle, self._settings, earlier, begun.planner)
+            Epoch(self._data, number, begun.seed, begun.shuffle, self._settings, earlier, begun.planner, head_starts)
         )
         if epoch.sizes_digest != begun.sizes_digest or (steps and steps >= len(epoch.plan)):
             raise mismatch(number)
@@ -215,7 +225,7 @@ class Schedule:
         self._epoch, self._step, self._resuming = epoch, step, False
 
     def _whole_epoch(self, number: int) -> Epoch:
-        return Epoch(self._data, number, self._seed, self._shuffle, self._settings)
+        return Epoch(self._data, number, self._seed, self._shuffle, self._settings, head_starts=self._head_starts)
 
     def _whole_current_epoch(self) -> Epoch:
         return self._reuse(self._whole_epoch(self.epoch))

@@ -4,15 +4,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from snugbatch.core.checks import whole_number
+from snugbatch.core.checks import real_number, whole_number
 from snugbatch.core.digests import digest_json
 from snugbatch.core.problems import DataError, quote
 from snugbatch.planning.planner import PLANNER_VERSION
 from snugbatch.planning.strategies import Strategy, strategy_from_json, strategy_to_json
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
-_FIELDS = ("format", "planner", "fingerprint", "strategy_type", "epoch", "begun", "checksum")
+_FIELDS_OF_FORMAT_1 = ("format", "planner", "fingerprint", "strategy_type", "epoch", "begun")
+_MOST_PASSES = 2.0**80
 
 
 @dataclass(frozen=True)
@@ -48,11 +49,25 @@ class PartialEpoch:
 
 
 @dataclass(frozen=True)
+class Passes:
+    """How far a mix has gone through each source: before epoch `e`, `head_start + e × rate` times."""
+
+    rates: tuple[float, ...]
+    head_starts: tuple[float, ...]
+
+    def head_starts_for(self, rates: tuple[float, ...], epoch: int) -> tuple[float, ...]:
+        """Those with which other rates take over, from that epoch on, just where these have come to."""
+        each = zip(self.head_starts, self.rates, rates, strict=True)
+        return tuple(ahead + (before - after) * epoch for ahead, before, after in each)
+
+
+@dataclass(frozen=True)
 class State:
     fingerprint: str
     strategy_type: str
     epoch: int
     begun: PartialEpoch | None  # None between epochs
+    passes: Passes | None  # None unless planner 2 is drawing from a mix
 
 
 def state_to_json(state: State) -> dict[str, Any]:
@@ -63,6 +78,7 @@ def state_to_json(state: State) -> dict[str, Any]:
         "strategy_type": state.strategy_type,
         "epoch": state.epoch,
         "begun": None if state.begun is None else _begun_to_json(state.begun),
+        "passes": state.passes and {name: list(numbers) for name, numbers in vars(state.passes).items()},
     }
     return {**content, "checksum": _checksum(content)}
 
@@ -97,16 +113,17 @@ def _begun_to_json(begun: PartialEpoch) -> dict[str, Any]:
 
 
 def _parse(value: Mapping[str, Any]) -> State:
-    version, planner, fingerprint, strategy_type, epoch, begun, checksum = _fields("it", value, *_FIELDS)
-    whole_number("format", version)
+    names = _FIELDS_OF_FORMAT_1 + (("passes",) if whole_number("format", value["format"]) > 1 else ())
+    checksum, _, planner, fingerprint, strategy_type, epoch, begun, *passes = _fields("it", value, "checksum", *names)
     planner = whole_number("planner", planner)
     state = State(
         fingerprint=_of_type("fingerprint", fingerprint, str),
         strategy_type=_of_type("strategy_type", strategy_type, str),
         epoch=whole_number("epoch", epoch, minimum=0),
         begun=None if begun is None else _parse_begun(begun, planner, strategy_type),
+        passes=None if passes in ([], [None]) else _parse_passes(*passes),
     )
-    if checksum != _checksum({name: value[name] for name in _FIELDS if name != "checksum"}):
+    if checksum != _checksum({name: value[name] for name in names}):
         raise ValueError("it does not match its checksum")
     return state
 
@@ -127,6 +144,16 @@ def _parse_begun(value: Any, planner: int, strategy_type: str) -> PartialEpoch:
         sizes_digest=_of_type("sizes", sizes, str),
         stretches=stretches,
     )
+
+
+def _parse_passes(value: Any) -> Passes:
+    rates, head_starts = (
+        tuple(real_number("each of passes", number, minimum=-_MOST_PASSES, maximum=_MOST_PASSES) for number in numbers)
+        for numbers in _fields("passes", value, "rates", "head_starts")
+    )
+    if len(rates) != len(head_starts):
+        raise ValueError(f"passes has {len(rates)} rates and {len(head_starts)} head starts")
+    return Passes(rates, head_starts)
 
 
 def _parse_stretch(value: Any) -> Stretch:

@@ -35,3 +35,10 @@ def within_limits(pieces: Pieces, sizes: Array, strategy: Packed | Padded) -> tu
             pieces = replace(pieces, lengths=lengths, truncated=truncated)
     skipped = pieces.samples_of(np.flatnonzero(left_out))
     return pieces.where(~left_out), skipped.astype(np.int64)
+
+
+def delivered_sizes(sizes: Array, strategy: Packed | Padded) -> tuple[Array, Array]:
+    """Which samples are not skipped, and what is kept of those, `[m, k]`. One that would be refused counts as cut."""
+    lenient = replace(strategy, overlong="truncate") if strategy.overlong == "error" else strategy
+    pieces, _ = within_limits(Pieces(sizes), sizes, lenient)
+    return pieces.samples_of(np.arange(len(pieces))), pieces.lengths

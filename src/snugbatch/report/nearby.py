@@ -9,9 +9,10 @@ import numpy as np
 
 from snugbatch.core.types import Array
 from snugbatch.datasets.base import BaseDataset
-from snugbatch.datasets.epochs import epoch_sizes, strategy_for, usual_strategies
+from snugbatch.datasets.epochs import epoch_phases, epoch_repeats, epoch_sizes, strategy_for, usual_strategies
 from snugbatch.datasets.protocol import Dataset
 from snugbatch.planning import planner
+from snugbatch.planning.loads import USUAL_CROSSOVER
 from snugbatch.planning.plan import Plan
 from snugbatch.planning.stats import Stats
 from snugbatch.planning.strategies import (
@@ -39,7 +40,11 @@ class Setting:
     @property
     def waste(self) -> float:
         """Padding, crop and waiting together."""
-        return 1 - self.stats.fill * (1 - self.stats.crop) * (1 - self.stats.idle)
+        return 1 - self.stats.fill * (1 - self.stats.crop) * (1 - self.idle)
+
+    @property
+    def idle(self) -> float:
+        return self.stats.idle_at(USUAL_CROSSOVER)
 
 
 def nearby_settings(data: object, plan: Plan) -> list[Setting]:
@@ -52,12 +57,16 @@ def nearby_settings(data: object, plan: Plan) -> list[Setting]:
         plan, can_pack=isinstance(data, BaseDataset) and usual_strategies(data)[0].packs
     ):
         with suppress(ValueError):  # The data, or the planner's own limits, may rule a neighbour out.
-            sizes = plan.sizes
+            sizes, phases = plan.sizes, None
             if isinstance(data, Dataset):
                 strategy = strategy_for(data, strategy)
                 sizes = epoch_sizes(data, strategy, seed=plan.seed, epoch=plan.epoch)
+                if (phases := epoch_phases(data, strategy, seed=plan.seed, epoch=plan.epoch)) is not None:
+                    repeats = epoch_repeats(data, strategy)
             if all(strategy != known.strategy for known in settings) and not _refuses(strategy, sizes):
-                stats = planner.plan(sizes, strategy, repeats=repeats, groups=groups, **plan_options(plan)).stats
+                stats = planner.plan(
+                    sizes, strategy, repeats=repeats, groups=groups, phases=phases, **plan_options(plan)
+                ).stats
                 drawback = _drawback(stats, plan.stats, price)
                 settings.append(Setting(strategy, stats, drawback or price, eligible=not drawback))
     return settings
@@ -113,6 +122,8 @@ def _neighbours(plan: Plan, *, can_pack: bool) -> Iterator[tuple[Strategy, str]]
             yield packed, "the model must keep packed samples apart"
     else:
         changes = _bucket_changes(own)
+    if plan.world_size > 1 and not own.resizes:
+        changes.append(({"balance": not own.balance}, "" if own.balance else "updates are less mixed"))
     if own.tail == "fill":
         changes.append(({"tail": "short"}, "some batches are short"))
     for change, price in changes:

@@ -1,6 +1,6 @@
 """What a plan comes to, in figures and in words. The command line and the page both show it."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -10,16 +10,23 @@ from snugbatch.core.types import Array
 from snugbatch.datasets.base import BaseDataset
 from snugbatch.datasets.mix import Mix
 from snugbatch.planning.baseline import random_batch_fill
+from snugbatch.planning.loads import USUAL_CROSSOVER
 from snugbatch.planning.plan import Plan
+from snugbatch.planning.planner import plan_rest
 from snugbatch.planning.shapes import crop_fractions
 from snugbatch.report.commands import as_python
 
 _NAMED_SAMPLES = 5
+# A smaller share of the ranks' time is not worth less mixed updates.
+_WORTH_BALANCING = 0.03
 
 
 def figures(data: object, plan: Plan) -> dict[str, Any]:
     """The plan's stats, with what only the dataset knows, as plain JSON."""
     found = {**plan.stats.as_dict(), "random_fill": random_batch_fill(plan), "not_drawn": len(not_drawn(plan))}
+    found["idle_with_attention"] = idle = plan.stats.idle_at(USUAL_CROSSOVER)
+    if idle > _WORTH_BALANCING and idle - (balanced := _idle_if_balanced(plan)) > _WORTH_BALANCING:
+        found["idle_if_balanced"] = balanced
     if plan.strategy.resizes:
         found["square_crop"] = _square_crop(plan)
     if isinstance(data, BaseDataset):
@@ -27,7 +34,8 @@ def figures(data: object, plan: Plan) -> dict[str, Any]:
         if len(data.size_columns) > 1 and not plan.strategy.resizes:
             found["columns"] = list(data.size_columns)
     if isinstance(data, Mix):
-        found["parts"] = [asdict(share) for share in data.shares]
+        shares = zip(data._shares_under(plan.strategy), data._delivered_by(plan), strict=True)
+        found["parts"] = [{**asdict(share), "delivered": delivered} for share, delivered in shares]
     return found
 
 
@@ -58,7 +66,10 @@ def in_words(found: dict[str, Any], plan: Plan) -> list[tuple[str, str]]:
     for column, padding in zip(found.get("columns", ()), found["padding"], strict=False):
         lines.append((f"  {column}", f"{percent(padding)} is padding"))
     if plan.world_size > 1:
-        lines.append(("idle", f"{percent(found['idle'])} of the ranks' time"))
+        attention = "" if plan.strategy.resizes else f"; {percent(found['idle_with_attention'])} with attention counted"
+        lines.append(("idle", f"{percent(found['idle'])} of the ranks' time{attention}"))
+    if "idle_if_balanced" in found:
+        lines.append(("", f"--balance would make that {percent(found['idle_if_balanced'])}, with less mixed updates"))
     lines.append(("skipped", _named(plan.skipped)))
     losses = {
         "truncated": f"{_named(plan.truncated)}, losing {found['tokens_cut']:,} of their length",
@@ -76,6 +87,14 @@ def in_words(found: dict[str, Any], plan: Plan) -> list[tuple[str, str]]:
 
 def percent(share: float) -> str:
     return f"{share:.2%}" if 0 < share < 0.01 else f"{share:.1%}"
+
+
+def _idle_if_balanced(plan: Plan) -> float:
+    if plan.strategy.resizes or plan.strategy.balance:
+        return 1.0
+    strategy = replace(plan.strategy, balance=True)
+    balanced = plan_rest(plan, 0, strategy, world_size=plan.world_size, accumulation=plan.accumulation)
+    return balanced.stats.idle_at(USUAL_CROSSOVER)
 
 
 def _square_crop(plan: Plan) -> float:

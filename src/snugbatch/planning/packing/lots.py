@@ -16,7 +16,8 @@ from snugbatch.planning.packing.rows import CLOSE_ENOUGH, fit_rows, tightest_pac
 _LOTS = 8
 _LEAST_ROWS_A_LOT = 4
 # Where a token's sample shares its length with so many others on average, shuffling among those is enough.
-_COMMON = 32
+# That takes more where rows are mere pairs, which meet again by one chance and not by two.
+_COMMON, _COMMON_FOR_PAIRS = 8, 32
 # If winning back every row would take packing over half of them together, one in so many may stay lost.
 _ROWS_FOR_ONE_LOST = 100
 
@@ -25,7 +26,8 @@ def fit_new_rows(lengths: Array, capacity: int, shuffler: Shuffler, purpose: str
     histogram = Histogram.of(lengths, capacity)
     tokens = int(lengths.sum(dtype=np.int64))
     lots = min(_LOTS, tokens // capacity // _LEAST_ROWS_A_LOT)
-    if not shuffler.shuffle or lots < 2 or _COMMON * int(histogram.lengths.sum()) <= tokens:
+    common = _COMMON if len(lengths) * capacity > 3 * tokens else _COMMON_FOR_PAIRS
+    if not shuffler.shuffle or lots < 2 or common * int(histogram.lengths.sum()) <= tokens:
         return fit_rows(lengths, capacity, shuffler, purpose)
 
     def packed(members: Array, lot: int) -> tuple[Bins, Array]:
