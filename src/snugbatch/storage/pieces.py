@@ -10,6 +10,7 @@ from snugbatch.core.intrinsics import address_of, pointer, prefetch
 from snugbatch.core.jit import kernel, subroutine
 from snugbatch.core.ragged import Ragged
 from snugbatch.core.types import Array
+from snugbatch.storage.paging import Pager
 from snugbatch.storage.shards import Shard
 
 # A kernel cannot take thousands of arrays cheaply, so it gets a table of where they are: one row a shard.
@@ -22,6 +23,7 @@ class PieceReader:
     """A shard that lacks a column of booleans reads as true throughout."""
 
     def __init__(self, shards: Sequence[Shard], first_rows: Array, name: str) -> None:
+        self._pager = Pager(sum(shard.entry.bytes for shard in shards))
         self._shards = shards  # They keep the memory mapped.
         self._first_rows, self._name = first_rows, name
         self._addresses = np.zeros((len(shards), 4), np.int64)
@@ -50,6 +52,8 @@ class PieceReader:
                 f"sample {rows[bad]} has no {self._name} {starts[bad]} to {starts[bad] + lengths[bad]};"
                 " this batch was planned for other data"
             )
+        if self._pager.is_needed():
+            self._pager.ask_for(*_byte_ranges(self._addresses[places[:, 0]], places[:, 1], np.diff(offsets)))
         values = np.empty(offsets[-1], np.int64)
         _copy_pieces(self._addresses, places, offsets, values)
         return Ragged(values, offsets)
@@ -83,6 +87,13 @@ def _addresses(shard: Shard, name: str) -> tuple[int, int, int, int]:
         if (offsets.ctypes.data % 8 or address * 8 % bits) and room:
             raise ValueError(f"column {name} is not aligned")
         return offsets.ctypes.data, address, min(len(values), room), bits
+
+
+def _byte_ranges(addresses: Array, firsts: Array, lengths: Array) -> tuple[Array, Array]:
+    """Where in memory the stored pieces start and stop, given a row of addresses for each."""
+    values, bits = addresses[:, _VALUES], addresses[:, _BITS]
+    stored = lengths * bits > 0
+    return (values + firsts * bits // 8)[stored], (values + ((firsts + lengths) * bits + 7) // 8)[stored]
 
 
 @kernel
