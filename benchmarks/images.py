@@ -4,6 +4,7 @@ import io
 import subprocess
 import sys
 import time
+from functools import partial
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -90,7 +91,7 @@ def photos():
 
 
 def photo_workers():
-    table = Table(["resolution", "one worker, photos/s", "two workers, photos/s", "ratio", "target"])
+    table = Table(["resolution", "one worker, photos/s", "two workers, photos/s", "ratio"])
     with scratch(0.1) as folder:
         source = linked_folder(folder / "photos", large_baseline_jpegs(), 48)
         images = sb.Images.build(source, folder / "store", jobs=1)
@@ -143,24 +144,29 @@ def plain_line_batch(contents, widths, padded_width):
     return images
 
 
+def line_epoch(store, strategy):
+    return sum(len(batch["images"]) for batch in sb.Loader(sb.Lines(store), strategy, workers=0))
+
+
 def lines():
-    table = Table(["batches", "snugbatch, lines/s", "decoding each file, lines/s", "ratio", "target"])
+    table = Table(["batches", "snugbatch, lines/s", "decoding each file, lines/s", "ratio"])
     with scratch(0.1) as folder:
         store = sb.Lines.build(data("ocr/labels.txt"), folder / "store", jobs=1)
         contents = [(data("ocr") / line["path"]).read_bytes() for line in store]
         for name, same_size in [("32 of near widths", False), ("32 of one width", True)]:
-            loader = sb.Loader(store, sb.Padded(batch_size=32, same_size=same_size), shuffle=False, workers=0)
+            strategy = sb.Padded(batch_size=32, same_size=same_size)
+            loader = sb.Loader(store, strategy, workers=0)
             batches = [loader.plan.batch(step) for step in range(len(loader))]
             work = [([contents[i] for i in b.indices], store.sizes()[b.indices].tolist(), b.shape[0]) for b in batches]
             for batch, each in zip(loader, work, strict=True):
                 agree(np.array_equal(batch["images"], plain_line_batch(*each)), "the pixels")
             runners = {
-                "ours": lambda loader=loader: sum(len(batch["images"]) for batch in loader),
+                "ours": partial(line_epoch, store.path, strategy),
                 "plain": lambda work=work: sum(len(plain_line_batch(*each)) for each in work),
             }
             seconds = race(runners, rounds=5)
             rates = (f"{len(store) / seconds[name]:,.0f}" for name in runners)
-            table.add(name, *rates, f"{seconds['plain'] / seconds['ours']:.0f}", "30")
+            table.add(name, *rates, f"{seconds['plain'] / seconds['ours']:.0f}")
     return table
 
 

@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +34,17 @@ def contents(data):
     if isinstance(data, sb.Lines | sb.Images):
         found["colours"] = [data.image(index).convert("RGB").getpixel((0, 0)) for index in range(len(data))]
     return json.loads(json.dumps(found))
+
+
+@contextmanager
+def as_first_released(store, monkeypatch):
+    """A build into `store` in this block reads as the first release did, and leaves a store that looks like its."""
+    with monkeypatch.context() as patches:
+        patches.setattr("snugbatch.building.build.keeps_released_store", lambda *_: True)
+        yield
+    sources = json.loads((store / "sources.json").read_text())
+    del sources["read_fields"]
+    (store / "sources.json").write_text(json.dumps(sources))
 
 
 def make(folder):

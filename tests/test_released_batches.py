@@ -53,6 +53,8 @@ def test_a_new_build_gives_the_released_store(name, expected, tmp_path, monkeypa
     if name in COUNTED:
         monkeypatch.setattr(BlockRecords, "tally_keys", lambda _: None)
         monkeypatch.setattr(BlockRecords, "first_keys", lambda _: [])
+    # Some of the photos take their captions from their names, which a new store says.
+    monkeypatch.setattr("snugbatch.dialects.photos.account.account_for_captions", lambda *_: None)
     released.BUILDS[name](tmp_path / name)
     for local in ("sources.json", "problems.jsonl"):
         (tmp_path / name / local).unlink()

@@ -93,7 +93,7 @@ def test_arrow_splits_only_rows_that_it_splits_as_we_would(folder, rows, delimit
     path = save(folder / "a.csv", "\n".join(map(delimiter.join, [["id", "text"], *rows])))
     fast = read(path, part_bytes=part_bytes)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(delimited, "ordinary_rows", lambda *_: re.compile(b""))
+        patch.setattr(delimited, "ordinary_rows", lambda *_, **__: re.compile(b""))
         slow = read(path, part_bytes=part_bytes)
     assert (fast.records, fast.problems, fast.digests) == (slow.records, slow.problems, slow.digests)
 

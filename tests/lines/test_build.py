@@ -179,7 +179,8 @@ def test_a_new_line_with_a_new_character_rebuilds_only_its_shard(build, tmp_path
 def test_wrong_inputs_and_options(build, tmp_path):
     with pytest.raises(sb.DataError, match="there is no labelled image in it"):
         build("\n")
-    with pytest.raises(sb.DataError, match="for a folder of images, give its annotation file"):
+    (tmp_path / "labels.txt").unlink()
+    with pytest.raises(sb.DataError, match=r"as NAME.gt.txt; give their annotation file"):
         sb.Lines.build(tmp_path, tmp_path / "store")
     with pytest.raises(FileNotFoundError):
         sb.Lines.build(tmp_path / "absent.txt", tmp_path / "store")

@@ -147,7 +147,7 @@ def records(make):
         ("a.tsv", table(["de_DE\teng_Latn"], "\t"), None),
         ("a.tsv", table(["Sentence 1\tSentence 2"], "\t"), None),
         ("a.tsv", ["no\tGerman text\tEnglish", *(f"{i}\t{a}\t{b}" for i, (a, b) in enumerate(PAIRS))], (2, 3)),
-        ("a.tsv", ["answer\tquestion", *(f"{b}\t{a}" for a, b in PAIRS)], None),
+        ("a.tsv", ["answer\tquestion", *(f"{b}\t{a}" for a, b in PAIRS)], ("question", "answer")),
         ("a.tsv", ["\tid\tde\ten", *(f"0\t7\t{a}\t{b}" for a, b in PAIRS)], None),
         ("a.jsonl", records(lambda a, b: {"translation": b, "id": 7, "gloss": a}), None),
         ("a.csv", table([], ","), None),
@@ -169,7 +169,7 @@ def test_one_file_holds_both_sides(tmp_path, name, lines, fields):
 
 def test_a_first_row_that_may_be_a_header_in_unknown_words_is_pointed_out(tmp_path):
     path = write(tmp_path / "a.tsv", [*table(["Quelle\tZiel"], "\t")[:3], "a b\tc d"])
-    with pytest.warns(UserWarning, match=r"a\.tsv:1: warning: the row 'Quelle', 'Ziel' is read as a pair; .*--fields"):
+    with pytest.warns(UserWarning, match=r"a\.tsv:1: warning: the row 'Quelle', 'Ziel' is read as a pair; .*--header"):
         assert len(sb.Pairs.build(path, None, tmp_path / "store")) == 4
     for fields, length in [(("Quelle", "Ziel"), 3), ((1, 2), 4)]:
         data = sb.Pairs.build(path, None, tmp_path / str(length), fields=fields)

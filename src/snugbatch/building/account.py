@@ -1,7 +1,9 @@
 """The account of a build: which fields of the records it read, which it did not, and what it guessed."""
 
 import re
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Mapping
+from itertools import chain
 
 from snugbatch.core.problems import count, quote
 from snugbatch.fields.findings import Findings
@@ -36,6 +38,21 @@ def settle_account(found: Findings) -> dict[str, int]:
         if doubt := _doubt(name, {other.lower() for other in read}):
             found.warn(tally, f"{quote(name)} is not read, in {count(tally.count, 'record')}, but {doubt}")
     return {name: tally.count for name, tally in read.items()}
+
+
+def warn_of_empty(found: Findings, samples: int, paths: Mapping[str, str]) -> None:
+    """One warning if the store has no samples, or else if some inputs gave none. An error has said enough."""
+    rows: Counter[str] = Counter()
+    for name, own in (source for shard in found.shards for source in shard.info.get("sources", ())):
+        rows[name] += own
+    faulty = {problem.file for problem in found.problems.errors}
+    empty = [name for name, own in rows.items() if not own and faulty.isdisjoint([name, paths.get(name)])]
+    if not samples and not faulty:
+        name = next(chain(empty, (shard.file for shard in found.shards), paths), "the input")
+        found.problems.warning(name, None, "no record was taken, so the store has no samples; check the input")
+    elif empty:
+        others = f", or in {count(len(empty) - 1, 'other')}" * (len(empty) > 1)
+        found.problems.warning(empty[0], None, f"no record is in this input{others}; check it, or remove it")
 
 
 def _doubt(name: str, read: Collection[str]) -> str | None:

@@ -10,18 +10,18 @@ import json
 import logging
 import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
 from dataclasses import astuple, dataclass
 from itertools import chain
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
 from snugbatch.building import changes, folder
-from snugbatch.building.account import settle_account
+from snugbatch.building.account import settle_account, warn_of_empty
 from snugbatch.building.shards import Receipt, Schema, ShardMaker, refuse_changed
 from snugbatch.core.digests import digest_bytes, digest_json
-from snugbatch.core.files import stamp, sync_folder, write_whole
+from snugbatch.core.files import local_path, stamp, sync_folder, write_whole
 from snugbatch.core.problems import SHOWN_PROBLEMS, DataError, Problem, Problems, count, listing, warn
 from snugbatch.core.types import StrPath
 from snugbatch.engines.progress import Progress
@@ -38,6 +38,7 @@ from snugbatch.storage.manifest import (
     FileEntry,
     Manifest,
     ShardEntry,
+    read_manifest,
 )
 from snugbatch.storage.sources import SOURCES, Sources, read_sources
 from snugbatch.storage.store import Store, with_paths
@@ -90,7 +91,7 @@ class Build:
         may_change: Callable[[Store], bool] | None = None,
         newer_options: Iterable[str] = (),
     ) -> None:
-        self.folder = Path(out)
+        self.folder = local_path(out)
         #: For what the driver finds itself. `run` adds what the jobs and the fields find.
         self.found = Findings()
         self.problems = self.found.problems
@@ -164,7 +165,7 @@ class Build:
         the inputs that changed; until then their results are empty.
         """
         guarded = self._old is not None and not self._overwrite
-        is_stale = self._old is not None and self._overwrite and self._is_released(self._old)
+        is_stale = self._old is not None and self._overwrite and _is_released(self.folder, self._old)
         # The kept fields come first, so that the kind's own need not work on the records that those reject.
         all_fields = [] if fields is None else [*self._keep, *fields]
         maker = ShardMaker(
@@ -210,6 +211,7 @@ class Build:
         self._refuse_changed_inputs()
         if self._keeps_released_store():
             return
+        warn_of_empty(self.found, sum(entry.rows for entry in self._shards if entry.table == "samples"), self._paths)
         read_fields = settle_account(self.found)
         named = with_paths(self.problems, {path: name for name, path in self._paths.items()})
         shown = with_paths(named, self._paths)
@@ -264,7 +266,12 @@ class Build:
 
     def _keeps_released_store(self) -> bool:
         """Whether the input, compared by its content, is that of a store of the first release."""
-        if self._overwrite or self._old is None or not self._is_released(self._old) or self._shards != self._old.shards:
+        if (
+            self._overwrite
+            or self._old is None
+            or not _is_released(self.folder, self._old)
+            or self._shards != self._old.shards
+        ):
             return False
         if (store := Store(self.folder)).inputs != self._inputs():
             return False
@@ -275,17 +282,14 @@ class Build:
     def _leave_as_it_is(self, store: Store) -> None:
         self.summary.unchanged = not self.summary.new_shards
         self._settle(store.problems, self.folder / folder.PROBLEMS)
-        if self._may_change is not None and self._is_released(store.manifest) and self._may_change(store):
+        if self._may_change is not None and _is_released(self.folder, store.manifest) and self._may_change(store):
             warn(
                 f"{self.folder} was built by an earlier release, which read some inputs of this kind wrongly; pass"
                 " overwrite=True (--overwrite) to remake it, which may change its samples and its fingerprint"
             )
 
-    def _is_released(self, manifest: Manifest) -> bool:
-        return manifest.fingerprint not in read_sources(self.folder).read_fields
-
     def _changed_recipe(self, old: Manifest) -> Problems:
-        if (lacking := self._newer_options - old.options.keys()) and self._is_released(old):
+        if (lacking := self._newer_options - old.options.keys()) and _is_released(self.folder, old):
             self._options = {name: value for name, value in self._options.items() if name not in lacking}
         return changes.changed_recipe(self.folder, old, self._kind, self._options)
 
@@ -386,12 +390,20 @@ class Build:
             warn(f"{listing(problems)}\n{closing_line}".strip())
 
 
-@contextmanager
-def unchanging(paths: Iterable[Path]) -> Iterator[None]:
-    """For files that the driver reads to learn what the inputs are. Make the `Build` in the same block."""
-    before = {path: stamp(path) for path in paths}
-    yield
-    refuse_changed(path for path, was in before.items() if stamp(path) != was)
+def keeps_released_store(out: StrPath, overwrite: bool) -> bool:
+    """Whether `out` holds a store of the first release that is to stay. The input must then be read as it was then."""
+    with suppress(DataError):
+        return not overwrite and _is_released(local_path(out), read_manifest(local_path(out)))
+    return False
+
+
+def refuse_changed_since(stamps: Mapping[str, str]) -> None:
+    """For files that the driver has read to learn what the inputs are. Call it once the `Build` is made."""
+    refuse_changed(path for path, was in stamps.items() if stamp(path) != was)
+
+
+def _is_released(store: Path, manifest: Manifest) -> bool:
+    return manifest.fingerprint not in read_sources(store).read_fields
 
 
 def _links_stamp(store: Store, root: Path) -> str:

@@ -36,7 +36,7 @@ def _examined(store: str, root: Path | None) -> tuple["StoredDataset | None", li
 
     try:
         # A folder before opening it, which would stop at the files of a wrong size.
-        if (is_folder := Path(store).is_dir()) and (damage := list(find_damage(Path(store)))):
+        if (is_folder := (folder := Path(store).expanduser()).is_dir()) and (damage := list(find_damage(folder))):
             return None, damage
         data = open_with_root(store, root)
         return data, ([] if is_folder else list(data._store.find_damage())) or data._check_files()

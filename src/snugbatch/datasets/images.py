@@ -9,14 +9,15 @@ from PIL import Image
 
 from snugbatch.core.checks import fraction, one_of, position, whole_number
 from snugbatch.core.digests import digest_json
-from snugbatch.core.problems import Problems, count, quote, warn
+from snugbatch.core.problems import count, quote, warn
 from snugbatch.core.types import Array, Batch, StrPath
 from snugbatch.datasets.base import BaseDataset, bookkeeping
 from snugbatch.datasets.stored import StoredDataset
 from snugbatch.fields.base import Field, named_fields
+from snugbatch.fields.captions import CaptionReader
 from snugbatch.fields.photos import Augmentation, PhotoReader
 from snugbatch.fields.readers import FieldReader
-from snugbatch.fields.strings import String, StringReader
+from snugbatch.fields.strings import String
 from snugbatch.fields.transforms import Transform, checked_transform
 from snugbatch.inputs.colours import WHITE, parse_colour
 from snugbatch.inputs.decoding import checked_encoding
@@ -28,6 +29,7 @@ from snugbatch.storage.store import Store
 
 if TYPE_CHECKING:
     from snugbatch.building.build import Build
+    from snugbatch.dialects.photos.folder import PhotoFolder
 
 _OWN_KEYS = ("path", "caption", "size", "repeats", "pixel_values", "captions", "original_sizes", "crop_offsets")
 
@@ -38,6 +40,9 @@ class Images(StoredDataset):
     `flip` is the chance of mirroring a photo (`True` is a half), and `crop` is `"center"` or `"random"`. Anything
     transparent is laid over `background`. `transform(image, seed)` gets the whole upright RGB photo, before the crop
     and the resize, and returns a Pillow image. `root` is where the folder is now, if it has moved since the build.
+
+    `caption_dropout` is the chance that a caption comes empty. `shuffle_tags` puts the parts between a caption's commas
+    in a random order, except for the first `keep_tags`.
 
     A batch has `pixel_values` (float32 `[B, 3, H, W]`, from -1 to 1), `captions`, `original_sizes` (width, height),
     `crop_offsets` (left, top, in the photo's own pixels after any flip), `indices`, `loss_weights` and the kept fields.
@@ -56,6 +61,9 @@ class Images(StoredDataset):
         crop: Literal["center", "random"] = "center",
         background: str | Sequence[int] = WHITE,
         transform: Transform | None = None,
+        caption_dropout: float = 0.0,
+        shuffle_tags: bool = False,
+        keep_tags: int = 0,
         root: StrPath | None = None,
         layout: None = None,
         **fetching: Unpack[RemoteOptions],
@@ -66,6 +74,11 @@ class Images(StoredDataset):
             parse_colour("background", background),
             checked_transform(transform),
         )
+        self._caption_options: dict[str, Any] = {
+            "dropout": fraction("caption_dropout", caption_dropout),
+            "shuffle_tags": bool(shuffle_tags),
+            "keep_tags": whole_number("keep_tags", keep_tags, minimum=0),
+        }
         if layout is not None:
             raise ValueError(f"Images has one layout, so layout must be None, not {quote(layout)}")
         super().__init__(path, root, **fetching)
@@ -82,6 +95,8 @@ class Images(StoredDataset):
         *,
         quick: bool = False,
         field: str | None = None,
+        folders: Literal["plain", "kohya"] | None = None,
+        root: StrPath | None = None,
         keep: Mapping[str, Field] | Iterable[str] | None = None,
         encoding: str | None = None,
         skip_bad: bool = False,
@@ -91,40 +106,45 @@ class Images(StoredDataset):
     ) -> Self:
         """Write a store of every photo below `folder`, and open it.
 
-        A caption comes from the folder's `metadata.jsonl` or `metadata.csv` (`field` names the column), else from
-        `NAME.txt`, else `NAME.caption`, else from NAME up to its first underscore. A `multiply.txt` says how often the
-        photos beside it appear in an epoch. `keep` stores other columns of the metadata, as for `Tokens.build`.
+        A caption comes from the folder's `metadata.jsonl`, `.csv` or `.parquet` (`field` names the column), else from
+        `NAME.txt` or `NAME.caption`, else from `NAME.json` or COCO's JSON, else from NAME up to its first underscore.
+        A `multiply.txt` says how often the photos beside it appear in an epoch. With `folders="kohya"`, the photos of
+        `10_red fox` appear ten times, and "red fox" is the caption of those without one.
 
-        In place of a folder, give records with an image and a caption: Parquet files, WebDataset tars, JSON Lines, a
-        Hugging Face dataset or an iterable. Images that come as bytes are copied into the store.
+        `keep` stores other columns of the metadata, as for `Tokens.build`, or a file beside each photo, as in
+        `{"mask": fields.Image("{stem}-masklabel.png")}`.
+
+        In place of a folder, give COCO's file of captions, or records with an image and a caption: Parquet files,
+        WebDataset tars, JSON Lines, a Hugging Face dataset or an iterable. Their paths start at `root`. Images that
+        come as bytes are copied into the store.
 
         Every photo is decoded, to find the bad ones. `quick` reads a file's header only, and knows it by its size and
         header; a cut-off photo is then found by `snugbatch check`, or else when it is loaded.
         """
-        from snugbatch.building.build import Build
+        from snugbatch.building.build import Build, keeps_released_store
+        from snugbatch.dialects.photos.folder import PhotoFolder
         from snugbatch.dialects.picture_records import holds_records
         from snugbatch.fields.image import Photo
 
         if not isinstance(field, str | None):
             raise TypeError(f"field must be the name of a column, not {quote(field)}")
-        kept = named_fields("keep", keep, taken=_OWN_KEYS)
-        options: dict[str, Any] = {"quick": bool(quick), "field": field, "encoding": checked_encoding(encoding)}
+        kept, fields = named_fields("keep", keep, taken=_OWN_KEYS), [Photo(quick=bool(quick)), String("caption")]
+        reading: dict[str, Any] = {"field": field, "encoding": checked_encoding(encoding)}
+        options = {"quick": bool(quick), **reading}
+        if one_of("folders", folders, (None, "plain", "kohya")):
+            options["folders"] = folders
         start = partial(
-            Build,
-            out,
-            cls.kind,
-            options,
-            keep=kept,
-            skip_bad=skip_bad,
-            overwrite=overwrite,
-            jobs=jobs,
-            engine=engine,
-            may_change=lambda _: True,
+            Build, out, cls.kind, options, keep=kept, skip_bad=skip_bad, overwrite=overwrite, jobs=jobs, engine=engine
         )
-        fields = [Photo(quick=bool(quick)), String("caption")]
+        reading |= {"root": root, "skip": out, "kept": [each._key for each in kept]}
         if holds_records(folder):
-            return cls._from_build(_from_records(folder, out, start, fields, field=field, encoding=options["encoding"]))
-        return cls._from_build(_from_folder(folder, out, start, fields, keep_rows=bool(kept), **options))
+            if folders == "kohya":
+                raise ValueError('folders="kohya" is for a folder of photos, and these are records; leave it out')
+            return cls._from_build(_from_records(folder, start, fields, **reading))
+        listing = PhotoFolder(
+            folder, folders=folders, as_first_released=keeps_released_store(out, overwrite), **reading
+        )
+        return cls._from_build(_from_folder(listing, start, fields, quick=bool(quick), encoding=options["encoding"]))
 
     def repeats(self) -> Array | None:
         return self._repeats
@@ -155,7 +175,7 @@ class Images(StoredDataset):
                 reader.follow(self._photos)
         return {
             "pixel_values": self._photos,
-            "captions": StringReader("captions", self._table, "caption"),
+            "captions": CaptionReader(self._table, **self._caption_options),
             **self._kept,
         }
 
@@ -209,51 +229,45 @@ class Images(StoredDataset):
 
 
 def _from_folder(
-    folder: StrPath,
-    out: StrPath,
-    start: "partial[Build]",
-    fields: list[Field],
-    *,
-    keep_rows: bool,
-    quick: bool,
-    field: str | None,
-    encoding: str | None,
+    listing: "PhotoFolder", start: "partial[Build]", fields: list[Field], *, quick: bool, encoding: str | None
 ) -> "Build":
-    from snugbatch.building.build import unchanging
-    from snugbatch.dialects.photos.folder import PhotoFolder
+    from snugbatch.building.build import refuse_changed_since
+    from snugbatch.dialects.photos.account import account_for_captions
     from snugbatch.dialects.photos.jobs import files_of, photo_jobs
 
-    listing, problems = PhotoFolder(folder, skip=out, keep_rows=keep_rows), Problems()
-    read_here = [*listing.metadata, *listing.multipliers]
-    with unchanging(file.path for file in read_here):
-        repeats = listing.repeats(problems, encoding=encoding)
-        found = listing.photos(problems, field=field, encoding=encoding)
-        photos = [photo for photo in found if repeats.get(photo.image.folder) != 0]
-        build = start([*read_here, *files_of(photos)], root=listing.root)
+    files = [*listing.read, *files_of(listing.photos)]
+    build = start(files, root=listing.root, may_change=lambda _: listing.has_newer_conventions())
+    refuse_changed_since({file.location: stamp for file, stamp in listing.read.items()})
     with build:
         if not build.up_to_date:
-            build.problems.extend(problems)
+            build.found.absorb(listing.found)
             for file in listing.multipliers:
-                build.note_input(file.name, digest_json(repeats[file.folder]))
-            jobs = photo_jobs(photos, quick=quick, encoding=encoding)
+                build.note_input(file.name, digest_json(listing.repeats[file.folder]))
+            jobs = photo_jobs(listing, quick=quick, encoding=encoding)
             build.run(jobs, fields, total_bytes=sum(job.size for job in jobs))
-            build.found.info |= {"left_out": len(found) - len(photos)} if len(photos) < len(found) else {}
-            build.found.assets["repeats"] = repeats or None
+            account_for_captions(listing, build.found)
             build.publish()
     return build
 
 
 def _from_records(
-    records: Any, out: StrPath, start: "partial[Build]", fields: list[Field], *, field: str | None, encoding: str | None
+    records: Any,
+    start: "partial[Build]",
+    fields: list[Field],
+    *,
+    root: StrPath | None,
+    field: str | None,
+    kept: list[str],
+    **reading: Any,
 ) -> "Build":
     from snugbatch.dialects.picture_records import name_photos
     from snugbatch.inputs.jobs import PartsJob
     from snugbatch.inputs.parts import find_sources
 
-    found = find_sources(records, encoding=encoding, skip=out, media=True)
-    with start(found.files, links_files=True) as build:
+    found = find_sources(records, **reading, media=True)
+    with start(found.files, root=root, links_files=True) as build:
         if not build.up_to_date:
-            build.run_sources(found, fields, partial(PartsJob, dialect=partial(name_photos, field=field)))
+            build.run_sources(found, fields, partial(PartsJob, dialect=partial(name_photos, field=field, kept=kept)))
             for bare in build.found.tallies("uncaptioned").values():
                 lack = f"no caption in {count(bare.count, 'record')}, so it is empty"
                 build.problems.warning(bare.file, bare.line, f"{lack}; name the captions with --field (field=)")

@@ -3,7 +3,7 @@
 import numbers
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, Unpack
 
 import numpy as np
@@ -17,13 +17,13 @@ from snugbatch.core.types import Batch, StrPath
 from snugbatch.datasets.base import BaseDataset, kept_keys
 from snugbatch.datasets.stored import StoredDataset
 from snugbatch.dialects import sltunet
-from snugbatch.dialects.parallel.parts import DIALECTS, SIDES, Dialect, index_of_key
+from snugbatch.dialects.parallel.parts import SIDES, Dialect, index_of_key
 from snugbatch.fields.base import Field, named_fields
 from snugbatch.fields.frames import FramesReader
 from snugbatch.fields.marks import IGNORED
 from snugbatch.fields.pair_text import PairText, PairTextReader
 from snugbatch.fields.readers import FieldReader
-from snugbatch.fields.sides import Side, open_side
+from snugbatch.fields.sides import Side, differ, doubts, open_side
 from snugbatch.fields.vocabulary import Vocabulary
 from snugbatch.inputs.decoding import checked_encoding
 from snugbatch.planning.batch import BatchPlan
@@ -102,8 +102,12 @@ class Pairs(StoredDataset):
         target_tokenizer: Any = None,
         source_vocab: VocabOption = None,
         target_vocab: VocabOption = None,
+        keep_vocab_ids: bool = False,
+        source_prefix: str = "",
         feature_dtype: DTypeLike | None = None,
         fields: Sequence[str | int] | None = None,
+        header: bool | None = None,
+        quotes: bool | None = None,
         keep: Mapping[str, Field] | Iterable[str] | None = None,
         strip_number: bool = False,
         encoding: str | None = None,
@@ -115,29 +119,40 @@ class Pairs(StoredDataset):
         """Write a store from two line-parallel files, or with `target=None` from one table, and open it.
 
         A side takes its ids from a tokenizer, from a vocabulary, or from subword-nmt codes with a vocabulary. Given
-        neither it learns a vocabulary of its whitespace tokens. `source_vocab=train` takes another store's.
+        neither it learns a vocabulary of its whitespace tokens. `source_vocab=train` takes another store's. A
+        vocabulary is numbered from `<pad>`, `<unk>` and `<eos>`, unless `keep_vocab_ids`. `source_prefix` starts every
+        source, as "translate English to German: " does for T5.
 
         `features` is an HDF5 file, a folder of `.npy` files or a mapping, with `[frames, width]` under each key. A
         pair's key is its index in the `"sltunet"` dialect, or a field of the table, or else its position from 0.
 
-        `fields` names a table's source, target and key. `strip_number` drops a number at the start of either text.
-        `keep` stores its other columns, as for `Tokens.build`. Two iterables of texts work like two files, and an
-        iterable of records or a Hugging Face dataset like a table.
+        `fields` names a table's source, target and key. `header` says whether its first row names the columns, and
+        `quotes=False` that its quotes are plain text. `strip_number` drops a number at the start of either text. `keep`
+        stores other columns, as for `Tokens.build`. Two iterables of texts work like two files, and an iterable of
+        records or a Hugging Face dataset like a table.
         """
-        from snugbatch.building.build import Build
-        from snugbatch.dialects.parallel.opening import open_pairs
+        from snugbatch.building.build import Build, keeps_released_store
+        from snugbatch.dialects.parallel.columns import Layout
+        from snugbatch.dialects.parallel.opening import checked_fields, open_pairs
 
         encoding, kept = checked_encoding(encoding), named_fields("keep", keep, taken=_OWN_KEYS)
+        is_current = not keeps_released_store(out, overwrite)
+        side = partial(open_side, encoding=encoding, keep_ids=bool(keep_vocab_ids))
+        target_side = partial(side, "target", _unwrapped(target_tokenizer), _unwrapped(target_vocab))
         sides = {
-            "source": open_side("source", _unwrapped(source_tokenizer), _unwrapped(source_vocab), encoding=encoding),
-            "target": open_side("target", _unwrapped(target_tokenizer), _unwrapped(target_vocab), encoding=encoding),
+            "source": side("source", _unwrapped(source_tokenizer), _unwrapped(source_vocab)),
+            "target": target_side(as_target=is_current),
         }
-        parsing = Dialect(one_of("dialect", dialect, DIALECTS), bool(strip_number))
-        corpus = open_pairs(source, target, parsing, sides, features, feature_dtype, fields, encoding, media=bool(kept))
+        parsing = Dialect.checked(dialect, strip_number=strip_number, source_prefix=source_prefix)
+        header, quotes = one_of("header", header, (None, True, False)), one_of("quotes", quotes, (None, True, False))
+        layout = Layout(checked_fields(fields), header, quotes, features is not None, is_current)
+        corpus = open_pairs(source, target, parsing, sides, features, feature_dtype, layout, encoding, media=bool(kept))
+
+        def may_change(_: Store) -> bool:
+            return corpus.text.has_instructions() or differ(sides["target"], target_side(as_target=True))
+
         common: dict[str, Any] = {"skip_bad": skip_bad, "overwrite": overwrite, "jobs": jobs, "engine": engine}
-        with Build(
-            out, cls.kind, corpus.options, corpus.files, keep=kept, may_change=lambda _: True, **common
-        ) as build:
+        with Build(out, cls.kind, corpus.options, corpus.files, keep=kept, may_change=may_change, **common) as build:
             if not build.up_to_date:
                 _fill(build, corpus, engine=engine, jobs=jobs)
         return cls._from_build(build)
@@ -280,9 +295,11 @@ def _fill(build: "Build", corpus: "Corpus", *, engine: str, jobs: int | None) ->
     files, segmented = dict(zip(SIDES, text.files, strict=True)), corpus.dialect.is_sltunet
     fields = [PairText(name, sides[name], files[name].name, segmented=segmented) for name in SIDES]
     digests = {name: digest_json(side.digests) for name, side in sides.items()}
-    build.run(found.jobs(corpus, catalog), fields, counts_unread=True, depends_on=digests, total_bytes=text.size)
-    if text.doubt:
-        build.problems.append(text.doubt)
+    build.run(
+        found.jobs(corpus, catalog), fields, counts_unread=text.has_fields, depends_on=digests, total_bytes=text.size
+    )
+    build.found.absorb(text.found)
+    build.problems.extend(doubts(sides["source"], sides["target"], text.files[0].name, corpus.dialect.source_prefix))
     if text.fatal:
         build.refuse(text.fatal, "any pair may be mismatched, so skipping bad ones would not help")
     build.publish()

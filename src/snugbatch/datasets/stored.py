@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from snugbatch.core.checks import one_of, position
 from snugbatch.core.exporting import write_json_lines
+from snugbatch.core.files import local_path
 from snugbatch.core.problems import DataError, Problem, count, quote, warn
 from snugbatch.core.types import Array, StrPath
 from snugbatch.datasets.base import BaseDataset
@@ -105,9 +106,9 @@ class StoredDataset(BaseDataset):
         """Write these samples in another tool's format. Each file appears whole or not at all."""
         if one_of("format", format, self.export_formats) == "jsonl":
             kept = ({name: reader.exported(index) for name, reader in self._kept.items()} for index in range(len(self)))
-            write_json_lines(Path(out), map(dict.__or__, self._exported(), kept), overwrite=overwrite)
+            write_json_lines(local_path(out), map(dict.__or__, self._exported(), kept), overwrite=overwrite)
             return
-        self._export_as(format, Path(out), overwrite=overwrite)
+        self._export_as(format, local_path(out), overwrite=overwrite)
         if self._kept:
             warn(f"the {format} format has no place for {', '.join(self._kept)}; the jsonl format keeps all fields")
 

@@ -43,15 +43,10 @@ def as_batch(plain: Batch) -> Batch:
 
 
 def data_file(database: Path) -> Path | None:
-    """The file that holds an LMDB, or None if the path is some other file."""
+    """The file that holds an LMDB, or None if the path is some other file or folder."""
     if not database.is_dir():
         return database if database.suffix.lower() in (".mdb", ".lmdb") else None
-    if not (database / _DATA_FILE).is_file():
-        message = (
-            f"this folder has no {_DATA_FILE}, so it is not an LMDB; for a folder of images, give its annotation file"
-        )
-        raise DataError.at(database, None, message)
-    return database / _DATA_FILE
+    return database / _DATA_FILE if (database / _DATA_FILE).is_file() else None
 
 
 def list_images(file: Path, problems: Problems) -> Iterator[tuple[bytes, int]]:

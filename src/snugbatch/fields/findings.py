@@ -39,6 +39,15 @@ class Findings:
         first = self._own.setdefault(topic, {}).get(name, Tally(0, file, line, text))
         self._own[topic][name] = replace(first, count=first.count + amount)
 
+    def absorb(self, other: "Findings") -> None:
+        """Add what the driver found before there was a build."""
+        self.problems += other.problems
+        self.info |= other.info
+        self.assets |= other.assets
+        for topic, tallies in other._own.items():
+            for name, own in tallies.items():
+                self.tally(topic, name, own.file, own.line, own.count, own.text)
+
     def warn(self, tally: Tally, message: str) -> None:
         """One warning for all that was counted, at the first of them."""
         self.problems.warning(tally.file, tally.line, message)

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, final
 import numpy as np
 
 from snugbatch.core import limits
-from snugbatch.core.problems import quote
+from snugbatch.core.problems import count, quote
 from snugbatch.core.ragged import Values
 from snugbatch.fields.base import Field, StoredField
+from snugbatch.fields.findings import Findings
 from snugbatch.fields.photos import HEADER_BYTES, PhotoReader, checksum
 from snugbatch.inputs.files import InputFile
 from snugbatch.inputs.images import check_image, read_size
@@ -88,6 +89,27 @@ class Photo(_Picture):
     def __init__(self, *, quick: bool) -> None:
         super().__init__("image")
         self._quick = quick
+
+    def _take(self, records: "BlockRecords") -> dict[str, Values]:
+        """A kept image gets the photo's crop, which fits only if the two have one ratio."""
+        own: dict[str, Any] = super()._take(records)
+        for name in (key.removesuffix(".checksum") for key in records.encoded if key.endswith(".checksum")):
+            width, height = (np.asarray(records.encoded[f"{name}.{side}"]) for side in ("width", "height"))
+            if len(
+                odd := np.flatnonzero(
+                    records.sound & ~np.isclose(width * own["height"], height * own["width"], rtol=0.05)
+                )
+            ):
+                sizes = f"{width[odd[0]]} x {height[odd[0]]} beside {own['width'][odd[0]]} x {own['height'][odd[0]]}"
+                records.tally("other ratio", name, odd[0], len(odd), f"{sizes} for {quote(own['path'][odd[0]])}")
+        return own
+
+    def _finish(self, found: Findings) -> None:
+        for name, odd in found.tallies("other ratio").items():
+            which = (
+                f"{quote(name)} has another ratio than its photo in {count(odd.count, 'sample')}, such as {odd.text}"
+            )
+            found.warn(odd, f"{which}; it is stretched to the photo, so check that it is not turned or cropped")
 
 
 def image_source(value: Any) -> bytes | str:

@@ -88,10 +88,10 @@ class LineImageReader(FieldReader):
     size_names = ("width",)
     truncatable = False
 
-    def __init__(self, table: Table, scale: LineScale, transform: Transform | None) -> None:
+    def __init__(self, table: Table, scale: LineScale, transform: Transform | None, channels: int) -> None:
         super().__init__("images", table)
-        self._scale, self._transform = scale, transform
-        self.join_key = None if transform else scale
+        self._scale, self._transform, self._channels = scale, transform, channels
+        self.join_key = None if transform else (scale, channels)
 
     @cached_property
     def stored_sizes(self) -> Array:
@@ -102,7 +102,7 @@ class LineImageReader(FieldReader):
         return self._scale.squeezes(*(self.table.numbers(name, np.int64) for name in ("image_width", "image_height")))
 
     def traits(self) -> dict[str, object]:
-        return {"height": self._scale.height}
+        return {"height": self._scale.height, "channels": self._channels}
 
     def read(self, batch: BatchPlan) -> list[Array]:
         if self._transform is None:
@@ -110,10 +110,14 @@ class LineImageReader(FieldReader):
         return list(map(partial(self._transformed, self._transform), batch.indices.tolist(), transform_seeds(batch)))
 
     def pad(self, values: Any, batch: BatchPlan) -> Batch:
-        levels = np.full((len(values), 3, self._scale.height, batch.shape[0]), 255, np.uint8)
-        for row, planes in zip(levels, values, strict=True):
-            row[:, :, : planes.shape[2]] = planes
-        return {"images": np.divide(levels, np.float32(255)), "widths": batch.sizes.ravel().astype(np.int64)}
+        images = np.empty((len(values), self._channels, self._scale.height, batch.shape[0]), np.float32)
+        for row, stored in zip(images, values, strict=True):  # A line at a time, which stays in the cache.
+            planes = _grey(stored) if len(stored) > self._channels else stored
+            own, width = row[: len(planes)], planes.shape[2]
+            own[:, :, :width], own[:, :, width:] = planes, 255
+            own /= np.float32(255)
+            row[len(planes) :] = own[0]
+        return {"images": images, "widths": batch.sizes.ravel().astype(np.int64)}
 
     def value(self, index: int) -> Image.Image:
         planes = self._planes(index)
@@ -135,3 +139,7 @@ class LineImageReader(FieldReader):
         with self.table.find(index)[0].reading():
             image = read_image(self.table.values("file", index).tobytes())
         return self._scale.planes(transformed(transform, image, seed, background=WHITE), int(self.stored_sizes[index]))
+
+
+def _grey(planes: Array) -> Array:
+    return np.asarray(Image.fromarray(planes.transpose(1, 2, 0)).convert("L"))[None]

@@ -1,8 +1,9 @@
 """How the text of one side becomes ids: by a vocabulary, a tokenizer, or subword-nmt codes with a vocabulary."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -13,18 +14,20 @@ from snugbatch.bpe.encoding import encode_spans, is_codes, with_vocabulary
 from snugbatch.bpe.tokenizer import Tokenizer
 from snugbatch.core import utf8
 from snugbatch.core.digests import digest_json
-from snugbatch.core.problems import quote
+from snugbatch.core.problems import Problem, Problems, quote
 from snugbatch.core.ragged import Ragged
 from snugbatch.core.types import Array
 from snugbatch.fields.framing import framed
 from snugbatch.fields.tokenizing.encoders import Encoder, OwnEncoder, PythonEncoder, stored_encoder
 from snugbatch.fields.tokenizing.opening import open_tokenizer
-from snugbatch.fields.vocabulary import EOS_ID, PAD_ID, UNK_ID, Vocabulary
+from snugbatch.fields.vocabulary import EOS_ID, PAD_ID, Vocabulary, read_tokens, special_ids
+from snugbatch.inputs.files import portable_name
 from snugbatch.storage.manifest import MANIFEST
 from snugbatch.storage.store import Store
 
 #: Starts the source of a pair that SLTUNET takes from machine translation. It is never segmented anew.
 TAG = "<aug>"
+_LANGUAGE_CODE = re.compile(r"[a-z]{2,3}_[A-Z][A-Za-z]{1,3}|__[a-z]{2,3}__")
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,12 +40,20 @@ class Side:
     prefix: Sequence[int] = ()
     suffix: Sequence[int] = (EOS_ID,)
     pad_id: int = PAD_ID
+    #: For the build to pass on, if the side may be meant otherwise.
+    doubt: Problem | None = None
+    #: The `source_prefix` of the store that lent this side.
+    lent_prefix: str | None = None
+
+    @classmethod
+    def numbered_by(cls, vocabulary: Vocabulary, encoder: Encoder | None = None, doubt: Problem | None = None) -> Self:
+        return cls(encoder, vocabulary, (), (vocabulary.eos_id,), vocabulary.pad_id, doubt)
 
     @classmethod
     def from_store(cls, store: Store, name: str) -> Self:
         kept = store.asset(name)
         encoder = kept["encoder"] and stored_encoder(kept["encoder"])
-        return cls(encoder, kept["vocabulary"] and Vocabulary(kept["vocabulary"]), *kept["special_ids"])
+        return cls(encoder, kept["vocabulary"] and Vocabulary(kept["vocabulary"], keep_ids=True), *kept["special_ids"])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.encoder, self.vocabulary, self.prefix, self.suffix, self.pad_id)
@@ -56,9 +67,9 @@ class Side:
 
     @cached_property
     def digests(self) -> dict[str, str | None]:
-        special_ids = self.prefix, self.suffix, self.pad_id
+        framing = self.prefix, self.suffix, self.pad_id
         return {
-            "tokenizer": None if self.encoder is None else digest_json([self.encoder.digest, *special_ids]),
+            "tokenizer": None if self.encoder is None else digest_json([self.encoder.digest, *framing]),
             "vocab": None if self.vocabulary is None else digest_json(list(self.vocabulary)),
         }
 
@@ -71,13 +82,20 @@ class Side:
     def has_codes(self) -> bool:
         return isinstance(self.encoder, OwnEncoder) and is_codes(self.encoder.tokenizer)
 
+    @property
+    def language(self) -> str | None:
+        """The code that a multilingual model puts round each text."""
+        framing = () if self.vocabulary else (*self.prefix, *self.suffix)
+        tokens = (self._encoder.decode(np.array([number])).strip() for number in framing)
+        return next(filter(_LANGUAGE_CODE.fullmatch, tokens), None)
+
     @cached_property
     def vocab_size(self) -> int:
         return len(self.vocabulary) if self.vocabulary else self._encoder.vocab_size
 
     @cached_property
     def unk_id(self) -> int | None:
-        return UNK_ID if self.vocabulary else self._encoder.unk_id
+        return self.vocabulary.unk_id if self.vocabulary else self._encoder.unk_id
 
     def encode(self, texts: Ragged, tagged: Array, *, segmented: bool) -> tuple[Ragged, Ragged]:
         """The ids of texts in UTF-8, and the texts as a store keeps them: without the marks of pieces.
@@ -130,7 +148,9 @@ class Side:
     @cached_property
     def _merger(self) -> Tokenizer:
         tokenizer: Tokenizer = self._encoder.tokenizer
-        return with_vocabulary(tokenizer, self.vocabulary, unk_id=UNK_ID) if self.vocabulary else tokenizer
+        return (
+            with_vocabulary(tokenizer, self.vocabulary, unk_id=self.vocabulary.unk_id) if self.vocabulary else tokenizer
+        )
 
     @cached_property
     def _tag_ids(self) -> Array:
@@ -154,17 +174,22 @@ def has_tag(text: str) -> bool:
     return text.startswith(TAG) and not text[len(TAG) : len(TAG) + 1].strip()
 
 
-def open_side(name: str, tokenizer: Any, vocab: Any, *, encoding: str | None) -> Side | None:
+def open_side(
+    name: str, tokenizer: Any, vocab: Any, *, encoding: str | None, keep_ids: bool = False, as_target: bool = False
+) -> Side | None:
     """None if neither is given, so that the vocabulary is to be learnt. A store that is given alone lends both."""
-    with_tokenizer = None if tokenizer is None else _lent_side(tokenizer, name) or _tokenizer_side(tokenizer)
-    with_vocab = None if vocab is None else _lent_side(vocab, name) or Side(None, _vocabulary(name, vocab, encoding))
+    with_tokenizer = with_vocab = None
+    if tokenizer is not None:
+        with_tokenizer = _lent_side(tokenizer, name) or tokenizer_side(tokenizer, as_target=as_target)
+    if vocab is not None:
+        with_vocab = _lent_side(vocab, name) or _vocabulary_side(name, vocab, encoding, keep_ids)
     if with_tokenizer is None or with_vocab is None or with_vocab.vocabulary is None:
         return with_tokenizer or with_vocab
     if with_tokenizer.encoder and not with_tokenizer.has_codes:
         raise ValueError(
             f"{name}_tokenizer has ids of its own, so leave out {name}_vocab; only subword-nmt codes take a vocabulary"
         )
-    return Side(with_tokenizer.encoder, with_vocab.vocabulary)
+    return Side.numbered_by(with_vocab.vocabulary, with_tokenizer.encoder, with_vocab.doubt)
 
 
 def _lent_side(given: object, name: str) -> Side | None:
@@ -182,24 +207,61 @@ def _lent_side(given: object, name: str) -> Side | None:
     side = Side.from_store(store, name)
     if isinstance(side.encoder, PythonEncoder):
         raise ValueError(f"{store.path} cannot keep the code of its {name} tokenizer; give that tokenizer again")
-    return side
+    return replace(side, lent_prefix=store.manifest.options.get("source_prefix"))
 
 
-def _tokenizer_side(given: object) -> Side:
-    encoder, conventions = open_tokenizer(given)
+def differ(first: Side | None, second: Side | None) -> bool:
+    """Whether they may give other ids."""
+    if first is None or second is None:
+        return first is not second
+    return first.digests != second.digests or getattr(second.encoder, "as_target", False)
+
+
+def doubts(source: Side, target: Side, file: str, source_prefix: str) -> Problems:
+    """Warnings of what the two sides may have been meant to be."""
+    problems = Problems(dict.fromkeys(filter(None, [source.doubt, target.doubt])))
+    if source.lent_prefix and not source_prefix:
+        fix = "if these sources lack it, pass it again as source_prefix (--source-prefix)"
+        problems.warning(file, None, f"the store that lends the ids has the prefix {quote(source.lent_prefix)}; {fix}")
+    if source.language and source.language == target.language:
+        fix = "if their languages differ, load the tokenizer with src_lang and tgt_lang"
+        problems.warning(file, None, f"both sides are marked {quote(source.language)}; {fix}")
+    return problems
+
+
+def tokenizer_side(given: object, *, as_target: bool) -> Side:
+    encoder, conventions = open_tokenizer(given, as_target=as_target)
     eos = () if conventions.eos_id is None else (conventions.eos_id,)
     pad_id = (conventions.eos_id or 0) if conventions.pad_id is None else conventions.pad_id
     return Side(encoder, None, conventions.prefix, conventions.suffix or eos, pad_id)
 
 
-def _vocabulary(name: str, given: object, encoding: str | None) -> Vocabulary:
+def _vocabulary_side(name: str, given: object, encoding: str | None, keep_ids: bool) -> Side:
+    tokens = _listed_tokens(name, given, encoding)
+    vocabulary = Vocabulary(tokens, keep_ids=keep_ids)
+    fix = "pass keep_vocab_ids=True (--keep-vocab-ids)"
+    if isinstance(given, Mapping) and any(
+        given.get(token, number) != number for number, token in enumerate(vocabulary)
+    ):
+        start = "0" if keep_ids else f"<pad> 0, <unk> 1 and <eos> 2; for another order, {fix}"
+        raise ValueError(f"the ids in {name}_vocab must run on without a gap from {start}")
+    # Without special tokens a list has no numbering of its own: the tools that write one put theirs in front.
+    moved = (place for place, token in enumerate(tokens) if vocabulary.id_of(token) != place)
+    if keep_ids or isinstance(given, Mapping) or max(special_ids(tokens)) < 0 or (place := next(moved, None)) is None:
+        return Side.numbered_by(vocabulary)
+    message = (
+        f"this vocabulary's own numbering differs: {quote(tokens[place])} is {place} there and"
+        f" {vocabulary.id_of(tokens[place])} here, where <pad>, <unk> and <eos> come first; to keep its ids, {fix}"
+    )
+    file = portable_name(Path(given).name) if isinstance(given, str | os.PathLike) else f"{name}_vocab"
+    return Side.numbered_by(vocabulary, doubt=Problem(file, None, message, "warning"))
+
+
+def _listed_tokens(name: str, given: object, encoding: str | None) -> Sequence[str]:
     if isinstance(given, str | os.PathLike):
-        return Vocabulary.load(Path(given).expanduser(), encoding=encoding)
+        return read_tokens(Path(given).expanduser(), encoding)
     if isinstance(given, Mapping):
-        vocabulary = Vocabulary(sorted(given, key=given.__getitem__))
-        if all(given.get(token, number) == number for number, token in enumerate(vocabulary)):
-            return vocabulary
-        raise ValueError(f"the ids in {name}_vocab must run on without a gap from <pad> 0, <unk> 1 and <eos> 2")
+        return sorted(given, key=given.__getitem__)
     if isinstance(given, Sequence):
-        return Vocabulary(given)
+        return given
     raise TypeError(f"{name}_vocab must be a file of tokens, a list of them, or a store of pairs, not {quote(given)}")

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, repeat
 from pathlib import Path
 from typing import Any, Self
@@ -19,16 +19,31 @@ from snugbatch.inputs.text import read_text
 
 RESERVED = ("<pad>", "<unk>", "<eos>")
 PAD_ID, UNK_ID, EOS_ID = range(3)
+#: What vocabularies call those three, with the name that is preferred first.
+_SPELLINGS = (
+    ("<pad>", "[pad]", "<blank>", "_pad"),
+    ("<unk>", "[unk]", "<oov>", "_unk"),
+    ("<eos>", "</s>", "[eos]", "[sep]", "<end>", "<sos/eos>", "_eos"),
+)
 
 # subword-nmt lists tokens that hold a no-break space. They match nothing here, but keep their ids.
 _TOKEN = re.compile(r"[^ \t\r\n]+")
 
 
 class Vocabulary(Sequence[str]):
-    """The tokens in the order of their ids: `<pad>`, `<unk>` and `<eos>`, then each new token given."""
+    """The tokens in the order of their ids: `<pad>`, `<unk>` and `<eos>`, then each new token given.
 
-    def __init__(self, tokens: Iterable[str]) -> None:
-        self._tokens = tuple(dict.fromkeys(chain(RESERVED, tokens)))
+    With `keep_ids`, each token's id is its place among those given. Any of the three that they lack comes last.
+    """
+
+    def __init__(self, tokens: Iterable[str], *, keep_ids: bool = False) -> None:
+        self.pad_id, self.unk_id, self.eos_id = PAD_ID, UNK_ID, EOS_ID
+        self._tokens = tuple(tokens if keep_ids else dict.fromkeys(chain(RESERVED, tokens)))
+        if self._tokens[: len(RESERVED)] != RESERVED:
+            self._tokens += tuple(
+                name for name, own in zip(RESERVED, special_ids(self._tokens), strict=True) if own < 0
+            )
+            self.pad_id, self.unk_id, self.eos_id = special_ids(self._tokens)
         all_sound = (
             set(map(type, self._tokens)) == {str} and all(self._tokens) and _TOKEN.fullmatch("".join(self._tokens))
         )
@@ -44,18 +59,7 @@ class Vocabulary(Sequence[str]):
     @classmethod
     def load(cls, path: StrPath, *, encoding: str | None = None) -> Self:
         """One token a line. A count may follow it, as subword-nmt and fairseq write one."""
-        problems, tokens = Problems(), []
-        text = read_text(path, encoding=encoding, limit=limits.MAX_TOKENIZER_BYTES)
-        for number, line in enumerate(text.split("\n"), 1):
-            words = _TOKEN.findall(line)
-            if len(words) > 2 or (len(words) == 2 and not words[1].isdecimal()):
-                message = f"{quote(line)} is not one token; a vocabulary has one a line, with its count or without"
-                problems.error(Path(path), number, message)
-            tokens += words[:1]
-        if not tokens:
-            problems.error(Path(path), None, "this vocabulary is empty; list the tokens in it, one a line")
-        problems.settle()
-        return cls(tokens)
+        return cls(read_tokens(path, encoding))
 
     def save(self, path: StrPath) -> None:
         write_whole(Path(path), "".join(f"{token}\n" for token in self).encode())
@@ -82,21 +86,42 @@ class Vocabulary(Sequence[str]):
         return f"<Vocabulary of {len(self):,} tokens>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._tokens,)
+        return partial(type(self), keep_ids=True), (self._tokens,)
 
     def id_of(self, token: str) -> int:
         """That of `<unk>` if the token is not listed."""
-        return self._ids.get(token, UNK_ID)
+        return self._ids.get(token, self.unk_id)
 
     def encode_batch(self, texts: Iterable[str] | Ragged) -> Ragged:
         """The id of each whitespace-separated token, or that of `<unk>`. No `<eos>` is added."""
         tokens, numbers = _numbered_tokens(texts if isinstance(texts, Ragged) else utf8.from_strings(texts))
-        ids = np.fromiter(map(self._ids.get, tokens, repeat(UNK_ID)), np.int32, len(tokens))
+        ids = np.fromiter(map(self._ids.get, tokens, repeat(self.unk_id)), np.int32, len(tokens))
         return Ragged(ids[numbers.values], numbers.offsets)
 
     @cached_property
     def _ids(self) -> dict[str, int]:
-        return dict(zip(self._tokens, range(len(self)), strict=True))
+        return dict(zip(reversed(self._tokens), reversed(range(len(self))), strict=True))
+
+
+def read_tokens(path: StrPath, encoding: str | None) -> list[str]:
+    problems, tokens = Problems(), []
+    text = read_text(path, encoding=encoding, limit=limits.MAX_TOKENIZER_BYTES)
+    for number, line in enumerate(text.split("\n"), 1):
+        words = _TOKEN.findall(line)
+        if len(words) > 2 or (len(words) == 2 and not words[1].isdecimal()):
+            message = f"{quote(line)} is not one token; a vocabulary has one a line, with its count or without"
+            problems.error(Path(path), number, message)
+        tokens += words[:1]
+    if not tokens:
+        problems.error(Path(path), None, "this vocabulary is empty; list the tokens in it, one a line")
+    problems.settle()
+    return tokens
+
+
+def special_ids(tokens: Sequence[str]) -> list[int]:
+    """The places of padding, the unknown token and the end of a text, under any usual name; -1 if absent."""
+    places = {str(token).lower(): place for place, token in reversed(list(enumerate(tokens)))}
+    return [next((places[name] for name in names if name in places), -1) for names in _SPELLINGS]
 
 
 def count_tokens(texts: Ragged) -> Counter[str]:

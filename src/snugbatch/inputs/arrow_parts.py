@@ -14,7 +14,7 @@ from snugbatch.core.types import Array
 from snugbatch.inputs.blocks import ArrowBlock
 from snugbatch.inputs.compression import UnreadableError
 from snugbatch.inputs.decoding import TextStream
-from snugbatch.inputs.delimited import CELL_OVERHEAD, Rows, TableReader
+from snugbatch.inputs.delimited import CELL_OVERHEAD, QuotedCells, Rows, TableReader
 from snugbatch.inputs.files import InputFile
 from snugbatch.inputs.headers import Header
 from snugbatch.inputs.sources import Cutting, Part, Source
@@ -92,9 +92,12 @@ class DelimitedSource(Source):
         super().__init__(file, cutting)
         self._stream = stream
         self._header = header
+        #: Complete once all parts are made.
+        self.quoted = QuotedCells()
 
     def parts(self) -> Iterator[ArrowPart]:
         reader = TableReader(self._stream, self._header, self.file.name)
+        self.quoted = reader.quoted
         held: list[Rows] = []
         held_size = lines_before = counted = 0
         for lines, table in reader.tables():

@@ -20,14 +20,14 @@ _QUOTED = r'[^"]*+(?>(?:""[^"]*+)*)'
 _is_unclosed = itemgetter(0)
 
 
-def ordinary_rows(delimiter: str, names: Sequence[str]) -> re.Pattern[bytes]:
+def ordinary_rows(delimiter: str, names: Sequence[str], *, has_quotes: bool = True) -> re.Pattern[bytes]:
     """Matches any number of rows that Arrow splits as `next_row` does, are not blank, and do not repeat `names`.
 
     It is for text without NUL, which makes older releases of Arrow overlook quotes.
     """
     between = re.escape(delimiter)
     quoted = _QUOTED.replace('[^"]', r'[^"\t]') if delimiter == "\t" else _QUOTED
-    cell = rf'(?>"{quoted}"|(?! *")[^{between}\r\n]*+)'
+    cell = rf'(?>"{quoted}"|(?! *")[^{between}\r\n]*+)' if has_quotes else rf'[^"{between}\r\n]*+'
     blank = rf'[{between}"\s\x1c-\x1f\x80-\xc2\xe1-\xe3]*?'  # Whatever might be whitespace in UTF-8.
     header = between.join('"?' + re.escape(name).replace('"', '"+') + '"?' for name in names)
     row = rf"(?!{blank}\n|{header}\n){cell}(?:{between}{cell}){{{len(names) - 1}}}\n"
@@ -49,6 +49,11 @@ def split_ordinary(runs: Iterable[bytes], delimiter: str, width: int) -> pa.Tabl
 def split_row(text: str, delimiter: str) -> list[str]:
     """A cell counts as quoted only if the quotes enclose all of it; other quotes are part of the text."""
     return _texts(_cells(text, delimiter))
+
+
+def count_quoted(text: str, delimiter: str) -> int:
+    """How many cells of a line lose their quotes."""
+    return sum(bool(quoted) for _, quoted, _ in _cells(text, delimiter)) if '"' in text else 0
 
 
 def next_row(first: str, lines: Lines, delimiter: str, width: int) -> list[str] | None:

@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter, deque
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias
 
@@ -14,13 +15,13 @@ import pyarrow.compute as pc
 from snugbatch.core.problems import Problem, Problems, count, quote
 from snugbatch.core.types import Array
 from snugbatch.inputs.blocks import bytes_and_offsets
-from snugbatch.inputs.cells import next_row, ordinary_rows, split_ordinary
+from snugbatch.inputs.cells import count_quoted, next_row, ordinary_rows, split_ordinary
 from snugbatch.inputs.decoding import TextStream
 from snugbatch.inputs.headers import DELIMITER_NAMES, Header, find_header
 from snugbatch.inputs.names import list_fields
 from snugbatch.inputs.text import Lines
 
-__all__ = ["CELL_OVERHEAD", "Header", "Rows", "TableReader", "find_header", "rows_below"]
+__all__ = ["CELL_OVERHEAD", "Header", "QuotedCells", "Rows", "TableReader", "find_header", "rows_below"]
 
 Rows: TypeAlias = tuple[Array, pa.Table]  # The line of each row, and a column of strings for each of the header's.
 
@@ -40,6 +41,15 @@ def rows_below(
     problems += reader.problems()
 
 
+@dataclass
+class QuotedCells:
+    """How many cells of a TSV file lost their quotes, out `of` all that were read."""
+
+    count: int = 0
+    of: int = 0
+    first_line: int | None = None
+
+
 class TableReader:
     """Reads many rows at a time. Blank rows and repeats of the header are passed over."""
 
@@ -47,13 +57,14 @@ class TableReader:
         self._header, self._name, self._found = header, name, Problems()
         self._lines = Lines.of(stream, name, self._found)
         self._met_at: deque[tuple[float, Problem]] = deque()
+        self.quoted = QuotedCells()
 
     def tables(self) -> Iterator[Rows]:
         if (header := self._header) is None:
             deque(self._lines, maxlen=0)  # Whatever kept the lines from being read is still a problem.
         else:
             self._pass_header(header)
-            pattern = ordinary_rows(header.delimiter, header.names)
+            pattern = ordinary_rows(header.delimiter, header.names, has_quotes=header.quoted)
             yield from iter(partial(self._next_rows, header, pattern), None)
         self._note_problems(math.inf)
 
@@ -71,17 +82,35 @@ class TableReader:
             if text:
                 self._note_problems(numbers.start)
                 ordinary[numbers] = text
+                self._count_quoted(numbers, text, header)
                 size += len(text)
             elif (line := next(self._lines, None)) is None:
                 break
             else:
                 number, first = line
-                cells = self._fitted(header, number, next_row(first, self._lines, header.delimiter, len(header.names)))
+                cells = self._fitted(header, number, self._odd_row(number, first, header))
                 self._note_problems(number)
                 if cells:
                     odd[number] = cells
                     size += sum(map(len, cells)) + CELL_OVERHEAD * len(cells)
         return _merged(odd, ordinary, header) if size else None
+
+    def _odd_row(self, number: int, first: str, header: Header) -> list[str] | None:
+        if not header.quoted:
+            return first.split(header.delimiter)
+        self.quoted.of += len(header.names)
+        if quoted := count_quoted(first, header.delimiter):
+            self.quoted.count += quoted
+            self.quoted.first_line = self.quoted.first_line or number
+        return next_row(first, self._lines, header.delimiter, len(header.names))
+
+    def _count_quoted(self, numbers: range, rows: bytes, header: Header) -> None:
+        self.quoted.of += len(numbers) * len(header.names)
+        if header.delimiter == "\t" and b'"' in rows:
+            starts = b"\t" + rows.replace(b"\n", b"\t")
+            self.quoted.count += starts.count(b'\t"')
+            if self.quoted.first_line is None and (first := starts.find(b'\t"')) >= 0:
+                self.quoted.first_line = numbers.start + rows.count(b"\n", 0, first)
 
     def _note_problems(self, line: float) -> None:
         if self._found:

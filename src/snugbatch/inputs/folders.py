@@ -48,7 +48,7 @@ def walk(folder: StrPath, *, skip: StrPath | None = None) -> Iterator[Path]:
 def relative_paths(folder: StrPath, *, skip: StrPath | None = None) -> list[str]:
     """What `walk` lists, as strings that start below `folder` and have forward slashes."""
     real_top = os.path.realpath(folder)
-    seen = {real_top} if skip is None else {real_top, os.path.realpath(skip)}
+    seen = {real_top} if skip is None else {real_top, os.path.realpath(os.path.expanduser(skip))}
     found: list[str] = []
     stack = [("", real_top, _entries(folder))]
     while stack:

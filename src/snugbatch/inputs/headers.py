@@ -29,6 +29,8 @@ class Header:
     delimiter: str
     names: tuple[str, ...]
     padded: bool
+    #: Otherwise every quote is text.
+    quoted: bool = True
 
 
 def find_header(stream: TextStream, expected: Collection[str]) -> Header | None:

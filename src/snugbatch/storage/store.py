@@ -37,7 +37,7 @@ class Store:
     manifest: Manifest
 
     def __init__(self, path: StrPath) -> None:
-        self.path = Path(path)
+        self.path = Path(path if os.path.exists(path) else os.path.expanduser(path))  # noqa: PTH110, PTH111
         self._absolute_path = self.path.absolute()
         self.manifest, self._files = _open(self.path)
 

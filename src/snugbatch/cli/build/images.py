@@ -1,7 +1,7 @@
 """`snugbatch build images`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, cast
 
 from typer import Argument, Option
 
@@ -13,15 +13,19 @@ from snugbatch.cli.options import Encoding, Engine, Jobs, Json, Keep, Out, Overw
 def command(
     folder: Annotated[
         Path,
-        Argument(
-            metavar="FOLDER", help="A folder tree of photos, or Parquet files or tars of them.", show_default=False
-        ),
+        Argument(metavar="FOLDER", help="A folder tree of photos, COCO's captions, or records.", show_default=False),
     ],
     out: Out,
     quick: Annotated[
         bool, Option("--quick", help="Read headers only. A cut-off photo is not found until loaded.")
     ] = False,
-    field: Annotated[str | None, Option(metavar="NAME", help="The captions' column in metadata.jsonl or .csv.")] = None,
+    field: Annotated[str | None, Option(metavar="NAME", help="The captions' column in the metadata.")] = None,
+    folders: Annotated[
+        str | None, Option(metavar="plain|kohya", help="In kohya, 10_fox repeats its photos ten times, as 'fox'.")
+    ] = None,
+    root: Annotated[
+        Path | None, Option(metavar="FOLDER", help="Where the paths of records, or of COCO's file, start.")
+    ] = None,
     keep: Keep = None,
     encoding: Encoding = None,
     skip_bad: SkipBad = False,
@@ -38,6 +42,8 @@ def command(
         out,
         quick=quick,
         field=field,
+        folders=cast(Any, folders),
+        root=root,
         keep=fields_from_flags("--keep", keep),
         encoding=encoding,
         skip_bad=skip_bad,

@@ -16,8 +16,8 @@ def command(
     source: Annotated[
         Path,
         Argument(
-            metavar="ANNOTATIONS|LMDB",
-            help="A file of PATH<tab>LABEL lines, an LMDB, or a file of records.",
+            metavar="ANNOTATIONS|FOLDER",
+            help="A file of PATH<tab>LABEL lines or of records, a folder with NAME.gt.txt files, or an LMDB.",
             show_default=False,
         ),
     ],
@@ -31,6 +31,10 @@ def command(
     alphabet_from: Annotated[
         Path | None, Option(metavar="STORE|FILE", help="Take the alphabet from a store, or a text or JSON file.")
     ] = None,
+    tokenizer: Annotated[
+        str | None, Option(metavar="FILE|NAME", help="Give the labels its ids, in place of an alphabet's.")
+    ] = None,
+    no_labels: Annotated[bool, Option("--no-labels", help="Store the images alone, for inference.")] = False,
     normalize: Annotated[str, Option(metavar="NFC|NFD|NFKC|NFKD|none", help="The Unicode form of the labels.")] = "NFC",
     height: Annotated[int, Option(metavar="N", help="The height that lines are resized to.")] = 32,
     min_width: Annotated[int, Option(metavar="N", help="Narrower lines are stretched.")] = 32,
@@ -55,6 +59,8 @@ def command(
         out,
         root=root,
         alphabet=alphabet_from or alphabet,
+        tokenizer=tokenizer,
+        labels=not no_labels,
         normalize=form,
         height=height,
         min_width=min_width,

@@ -39,11 +39,21 @@ def command(
     target_tokenizer: Tokenizer = None,
     source_vocab: Vocab = None,
     target_vocab: Vocab = None,
+    keep_vocab_ids: Annotated[
+        bool, Option("--keep-vocab-ids", help="A token's id is its line in the vocabulary, from 0.")
+    ] = False,
+    source_prefix: Annotated[str, Option(metavar="TEXT", help="Starts every source, as T5 needs.")] = "",
     feature_dtype: Annotated[
         str | None, Option(metavar="float16|float32", help="The type to store features in.  [default: their own]")
     ] = None,
     fields: Annotated[
         str | None, Option(metavar="SOURCE,TARGET[,KEY]", help="The columns of a table, by name or by number.")
+    ] = None,
+    header: Annotated[
+        bool | None, Option("--header/--no-header", help="Whether a table's first row names its columns.")
+    ] = None,
+    quotes: Annotated[
+        bool | None, Option("--quotes/--no-quotes", help="Whether quotes enclose a table's cells, or are plain text.")
     ] = None,
     strip_number: Annotated[bool, Option("--strip-number", help="Drop a number at the start of either text.")] = False,
     keep: Keep = None,
@@ -66,6 +76,10 @@ def command(
         "target_vocab": target_vocab,
         "feature_dtype": feature_dtype,
         "fields": None if fields is None else fields.split(","),
+        "header": header,
+        "quotes": quotes,
+        "keep_vocab_ids": keep_vocab_ids,
+        "source_prefix": source_prefix,
         "strip_number": strip_number,
         "keep": fields_from_flags("--keep", keep),
         "encoding": encoding,

@@ -12,14 +12,16 @@ import numpy as np
 from snugbatch.core.digests import digest_bytes, digest_json
 from snugbatch.core.files import file_size
 from snugbatch.core.problems import Problems, quote
-from snugbatch.dialects.lines.annotations import Annotation, read_annotations
+from snugbatch.dialects.lines.annotations import Annotation
 from snugbatch.dialects.vietocr import Record, list_images, read_records
+from snugbatch.fields.findings import Findings
 from snugbatch.fields.image import file_content
-from snugbatch.inputs.block_records import BlockRecords
+from snugbatch.inputs.block_records import READ, UNREAD, BlockRecords
 from snugbatch.inputs.blocks import RecordBlock
 from snugbatch.inputs.bundles import bundles
 from snugbatch.inputs.files import InputFile, locate
 from snugbatch.inputs.jobs import Job, ShardDraft
+from snugbatch.inputs.names import find_field
 from snugbatch.storage.listed import ListedFiles
 from snugbatch.storage.store import Store
 
@@ -32,14 +34,21 @@ _BYTES_FOR_EACH_LINE = 8 << 10
 
 
 class AnnotatedImages(ListedFiles):
-    """`keep_cells` says that the file's other columns are stored too."""
+    """`kept` are the other columns that are stored too. `paths` lists the files, where labels have their own."""
 
-    def __init__(self, file: InputFile, root: Path, encoding: str | None, *, keep_cells: bool) -> None:
-        self._file, self._root, self._encoding, self._keep_cells = file, root, encoding, keep_cells
+    def __init__(
+        self,
+        file: InputFile,
+        root: Path,
+        annotations: Callable[[Problems], Iterator[Annotation]],
+        kept: Sequence[str],
+        paths: Callable[[], Iterator[Path]] | None = None,
+    ) -> None:
+        self._file, self._root, self._annotations, self._kept, self._paths = file, root, annotations, kept, paths
         super().__init__(_images_name(file))
 
     def paths(self) -> Iterator[Path]:
-        return (annotation.path for annotation in self._annotations(Problems()))
+        return self._paths() if self._paths else self._images()
 
     def differing_from(self, store: Store) -> Iterator[Path]:
         table = store.table()
@@ -49,24 +58,27 @@ class AnnotatedImages(ListedFiles):
                 yield path
 
     def total_bytes(self) -> int:
-        return sum(file_size(path) + _BYTES_FOR_EACH_LINE for path in self.paths())
+        return sum(file_size(path) + _BYTES_FOR_EACH_LINE for path in self._images())
 
-    def jobs(self, problems: Problems) -> Iterator[Job]:
-        lines_before = 0
-        for run, size in _runs(self._annotations(problems), lambda each: each.name, lambda each: file_size(each.path)):
-            yield _AnnotationJob(self._file, size, run, lines_before, self._keep_cells)
+    def jobs(self, found: Findings) -> Iterator[Job]:
+        lines_before, annotations = 0, self._annotations(found.problems)
+        for run, size in _runs(annotations, lambda each: each.name, lambda each: file_size(each.path)):
+            for each in filter(lambda each: each.cells, run):
+                read = {*each.columns, *(find_field(each.cells, key) for key in self._kept)}
+                for name in each.cells:
+                    found.tally(READ if name in read else UNREAD, name, self._file.name, each.line)
+            yield _AnnotationJob(self._file, size, run, lines_before, bool(self._kept))
             lines_before = run[-1].line
 
-    def _annotations(self, problems: Problems) -> Iterator[Annotation]:
-        assert self._file.path is not None
-        return read_annotations(self._file.path, self._root, problems, encoding=self._encoding)
+    def _images(self) -> Iterator[Path]:
+        return (annotation.path for annotation in self._annotations(Problems()))
 
 
-def database_jobs(file: InputFile, problems: Problems, encoding: str | None) -> list[Job]:
+def database_jobs(file: InputFile, problems: Problems, encoding: str | None, *, labelled: bool) -> list[Job]:
     """Listed at once, as a process can have a database open only once."""
     assert file.path is not None
     runs = _runs(list_images(file.path, problems), lambda image: image[0].hex(), lambda image: image[1])
-    return [_DatabaseJob(file, size, run[0][0], run[-1][0], encoding) for run, size in runs]
+    return [_DatabaseJob(file, size, run[0][0], run[-1][0], encoding, labelled) for run, size in runs]
 
 
 class _Line(NamedTuple):
@@ -90,7 +102,7 @@ class _LineRecords(BlockRecords):
         self.given["image"] = [ValueError(line.fault) if line.fault else line.content for line in lines]
 
     def place(self, number: int) -> tuple[str, int | None]:
-        return self.block.file.name, self._lines[number].line
+        return self.block.file.name, self._lines[number].line or None
 
     def _called(self, number: int) -> str:
         return f"{self._lines[number].called}: "
@@ -160,6 +172,7 @@ class _DatabaseJob(_LinesJob):
     first: bytes
     last: bytes
     encoding: str | None
+    labelled: bool
 
     def digests(self) -> Mapping[str, str]:
         lines = [[line.called, line.label, line.fault, digest_bytes(line.content)] for line in self._lines()]
@@ -173,6 +186,8 @@ class _DatabaseJob(_LinesJob):
         key = f"image-{record.number.decode(errors='replace')}"
         path = record.path.decode(errors="backslashreplace")
         line = _Line(None, f"{key} ({path})" if path else key, path or key, content=record.image)
+        if not self.labelled:
+            return line
         if not record.label:
             return line._replace(fault="its label is missing or empty; make the database again")
         try:

@@ -1,7 +1,8 @@
 """Which fields of a record hold the source, the target and the feature key, and whether a row names columns."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -17,6 +18,9 @@ SIDE_NAMES = (
     ("gloss", "text"),
     ("input", "output"),
 )
+NAME_THEM = "name the source's and the target's with --fields en,de (fields=('en', 'de'))"
+
+_INSTRUCTION_NAMES = (("instruction", "output"), ("instruction", "response"))
 _KEY_NAMES = ("feature_key", "feature", "features", "key", "video", "index", "id", "name")
 
 
@@ -50,20 +54,47 @@ class Columns(NamedTuple):
     source: str
     target: str
     key: str | None
+    #: Whether nothing but the words in their names says that these are the sides.
+    is_guess: bool = False
+    #: Whether the source is Alpaca's instruction; and the field, if there is one, that follows it on a new line.
+    is_instruction: bool = False
+    context: str | None = None
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What the user says of a table or of records. `fields` are names, or in a table also column numbers from 1."""
+
+    fields: tuple[str, ...] | None = None
+    header: bool | None = None
+    quotes: bool | None = None
+    #: Whether there are features to look for a key of.
+    keyed: bool = False
+    #: The first release took Alpaca's `input` alone for the source, and its stores must still be up to date.
+    knows_instructions: bool = True
+
+    def columns(self, names: Iterable[str], *, ordered: bool = False) -> Columns | None:
+        """Without `fields`, two that are not called as in `SIDE_NAMES` must be the only texts.
+
+        `answer` and `question` say which is the source. `de` and `en` do not, and need `ordered` names, as a table has.
+        """
+        return _find_columns(tuple(names), self.fields, ordered, self.knows_instructions)
 
 
 @lru_cache(maxsize=64)
-def find_columns(names: tuple[str, ...], fields: tuple[str, ...] | None, *, ordered: bool) -> Columns | None:
-    """Without `fields`, two that are not called as in `SIDE_NAMES` must be the only texts.
-
-    `answer` and `question` say which is the source. `de` and `en` do not, and need `ordered` names, as a table has.
-    """
-    for wanted in [fields] if fields else [*SIDE_NAMES, *_only_texts(names, ordered)]:
+def _find_columns(
+    names: tuple[str, ...], fields: tuple[str, ...] | None, ordered: bool, knows_instructions: bool
+) -> Columns | None:
+    instructions = _INSTRUCTION_NAMES if knows_instructions and not fields else ()
+    known = [fields] if fields else [*SIDE_NAMES[:-1], *instructions, SIDE_NAMES[-1]]
+    for place, wanted in enumerate([*known, *([] if fields else _only_texts(names, ordered))]):
         source, target, *key = (find_field(names, name) for name in wanted)
         if source and target and all(key):
             others = [name for name in names if name not in (source, target)]
             keys = key or [find_field(others, name) for name in _KEY_NAMES]
-            return Columns(source, target, next(filter(None, keys), None))
+            columns = Columns(source, target, next(filter(None, keys), None), is_guess=place >= len(known))
+            context = find_field(others, "input") or find_field(others, "context")
+            return columns._replace(is_instruction=True, context=context) if wanted in instructions else columns
     return None
 
 

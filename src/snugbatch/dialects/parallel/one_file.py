@@ -4,123 +4,94 @@ import math
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
 
 import pyarrow as pa
 
 from snugbatch.core import limits, utf8
-from snugbatch.core.problems import DataError, Problem, Problems, count, quote
-from snugbatch.dialects.parallel.columns import SIDE_NAMES, find_columns, is_header
+from snugbatch.core.problems import DataError, Problems, quote
+from snugbatch.dialects.parallel.columns import NAME_THEM, SIDE_NAMES, Layout
 from snugbatch.dialects.parallel.parts import SIDES, PairInput, PairPart, key_of_index
+from snugbatch.dialects.parallel.tables import account_for_quotes, table_header
+from snugbatch.fields.findings import Findings
 from snugbatch.inputs.arrow_parts import DelimitedSource
-from snugbatch.inputs.block_records import BlockRecords
+from snugbatch.inputs.block_records import GUESSED, BlockRecords
 from snugbatch.inputs.decoding import TextStream
-from snugbatch.inputs.delimited import Header, find_header, rows_below
 from snugbatch.inputs.files import InputFile
 from snugbatch.inputs.formats import is_delimited
-from snugbatch.inputs.names import list_fields
+from snugbatch.inputs.names import folded, list_fields
 from snugbatch.inputs.parts import open_file, open_records
 from snugbatch.inputs.sources import Cutting, Part, Source
 from snugbatch.inputs.texts import NoTextError, utf8_of
 
 _ROWS_JUDGED = 50
 _NEGATIVE_OR_FLOAT = re.compile(r"-[0-9]{1,15}|-?[0-9]{1,15}\.0")
-_NAME_THEM = "name the source's and the target's with --fields en,de (fields=('en', 'de'))"
+_ALPACA = "Alpaca's layout, whose source is the instruction and then any input"
 
 
 class OneFile(PairInput):
-    """`fields` are names, or in a table also the numbers of the columns, from 1."""
-
-    def __init__(
-        self, file: InputFile, fields: tuple[str, ...] | None, *, keyed: bool, encoding: str | None, part_bytes: int
-    ) -> None:
-        self.files = (file, file)
-        self._fields, self._keyed = fields, keyed
-        self._encoding, self._cutting = encoding, Cutting(part_bytes, group=1)
+    def __init__(self, file: InputFile, layout: Layout, *, encoding: str | None, part_bytes: int) -> None:
+        super().__init__(file, file)
+        self._layout, self._encoding, self._cutting = layout, encoding, Cutting(part_bytes, group=1)
 
     def parts(self) -> Iterator[PairPart]:
-        file = self.files[0]
+        file, layout, self.found = self.files[0], self._layout, Findings()
         assert file.path is not None
-        stream = TextStream(file.path, self._encoding)
-        source, fields = self._as_table(stream) if is_delimited(stream) else self._as_records()
-        return (_Part(self.files, part.size, part, fields, self._keyed) for part in source.parts())
+        if not is_delimited(stream := TextStream(file.path, self._encoding)):
+            yield from (_Part(self.files, part.size, part, layout) for part in self._as_records().parts())
+            return
+        header, layout = table_header(stream, file, layout, self.found)
+        table = DelimitedSource(file, self._cutting, stream, header)
+        yield from (_Part(self.files, part.size, part, layout) for part in table.parts())
+        if layout.quotes is None and header and header.delimiter == "\t":
+            account_for_quotes(table.quoted, file.name, self.found)
 
-    def _as_table(self, stream: TextStream) -> tuple[Source, tuple[str, ...] | None]:
-        file, fields = self.files[0], self._fields
-        names = [field for field in fields or () if not field.isdecimal()]
-        header = find_header(stream, names or list(chain(*SIDE_NAMES)))
-        if header is not None:
-            header, fields = _named(header, fields, str(file.path))
-            if not (header.line or self._fields):
-                self.doubt = _header_in_doubt(stream, header, file.name)
-        return DelimitedSource(file, self._cutting, stream, header), fields
+    def has_instructions(self) -> bool:
+        return _has_instructions(next(self.parts()))
 
-    def _as_records(self) -> tuple[Source, tuple[str, ...] | None]:
+    def _as_records(self) -> Source:
         """If all the first records lack the fields, the fault is not theirs, and is named once."""
+        refuse_table_options(self._layout)
         source = open_file(self.files[0], self._cutting, encoding=self._encoding)
         first = list(islice(next(source.parts()).read(Problems()).records(Problems()), _ROWS_JUDGED))
         names = [tuple(_flat(record)) for _, record in first if isinstance(record, dict)]
-        if len(names) == _ROWS_JUDGED and not any(find_columns(each, self._fields, ordered=False) for each in names):
-            raise DataError.at(str(self.files[0].path), first[0][0], _lacks_fields(names[0], self._fields))
-        return source, self._fields
+        if len(names) == _ROWS_JUDGED and not any(map(self._layout.columns, names)):
+            raise DataError.at(str(self.files[0].path), first[0][0], _lacks_fields(names[0], self._layout.fields))
+        return source
 
 
 class PairRecords(PairInput):
     """Records from Python. They may come only once, so if they are read `twice` they are held in memory."""
 
-    def __init__(
-        self, records: Any, fields: tuple[str, ...] | None, *, keyed: bool, part_bytes: int, twice: bool, media: bool
-    ) -> None:
+    def __init__(self, records: Any, layout: Layout, *, part_bytes: int, twice: bool, media: bool) -> None:
         source = open_records(records, part_bytes=part_bytes, media=media)
-        self.files = (source.file, source.file)
-        parts = (_Part(self.files, part.size, part, fields, keyed) for part in source.parts())
-        self._parts = list(parts) if twice else parts
+        super().__init__(source.file, source.file)
+        parts = (_Part(self.files, part.size, part, layout) for part in source.parts())
+        self._first = next(parts)
+        self._others = list(parts) if twice else parts
 
     def parts(self) -> Iterator[PairPart]:
-        return iter(self._parts)
+        return chain([self._first], self._others)
+
+    def has_instructions(self) -> bool:
+        return _has_instructions(self._first)
 
 
-def _named(header: Header, fields: tuple[str, ...] | None, path: str) -> tuple[Header, tuple[str, ...]]:
-    """The table's header, or numbers in its place, and the columns to take."""
-    names = header.names
-    while len(names) > 2 and not names[-1]:  # A spreadsheet may end each row with a delimiter.
-        names = names[:-1]
-    if columns := find_columns(names, fields, ordered=True):
-        return header, tuple(filter(None, columns))
-    by_number = {str(number): name for number, name in enumerate(names, 1)}
-    if set(fields).issubset(by_number) if fields else len(names) == 2:
-        chosen = tuple(by_number[number] for number in fields or by_number)
-        if not is_header(chosen):
-            return replace(header, line=0, names=tuple(by_number)), fields or tuple(by_number)
-        if fields:
-            return header, chosen
-    if len(names) == 1:
-        fix = "put a tab between source and target, or give the targets as a second file"
-    else:
-        fix = f"{_NAME_THEM}, or if there is no header, give their numbers, as in --fields 1,2"
-    wanted = list_fields(fields or SIDE_NAMES[0])
-    message = f"expected the columns {wanted}, but found {count(len(names), 'column')}: {list_fields(names)}; {fix}"
-    raise DataError.at(path, header.line, message)
+def refuse_table_options(layout: Layout) -> None:
+    if layout.header is not None or layout.quotes is not None:
+        raise ValueError("header and quotes are for one TSV or CSV file that holds both sides; leave them out")
 
 
-def _header_in_doubt(stream: TextStream, header: Header, name: str) -> Problem | None:
-    """Two single words above sentences may be a header, in words that are not known here."""
-    rows = list(islice(rows_below(stream, header, name, Problems()), _ROWS_JUDGED))
-    are_words = [all(re.fullmatch(r"\s*[\w-]+\s*", cell) for cell in cells) for _, cells in rows]
-    if len(rows) < 4 or not are_words[0] or any(are_words[1:]):
-        return None
-    line, cells = rows[0]
-    fix = "if it is a header, give those names as --fields (fields=), and if not, --fields 1,2"
-    return Problem(name, line, f"the row {list_fields(cells)} is read as a pair; {fix}", "warning")
+def _has_instructions(part: PairPart) -> bool:
+    return {"instruction", "input"} <= set(map(folded, part.read().first_keys()))
 
 
 @dataclass(frozen=True, eq=False)
 class _Part(PairPart):
     part: Part
-    fields: tuple[str, ...] | None
-    keyed: bool
+    layout: Layout
 
     def digests(self) -> dict[str, str]:
         return {self.part.file.name: self.part.digest()}
@@ -136,8 +107,8 @@ class _Part(PairPart):
         table = records.table
         if table is None or table.nbytes > limits.MAX_RECORD_BYTES or len(set(table.column_names)) < table.num_columns:
             return False
-        columns = find_columns(tuple(table.column_names), self.fields, ordered=False)
-        if columns is None or (columns.key and self.keyed):
+        columns = self.layout.columns(table.column_names)
+        if columns is None or columns.is_instruction or (columns.key and self.layout.keyed):
             return False
         texts = [table[name] for name in columns[:2]]
         if not all(map(_is_sound_text, texts)):
@@ -150,23 +121,28 @@ class _Part(PairPart):
         rows: list[tuple[str, str, str | None]] = [("", "", None)] * len(records)
         for number, record in records.records():
             try:
-                rows[number] = self._pair(record, records.read_keys)
+                rows[number] = self._pair(record, number, records)
             except NoTextError as error:
                 records.discard(number, str(error))
         records.given = {name: utf8.from_strings(row[name == "target"] or "" for row in rows) for name in SIDES}
         records.given["key"] = [key for _, _, key in rows]
 
-    def _pair(self, record: Any, read_keys: set[str]) -> tuple[str, str, str | None]:
+    def _pair(self, record: Any, number: int, records: BlockRecords) -> tuple[str, str, str | None]:
         if isinstance(record, list | tuple) and len(record) == 2:
             return _text(record[0], "source"), _text(record[1], "target"), None
         if not isinstance(record, dict):
             raise NoTextError(f'{quote(record)} is not a pair; write it as {{"source": "...", "target": "..."}}')
-        record = _flat(record)
-        if (columns := find_columns(tuple(record), self.fields, ordered=False)) is None:
-            raise NoTextError(_lacks_fields(tuple(record), self.fields))
-        read_keys.update(("translation", *columns[:2], *filter(None, columns[2:] * self.keyed)))
-        texts = _text(record[columns.source], "source"), _text(record[columns.target], "target")
-        return *texts, _key(record[columns.key]) if columns.key and self.keyed else None
+        flat = _flat(record)
+        if (columns := self.layout.columns(flat)) is None:
+            raise NoTextError(_lacks_fields(tuple(flat), self.layout.fields))
+        key = columns.key if self.layout.keyed else None
+        read = filter(None, (columns.source, columns.target, columns.context, key))
+        records.read_keys.update(read, () if flat is record else ["translation"])
+        source, target = _text(flat[columns.source], "source"), _text(flat[columns.target], "target")
+        if columns.is_instruction:
+            records.tally(GUESSED, _ALPACA, number)
+            source = "\n".join(filter(str.strip, [source, _text(flat.get(columns.context or ""), "input")]))
+        return source, target, key and _key(flat[key])
 
 
 def _is_sound_text(column: pa.ChunkedArray) -> bool:
@@ -184,7 +160,7 @@ def _flat(record: dict[str, Any]) -> dict[str, Any]:
 
 
 def _lacks_fields(names: tuple[str, ...], fields: tuple[str, ...] | None) -> str:
-    return f"expected the fields {list_fields(fields or SIDE_NAMES[0])}, but found {list_fields(names)}; {_NAME_THEM}"
+    return f"expected the fields {list_fields(fields or SIDE_NAMES[0])}, but found {list_fields(names)}; {NAME_THEM}"
 
 
 def _text(value: object, side: str) -> str:

@@ -12,8 +12,9 @@ import numpy as np
 
 from snugbatch.core.checks import one_of
 from snugbatch.core.problems import DataError, quote
+from snugbatch.dialects.parallel.columns import Layout
 from snugbatch.dialects.parallel.feature_sources import FeatureSource, open_features
-from snugbatch.dialects.parallel.one_file import OneFile, PairRecords
+from snugbatch.dialects.parallel.one_file import OneFile, PairRecords, refuse_table_options
 from snugbatch.dialects.parallel.parts import SIDES, Dialect, PairInput
 from snugbatch.dialects.parallel.two_files import TwoFiles
 from snugbatch.fields.sides import Side
@@ -45,47 +46,50 @@ def open_pairs(
     sides: Mapping[str, Side | None],
     features: Any,
     feature_dtype: Any,
-    fields: Sequence[str | int] | None,
+    layout: Layout,
     encoding: str | None,
     *,
     media: bool,
 ) -> Corpus:
     """`media` says that other fields are kept, which may be images."""
-    keyed, columns = features is not None, _checked_fields(fields)
+    keyed = layout.keyed
     options = {
         "dialect": dialect.name,
         "strip_number": dialect.strip_number,
         "features": keyed,
         "feature_dtype": _checked_dtype(feature_dtype, features),
-        "fields": columns,
+        "fields": layout.fields,
         "encoding": encoding,
     }
+    newer = {"header": layout.header, "quotes": layout.quotes, "source_prefix": dialect.source_prefix or None}
+    options |= {name: value for name, value in newer.items() if value is not None}
     for name, side in sides.items():
         options |= {f"{name}_{what}": side and side.digests[what] for what in ("tokenizer", "vocab")}
     twice = keyed or None in sides.values()
-    text = _open_text(source, target, columns, keyed=keyed, encoding=encoding, twice=twice, media=media)
+    text = _open_text(source, target, layout, encoding=encoding, twice=twice, media=media)
     return Corpus(text, dialect, sides, open_features(features) if keyed else None, options)
 
 
 def _open_text(
     source: Any,
     target: Any,
-    fields: tuple[str, ...] | None,
+    layout: Layout,
     *,
-    keyed: bool,
     encoding: str | None,
     twice: bool,
     media: bool,
 ) -> PairInput:
-    """`keyed`: there are features. `twice`: the input will be surveyed first."""
-    if fields is not None and target is not None:
+    """`twice`: the input will be surveyed first."""
+    if layout.fields is not None and target is not None:
         raise ValueError("fields are for one file that holds both sides; leave them out, or pass target=None")
+    if target is not None or not isinstance(source, str | os.PathLike):
+        refuse_table_options(layout)
     given = [source] if target is None else [source, target]
     if not any(isinstance(side, str | os.PathLike) for side in given):
         if isinstance(source, list | tuple) and source and isinstance(source[0], str | os.PathLike) and target is None:
             raise TypeError(f"source must be the path of a file or an iterable of pairs, not {quote(source)}")
         records = source if target is None else _zipped(source, target)
-        return PairRecords(records, fields, keyed=keyed, part_bytes=PART_BYTES, twice=twice, media=media)
+        return PairRecords(records, layout, part_bytes=PART_BYTES, twice=twice, media=media)
     for name, path in zip(SIDES, given, strict=False):
         if not isinstance(path, str | os.PathLike):
             raise TypeError(f"{name} must be the path of a file, not {quote(path)}")
@@ -95,11 +99,11 @@ def _open_text(
             raise ValueError(f"{name} must be one file, but {quote(path)} matches {len(matches):,}; Mix their stores")
     files = find_inputs(given)
     if target is None:
-        return OneFile(files[0], fields, keyed=keyed, encoding=encoding, part_bytes=PART_BYTES)
+        return OneFile(files[0], layout, encoding=encoding, part_bytes=PART_BYTES)
     return TwoFiles(files[0], files[-1], encoding=encoding, part_bytes=PART_BYTES)
 
 
-def _checked_fields(fields: Sequence[str | int] | None) -> tuple[str, ...] | None:
+def checked_fields(fields: Sequence[str | int] | None) -> tuple[str, ...] | None:
     if fields is None:
         return None
     if isinstance(fields, str) or not isinstance(fields, Sequence) or len(fields) not in (2, 3):

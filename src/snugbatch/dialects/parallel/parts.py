@@ -8,8 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from snugbatch.core import utf8
-from snugbatch.core.problems import Problem, quote
+from snugbatch.core.checks import one_of
+from snugbatch.core.problems import Problem, encodable, quote
 from snugbatch.core.types import Array
+from snugbatch.fields.findings import Findings
 from snugbatch.inputs.block_records import BlockRecords
 from snugbatch.inputs.files import InputFile
 
@@ -40,11 +42,18 @@ class PairPart(ABC):
 
 
 class PairInput(ABC):
-    files: tuple[InputFile, InputFile]
-    #: Once all parts are made: what is so wrong that no pair can be trusted.
-    fatal: Problem | None = None
-    #: A warning, if the input may be meant otherwise than it is read.
-    doubt: Problem | None = None
+    #: Whether its records have fields, of which some may go unread.
+    has_fields = True
+
+    def __init__(self, source: InputFile, target: InputFile) -> None:
+        self.files = (source, target)
+        #: Once all parts are made: what is so wrong that no pair can be trusted; and what was guessed, with warnings.
+        self.fatal: Problem | None = None
+        self.found = Findings()
+
+    def has_instructions(self) -> bool:
+        """Whether it starts with one of Alpaca's records."""
+        return False
 
     @property
     def size(self) -> int | None:
@@ -59,6 +68,17 @@ class PairInput(ABC):
 class Dialect:
     name: str
     strip_number: bool
+    source_prefix: str = ""
+
+    @classmethod
+    def checked(cls, name: str, *, strip_number: bool, source_prefix: str | None) -> "Dialect":
+        if not isinstance(source_prefix, str | None):
+            raise TypeError(f"source_prefix must be text, such as 'summarize: ', not {quote(source_prefix)}")
+        if source_prefix and name == "sltunet":
+            raise ValueError("source_prefix is for the plain dialect: SLTUNET's sources come in pieces, after a tag")
+        return cls(
+            one_of("dialect", name, DIALECTS), bool(strip_number), encodable(source_prefix or "", "source_prefix")
+        )
 
     @property
     def is_sltunet(self) -> bool:
@@ -81,6 +101,9 @@ class Dialect:
         for name in SIDES if self.strip_number else ():
             texts = utf8.as_strings(records.given[name])
             records.given[name] = utf8.from_strings(_LEADING_NUMBER.sub("", text) for text in texts)
+        if self.source_prefix:
+            sources = utf8.as_strings(records.given["source"])
+            records.given["source"] = utf8.from_strings(self.source_prefix + text for text in sources)
         return records, counted
 
 

@@ -20,8 +20,10 @@ from snugbatch.inputs.text_parts import CarriedPart, Syntax
 
 
 class TwoFiles(PairInput):
+    has_fields = False
+
     def __init__(self, source: InputFile, target: InputFile, *, encoding: str | None, part_bytes: int) -> None:
-        self.files = (source, target)
+        super().__init__(source, target)
         self._encoding, self._part_bytes = encoding, part_bytes
 
     def parts(self) -> Iterator[PairPart]:

@@ -1,155 +1,146 @@
-"""Listing the photos of a folder tree, with where their captions are and how often each folder repeats."""
+"""A folder tree as photos to train on: which files are photos, what describes them, and how often each comes."""
 
 import errno
 import os
-import unicodedata
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Literal, TypeAlias
 
-from snugbatch.core.problems import DataError, Problem, Problems, count, quote, warn
+from snugbatch.core.files import stamp
+from snugbatch.core.problems import DataError, count, quote, warn
 from snugbatch.core.types import StrPath
-from snugbatch.dialects.photos.captions import CAPTION_SUFFIXES, read_note
-from snugbatch.dialects.photos.metadata import METADATA_NAMES, NEXT_SOURCE, read_metadata
-from snugbatch.inputs.files import InputFile, stored_name, walk
-from snugbatch.inputs.text import parse_number
+from snugbatch.dialects.photos.beside import is_pattern, masks_among, path_beside
+from snugbatch.dialects.photos.captions import CAPTION_SUFFIXES
+from snugbatch.dialects.photos.descriptions import Descriptions, Photo
+from snugbatch.dialects.photos.files import IMAGE_SUFFIXES, OTHER_IMAGE_SUFFIXES, FolderFile, FolderFiles
+from snugbatch.dialects.photos.json_captions import is_coco_file
+from snugbatch.dialects.photos.metadata import METADATA_NAMES
+from snugbatch.dialects.photos.repeats import MULTIPLY, UNREAD_NAME, doubt_kohya, kohya_folders, multiplier
+from snugbatch.fields.findings import Findings
+from snugbatch.inputs.block_records import GUESSED
+from snugbatch.inputs.files import locate, portable_name
+from snugbatch.inputs.names import find_field
 
-_IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".jfif")
-_OTHER_IMAGE_SUFFIXES = (".gif", ".tif", ".tiff", ".avif", ".heic", ".heif", ".jxl", ".jp2")
-_MULTIPLY = "multiply.txt"
-_MOST_REPEATS = 1_000_000  # More is a slip, and the plan would take all the memory there is.
-
-
-class FolderFile(InputFile):
-    location: str
-    path: Path
-
-    @property
-    def folder(self) -> str:
-        return self.name.rpartition("/")[0]
-
-
-@dataclass(frozen=True, slots=True)
-class Photo:
-    image: FolderFile
-    #: Where the caption may be, in order. If `caption` is known already, the metadata file that gave it.
-    caption_files: tuple[FolderFile, ...]
-    caption: str | None = None
-    #: If fields are kept: the metadata file that lists the image, and its row there.
-    row: tuple[FolderFile, Mapping[str, Any]] | None = None
+Folders: TypeAlias = Literal["plain", "kohya"] | None
 
 
 class PhotoFolder:
-    """The files below a folder, sorted by what they are for. Making one reads none of them."""
+    """`given` is a folder, or COCO's file of captions. `kept` are the keys of the fields to keep, patterns included.
 
-    def __init__(self, folder: StrPath, *, skip: StrPath, keep_rows: bool) -> None:
-        self._keep_rows = keep_rows
-        self.root = Path(os.path.abspath(Path(folder).expanduser()))  # noqa: PTH100 - a link keeps its own name
-        if self.root.is_file():
-            raise NotADirectoryError(errno.ENOTDIR, "is a file; give the folder that holds the images", str(folder))
-        self._root_length = len(str(self.root).rstrip(os.sep)) + 1
-        self.metadata: list[FolderFile] = []
-        self.multipliers: list[FolderFile] = []
-        self._images: list[FolderFile] = []
-        self._other_images: list[FolderFile] = []
-        self._captions: dict[tuple[str, str], FolderFile] = {}
-        for path in walk(self.root, skip=skip):
-            self._sort_in(path)
-        if not self._images and not self.metadata:
+    `as_first_released` reads only what the first release knew of, so that its stores are still up to date.
+    """
+
+    def __init__(
+        self,
+        given: StrPath,
+        *,
+        root: StrPath | None,
+        skip: StrPath,
+        field: str | None,
+        folders: Folders,
+        kept: Collection[str],
+        encoding: str | None,
+        as_first_released: bool = False,
+    ) -> None:
+        self.files, coco = _listed(given, root, skip)
+        self.root, self.found = self.files.root, Findings()
+        self.patterns, self._row_keys = [*filter(is_pattern, kept)], [key for key in kept if not is_pattern(key)]
+        self._described = Descriptions(self.files, self.found, field=field, kept=self._row_keys, encoding=encoding)
+        self._described.whole_names = not as_first_released
+        #: The inputs beside the photos and their text files, each with its stamp from before it was read.
+        self.read = self._described.read
+        self._masks: set[FolderFile] = set()
+
+        photos = self._photos(given, as_first_released) if coco is None else self._described.in_coco(coco)
+        self._described.rows.warn_of_rows_without()
+        self.found.problems.sort(key=lambda problem: (problem.file, problem.line or 0))
+        photos.sort(key=lambda photo: photo.image.name)
+        self.multipliers = self.files.called([MULTIPLY])
+        self.read |= {file: stamp(file.location) for file in self.multipliers}
+        #: By folder, for those that say.
+        self.repeats = {file.folder: multiplier(file.path, self.found.problems, encoding) for file in self.multipliers}
+        named = self._as_kohya(photos) if folders == "kohya" else photos
+        #: In order of path. An image comes once for each row that gives it a caption, and once if none does.
+        self.photos = [photo for photo in named if self.repeats.get(photo.image.folder) != 0]
+        if folders is None:
+            doubt_kohya(self.root, _first_in_each_folder(self.photos), self.found.problems)
+        if left_out := len(self._masks) + len(photos) - len(self.photos):
+            self.found.info["left_out"] = left_out
+        self.found.assets["repeats"] = self.repeats or None
+
+    def has_newer_conventions(self) -> bool:
+        """Whether the first release may have passed over captions here, or taken masks for photos."""
+        images = self.files.ending_in(*IMAGE_SUFFIXES)
+        notes = self.files.ending_in(*CAPTION_SUFFIXES)
+        return bool(
+            self.files.called(METADATA_NAMES[2:])
+            or (self.files.ending_in(".json") and not all(photo.caption_files for photo in self.photos))
+            or any(note.stem.lower().endswith(IMAGE_SUFFIXES) for note in notes)
+            or masks_among(images, images, lambda _: False)
+            or any(problem.message.startswith(UNREAD_NAME) for problem in self.found.problems)
+        )
+
+    def _photos(self, given: StrPath, as_first_released: bool) -> list[Photo]:
+        described, images = self._described, self.files.ending_in(*IMAGE_SUFFIXES)
+        metadata = self.files.called(METADATA_NAMES[:2] if as_first_released else METADATA_NAMES)
+        if not images and not metadata:
             fix = f"check the path, or list images with other extensions in a {METADATA_NAMES[0]}"
-            raise DataError.at(os.fspath(folder), None, f"this folder has no {', '.join(_IMAGE_SUFFIXES)} file; {fix}")
-
-    def repeats(self, problems: Problems, *, encoding: str | None) -> dict[str, float]:
-        """By folder, for those that have a `multiply.txt`."""
-        return {file.folder: _multiplier(file.path, problems, encoding) for file in self.multipliers}
-
-    def photos(self, problems: Problems, *, field: str | None, encoding: str | None) -> list[Photo]:
-        """In order of path. An image comes once for each row of metadata that names it, and once if none does."""
-        listed: dict[str, list[Photo]] = {}
-        for file in sorted(self.metadata, key=lambda file: METADATA_NAMES.index(file.path.name.lower())):
-            rows = self._rows_of(file, problems, field, encoding)
-            if again := [name for name in rows if name in listed]:
-                images = f"{count(len(again), 'image')}, such as {quote(again[0])}"
-                message = f"another metadata file lists {images}, and its rows apply; remove them from one of the two"
-                problems.warning(file.path, None, message)
-            listed.update((name, photos) for name, photos in rows.items() if name not in listed)
-        unlisted = [image for image in self._images if image.name not in listed]
-        self._report_unlisted(unlisted, problems)
-        self._report_passed_over([image for image in self._other_images if image.name not in listed])
-        photos = [*map(self._photo, unlisted), *(photo for rows in listed.values() for photo in rows)]
-        return sorted(photos, key=lambda photo: photo.image.name)
-
-    def _sort_in(self, path: Path) -> None:
-        name, suffix = path.name.lower(), path.suffix.lower()
-        if suffix in _IMAGE_SUFFIXES:
-            self._images.append(self._file(path))
-        elif suffix in _OTHER_IMAGE_SUFFIXES:
-            self._other_images.append(self._file(path))
-        elif name == _MULTIPLY:
-            self.multipliers.append(self._file(path))
-        elif name in METADATA_NAMES:
-            self.metadata.append(self._file(path))
-        elif suffix in CAPTION_SUFFIXES:
-            self._captions.setdefault((_without_suffix(path), suffix), self._file(path))
-
-    def _file(self, path: Path) -> FolderFile:
-        return FolderFile(path, stored_name(self.root, str(path)[self._root_length :]))
-
-    def _photo(self, image: FolderFile) -> Photo:
-        stem = _without_suffix(image.path)
-        return Photo(image, tuple(filter(None, (self._captions.get((stem, suffix)) for suffix in CAPTION_SUFFIXES))))
-
-    def _rows_of(
-        self, metadata: FolderFile, problems: Problems, field: str | None, encoding: str | None
-    ) -> dict[str, list[Photo]]:
-        """By the image's name."""
-        rows: dict[str, list[Photo]] = defaultdict(list)
-        found = Problems()
-        for path, caption, row in read_metadata(metadata.path, self.root, found, field=field, encoding=encoding):
-            image = self._file(path)
-            photo = self._photo(image) if caption is None else Photo(image, (metadata,), caption)
-            rows[image.name].append(replace(photo, row=(metadata, row)) if self._keep_rows else photo)
-        problems.extend(sorted(found, key=lambda problem: problem.line or 0))
-        return rows
-
-    def _report_unlisted(self, images: Iterable[FolderFile], problems: Problems) -> None:
-        """Each is laid at the door of the nearest metadata file above it, if there is one."""
-        by_folder = {file.folder: file for file in self.metadata}
-        missed: dict[Path, list[str]] = defaultdict(list)
-        for image in images if by_folder else ():
-            folder = image.folder
-            while folder and folder not in by_folder:
-                folder = folder.rpartition("/")[0]
-            if folder in by_folder:
-                missed[by_folder[folder].path].append(image.name)
-        for path, names in missed.items():
-            message = f"has no row for {count(len(names), 'image')}, such as {quote(names[0])}; {NEXT_SOURCE}"
-            problems.warning(path, None, message)
-
-    def _report_passed_over(self, images: Collection[FolderFile]) -> None:
-        if images:
+            raise DataError.at(os.fspath(given), None, f"this folder has no {', '.join(IMAGE_SUFFIXES)} file; {fix}")
+        listed = described.in_metadata(metadata)
+        others = self.files.ending_in(*OTHER_IMAGE_SUFFIXES)
+        taken = self._taken_by_fields([*images, *others], (photo for rows in listed.values() for photo in rows))
+        unlisted = [image for image in images if image.name not in listed and image.location not in taken]
+        if not as_first_released:
+            unlisted = self._without_masks(unlisted, images)
+            listed |= described.in_json(unlisted)
+            unlisted = [image for image in unlisted if image.name not in listed]
+        described.report_unlisted(unlisted, metadata)
+        if others := [image for image in others if image.name not in listed and image.location not in taken]:
             warn(
-                f"{self.root}: passed over {count(len(images), 'image')} with another extension, such as"
-                f" {quote(next(iter(images)).name)}; to use them, convert them or list them in a {METADATA_NAMES[0]}"
+                f"{self.root}: passed over {count(len(others), 'image')} with another extension, such as"
+                f" {quote(others[0].name)}; to use them, convert them or list them in a {METADATA_NAMES[0]}"
             )
+        return [*map(described.photo, unlisted), *(photo for rows in listed.values() for photo in rows)]
+
+    def _taken_by_fields(self, images: Sequence[FolderFile], listed: Iterable[Photo]) -> set[str]:
+        """The files that a kept field takes, by a pattern or from a row. They are no photos themselves."""
+        paths = [path_beside(image.location, pattern) for pattern in self.patterns for image in images]
+        for file, row in (photo.row for photo in listed if photo.row):
+            values = (row.get(find_field(row, key) or key) for key in self._row_keys)
+            paths += [os.path.normpath(file.path.parent / value) for value in values if isinstance(value, str)]
+        return {str(locate("", path)) for path in paths}
+
+    def _without_masks(self, unlisted: list[FolderFile], images: Sequence[FolderFile]) -> list[FolderFile]:
+        by_pattern = masks_among(unlisted, images, lambda image: bool(self._described.photo(image).caption_files))
+        for pattern, masks in by_pattern.items():
+            self._masks.update(masks)
+            self.read |= {mask: stamp(mask.location) for mask in masks}
+            self.found.tally(GUESSED, "a mask, not a photo", masks[0].location, None, len(masks))
+            message = (
+                f"left out {count(len(masks), 'mask')} like this one; to have each beside its photo, pass"
+                f" keep={{'mask': fields.Image({pattern!r})}} (--keep 'mask=image,key={pattern}')"
+            )
+            self.found.problems.warning(masks[0].location, None, message)
+        return [image for image in unlisted if image not in self._masks] if self._masks else unlisted
+
+    def _as_kohya(self, photos: list[Photo]) -> list[Photo]:
+        named = kohya_folders(self.root, _first_in_each_folder(photos), self.found.problems)
+        self.repeats = {folder: repeats for folder, (repeats, _) in named.items()} | self.repeats
+        return [replace(photo, folder_caption=named.get(photo.image.folder, (1, None))[1]) for photo in photos]
 
 
-def _without_suffix(path: Path) -> str:
-    return unicodedata.normalize("NFC", str(path).rpartition(".")[0])
+def _listed(given: StrPath, root: StrPath | None, skip: StrPath) -> tuple[FolderFiles, FolderFile | None]:
+    path = Path(given).expanduser().absolute()
+    if is_coco_file(path):
+        beside = path.parent.parent if path.parent.name.lower() == "annotations" else path.parent
+        return FolderFiles(beside if root is None else root, skip=skip), FolderFile(path, portable_name(path.name))
+    if path.is_file():
+        raise NotADirectoryError(errno.ENOTDIR, "is a file; give the folder that holds the images", str(given))
+    if root is not None:
+        raise ValueError("root is for records or COCO's file, whose paths start there; a folder is its own root")
+    return FolderFiles(given, skip=skip), None
 
 
-def _multiplier(path: Path, problems: Problems, encoding: str | None) -> float:
-    text = read_note(path, encoding)
-    try:
-        if isinstance(text, Problem):
-            raise ValueError(text.message)
-        if (number := parse_number(text)) < 0:
-            raise ValueError(f"{quote(text)} is negative; write 0 to leave the images out")
-        if number > _MOST_REPEATS:
-            raise ValueError(f"{quote(text)} is above the limit of {_MOST_REPEATS:,}; write a smaller number")
-    except ValueError as error:
-        problems.warning(path, None, f"{error}; until then it counts as 1")
-        return 1.0
-    return number
+def _first_in_each_folder(photos: Sequence[Photo]) -> list[FolderFile]:
+    return sorted({photo.image.folder: photo.image for photo in reversed(photos)}.values(), key=lambda file: file.name)

@@ -11,9 +11,11 @@ import numpy as np
 
 from snugbatch.core.digests import digest_bytes, digest_file, digest_json
 from snugbatch.core.files import file_size
-from snugbatch.core.problems import Problem, Problems
+from snugbatch.core.problems import Problem, Problems, quote
+from snugbatch.dialects.photos.beside import path_beside
 from snugbatch.dialects.photos.captions import caption_in_name, read_note
-from snugbatch.dialects.photos.folder import Photo
+from snugbatch.dialects.photos.descriptions import Photo
+from snugbatch.dialects.photos.folder import PhotoFolder
 from snugbatch.dialects.photos.metadata import NEXT_SOURCE
 from snugbatch.fields.photos import HEADER_BYTES
 from snugbatch.inputs.block_records import BlockRecords
@@ -26,14 +28,14 @@ _MEAN_PHOTOS_IN_JOB = 512
 _MOST_BYTES_IN_JOB = 64 << 20
 
 
-def photo_jobs(photos: Sequence[Photo], *, quick: bool, encoding: str | None) -> list[Job]:
+def photo_jobs(folder: PhotoFolder, *, quick: bool, encoding: str | None) -> list[Job]:
     def size(photo: Photo) -> int:
-        return HEADER_BYTES if quick else file_size(photo.image.path)
+        return HEADER_BYTES if quick else file_size(photo.image.location)
 
     runs = bundles(
-        photos, lambda one: one.image.name, mean=_MEAN_PHOTOS_IN_JOB, size=size, most_bytes=_MOST_BYTES_IN_JOB
+        folder.photos, lambda one: one.image.name, mean=_MEAN_PHOTOS_IN_JOB, size=size, most_bytes=_MOST_BYTES_IN_JOB
     )
-    return [PhotoJob(run, sum(map(size, run)), quick, encoding) for run in runs]
+    return [PhotoJob(run, sum(map(size, run)), folder.root, folder.patterns, quick, encoding) for run in runs]
 
 
 def files_of(photos: Sequence[Photo]) -> list[InputFile]:
@@ -43,14 +45,23 @@ def files_of(photos: Sequence[Photo]) -> list[InputFile]:
 class _PhotoRecords(BlockRecords):
     """Each record is a photo's row of metadata, and its place is the photo's own file."""
 
-    def __init__(self, photos: Sequence[Photo]) -> None:
+    def __init__(self, photos: Sequence[Photo], root: Path) -> None:
         rows = [photo.row[1] if photo.row else {} for photo in photos]
         file = next((photo.row[0] for photo in photos if photo.row), photos[0].image)
         super().__init__(RecordBlock(file, np.zeros(len(photos), np.int64), 0, rows), Problems())
-        self._photos = photos
+        self._photos, self.root = photos, root
 
     def place(self, number: int) -> tuple[str, None]:
         return self._photos[number].image.name, None
+
+    def file_beside(self, number: int, pattern: str) -> str:
+        return os.path.relpath(path_beside(self._photos[number].image.location, pattern), self._start(number))
+
+    def linked_file(self, written: str) -> InputFile:
+        try:
+            return super().linked_file(written)
+        except ValueError:
+            raise ValueError(f"its file {quote(written)} is missing; add that, or remove the photo") from None
 
     def _start(self, number: int) -> Path:
         row = self._photos[number].row
@@ -61,6 +72,9 @@ class _PhotoRecords(BlockRecords):
 class PhotoJob(Job):
     photos: Sequence[Photo]
     input_bytes: int
+    root: Path
+    #: The keys of the kept fields that name a file beside each photo.
+    patterns: Sequence[str]
     quick: bool
     encoding: str | None
 
@@ -73,7 +87,7 @@ class PhotoJob(Job):
         return self.input_bytes
 
     def digests(self) -> Mapping[str, str]:
-        digests = {photo.image.name: self._image_digest(photo.image.path) for photo in self.photos}
+        digests = {photo.image.name: self._image_digest(photo.image.location) for photo in self.photos}
         for name, note in self._notes.items():
             digests[name] = digest_bytes((f"\0{note.message}" if isinstance(note, Problem) else note).encode())
         listed = [photo for photo in self.photos if photo.caption is not None]
@@ -86,10 +100,15 @@ class PhotoJob(Job):
             digests.update((file.name, rows) for _, file, _ in kept)
         return digests
 
+    def depends_on(self) -> Sequence[object]:
+        return sorted({photo.folder_caption for photo in self.photos if photo.folder_caption})
+
     def read(self) -> list[BlockRecords]:
-        records = _PhotoRecords(self.photos)
+        records = _PhotoRecords(self.photos, self.root)
         records.given["image"] = [photo.image for photo in self.photos]
         records.given["caption"] = [self._caption(photo, Problems()) for photo in self.photos]
+        for pattern in self.patterns:
+            records.given[pattern] = [records.file_beside(number, pattern) for number in range(len(records))]
         return [records]
 
     def complete(self, shard: ShardDraft) -> None:
@@ -104,7 +123,7 @@ class PhotoJob(Job):
     @cached_property
     def _notes(self) -> dict[str, str | Problem]:
         files = (file for photo in self.photos if photo.caption is None for file in photo.caption_files)
-        return {file.name: read_note(file.path, self.encoding) for file in files}
+        return {file.name: read_note(file.location, self.encoding) for file in files}
 
     def _caption(self, photo: Photo, problems: Problems) -> str:
         if photo.caption is not None:
@@ -113,13 +132,13 @@ class PhotoJob(Job):
             if isinstance(note := self._notes[file.name], str):
                 return note
             problems.append(replace(note, message=f"{note.message}; until then {NEXT_SOURCE}", severity="warning"))
-        return caption_in_name(photo.image.path)
+        return photo.folder_caption or caption_in_name(photo.image)
 
-    def _image_digest(self, path: Path) -> str:
+    def _image_digest(self, path: str) -> str:
         try:
             if not self.quick:
-                return digest_file(path)
-            with path.open("rb", buffering=0) as file:
+                return digest_file(Path(path))
+            with open(path, "rb", buffering=0) as file:  # noqa: PTH123
                 return digest_bytes(b"%d/" % os.fstat(file.fileno()).st_size, file.read(HEADER_BYTES))
         except OSError:
             return "unreadable"

@@ -218,9 +218,9 @@ class PythonEncoder(Encoder):
 
     runner = "vocabulary"
 
-    def __init__(self, vocabulary: dict[str, int], tokenizer: Any = None) -> None:
+    def __init__(self, vocabulary: dict[str, int], tokenizer: Any = None, *, as_target: bool = False) -> None:
         self._vocabulary = vocabulary
-        self.tokenizer = tokenizer
+        self.tokenizer, self.as_target = tokenizer, as_target
 
     @property
     def definition(self) -> str:
@@ -232,9 +232,8 @@ class PythonEncoder(Encoder):
 
     def encode(self, data: Array, starts: Array, ends: Array, *, allow_special: bool) -> Ragged:
         options = {"add_special_tokens": False, "split_special_tokens": not allow_special, "verbose": False}
-        return Ragged.from_rows(
-            (self.tokenizer.encode(text, **options) for text in _texts(data, starts, ends)), np.int32
-        )
+        side, texts = "text_target" if self.as_target else "text", _texts(data, starts, ends)
+        return Ragged.from_rows((self.tokenizer(**{side: text}, **options)["input_ids"] for text in texts), np.int32)
 
     def encode_located(self, texts: Sequence[str]) -> tuple[Ragged, Array]:
         raise ValueError(

@@ -37,16 +37,19 @@ class Conventions:
 
 
 @collector_paused()
-def open_tokenizer(given: Any) -> tuple[Encoder, Conventions]:
-    """`"bytes"`, a `Tokenizer`, a file, a model's folder or name, or a tokenizer of transformers or tokenizers."""
+def open_tokenizer(given: Any, *, as_target: bool = False) -> tuple[Encoder, Conventions]:
+    """`"bytes"`, a `Tokenizer`, a file, a model's folder or name, or a tokenizer of transformers or tokenizers.
+
+    `as_target` gives the ids of transformers' `text_target=`, which differ in a model for translation.
+    """
     if isinstance(given, Tokenizer):
         return _own(given)
     if isinstance(given, str) and given == "bytes":
         return BytesEncoder(), Conventions()
     if isinstance(given, str | os.PathLike):
-        return _from_name(given)
+        return _from_name(given, as_target)
     if hasattr(given, "special_tokens_map") and hasattr(given, "get_vocab"):
-        return _from_transformers(given)
+        return _from_transformers(given, as_target)
     if hasattr(given, "to_str") and hasattr(given, "encode_batch"):
         return _from_tokenizers(given.to_str())
     raise TypeError(
@@ -61,12 +64,12 @@ def _own(tokenizer: Tokenizer) -> tuple[Encoder, Conventions]:
     return encoder, Conventions(tokenizer.eos_id, tokenizer.pad_id, named_tokens=named)
 
 
-def _from_name(name: str | os.PathLike[str]) -> tuple[Encoder, Conventions]:
+def _from_name(name: str | os.PathLike[str], as_target: bool) -> tuple[Encoder, Conventions]:
     path = Path(name).expanduser()
     if path.is_file():
-        return _from_file(path)
+        return _from_file(path, as_target)
     if (path / "tokenizer.json").is_file() and not (path / "tokenizer_config.json").exists():
-        return _from_file(path / "tokenizer.json")
+        return _from_file(path / "tokenizer.json", as_target)
     is_model_name = isinstance(name, str) and not name.startswith(("/", ".", "~")) and name.count("/") < 2
     if not path.is_dir() and (not is_model_name or path.suffix.lower() in _FILE_SUFFIXES):
         raise FileNotFoundError(errno.ENOENT, "there is no such tokenizer file or folder", str(name))
@@ -76,10 +79,10 @@ def _from_name(name: str | os.PathLike[str]) -> tuple[Encoder, Conventions]:
     except Exception as error:  # noqa: BLE001 - The library raises plain `Exception`s too.
         cause = str(error).strip().partition("\n")[0]
         raise DataError.at(path, None, f"is no tokenizer file, and transformers cannot load it ({cause})") from None
-    return _from_transformers(tokenizer)
+    return _from_transformers(tokenizer, as_target)
 
 
-def _from_file(path: Path) -> tuple[Encoder, Conventions]:
+def _from_file(path: Path, as_target: bool) -> tuple[Encoder, Conventions]:
     try:
         encoder, conventions = _own(Tokenizer.load(path))
     except UnsupportedTokenizerError:
@@ -93,17 +96,43 @@ def _from_file(path: Path) -> tuple[Encoder, Conventions]:
     files = {"default": "chat_template.jinja", "tool_use": "additional_chat_templates/tool_use.jinja"}
     if found := {name: read_text(file) for name in files if (file := path.parent / files[name]).is_file()}:
         settings["chat_template"] = _templates(settings) | found
+    if as_target:
+        conventions = _in_target_language(encoder, conventions, settings)
     return encoder, _configured(encoder, conventions, settings)
 
 
-def _from_transformers(tokenizer: Any) -> tuple[Encoder, Conventions]:
+def _from_transformers(tokenizer: Any, as_target: bool) -> tuple[Encoder, Conventions]:
     if hasattr(getattr(tokenizer, "backend_tokenizer", None), "to_str"):
         encoder, conventions = _from_tokenizers(tokenizer.backend_tokenizer.to_str())
     else:
         encoder = PythonEncoder(tokenizer.get_vocab(), tokenizer)
         conventions = _around(tokenizer.encode("a", add_special_tokens=False), tokenizer.encode("a"))
+    if as_target and getattr(tokenizer, "tgt_lang", "") is not None:  # Without one, it is set to its side's language.
+        encoder, conventions = _for_targets(tokenizer, encoder, conventions)
     settings = {**tokenizer.special_tokens_map, "chat_template": getattr(tokenizer, "chat_template", None)}
     return encoder, _configured(encoder, conventions, settings)
+
+
+def _for_targets(tokenizer: Any, encoder: Encoder, conventions: Conventions) -> tuple[Encoder, Conventions]:
+    if isinstance(encoder, PythonEncoder):  # Marian splits each side in its own way.
+        own = getattr(tokenizer, "separate_vocabs", False)
+        encoder = PythonEncoder(tokenizer.target_encoder if own else tokenizer.get_vocab(), tokenizer, as_target=True)
+    bare, framed = (tokenizer(text_target="a", add_special_tokens=added)["input_ids"] for added in (False, True))
+    if framed == [*conventions.prefix, *bare, *conventions.suffix]:
+        return encoder, conventions
+    around = _around(bare, framed)
+    return encoder, replace(conventions, prefix=around.prefix, suffix=around.suffix)
+
+
+def _in_target_language(encoder: Encoder, conventions: Conventions, settings: Mapping[str, Any]) -> Conventions:
+    """A saved `tokenizer.json` puts the code of the source's language round a text."""
+    source, target = (encoder.token_id(str(settings.get(name))) for name in ("src_lang", "tgt_lang"))
+    if not settings.get("tgt_lang") or target is None:
+        return conventions
+    prefix, suffix = (
+        tuple(target if i == source else i for i in ids) for ids in (conventions.prefix, conventions.suffix)
+    )
+    return replace(conventions, prefix=prefix, suffix=suffix)
 
 
 def _from_tokenizers(definition: str, path: Path | None = None) -> tuple[Encoder, Conventions]:

@@ -1,0 +1,238 @@
+"""The other ways in which people lay out a folder of photos."""
+
+import io
+import json
+import shutil
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from PIL import Image
+
+import snugbatch as sb
+from snugbatch import fields
+from tests.images.pictures import encoded, halves, scene, write_files
+from tests.images.test_build import PNG, captions, jsonl
+from tests.released_stores import as_first_released
+
+pytestmark = pytest.mark.filterwarnings("ignore::snugbatch.DataWarning")
+
+FROM_NAME = "a caption from the file's name"
+COCO = {
+    "info": {},
+    "images": [{"id": 7, "file_name": "a.jpg", "width": 16}, {"id": 9, "file_name": "b.jpg", "width": 16}],
+    "annotations": [
+        {"id": 1, "image_id": 9, "caption": "a boat\n"},
+        {"id": 2, "image_id": 7, "caption": "a cat"},
+        {"id": 3, "image_id": 7, "caption": "the cat"},
+    ],
+}
+
+
+def messages(data):
+    return [problem.message for problem in data.problems]
+
+
+def parquet(**columns):
+    pq.write_table(pa.table(columns), file := io.BytesIO())
+    return file.getvalue()
+
+
+def test_missing_captions_among_others_are_one_warning_with_the_count_and_the_first_names(build):
+    data = build({f"IMG_{n}.jpg": PNG for n in range(1, 7)} | {"IMG_1.txt": "a fox", "IMG_6.jpg": b""}, skip_bad=True)
+    assert list(captions(data).values()) == ["a fox", "IMG", "IMG", "IMG", "IMG"]
+    (warning,) = [problem.message for problem in data.problems if problem.severity == "warning"]
+    assert "no caption for 4 photos of 5, so the file's name is taken: 'IMG_2.jpg' gets 'IMG', 'IMG_3.jpg'" in warning
+    assert (data.summary()["guesses"], data.summary()["read_fields"]) == ({FROM_NAME: 4}, {"*.txt": 1})
+
+
+@pytest.mark.parametrize("name", ["IMG_0001", "DSC01234", "000000005802", "Screenshot 2024-05-01 at 9", "3fa9c0de1b"])
+def test_a_cameras_name_is_a_warning_even_if_no_photo_has_a_caption(build, name):
+    assert "no caption for 1 photo of 1" in messages(build({f"{name}.jpg": PNG}))[0]
+
+
+def test_names_that_describe_are_only_counted_unless_captions_may_lie_unread(build):
+    data = build({"a red fox_001.png": PNG, "two cats.png": PNG, "README.txt": "hello"})
+    assert (data.problems, data.summary()["guesses"]) == ([], {FROM_NAME: 2})
+    data = build({"notes.csv": "a red fox_001.png,a fox in snow"}, out="other")
+    assert "No caption was taken from 1 other file, such as 'notes.csv'" in messages(data)[0]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"in/a.jpg.txt": "a cat", "in/B.PNG.caption": "a boat"},
+        {"in/metadata.parquet": parquet(file_name=["a.jpg", "B.PNG"], text=["a cat", "a boat"])},
+        {"metadata.tsv": "file_name\ttext\nin/a.jpg\ta cat\nin/B.PNG\ta boat\n"},
+        {"in/a.json": '{"url": "u", "caption": "a cat"}', "in/B.PNG.json": '{"Text": ["a boat"]}'.encode("utf-16")},
+        {"in/a.json": '{"caption": "no"}', "in/a.txt": "a cat", "in/B.json": '\ufeff"a boat"\r\n'},
+        {"captions.json": json.dumps({"in\\a.jpg": "a cat", "b.png": ["a boat"]})},
+        {"meta_cap.json": json.dumps({"/elsewhere/in/a": {"caption": "a cat"}, "B": {"caption": "a boat"}})},
+        {"all.json": json.dumps([{"image": "a.jpg", "text": "a cat"}, {"image": "B.PNG", "text": "a boat"}])},
+    ],
+    ids=["whole name", "parquet", "tsv", "json beside", "text first", "mapping", "kohya's metadata", "list"],
+)
+def test_the_other_places_of_captions(build, files):
+    data = build({"in/a.jpg": PNG, "in/B.PNG": PNG, "in/stats.json": '{"count": 2, "by": "me"}', **files})
+    assert captions(data) == {"in/B.PNG": "a boat", "in/a.jpg": "a cat"}
+    assert (data.problems, data.summary()["guesses"]) == ([], {})
+
+
+def test_json_beside_a_photo_serves_field_and_keep_and_an_edit_is_noticed(build):
+    files = {"a.jpg": PNG, "a.txt": "alt", "a.json": '{"blip": "a cat", "score": 6.5, "url": "u"}'}
+    assert build(files).summary()["unused_fields"] == {"*.json": 1}
+    kept = build({}, out="kept", keep=["score"])
+    assert (kept[0]["caption"], kept[0]["score"], kept.problems) == ("alt", 6.5, [])
+    data = build({}, out="blip", field="blip")
+    assert (data[0]["caption"], data.summary()["unused_fields"]) == ("a cat", {"score": 1, "url": 1})
+    with pytest.raises(sb.DataError, match=r"a.json: this input changed"):
+        build({"a.json": '{"blip": "a dog"}'}, out="blip", field="blip")
+
+
+def test_json_that_gives_no_caption_is_named(build):
+    data = build({"a_1.jpg": PNG, "a_1.json": '{"url": "u"}', "b_1.jpg": PNG, "b_1.json": '{\n"caption": '})
+    assert list(captions(data).values()) == ["a", "b"]
+    assert "a_1.json: warning: no 'text' in 1 row (found: 'url'); name the captions with" in str(data.problems[0])
+    assert "b_1.json:2: warning: broken JSON" in str(data.problems[1])
+
+
+def test_coco_in_the_folder_or_as_the_input(build, tmp_path):
+    shapes = {**COCO, "annotations": [{"id": 1, "image_id": 7, "bbox": [0, 0, 1, 1]}]}
+    files = {"annotations/captions_val.json": json.dumps(COCO), "annotations/instances_val.json": json.dumps(shapes)}
+    data = build({"val/a.jpg": PNG, "val/b.jpg": PNG, **files})
+    expected = [("val/a.jpg", "a cat"), ("val/a.jpg", "the cat"), ("val/b.jpg", "a boat")]
+    assert ([(sample["path"], sample["caption"]) for sample in data], data.problems) == (expected, [])
+
+    folder = write_files(tmp_path / "photos", {"train/a.jpg": PNG, "train/c.jpg": PNG})
+    alone = sb.Images.build(folder / "annotations/captions_val.json", tmp_path / "alone", keep=["image_id"])
+    assert [(sample["path"], sample["caption"]) for sample in alone] == expected
+    assert [sample["image_id"] for sample in alone] == [7, 7, 9]
+    with pytest.raises(sb.DataError, match=r"the image 'b.jpg' is missing; give its folder as --root"):
+        sb.Images.build(folder / "annotations/captions_val.json", tmp_path / "wrong", root=folder / "train")
+    with pytest.raises(sb.DataError, match="none of its annotations has a caption"):
+        sb.Images.build(folder / "annotations/instances_val.json", tmp_path / "wrong")
+
+
+def test_cocos_rows_without_their_photo_are_counted(build):
+    data = build({"b.jpg": PNG, "coco.json": json.dumps(COCO)})
+    assert "passed over 2 rows whose image is missing or in several folders, such as 'a.jpg'" in messages(data)[0]
+
+
+def test_metadatas_fields_are_accounted_for(build):
+    data = build({"a.png": PNG, "metadata.jsonl": jsonl({"file_name": "a.png", "text": "x", "id": 1, "weight": 0})})
+    summary = data.summary()
+    assert (summary["read_fields"], summary["unused_fields"]) == ({"file_name": 1, "text": 1}, {"id": 1, "weight": 1})
+    (warning,) = messages(data)
+    assert "'weight' is not read, in 1 record" in warning
+
+
+KOHYA = {"10_red fox/IMG_1.jpg": PNG, "10_red fox/more/IMG_2.jpg": PNG, "10_red fox/more/IMG_2.txt": "own"}
+
+
+def test_kohyas_folders_are_a_warning_until_the_option_says(build):
+    warning = messages(build(KOHYA))[0]
+    assert "'10_red fox' is not read. Pass folders=\"kohya\" (--folders kohya) to have its photos 10 times" in warning
+    assert not any("kohya" in message for message in messages(build({}, out="plain", folders="plain")))
+    data = build({"0_off/a.jpg": PNG, "3_a_b/c.jpg": PNG, "3_a_b/multiply.txt": "2"}, out="kohya", folders="kohya")
+    assert [(sample["caption"], sample["repeats"]) for sample in data] == [("red fox", 10), ("own", 10), ("a_b", 2)]
+    assert (data.problems, data.summary()["left_out"], len(sb.plan(data, sb.AspectBuckets(64, 1)))) == ([], 1, 22)
+
+
+def test_kohyas_folder_itself_may_be_the_input(tmp_path, cli):
+    folder = write_files(tmp_path, KOHYA) / "10_red fox"
+    assert cli("build", "images", folder, "-o", tmp_path / "s", "--folders", "kohya", "--json").json["warnings"] == 0
+    renamed = shutil.move(folder, tmp_path / "5_cat")
+    data = sb.Images.build(renamed, tmp_path / "s", folders="kohya", overwrite=True)
+    assert (data[0]["caption"], data[0]["repeats"]) == ("cat", 5)
+
+
+def test_other_numbered_folders_are_no_warning(build):
+    names = ["2023_holiday", "20231225_snow", "01_cats", "12_34"]
+    assert not build({f"{name}/a fox.png": PNG for name in names}).problems
+
+
+def test_masks_are_left_out_and_counted(build):
+    photos = ["fox.jpg", "face.jpg", "face_mask.jpg", "ski mask.png"]
+    masks = ["fox-masklabel.png", "fox-condlabel.png", "fox_mask.png", "face.jpg.mask.png", "gone-masklabel.png"]
+    data = build(dict.fromkeys([*photos, *masks], PNG) | {f"{name}.txt": "x" for name in photos})
+    assert sorted(captions(data)) == sorted(photos)
+    assert (data.summary()["left_out"], data.summary()["guesses"]) == (5, {"a mask, not a photo": 5})
+    assert any("left out 2 masks" in text and "Image('{stem}-masklabel.png')" in text for text in messages(data))
+
+
+@pytest.mark.parametrize(
+    ("pattern", "name"),
+    [
+        ("{stem}-masklabel.png", "in/a-masklabel.png"),
+        ("../depth/{name}.png", "depth/a.png.png"),
+        ("{stem}.tif", "in/A.TIF"),
+    ],
+)
+def test_a_file_beside_each_photo_is_kept_by_a_pattern_and_gets_its_crop_and_flip(build, pattern, name):
+    files = {"in/a.png": scene(96, 48), "in/a.txt": "x", "in/multiply.txt": "8", name: encoded(scene(96, 48))}
+    built = build(files, keep={"mask": fields.Image(pattern)})
+    assert (len(built), built.problems, built.summary()["left_out"]) == (1, [], 0)
+    data = sb.Images(built.path, flip=0.5, crop="random")
+    (batch,) = sb.Loader(data, sb.AspectBuckets(32, 8, shapes=[(32, 32)], multiple_of=8), workers=0)
+    assert np.array_equal(batch["mask"], batch["pixel_values"])
+    assert len(np.unique(batch["mask"], axis=0)) == 8
+    with pytest.raises(sb.DataError, match="this input changed"):
+        build({name: encoded(halves(96, 48))}, keep={"mask": fields.Image(pattern)})
+
+
+def test_a_missing_mask_is_named_and_one_of_another_ratio_is_a_warning(build, cli, tmp_path):
+    write_files(tmp_path / "photos", {"a fox.png": PNG, "b.png": PNG, "a fox-m.png": Image.new("L", (12, 16))})
+    ran = cli("build", "images", tmp_path / "photos", "-o", tmp_path / "s", "--keep", "mask=image,key={stem}-m.png")
+    assert ran.status == 1
+    assert "b.png: its file 'b-m.png' is missing" in ran.err
+    assert "'mask' has another ratio than its photo in 1 sample, such as 12 x 16 beside 16 x 12" in ran.err
+
+
+def test_records_take_a_pattern_too_and_metadatas_images_are_no_photos(build, tmp_path):
+    rows = jsonl({"file_name": "a.png", "text": "x", "edges": "a-e.png"})
+    data = build({"a.png": PNG, "a-e.png": halves(16, 12), "metadata.jsonl": rows}, keep={"edges": fields.Image()})
+    assert (len(data), data.problems) == (1, [])
+    records, keep = [{"image": "a.png", "text": "x"}], {"edges": fields.Image("{stem}-e.png")}
+    listed = sb.Images.build(records, tmp_path / "listed", root=data.root, keep=keep)
+    assert listed[0]["edges"].tobytes() == data[0]["edges"].tobytes() == halves(16, 12).tobytes()
+
+
+def test_a_store_of_the_first_release_stays_until_it_is_overwritten(build, tmp_path, monkeypatch):
+    files = {"a.png": PNG, "a.png.txt": "a cat", "a-masklabel.png": PNG}
+    with as_first_released(tmp_path / "store", monkeypatch):
+        old = build(files)
+    assert captions(old) == {"a-masklabel.png": "a-masklabel", "a.png": "a"}
+    with pytest.warns(sb.DataWarning, match="earlier release.* overwrite=True"):
+        again = build({})
+    assert (again.built.unchanged, again.fingerprint) == (True, old.fingerprint)
+    assert captions(build({}, overwrite=True)) == {"a.png": "a cat"}
+
+
+TAGS = "sks, red fox,snow , night, moon"
+
+
+def drawn(data, size=4, **options):
+    loader = sb.Loader(data, sb.AspectBuckets(32, size, multiple_of=8), **{"workers": 0, **options})
+    return sorted(caption for batch in loader for caption in batch["captions"])
+
+
+def test_tags_are_shuffled_after_the_kept_ones(build):
+    path = build({"a.png": PNG, "a.txt": TAGS, "multiply.txt": "200"}).path
+    found = drawn(sb.Images(path, shuffle_tags=True, keep_tags=2))
+    assert {tuple(caption.split(", ")[:2]) for caption in found} == {("sks", "red fox")}
+    assert {frozenset(caption.split(", ")[2:]) for caption in found} == {frozenset(["snow", "night", "moon"])}
+    assert len(set(found)) == 6
+    assert set(drawn(sb.Images(path, keep_tags=2))) == {TAGS}
+
+
+def test_caption_draws_depend_on_the_seed_alone(build):
+    path = build({"a.png": PNG, "a.txt": TAGS, "multiply.txt": "200"}).path
+    data = sb.Images(path, caption_dropout=0.25, shuffle_tags=True)
+    found = drawn(data)
+    assert 30 < found.count("") < 70
+    assert found == drawn(data, size=7, workers=2) != drawn(data, seed=1)
+    assert data[0]["caption"] == TAGS
+    assert drawn(sb.Mix([sb.Images(path, caption_dropout=1), sb.Images(path)])) == [""] * 200 + [TAGS] * 200
+    with pytest.raises(ValueError, match="caption_dropout"):
+        sb.Images(path, caption_dropout=10)
