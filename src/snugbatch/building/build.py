@@ -13,6 +13,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import astuple, dataclass
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, NoReturn, Self
@@ -26,11 +27,12 @@ from snugbatch.core.problems import SHOWN_PROBLEMS, DataError, Problem, Problems
 from snugbatch.core.types import StrPath
 from snugbatch.engines.progress import Progress
 from snugbatch.engines.tasks import run_tasks, worker_count
-from snugbatch.fields.base import Field, field_to_json
+from snugbatch.fields.base import Field, field_to_json, weight_of
 from snugbatch.fields.findings import Findings, ShardNotes
 from snugbatch.inputs.files import InputFile, stored_path
 from snugbatch.inputs.jobs import JobMaker, PartsJob, Task, tasks_of, total_size
 from snugbatch.inputs.parts import FoundSources
+from snugbatch.inputs.weighing import WeighedSource
 from snugbatch.storage.listed import ListedFiles
 from snugbatch.storage.manifest import (
     FORMAT_VERSION,
@@ -44,6 +46,8 @@ from snugbatch.storage.sources import SOURCES, Sources, read_sources
 from snugbatch.storage.store import Store, with_paths
 
 _INPUTS_IN_MANIFEST = 1000
+# Where records name files to be copied, a small input may be long work.
+_BYTES_NAMED_BY_ONE = 100
 # Stands, among the inputs' stamps, for all the files that their records name.
 _LINKS = "<linked files>"
 _log = logging.getLogger("snugbatch")
@@ -102,6 +106,7 @@ class Build:
         self._skip_bad, self._overwrite = skip_bad, overwrite
         self._engine, self.workers = engine, worker_count(engine, jobs)
         self._keep, self._root_is_given = keep, root is not None
+        self._copying = [field for field in keep if field._copies_files]
         self._paths = {file.name: file.location for file in files if file.location is not None}
         if root is None and (links_files or any(field._links_files for field in keep)):
             root = os.path.commonpath({os.path.dirname(path) for path in self._paths.values()} or ["."])  # noqa: PTH120
@@ -184,7 +189,7 @@ class Build:
             engine=self._engine,
             jobs=self.workers,
             paths=chain([lock], listed, map(Path, self._paths.values())),
-            input_bytes=total_bytes,
+            input_bytes=total_bytes and total_bytes * (_BYTES_NAMED_BY_ONE if self._copying else 1),
             compiled=compiled,
         )
         finished: list[Receipt] = []
@@ -204,6 +209,8 @@ class Build:
     def run_sources(self, found: FoundSources, fields: Sequence[Field], make_job: JobMaker = PartsJob) -> None:
         """`run` on files of records, or records from Python, with an account of the fields that nobody takes."""
         sources = found.open()
+        if self._copying:
+            sources = [WeighedSource(source, partial(weight_of, self._copying)) for source in sources]
         self.run(tasks_of(sources, self.workers, make_job), fields, counts_unread=True, total_bytes=total_size(sources))
 
     def publish(self) -> None:

@@ -1,6 +1,7 @@
 """Arrays of numbers: features, embeddings, latents."""
 
 import json
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -12,11 +13,13 @@ from snugbatch.core.checks import whole_number
 from snugbatch.core.problems import quote
 from snugbatch.core.types import Array as NumPyArray
 from snugbatch.core.types import Batch
-from snugbatch.fields.base import Field, StoredField, ValuesReader, stack_padded
+from snugbatch.fields.base import Field, StoredField, ValuesReader, stack_padded, value_in
 from snugbatch.planning.batch import BatchPlan
 
 if TYPE_CHECKING:
     from snugbatch.inputs.block_records import BlockRecords
+
+_USUAL_FILE_BYTES = 64 << 10
 
 
 class Array(Field):
@@ -26,7 +29,7 @@ class Array(Field):
     number of elements, and it is never padded. Only samples that agree in the other axes share a batch.
     """
 
-    _links_files = True
+    _links_files = _copies_files = True
 
     def __init__(self, key: str | None = None, *, dtype: DTypeLike | None = None, axis: int | None = 0) -> None:
         super().__init__(key)
@@ -84,6 +87,10 @@ class Array(Field):
             )
         return array
 
+    def _weight(self, record: Any) -> float:
+        value = value_in(record, [self._key])
+        return _USUAL_FILE_BYTES * (isinstance(value, str) and not value.lstrip().startswith("["))
+
     def _group(self, stored: Any) -> object:
         return stored.shape if self.axis is None else tuple(np.delete(stored.shape, self.axis).tolist())
 
@@ -99,6 +106,9 @@ class _ArrayReader(ValuesReader):
         super().__init__(field, stored)
         self._dtype = np.result_type(*stored.info.get("types", [field.dtype or "float32"]))
         self.truncatable = field.axis is not None
+        self._known_shapes: dict[int, tuple[int, ...]] = {}
+        # Then a batch is its samples' bytes, each followed by zeros.
+        self._copies_bytes = field.axis in (None, 0) and len(stored.info.get("types", ())) == 1
 
     def traits(self) -> dict[str, object]:
         return {f"type of {self.name}": self._dtype.name, f"axis of {self.name}": self.field._options()["axis"]}
@@ -106,5 +116,27 @@ class _ArrayReader(ValuesReader):
     def stored(self, index: int) -> Any:
         return super().stored(index).astype(self._dtype, copy=False)
 
+    def read(self, batch: BatchPlan) -> Any:
+        """Already padded, since copying is all the time that it takes."""
+        length = batch.shape[0] if self.truncatable else None
+        if not (self._copies_bytes and len(batch)):
+            return self.field.collate(super().read(batch), length)
+        shape, cells = self._shape(batch.indices), self.table.cells(f"{self.name}.content", batch.indices)
+        if length is None:
+            return np.concatenate(cells).view(self._dtype).reshape(len(batch), *shape)
+        step = math.prod(shape[1:]) * self._dtype.itemsize
+        kept = [cell[: own * step] for cell, own in zip(cells, batch.lengths.ravel().tolist(), strict=True)]
+        return stack_padded(kept, length * step, axis=0).view(self._dtype).reshape(len(batch), length, *shape[1:])
+
     def pad(self, values: Any, batch: BatchPlan) -> Batch:
-        return super().pad(values, batch) if self.truncatable else {self.name: self.field.collate(values, None)}
+        lengths = {f"{self.name}_lengths": batch.lengths.ravel().astype(np.int64)} if self.truncatable else {}
+        return {self.name: values, **lengths}
+
+    def _shape(self, indices: NumPyArray) -> tuple[int, ...]:
+        """The first sample's shape, with which the others must agree."""
+        groups = self._groups[indices]
+        if (groups != groups[0]).any():
+            raise ValueError(f"{self.name} has unlike shapes in one batch; plan with the data itself, not its sizes")
+        if (shape := self._known_shapes.get(group := groups.item(0))) is None:
+            shape = self._known_shapes[group] = self.stored(indices.item(0)).shape
+        return shape

@@ -3,6 +3,7 @@
 import io
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, final
 
 import numpy as np
@@ -12,7 +13,7 @@ from snugbatch.core.checks import whole_number
 from snugbatch.core.problems import count, quote
 from snugbatch.core.ragged import Values
 from snugbatch.core.types import Array
-from snugbatch.fields.base import Field, StoredField, ValuesReader
+from snugbatch.fields.base import Field, StoredField, ValuesReader, value_in
 from snugbatch.fields.findings import Findings
 from snugbatch.fields.readers import Preview
 from snugbatch.inputs.sound import SLACK_SECONDS, clip_of, read_clip
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 
 # Hugging Face's datasets, NeMo's manifests, Hugging Face's audio folders, and the members of a tar.
 _USUAL_KEYS = ("audio", "audio_filepath", "file_name", "wav", "flac", "mp3", "ogg", "opus")
+_USUAL_SECONDS = 15
+_BARS, _BAR_COUNT = "▁▂▃▄▅▆▇█", 48
 _FULL_SCALE = np.float32(2**15)
 
 
@@ -35,7 +38,7 @@ class Audio(Field):
     `[B, T]`, padded with zeros. The key "audio" also finds `audio_filepath`, `file_name`, or a tar's sound file.
     """
 
-    _links_files = True
+    _links_files = _copies_files = True
 
     def __init__(self, key: str | None = None, *, sample_rate: int = 16_000) -> None:
         super().__init__(key)
@@ -65,7 +68,7 @@ class Audio(Field):
         return block
 
     def _take(self, records: "BlockRecords") -> dict[str, Values]:
-        if self._key == _USUAL_KEYS[0]:
+        if self._key == "audio":
             lack = ValueError(f"there is no sound under {', '.join(_USUAL_KEYS)}; add it, or name another key")
             records.given[self._key] = [lack if each is None else each for each in records.first_of(_USUAL_KEYS, 0)]
         return super()._take(records)
@@ -96,6 +99,14 @@ class Audio(Field):
         if not clip.samples.any():
             records.tally(f"{self._name}.doubts", "silent", records.current, text=called)
         return clip.samples
+
+    def _weight(self, record: Any) -> float:
+        """As a FLAC file, with about a byte for each sample."""
+        with suppress(ValueError):
+            if isinstance(_source(value_in(record, _USUAL_KEYS if self._key == "audio" else [self._key])), str):
+                duration = value_in(record, ["duration"]) if isinstance(record, Mapping) else None
+                return self.sample_rate * (_seconds("duration", duration) or _USUAL_SECONDS)
+        return 0
 
     def _finish(self, found: Findings) -> None:
         sources = {name: tally.count for name, tally in sorted(found.tallies(f"{self._name}.sources").items())}
@@ -139,8 +150,10 @@ class AudioReader(ValuesReader):
         return {"array": self.value(index).tolist(), "sampling_rate": self.sample_rate}
 
     def described(self, index: int) -> dict[str, Any]:
-        stored = self.stored(index)
-        return {self.name: f"{len(stored) / self.sample_rate:.2f} s at {self.sample_rate:,} Hz"}
+        levels = np.abs(self.value(index))
+        peaks = np.maximum.reduceat(levels, np.arange(_BAR_COUNT) * len(levels) // _BAR_COUNT)
+        bars = "".join(_BARS[height] for height in (peaks / (peaks.max() or 1) * (len(_BARS) - 1)).round().astype(int))
+        return {self.name: f"{bars} {len(levels) / self.sample_rate:.2f} s at {self.sample_rate:,} Hz"}
 
     def summary(self) -> dict[str, Any]:
         seconds = round(int(self.stored_sizes.sum()) / self.sample_rate, 2)

@@ -62,6 +62,8 @@ class Field:
     _types: ClassVar[dict[str, type["Field"]]] = {}
     #: Whether a value may be the path of a file.
     _links_files = False
+    #: Whether the store then gets that file's content.
+    _copies_files = False
     _name = ""
 
     def __init__(self, key: str | None = None) -> None:
@@ -138,6 +140,10 @@ class Field:
         """The value that a record's cell stands for, such as a file's content."""
         return value
 
+    def _weight(self, record: Any) -> float:
+        """About how many bytes the record's value brings in from another file."""
+        return 0
+
     def _group(self, stored: Any) -> object:
         """Samples share a batch only if they agree in this. Padding along the first axis needs the others equal."""
         pads = type(self).collate is Field.collate and type(self).decode is Field.decode
@@ -175,7 +181,11 @@ class ValuesReader(FieldReader):
         return self.table.numbers(f"{self.name}.size", np.int64) if self.size_names else np.empty((len(self), 0), int)
 
     def groups(self) -> Array | None:
-        return self.table.numbers(f"{self.name}.group", np.int64)
+        return self._groups
+
+    @cached_property
+    def _groups(self) -> Array:
+        return self.table.numbers(f"{self.name}.group", np.uint32)
 
     def traits(self) -> dict[str, object]:
         return {f"options of {self.name}": self.field._options()}
@@ -194,9 +204,10 @@ class ValuesReader(FieldReader):
         return {self.name: self.field.collate(values, batch.shape[0]), f"{self.name}_lengths": lengths}
 
     def stored(self, index: int) -> Any:
-        form, content = self.table.text(f"{self.name}.form", index), self.table.values(f"{self.name}.content", index)
-        with self.table.find(index)[0].reading():
-            return unpacked(content, form)
+        shard, row = self.table.find(index)
+        with shard.reading():
+            form = shard.lists(f"{self.name}.form")[row].tobytes().decode()
+            return unpacked(shard.lists(f"{self.name}.content")[row], form)
 
     def value(self, index: int) -> Any:
         return self.field.decode(self.stored(index))
@@ -240,6 +251,19 @@ def named_fields(option: str, given: Mapping[str, Field] | Iterable[str] | None,
                 f" as in {{'my_name': fields.Value({quote(name)})}}"
             )
     return [field._named(name) for name, field in given.items()]
+
+
+def weight_of(fields: Sequence[Field], record: Any) -> float:
+    return sum(field._weight(record) for field in fields)
+
+
+def value_in(record: Any, keys: Iterable[str]) -> Any:
+    """Under the first of the keys that the record has. One without fields is itself the value."""
+    from snugbatch.inputs.names import find_field
+
+    if not isinstance(record, Mapping):
+        return record
+    return next((record[name] for key in keys if (name := find_field(record, key)) and record[name] is not None), None)
 
 
 def field_to_json(field: Field) -> dict[str, Any]:

@@ -108,7 +108,9 @@ class ValueReader(FieldReader):
         return {f"type of {self.name}": self.type}
 
     def read(self, batch: BatchPlan) -> Values:
-        return list(map(self.value, batch.indices.tolist())) if self.type == "str" else self.numbers[batch.indices]
+        if self.type == "str":
+            return [cell.tobytes().decode() for cell in self.table.cells(f"{self.name}.value", batch.indices)]
+        return self.numbers[batch.indices]
 
     def value(self, index: int) -> Any:
         return self.table.text(f"{self.name}.value", index) if self.type == "str" else self.numbers[index].item()

@@ -23,6 +23,7 @@ Runs = list[tuple[str, bool]]
 _STRETCHES_IN_A_ROW = 120
 _QUOTED_RUNS, _QUOTED_TOKENS, _QUOTED_CHARACTERS = 4, 160, 160
 _PHOTO_SIDE = 320
+_WAVE_POINTS = 250
 _LINE_BOX = (1024, 48)
 
 
@@ -33,6 +34,8 @@ class Content:
     text: Runs = field(default_factory=list)
     picture: str | None = None
     failure: str | None = None
+    wave: str | None = None
+    """The outline of a sound, as an SVG path in a box of 1,000 by 100."""
 
 
 def read_content(data: object, entry: BatchPlan) -> Content:
@@ -42,6 +45,8 @@ def read_content(data: object, entry: BatchPlan) -> Content:
     # What comes before the last plain text leads up to it, as a source does to its target.
     text = [run for runs in texts[:-1] for run in [*((piece, False) for piece, _ in runs), (" → ", False)]]
     text += texts[-1] if texts else []
+    if sound := next((preview.sound for preview in previews if preview.sound), None):
+        return Content(text, wave=_outline(sound()))
     if (picture := next((preview.picture for preview in previews if preview.picture), None)) is None:
         return Content(text)
     box = (_PHOTO_SIDE, _PHOTO_SIDE) if len(entry.shape) > 1 else _LINE_BOX
@@ -55,6 +60,14 @@ def has_picture(data: object, entry: BatchPlan) -> bool:
     return any(preview.picture for preview in _previews(data, entry, planned_only=True))
 
 
+def sound_column(data: object) -> tuple[int, int] | None:
+    """The first size column that is sound, with its sample rate."""
+    if not isinstance(data, BaseDataset):
+        return None
+    rates = [data._readers[name].sample_rate for name in data._sized for _ in data._readers[name].size_names]
+    return next(((column, rate) for column, rate in enumerate(rates) if rate), None)
+
+
 def read_mask(data: object, entry: BatchPlan) -> Stretches:
     """What is not trained on, in data that is planned by one run of ids."""
     previews = _previews(data, entry, planned_only=True) if entry.lengths.size == 1 else []
@@ -66,6 +79,15 @@ def _previews(data: object, entry: BatchPlan, *, planned_only: bool = False) -> 
         return []
     names = data._planned(entry.strategy) if planned_only else data._readers
     return [data._readers[name].preview(data._entries(entry, name)) for name in names]
+
+
+def _outline(samples: Array) -> str:
+    """The highest and the lowest sample in each stretch, scaled to the clip's own peak."""
+    starts = np.linspace(0, len(samples), _WAVE_POINTS, endpoint=False).astype(np.int64)
+    scale, across = 48 / (np.abs(samples).max() or 1), np.linspace(0, 1000, _WAVE_POINTS).round().astype(int)
+    top, bottom = (50 - scale * edge.reduceat(samples, starts) for edge in (np.maximum, np.minimum))
+    points = [*zip(across, top - 1, strict=True), *zip(across[::-1], bottom[::-1] + 1, strict=True)]
+    return "M" + " ".join(f"{x} {y:.0f}" for x, y in points) + "z"
 
 
 def _mask(ids: Array, entry: BatchPlan) -> Stretches:

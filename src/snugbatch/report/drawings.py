@@ -11,12 +11,12 @@ from snugbatch.core.types import Array
 from snugbatch.fields.photos import crop_box
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.plan import Plan
-from snugbatch.report.contents import Content, Stretches, has_picture, read_content, read_mask
+from snugbatch.report.contents import Content, Stretches, has_picture, read_content, read_mask, sound_column
 from snugbatch.report.losses import place_of
 
 _ROWS, _PIECES_IN_A_ROW = 8, 100
 _BLOCK_ROWS, _BLOCK_COLUMNS = 32, 6
-_PICTURES = 12
+_PICTURES, _WAVES = 12, 6
 _QUOTES = 2
 
 
@@ -57,12 +57,14 @@ class Photo:
 class Drawing:
     batch: BatchPlan
     form: str
-    """"rows", "blocks", "lines" or "photos"."""
+    """"rows", "blocks", "lines", "waves" or "photos"."""
     padding: list[float] = field(default_factory=list)
     rows: list[Row] = field(default_factory=list)
     entries: list[Entry] = field(default_factory=list)
     photos: list[Photo] = field(default_factory=list)
     quotes: list[Entry] = field(default_factory=list)
+    sound: tuple[int, int] | None = None
+    """For "waves": which column they are, and its sample rate."""
 
 
 def draw_batches(data: object, plan: Plan) -> list[Drawing]:
@@ -90,6 +92,9 @@ def _padded(data: object, batch: BatchPlan) -> Drawing:
     columns = list(zip(batch.lengths.mean(axis=0).tolist(), batch.shape, strict=True))[:_BLOCK_COLUMNS]
     padding = [1 - mean / length if length else 0.0 for mean, length in columns]
     longest_first = np.argsort(-batch.lengths.sum(axis=1), kind="stable")
+    if (sound := sound_column(data)) and sound[0] < _BLOCK_COLUMNS:
+        clips = _entries(data, batch, longest_first[_spread(len(batch), _WAVES)], read=_WAVES)
+        return Drawing(batch, "waves", padding, entries=clips, sound=sound)
     if len(batch.shape) == 1 and len(batch) and has_picture(data, batch.take([0])):
         lines = _entries(data, batch, longest_first[_spread(len(batch), _PICTURES)], read=_PICTURES)
         return Drawing(batch, "lines", padding, entries=lines)

@@ -128,6 +128,16 @@ class Table:
         lists = shard.lists(name)
         return lists.values[lists.offsets[row] : lists.offsets[row + 1]]
 
+    def cells(self, name: str, indices: Array) -> list[Array]:
+        """`values` for many rows, in a fraction of the time."""
+        rows = indices if self._selection is None else self._selection[indices]
+        numbers = self._first_rows.searchsorted(rows, "right") - 1
+        cells = []
+        for number, row in zip(numbers.tolist(), (rows - self._first_rows[numbers]).tolist(), strict=True):
+            lists = self.shards[number].lists(name)
+            cells.append(lists.values[lists.offsets.item(row) : lists.offsets.item(row + 1)])
+        return cells
+
     def text(self, name: str, index: int) -> str:
         return self.values(name, index).tobytes().decode(errors="replace")
 
