@@ -9,7 +9,7 @@ import soundfile
 
 import snugbatch as sb
 from snugbatch import fields
-from tests.records.inputs import as_csv, as_jsonl, as_parquet, as_tar
+from tests.records.inputs import as_csv, as_jsonl, as_parquet, as_tar, saved
 
 RATE = 16_000
 FORMATS = {"wav": ("WAV", "PCM_16"), "flac": ("FLAC", None), "ogg": ("OGG", "VORBIS"), "opus": ("OGG", "OPUS")}
@@ -226,3 +226,16 @@ def test_real_speech_is_stored_sample_for_sample(outside_data, tmp_path):
     for sample, line in zip(data, manifest.read_text().splitlines(), strict=True):
         expected = decoded((manifest.parent / json.loads(line)["audio_filepath"]).read_bytes())
         assert np.array_equal(sample["audio"], expected)
+
+
+@pytest.mark.parametrize("form", ["jsonl", "csv", "parquet", "iterator"])
+def test_a_small_manifest_of_much_sound_is_cut_into_shards_that_keep_their_lines(form, tmp_path):
+    (tmp_path / "a.wav").write_bytes(whole := encoded(chirp(4)))
+    records = [{"audio": "a.wav", "offset": 9 if n == 25 else n / 10, "duration": 0.1} for n in range(40)]
+    with pytest.warns(UserWarning, match="is past its end"):
+        data = build(tmp_path, saved(form, tmp_path, records), root=tmp_path, shard_bytes=16_000, skip_bad=True, jobs=1)
+    first = 1 + (form == "csv")
+    assert data.summary()["shards"] >= 4 and [problem.line for problem in data.problems] == [25 + first]
+    assert [data.place(index)[1] - first for index in range(39)] == [n for n in range(40) if n != 25]
+    kept = np.delete(decoded(whole).reshape(40, -1), 25, axis=0)
+    assert np.array_equal([sample["audio"] for sample in data], kept)

@@ -70,3 +70,17 @@ def test_any_arrow_reader_opens_a_shard(tmp_path):
     table = table_of(tmp_path, [columns])
     assert pa.ipc.open_file(next(tmp_path.iterdir())).read_all().to_pydict() == {k: list(v) for k, v in columns.items()}
     assert (table.text("text", 0), table.numbers("number", np.float64).tolist()) == ("é", [1.5, 2])
+
+
+@given(st.lists(st.lists(st.binary(max_size=200), min_size=1, max_size=4), min_size=1, max_size=3), st.randoms())
+def test_rows_of_bytes_are_read_as_plain_slicing_gives_them(tmp_path_factory, runs, chance):
+    folder, contents = tmp_path_factory.mktemp("bytes"), [content for run in runs for content in run]
+    table = table_of(folder, [{"content": run} for run in runs])
+    indices = np.array(chance.choices(range(len(contents)), k=5))
+    lengths = np.array([chance.randint(0, len(contents[index])) for index in indices])
+    expected = [contents[index][:length].ljust(200, b"\0") for index, length in zip(indices, lengths, strict=True)]
+    assert list(map(bytes, table.byte_rows("content", indices, lengths, 200))) == expected
+    assert list(map(bytes, table.cells("content", indices))) == [contents[index] for index in indices]
+    for too_long, width in [(lengths + 201, 500), (lengths, lengths.max() - 1)][: 1 + bool(lengths.max())]:
+        with pytest.raises(ValueError, match="planned for other data"):
+            table.byte_rows("content", indices, too_long, width)

@@ -93,7 +93,7 @@ class Results:
         try:
             shard = self._shard(path)
             samples, forms = shard.numbers("sample"), dict(shard.info["forms"])
-        except (ValueError, LookupError, TypeError):  # What is damaged counts as not done.
+        except (ValueError, LookupError):  # What is damaged counts as not done.
             return
         self.expect(forms)
         self._done[samples] = True
@@ -102,7 +102,7 @@ class Results:
     def _shard(self, path: Path) -> Shard:
         content = map_file(path)
         entry = ShardEntry(path.name, content.size, "samples", read_receipt(content)["rows"], 0)
-        return Shard(self.folder, entry, content)
+        return Shard(self.folder, entry, lambda _: content)
 
 
 @dataclass(frozen=True)

@@ -121,12 +121,11 @@ class _ArrayReader(ValuesReader):
         length = batch.shape[0] if self.truncatable else None
         if not (self._copies_bytes and len(batch)):
             return self.field.collate(super().read(batch), length)
-        shape, cells = self._shape(batch.indices), self.table.cells(f"{self.name}.content", batch.indices)
-        if length is None:
-            return np.concatenate(cells).view(self._dtype).reshape(len(batch), *shape)
-        step = math.prod(shape[1:]) * self._dtype.itemsize
-        kept = [cell[: own * step] for cell, own in zip(cells, batch.lengths.ravel().tolist(), strict=True)]
-        return stack_padded(kept, length * step, axis=0).view(self._dtype).reshape(len(batch), length, *shape[1:])
+        shape = self._shape(batch.indices) if length is None else (length, *self._shape(batch.indices)[1:])
+        unit = self._dtype.itemsize * (1 if length is None else math.prod(shape[1:]))
+        width = self._dtype.itemsize * math.prod(shape)
+        block = self.table.byte_rows(f"{self.name}.content", batch.indices, batch.lengths.ravel() * unit, width)
+        return block.view(self._dtype).reshape(len(batch), *shape)
 
     def pad(self, values: Any, batch: BatchPlan) -> Batch:
         lengths = {f"{self.name}_lengths": batch.lengths.ravel().astype(np.int64)} if self.truncatable else {}

@@ -42,7 +42,21 @@ class PieceReader:
         zeros = np.zeros(len(rows), np.int64)
         return self._read(np.asarray(rows, np.int64), zeros, zeros, whole=True)
 
+    def read_bytes(self, rows: Array, lengths: Array, width: int) -> Array:
+        """uint8 `[rows, width]`: the first `lengths[i]` bytes of each row, and then zeros."""
+        places, offsets = self._find(rows, np.zeros(len(rows), np.int64), lengths, whole=False)
+        block = np.empty((len(rows), width), np.uint8)
+        if not _copy_bytes(self._addresses, places, offsets, block):
+            raise ValueError(f"{self._name} does not fit {width:,} bytes; this batch was planned for other data")
+        return block
+
     def _read(self, rows: Array, starts: Array, lengths: Array, *, whole: bool) -> Ragged:
+        places, offsets = self._find(rows, starts, lengths, whole=whole)
+        values = np.empty(offsets[-1], np.int64)
+        _copy_pieces(self._addresses, places, offsets, values)
+        return Ragged(values, offsets)
+
+    def _find(self, rows: Array, starts: Array, lengths: Array, *, whole: bool) -> tuple[Array, Array]:
         self._map(rows)
         offsets = np.empty(len(rows) + 1, np.int64)
         places = np.empty((len(rows), 2), np.int64)
@@ -54,9 +68,7 @@ class PieceReader:
             )
         if self._pager.is_needed():
             self._pager.ask_for(*_byte_ranges(self._addresses[places[:, 0]], places[:, 1], np.diff(offsets)))
-        values = np.empty(offsets[-1], np.int64)
-        _copy_pieces(self._addresses, places, offsets, values)
-        return Ragged(values, offsets)
+        return places, offsets
 
     def _map(self, rows: Array) -> None:
         """Only the shards that are read are opened, since opening one may mean fetching it."""
@@ -74,7 +86,7 @@ class PieceReader:
 def _addresses(shard: Shard, name: str) -> tuple[int, int, int, int]:
     with shard.reading():
         column, offsets = shard.column(name), shard.offsets(name)
-        if column.type == pa.large_string():
+        if column.type in (pa.large_string(), pa.large_binary()):
             values = pa.Array.from_buffers(
                 pa.uint8(), int(offsets[-1]), [None, column.buffers()[2] or pa.py_buffer(b"")]
             )
@@ -157,6 +169,19 @@ def _copy_pieces(addresses: Array, places: Array, offsets: Array, out: Array) ->
             for j in range(len(piece)):
                 bit = first % 8 + j
                 piece[j] = (packed[bit >> 3] >> (bit & 7)) & 1 if bits else 1
+
+
+@kernel
+def _copy_bytes(addresses: Array, places: Array, offsets: Array, block: Array) -> bool:
+    for i in range(len(places)):
+        if i + 1 < len(places):
+            _fetch_head(addresses, places[i + 1, 0], places[i + 1, 1], offsets[i + 2] - offsets[i + 1])
+        shard, length = places[i, 0], offsets[i + 1] - offsets[i]
+        if addresses[shard, _BITS] != 8 or length > block.shape[1]:
+            return False
+        _widen(carray(pointer(addresses[shard, _VALUES] + places[i, 1]), length, np.uint8), block[i, :length])
+        block[i, length:] = 0
+    return True
 
 
 @subroutine

@@ -102,12 +102,14 @@ class Table:
 
     def pieces(self, name: str, indices: Array, starts: Array | None = None, lengths: Array | None = None) -> Ragged:
         """Many rows of a column of unsigned integers, booleans or `str` at once, as int64. Whole, without `lengths`."""
-        if name not in self._readers:
-            self._readers[name] = PieceReader(self.shards, self._first_rows, name)
-        reader, rows = self._readers[name], self._rows(indices)
+        reader, rows = self._reader(name), self._rows(indices)
         if lengths is None:
             return reader.read_whole(rows)
         return reader.read(rows, np.zeros(len(rows), np.int64) if starts is None else starts, lengths)
+
+    def byte_rows(self, name: str, indices: Array, lengths: Array, width: int) -> Array:
+        """uint8 `[indices, width]`: the first `lengths` of many rows of a column of `bytes`, each followed by zeros."""
+        return self._reader(name).read_bytes(self._rows(indices), lengths, width)
 
     def find(self, index: int) -> tuple[Shard, int]:
         """The shard that holds a row, and the row's number there."""
@@ -130,7 +132,7 @@ class Table:
 
     def cells(self, name: str, indices: Array) -> list[Array]:
         """`values` for many rows, in a fraction of the time."""
-        rows = indices if self._selection is None else self._selection[indices]
+        rows = self._rows(indices)
         numbers = self._first_rows.searchsorted(rows, "right") - 1
         cells = []
         for number, row in zip(numbers.tolist(), (rows - self._first_rows[numbers]).tolist(), strict=True):
@@ -150,6 +152,11 @@ class Table:
             names, lengths = shard.runs("sources")
             name = names[int(np.cumsum(lengths).searchsorted(row, "right"))]
         return name, shard.entry.line_offset + line if line else None
+
+    def _reader(self, name: str) -> PieceReader:
+        if name not in self._readers:
+            self._readers[name] = PieceReader(self.shards, self._first_rows, name)
+        return self._readers[name]
 
     def _rows(self, indices: Array) -> Array:
         return indices if self._selection is None else self._selection[indices]
