@@ -11,6 +11,7 @@ from itertools import islice
 from unittest import mock
 
 import numpy as np
+import pyarrow as pa
 
 import snugbatch as sb
 from benchmarks.harness import Table, agree, race, run, scratch
@@ -71,10 +72,14 @@ def cold_run(folder, steps):
 
 def cold_store():
     table = Table(["a cold store of 2 GB", "pages asked for", "left to the system"])
-    with scratch(3) as folder:
+    with scratch(5) as folder:
         samples = instruction_ids(1)
-        copies = round(1e9 / len(samples.values))
-        sb.Tokens.build((row for _ in range(copies) for row in samples), folder / "store", jobs=1)
+        ids = pa.table({"tokens": pa.LargeListArray.from_arrays(samples.offsets, samples.values.astype(np.uint16))})
+        with pa.ipc.new_file(folder / "ids.arrow", ids.schema) as writer:
+            for _ in range(round(1e9 / len(samples.values))):
+                writer.write_table(ids)
+        sb.Tokens.build(folder / "ids.arrow", folder / "store", jobs=1)
+        (folder / "ids.arrow").unlink()
 
         def best(steps, rounds):
             unadvised = partial(mock.patch.object, Pager, "is_needed", lambda pager: False)

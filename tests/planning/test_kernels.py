@@ -1,6 +1,7 @@
 from itertools import cycle, islice, pairwise
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -8,7 +9,7 @@ from snugbatch.planning import copies, padding, strips
 from snugbatch.planning.bins import Bins
 from snugbatch.planning.levelling import deal
 from snugbatch.planning.loads import row_loads
-from snugbatch.planning.ordering import Shuffler, offsets32, sort_by_columns
+from snugbatch.planning.ordering import Shuffler, gathered, offsets32, sort_by_columns
 from snugbatch.planning.packing.best_fit import best_fit
 from snugbatch.planning.packing.placements import Histogram, collect, fewest_rows
 from snugbatch.planning.packing.programme import solve_patterns
@@ -206,3 +207,13 @@ def test_parting_twins_matches_its_twin(seed, columns):
         before.entries.reshape(-1, 5), samples, lengths, groups
     )
     assert (after.longest(lengths) <= before.longest(lengths)).all()
+
+
+@pytest.mark.parametrize("shape", [(500,), (500, 1), (500, 2)])
+def test_gathering_matches_numpy(shape):
+    random = np.random.default_rng(0)
+    column, chosen = random.integers(0, 2**31, shape, np.int32), random.integers(0, 500, 10_000, np.int32)
+    assert gathered(column, chosen).dtype == np.int64
+    assert np.array_equal(gathered(column, chosen), column[chosen])
+    with pytest.raises(IndexError):
+        gathered(column, chosen + 1)

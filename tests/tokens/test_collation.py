@@ -172,3 +172,12 @@ def test_the_targets_of_an_update_are_counted_once(tmp_path, monkeypatch):
     loader = sb.Loader(data, sb.Packed(6), rank=1, world_size=3, accumulation=4, workers=3)
     assert [batch["num_items_in_batch"] for batch in loader] == [16] * 16
     assert len(counted) == 4
+
+
+def test_a_large_update_is_counted_in_runs_to_the_same_sum(tmp_path, monkeypatch):
+    data = sb.Tokens.build([[-1, -2, *range(1, n)] for n in range(2, 40)], tmp_path / "store")
+    monkeypatch.setattr("snugbatch.planning.plan._ENTRIES_AT_ONCE", 7)
+    for strategy in sb.Packed(64), sb.Packed(16, method="concat"), sb.Padded(64, max_length=20, overlong="truncate"):
+        update = list(map(data.collate, sb.plan(data, strategy, world_size=4, accumulation=2).batch(0).update))
+        targets = sum((batch["labels"] != -100).sum() for batch in update)
+        assert {batch["num_items_in_batch"] for batch in update} == {targets / 4}

@@ -18,6 +18,7 @@ from snugbatch.fields.framing import close_again
 from snugbatch.fields.marks import IGNORED, count_targets, unmarked
 from snugbatch.fields.readers import FieldReader, Preview
 from snugbatch.planning.batch import BatchPlan
+from snugbatch.planning.ordering import gathered
 from snugbatch.storage.shards import Shard
 from snugbatch.storage.store import Store
 from snugbatch.storage.tables import Table
@@ -141,14 +142,13 @@ class IdsReader(FieldReader):
 
     def targets(self, batch: BatchPlan) -> Array:
         """How many targets each entry has. Only pieces that are less than their sample are read."""
-        lengths = batch.lengths.ravel()
         if not self.masked:
-            targets: Array = lengths - (lengths > 0)
+            targets: Array = batch.lengths.ravel() - (batch.lengths.ravel() > 0)
         else:
-            targets = self._whole_targets[batch.indices].astype(np.int64)
-            if (cut := np.flatnonzero(lengths != batch.sizes.ravel())).size:
-                starts = None if batch.starts is None else batch.starts[cut]
-                flags = self.table.pieces(f"{self._prefix}loss", batch.indices[cut], starts, lengths[cut])
+            targets = gathered(self._whole_targets, batch.indices)
+            if (cut := batch._partial_entries()).size:
+                starts, lengths = None if batch.starts is None else batch.starts[cut], batch.lengths.ravel()[cut]
+                flags = self.table.pieces(f"{self._prefix}loss", batch.indices[cut], starts, lengths)
                 targets[cut] = count_targets(flags)
         targets[batch.filler] = 0
         return targets

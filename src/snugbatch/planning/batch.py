@@ -22,7 +22,7 @@ class Updates(Protocol):
 
     def _whole_update(self, step: int, rank: int) -> "BatchPlan": ...
 
-    def _count_update(self, step: int, key: Hashable, count: Callable[[], int]) -> int: ...
+    def _count_update(self, step: int, key: Hashable, count: Callable[["BatchPlan"], int]) -> int: ...
 
 
 @dataclass(eq=False, kw_only=True, slots=True)
@@ -79,11 +79,15 @@ class BatchPlan:
             return self
         return self._plan._whole_update(self.step, self.rank)
 
+    def _partial_entries(self) -> Array:
+        """Those that are less than their sample, in a plan of one column."""
+        return np.flatnonzero(self.lengths != self.sizes)
+
     def _update_total(self, key: Hashable, count: Callable[["BatchPlan"], int], *, own: int) -> int:
-        """`count(whole_update())`, which the batches of an update work out once for each `key`. This one has `own`."""
+        """The sum of `count` over the update's entries, worked out once for each `key`. This batch's share is `own`."""
         if self._plan is None or self.world_size * self._plan.accumulation == 1:
             return own
-        return self._plan._count_update(self.step, key, lambda: count(self.whole_update()))
+        return self._plan._count_update(self.step, key, count)
 
     def take(self, where: ArrayLike, indices: ArrayLike | None = None) -> "BatchPlan":
         """The entries that a mask or rising positions pick, in the same shape; `indices` gives them new numbers.

@@ -7,7 +7,9 @@ import numpy as np
 from snugbatch.core.types import Array
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.layout import Layout
+from snugbatch.planning.ordering import gathered
 from snugbatch.planning.pieces import Pieces
+from snugbatch.planning.strategies import Strategy
 
 _COLUMNS = ("indices", "copies", "filler", "truncated", "lengths", "sizes", "starts")
 
@@ -15,16 +17,17 @@ _COLUMNS = ("indices", "copies", "filler", "truncated", "lengths", "sizes", "sta
 class Entries:
     """A method for each of `BatchPlan`'s fields that have a value an entry. Each gives a new array."""
 
-    def __init__(self, layout: Layout, pieces: Pieces, sizes: Array, where: slice | Array, *, packed: bool) -> None:
+    def __init__(self, layout: Layout, pieces: Pieces, sizes: Array, where: slice | Array, strategy: Strategy) -> None:
         self._filler = None if layout.filler is None else layout.filler[where]
-        self._chosen = layout.bins.entries[where].astype(np.int64)
-        self._pieces, self._sizes, self._packed = pieces, sizes, packed
+        self._chosen = layout.bins.entries[where]
+        self._pieces, self._sizes, self._packed = pieces, sizes, strategy.packs
+        self.all_whole = pieces.starts is None and pieces.truncated is None and not strategy.resizes
 
     def columns(self) -> dict[str, Any]:
         return {name: getattr(self, name)() for name in (_COLUMNS if self._packed else _COLUMNS[:-1])}
 
     def indices(self) -> Array:
-        return self._chosen.copy() if self._pieces.samples is None else self._of_pieces(self._pieces.samples)
+        return self._chosen.astype(np.int64) if self._pieces.samples is None else self._of_pieces(self._pieces.samples)
 
     def copies(self) -> Array:
         return self._of_pieces(self._pieces.copies)
@@ -33,23 +36,22 @@ class Entries:
         return np.zeros(len(self._chosen), bool) if self._filler is None else self._filler.copy()
 
     def truncated(self) -> Array:
-        return self._of_pieces(self._pieces.truncated, bool)
+        cut = self._pieces.truncated
+        return np.zeros(len(self._chosen), bool) if cut is None else cut.take(self._chosen)
 
     def lengths(self) -> Array:
         return self._of_pieces(self._pieces.lengths[:, 0] if self._packed else self._pieces.lengths)
 
     def sizes(self) -> Array:
         sizes = self._sizes[:, 0] if self._packed else self._sizes
-        return sizes.take(self._pieces.samples_of(self._chosen), axis=0).astype(np.int64)
+        return gathered(sizes, self.indices())
 
     def starts(self) -> Array | None:
         return self._of_pieces(self._pieces.starts) if self._packed else None
 
-    def _of_pieces(self, column: Array | None, dtype: type = np.int64) -> Array:
+    def _of_pieces(self, column: Array | None) -> Array:
         """A column that is None is zero throughout."""
-        if column is None:
-            return np.zeros(len(self._chosen), dtype)
-        return column.take(self._chosen, axis=0).astype(dtype)
+        return np.zeros(len(self._chosen), np.int64) if column is None else gathered(column, self._chosen)
 
 
 class LazyBatchPlan(BatchPlan):
@@ -64,6 +66,10 @@ class LazyBatchPlan(BatchPlan):
         for name, value in {"_entries": entries, **other_fields}.items():
             setattr(lazy, name, value)
         return lazy
+
+    def _partial_entries(self) -> Array:
+        entries = getattr(self, "_entries", None)  # One that `take` has made has its columns, and no entries.
+        return np.empty(0, np.int64) if entries and entries.all_whole else super()._partial_entries()
 
     def __getattr__(self, name: str) -> Any:
         if name not in _COLUMNS:

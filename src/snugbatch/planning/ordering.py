@@ -4,9 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from snugbatch.core.arrays import frozen
 from snugbatch.core.jit import kernel
 from snugbatch.core.randomness import below, draw, stream_key
 from snugbatch.core.types import Array
+
+# Fewer values are gathered before a kernel has been called.
+_FEW = 8192
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,15 @@ def sorted_again(order: Array, keys: Array) -> Array:
     return again
 
 
+def gathered(column: Array, chosen: Array) -> Array:
+    """`column[chosen]` as int64. Twice as fast as NumPy where the column is too large for the processor's cache."""
+    if len(chosen) > _FEW and column.size == len(column) and column.dtype == np.int32:
+        values = np.empty((len(chosen), *column.shape[1:]), np.int64)
+        if _gather(frozen(column).reshape(-1), chosen, values.reshape(-1)):
+            return values
+    return column.take(chosen, axis=0).astype(np.int64)
+
+
 def in_units(lengths: Array, unit: int) -> Array:
     """How many units each length takes up, in its own type."""
     return lengths if unit == 1 else -(-lengths // min(unit, np.iinfo(lengths.dtype).max))
@@ -109,3 +122,14 @@ def _counting_sort(keys: Array, cursors: Array, order: Array) -> None:
     for i in range(len(keys)):
         order[cursors[keys[i]]] = i
         cursors[keys[i]] += 1
+
+
+@kernel
+def _gather(column: Array, chosen: Array, values: Array) -> bool:
+    """Gives up at a place that is out of range."""
+    for i in range(len(chosen)):
+        place = np.uint64(chosen[i])
+        if place >= np.uint64(len(column)):
+            return False
+        values[i] = column[place]
+    return True

@@ -24,6 +24,8 @@ from snugbatch.planning.strategies import Strategy
 
 # A NumPy call costs more than the entries of a batch do, so `batches` looks up those of many steps at once.
 _STEPS_AT_ONCE = 32
+# A large update is counted in runs that stay in the processor's cache.
+_ENTRIES_AT_ONCE = 1 << 15
 # Workers that collate ahead are at several updates at once.
 _UPDATES_REMEMBERED = 16
 
@@ -148,20 +150,28 @@ class Plan(DropsCaches):
         return tuple(self.batch(each, rank) for each in steps for rank in range(self.world_size))
 
     def _whole_update(self, step: int, rank: int) -> BatchPlan:
-        first = (step - step % self.accumulation) * self.world_size
-        stop = first + self.accumulation * self.world_size
-        return LazyBatchPlan.of(self._entries_of(first, stop), self._frame(first, stop, step, rank))
+        batches = self._batches_of_update(step)
+        return self._as_one(batches.start, batches.stop, step, rank)
 
-    def _count_update(self, step: int, key: Hashable, count: Callable[[], int]) -> int:
+    def _count_update(self, step: int, key: Hashable, count: Callable[[BatchPlan], int]) -> int:
         """Threads that ask at once wait for the first. A forked process has none of them, and so counts anew."""
-        counted = self._counted_updates
-        lock, found = counted.setdefault((os.getpid(), step // self.accumulation, key), (threading.Lock(), []))
+        counted, batches = self._counted_updates, self._batches_of_update(step)
+        lock, found = counted.setdefault((os.getpid(), batches.start, key), (threading.Lock(), []))
         with lock:
             if not found:
-                found.append(count())
+                at_once = max(_ENTRIES_AT_ONCE * len(self._layout) // len(self._layout.bins.entries), 1)
+                runs = pairwise([*batches[::at_once], batches.stop])
+                found.append(sum(count(self._as_one(first, stop, step, 0)) for first, stop in runs))
                 for old in list(counted)[:-_UPDATES_REMEMBERED]:
                     counted.pop(old, None)
         return found[0]
+
+    def _batches_of_update(self, step: int) -> range:
+        first = (step - step % self.accumulation) * self.world_size
+        return range(first, first + self.accumulation * self.world_size)
+
+    def _as_one(self, first: int, stop: int, step: int, rank: int) -> BatchPlan:
+        return LazyBatchPlan.of(self._entries_of(first, stop), self._frame(first, stop, step, rank))
 
     @cached_property
     def _counted_updates(self) -> dict[Hashable, tuple[Any, list[int]]]:
@@ -184,7 +194,7 @@ class Plan(DropsCaches):
         ]
 
     def _entries(self, where: slice | Array) -> Entries:
-        return Entries(self._layout, self._pieces, self._sizes, where, packed=self.strategy.packs)
+        return Entries(self._layout, self._pieces, self._sizes, where, self.strategy)
 
     def _frame(self, first: int, stop: int, step: int, rank: int) -> dict[str, Any]:
         """The fields, other than its entries, of a batch plan for consecutive batches of the layout."""
