@@ -143,7 +143,8 @@ class IdsReader(FieldReader):
     def targets(self, batch: BatchPlan) -> Array:
         """How many targets each entry has. Only pieces that are less than their sample are read."""
         if not self.masked:
-            targets: Array = batch.lengths.ravel() - (batch.lengths.ravel() > 0)
+            targets: Array = np.maximum(batch.lengths.ravel(), 1)
+            targets -= 1
         else:
             targets = gathered(self._whole_targets, batch.indices)
             if (cut := batch._partial_entries()).size:
