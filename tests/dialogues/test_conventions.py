@@ -141,7 +141,7 @@ def test_a_weight_that_cannot_be_honoured_is_a_warning(build):
 @pytest.mark.parametrize(
     ("record", "words"),
     [
-        ({"messages": [user([{"type": "image_url", "image_url": "a.png"}]), HELLO]}, "part .* cannot be read"),
+        ({"messages": [user([{"type": "video", "video": "a.png"}]), HELLO]}, "part .* cannot be read"),
         ({"messages": [user([{"type": "text", "body": "Hi"}]), HELLO]}, "part .* cannot be read"),
         ({"messages": [HI, HELLO | {"weight": "no"}]}, "weight of message 1 is 'no'"),
         ({"messages": [HI, {"role": "assistant", "answer": "Hello"}]}, "message 1 has no 'content'"),

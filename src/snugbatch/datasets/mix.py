@@ -111,7 +111,7 @@ class Mix(BaseDataset):
         return part._place(own)
 
     def _traits(self) -> dict[str, object]:
-        return self._lead_part._traits()
+        return {name: value for part in self.parts for name, value in part._traits().items()}
 
     def _parts_of(self, indices: Array) -> Array:
         rows = indices if self._selection is None else self._selection[indices]

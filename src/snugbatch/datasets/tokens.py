@@ -28,6 +28,7 @@ from snugbatch.storage.remote import RemoteOptions
 from snugbatch.storage.store import Store
 
 if TYPE_CHECKING:
+    from snugbatch.fields.vision.reader import ImageIdsReader
     from snugbatch.inputs.parts import Document
 
 
@@ -37,6 +38,7 @@ class Tokens(StoredDataset):
     `pad_id` defaults to the tokenizer's pad id, else its EOS, else 0. `extras` adds keys to each batch: "indices",
     "segment_ids", "source_ids" (each token's part of a `Mix`), a 4-D "attention_mask", or a kept field. `labels` names
     a kept field to be the batch's labels, for a classifier. `layout="internlm"` gives that trainer's keys instead.
+    `root` is where the paths of its images start, if that folder has moved.
     """
 
     kind = "tokens"
@@ -51,14 +53,17 @@ class Tokens(StoredDataset):
         extras: str | Iterable[str] = (),
         layout: str | None = None,
         labels: str | None = None,
+        root: StrPath | None = None,
         **fetching: Unpack[RemoteOptions],
     ) -> None:
-        super().__init__(path, **fetching)
+        super().__init__(path, root, **fetching)
         self.pad_id: int = self._info["pad_id"] if pad_id is None else whole_number("pad_id", pad_id, minimum=0)
         asked = [extras] if isinstance(extras, str) else extras or ()
         known = [*rows.EXTRAS, *(name for name in self._kept if name != "labels")]
         self.extras = tuple(sorted({one_of("each of extras", extra, known) for extra in asked}))
         self.layout = one_of("layout", layout, (None, "internlm"))
+        if layout is not None and "processor" in self._options:
+            raise ValueError(f"layout={quote(layout)} has no place for images; leave it out")
         self._labels = None if labels is None else self._checked_labels(labels)
 
     @classmethod
@@ -68,6 +73,9 @@ class Tokens(StoredDataset):
         out: StrPath,
         *,
         tokenizer: Any = None,
+        processor: Any = None,
+        root: StrPath | None = None,
+        quick: bool = False,
         field: str | None = None,
         keep: Mapping[str, Field] | Iterable[str] | None = None,
         group: int = 1,
@@ -93,6 +101,9 @@ class Tokens(StoredDataset):
 
         Args:
             tokenizer: `"bytes"`, a `Tokenizer`, a path, or a Hugging Face tokenizer or model name.
+            processor: in its place, for dialogues with images: a Hugging Face processor, or a model's folder or name.
+            root: where the paths of images start; by default at the folder of each input.
+            quick: read only the images' headers, so that a damaged one is not found until it is loaded.
             field: the field to read, if it is none of the usual ones.
             keep: other fields of the records to store: their names, or a mapping from names to `fields`.
             group: join this many records into each sample, within one file.
@@ -110,7 +121,7 @@ class Tokens(StoredDataset):
         # Opening a store, as each rank does, should not wait for all that building needs.
         from snugbatch.building.build import Build
         from snugbatch.dialects import bare_ids, internlm
-        from snugbatch.dialects.token_blocks import TokenDialect
+        from snugbatch.dialects.token_blocks import TokenDialect, checked_field
         from snugbatch.fields.chat.dialogues import Dialogues
         from snugbatch.fields.sequence import TokenSequence
         from snugbatch.fields.tokenizing.tokenization import Tokenization
@@ -122,22 +133,38 @@ class Tokens(StoredDataset):
         group, part_bytes = whole_number("group", group), whole_number("shard_bytes", shard_bytes)
         if kept and group > 1:
             raise ValueError("group joins several records into one sample, so it cannot keep their fields; drop one")
-        tokenization = Tokenization.resolve(tokenizer, eos, add_special_tokens=add_special_tokens)
-        dialogues = Dialogues(
-            tokenization,
-            chat_template=chat_template,
-            template_options=template_options,
-            date=date,
-            allow_special=bool(allow_special),
+        resolve = partial(Tokenization.resolve, eos=eos, add_special_tokens=add_special_tokens)
+        chat: dict[str, Any] = {"chat_template": chat_template, "template_options": template_options, "date": date}
+        chat["allow_special"], has_images = bool(allow_special), processor is not None
+        if has_images:
+            from snugbatch.fields.vision.dialogues import ImageDialogues
+            from snugbatch.fields.vision.sequence import ImageSequence
+
+            if tokenizer is not None or group > 1:
+                raise ValueError(
+                    "processor brings its own tokenizer, and joins no records; leave out tokenizer and group"
+                )
+        elif quick:
+            raise ValueError("quick is for dialogues with images; pass processor= (--processor), or leave it out")
+        dialogues = (
+            ImageDialogues(processor, resolve, quick=bool(quick), **chat)
+            if has_images
+            else Dialogues(resolve(tokenizer), **chat)
         )
-        dialect = TokenDialect.checked(field, has_tokenizer=tokenizer is not None, has_template=dialogues.has_template)
-        sequence = TokenSequence(dialect, dialogues, dtype=dtype, alone=group == 1)
+        tokenization = dialogues.tokenization
+        dialect = TokenDialect(
+            checked_field(field), tokenization.encoder is not None, dialogues.has_template, has_images
+        )
+        sequence = (ImageSequence if has_images else TokenSequence)(dialect, dialogues, dtype=dtype, alone=group == 1)
         reading: dict[str, Any] = {"document": document, "group": group, "encoding": encoding}
-        found = find_sources(inputs, **reading, part_bytes=part_bytes, skip=out, field=field, media=bool(kept))
+        found = find_sources(
+            inputs, **reading, part_bytes=part_bytes, skip=out, field=field, media=has_images or bool(kept)
+        )
         metas = {file.name: meta for file in found.files if (meta := internlm.meta_of(file))}
         options = {**sequence._options(), **reading, "field": dialect.field, "shard_bytes": part_bytes}
         common: dict[str, Any] = {"skip_bad": skip_bad, "overwrite": overwrite, "jobs": jobs, "engine": engine}
         common |= {"may_change": partial(dialect.may_change, found), "newer_options": ["tool_template"]}
+        common |= {"root": root, "links_files": has_images}
         with Build(out, cls.kind, options, [*found.files, *metas.values()], keep=kept, **common) as build:
             if not build.up_to_date:
                 sources, workers = found.open(), build.workers
@@ -146,7 +173,7 @@ class Tokens(StoredDataset):
                 )
                 compiled = (
                     workers > 1
-                    and not kept
+                    and not (kept or has_images)
                     and tokenization.is_compiled
                     and dialect.is_work_for_kernels(sources, workers)
                 )
@@ -211,20 +238,29 @@ class Tokens(StoredDataset):
         """The first sample that a model with `limit` ids could not embed."""
         return None if self.max_id < limit else first_with_id_from(self._ids, limit)
 
+    def export(self, out: StrPath, *, format: str = "jsonl", overwrite: bool = False) -> None:
+        """Write these samples in another tool's format. Each file appears whole or not at all."""
+        if "processor" in self._options:
+            raise ValueError("dialogues with images cannot be exported, since no format would keep their images")
+        super().export(out, format=format, overwrite=overwrite)
+
     def summary(self) -> dict[str, Any]:
         tokens = int(self.sizes().sum(dtype=np.int64))
         own: dict[str, Any] = {
             key: self._info[key] for key in ("max_id", "eos_id", "unknown_tokens") if key in self._info
         }
-        return {**super().summary(), "tokens": tokens, **own}
+        return {**super().summary(), "tokens": tokens, **self._ids.summary(), **own}
 
     @cached_property
     def _ids(self) -> IdsReader:
         closing = [] if self._info["eos_id"] is None else [self._info["eos_id"]]
-        tokenizer: dict[str, Any] = {"tokenizer": self._info["tokenizer"], "asset": ["tokenizer"]}
-        return IdsReader(
-            "tokens", self._store, self._table, prefix="", closing=closing, pad_id=self.pad_id, **tokenizer
-        )
+        options: dict[str, Any] = {"prefix": "", "closing": closing, "pad_id": self.pad_id}
+        options |= {"tokenizer": self._info["tokenizer"], "asset": ["tokenizer"]}
+        if "processor" not in self._options:
+            return IdsReader("tokens", self._store, self._table, **options)
+        from snugbatch.fields.vision.reader import ImageIdsReader
+
+        return ImageIdsReader("tokens", self._store, self._table, self._root, **options)
 
     @cached_property
     def _readers(self) -> dict[str, FieldReader]:
@@ -249,13 +285,19 @@ class Tokens(StoredDataset):
 
     def _sample(self, index: int) -> dict[str, Any]:
         [values] = self._ids.each([index])
-        own = {"tokens": unmarked(values), "loss_mask": values >= 0} if self._info["masked"] else {"tokens": values}
+        own: dict[str, Any] = {"tokens": unmarked(values)} | (
+            {"loss_mask": values >= 0} if self._info["masked"] else {}
+        )
+        if (images := _images_of(self)) is not None:
+            own["images"] = [images.picture(index, number) for number in range(len(images.images(index)))]
         return own | super()._sample(index)
 
     def _described(self, index: int) -> dict[str, Any]:
         [values] = self._ids.each([index])
         ids, trained = unmarked(values), values >= 0
         described: dict[str, Any] = {"length": len(ids), "targets": int(trained[1:].sum()), "tokens": ids.tolist()}
+        if (images := _images_of(self)) is not None:
+            return described | images.described(index)
         if self._ids.encoder is not None:
             described["text"] = self.decode(ids)
         return described | ({"spans": self._ids.spans(values)} if self._ids.encoder or not trained.all() else {})
@@ -286,9 +328,16 @@ class Tokens(StoredDataset):
             raise ValueError("AspectBuckets is for images; tokens need Packed (--pack) or Padded (--budget)")
         if strategy.packs and self._labels is not None:
             raise ValueError("with labels=, each sample needs a row of its own; use Padded (--budget or --batch-size)")
+        if (images := _images_of(data)) is not None:
+            images.check_strategy(strategy)
         return strategy
 
     def _collate(self, data: BaseDataset, batch: BatchPlan) -> Batch:
+        if (images := _images_of(data)) is not None:
+            return images.collate(data._readers["tokens"], batch, partial(self._collate_text, data))
+        return self._collate_text(data, batch)
+
+    def _collate_text(self, data: BaseDataset, batch: BatchPlan) -> Batch:
         ids = data._readers["tokens"]
         if self.layout == "internlm":
             from snugbatch.dialects import internlm
@@ -320,6 +369,11 @@ class Tokens(StoredDataset):
             f" {emptied[0]}); raise the length limit, or leave such samples out with overlong='skip'"
         )
         return [Cost("no_target", len(emptied), warning)]
+
+
+def _images_of(data: BaseDataset) -> "ImageIdsReader | None":
+    lead: Any = data._readers["tokens"].lead
+    return None if type(lead) is IdsReader else lead
 
 
 def _class_labels(data: BaseDataset, batch: BatchPlan, name: str) -> Array:

@@ -13,9 +13,12 @@ from snugbatch.core.problems import BadRecordError, Problems, quote
 from snugbatch.core.ragged import Ragged
 from snugbatch.core.types import Array
 from snugbatch.dialects.arrow_ids import id_keys, ids_of_table
+from snugbatch.dialects.dialogues.images import with_images
+from snugbatch.dialects.dialogues.parts import HAS_IMAGE_PARTS
 from snugbatch.dialects.record import Record
 from snugbatch.dialects.token_records import BESIDE_IDS, USUAL_FIELDS, read_record
 from snugbatch.dialects.token_scanner import scan_lines
+from snugbatch.fields.contents import Content
 from snugbatch.fields.sequence import BlockContents
 from snugbatch.inputs.block_records import BlockRecords, KeysMet
 from snugbatch.inputs.blocks import ArrowBlock, Block, JsonBlock, TextBlock, keys_of_table
@@ -37,13 +40,7 @@ class TokenDialect:
     field: str | None
     has_tokenizer: bool
     has_template: bool
-
-    @classmethod
-    def checked(cls, field: str | None, *, has_tokenizer: bool, has_template: bool) -> "TokenDialect":
-        if not isinstance(field, str | None):
-            raise TypeError(f"field must be the name of a field, not {quote(field)}")
-        # In any case, "input_ids" comes with its labels.
-        return cls("input_ids" if field and field.lower() == "input_ids" else field, has_tokenizer, has_template)
+    has_processor: bool = False
 
     def __call__(self, records: BlockRecords) -> BlockContents:
         contents, left, met = self._without_python(records.block, records.read_keys)
@@ -51,7 +48,7 @@ class TokenDialect:
         for number, value in records.records(left) if left.any() else ():
             record = Record(value, records.read_keys)
             try:
-                contents.others[number] = read_record(record, self.field, has_template=self.has_template)
+                contents.others[number] = self._read(record)
             except BadRecordError as error:
                 records.reject(number, str(error))
                 continue
@@ -89,12 +86,22 @@ class TokenDialect:
         _, left, _ = self._without_python(_head(sources[sizes.index(max(sizes))]), ())
         return bool(left.sum() <= len(left) / 50)
 
+    def _read(self, record: Record) -> Content:
+        content = read_record(record, self.field, has_template=self.has_template)
+        if self.has_processor:
+            return with_images(content, record)
+        if HAS_IMAGE_PARTS in record.notes:
+            raise BadRecordError("this dialogue has an image; pass processor= (--processor) in place of the tokenizer")
+        return content
+
     def _without_python(self, block: Block, kept: Collection[str]) -> tuple[BlockContents, Array, KeysMet]:
         """Also gives a mask of the records that are left, and the keys of the others."""
         contents, left = BlockContents(), np.ones(len(block), bool)
         met: KeysMet = []
         if isinstance(block, TextBlock):
             return BlockContents(texts=(block, np.arange(len(block))) if len(block) else None), ~left, met
+        if self.has_processor:  # Any record may have images.
+            return contents, left, met
         if find_field(kept, "labels") is None and (found := self._ids(block)) is not None:
             ids, numbers, layouts = found
             contents.ids, left[numbers] = (ids, numbers), False
@@ -119,6 +126,12 @@ class TokenDialect:
         if isinstance(block, ArrowBlock) and (ids := ids_of_table(block.table, self.field)) is not None:
             return ids, np.arange(len(block)), [keys_of_table(block.table)]
         return None
+
+
+def checked_field(field: str | None) -> str | None:
+    if not isinstance(field, str | None):
+        raise TypeError(f"field must be the name of a field, not {quote(field)}")
+    return "input_ids" if field and field.lower() == "input_ids" else field  # In any case, it comes with its labels.
 
 
 def _head(source: Source) -> Block:

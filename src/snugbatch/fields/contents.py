@@ -1,6 +1,6 @@
 """What a token sequence can be made from, whatever convention its record was written in."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +11,8 @@ from snugbatch.core.types import Array
 Message = dict[str, Any]
 #: The keys of a message whose meaning is known. Any other goes to the template as it is.
 MESSAGE_KEYS = frozenset(("role", "content", "reasoning_content", "tool_calls", "tool_call_id", "name"))
+#: Stands in a message's content for an image. Unicode keeps this character out of text, for uses such as this.
+IMAGE = "\ufdd0"
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Conversation:
     untrained: frozenset[int] = frozenset()
     #: The record's own variables for the template.
     options: Mapping[str, Any] = field(default_factory=dict)
+    #: A path, bytes or the like for each `IMAGE`.
+    images: Sequence[Any] = ()
 
 
 #: Text, or marked ids, or one of the two kinds of dialogue.

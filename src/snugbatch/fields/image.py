@@ -4,7 +4,7 @@ import base64
 import io
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, final
+from typing import TYPE_CHECKING, Any, NamedTuple, final
 
 import numpy as np
 
@@ -23,6 +23,17 @@ if TYPE_CHECKING:
 _FACTS = ("width", "height", "file_bytes", "checksum")
 
 
+class Picture(NamedTuple):
+    """What a store keeps of an image: its path, or else its file."""
+
+    path: str
+    file: bytes
+    width: int
+    height: int
+    file_bytes: int
+    checksum: int
+
+
 class _Picture(Field):
     """Each is decoded at build time, to find the bad ones, unless `_quick` says to read its header only."""
 
@@ -34,34 +45,18 @@ class _Picture(Field):
         return f"{self._name}."
 
     def _take(self, records: "BlockRecords") -> dict[str, Values]:
-        def row(value: Any) -> tuple[Any, ...]:
+        def row(value: Any) -> Picture:
             source = value if isinstance(value, InputFile) else image_source(value)
-            if isinstance(source, bytes):
-                return "", source, *check_image(source), len(source), 0
-            file = records.linked_file(source) if isinstance(source, str) else source
-            return file.name, b"", *self._facts(str(file.location))
+            return taken_picture(records.linked_file(source) if isinstance(source, str) else source, quick=self._quick)
 
-        rows = records.each(self._key, row, ("", b"", 0, 0, 0, 0))
+        rows = records.each(self._key, row, Picture("", b"", 0, 0, 0, 0))
         facts = np.array([row[2:] for row in rows], np.int64).reshape(-1, len(_FACTS)).T
         columns: dict[str, Values] = {
-            "path": [row[0] for row in rows],
+            "path": [row.path for row in rows],
             **dict(zip(_FACTS, facts, strict=True)),
-            "file": [row[1] for row in rows],
+            "file": [row.file for row in rows],
         }
         return {self._prefix + name: values for name, values in columns.items()}
-
-    def _facts(self, path: str) -> tuple[int, ...]:
-        try:
-            with open(path, "rb") as file:  # noqa: PTH123 - making a `Path` would take as long as a header
-                size = read_size(file)  # First, so that a huge file that is no image is never read whole.
-                file.seek(0)
-                content = file.read(HEADER_BYTES if self._quick else -1)
-                file_bytes = os.fstat(file.fileno()).st_size
-        except OSError as error:
-            raise ValueError(f"cannot be read ({error.strerror}); mend it, or remove it") from None
-        if not self._quick:
-            check_image(content)
-        return *size, file_bytes, checksum(content, quick=self._quick)
 
     def _store(self, columns: dict[str, Any], info: dict[str, Any]) -> None:
         if not any(columns[f"{self._prefix}file"]):
@@ -110,6 +105,23 @@ class Photo(_Picture):
                 f"{quote(name)} has another ratio than its photo in {count(odd.count, 'sample')}, such as {odd.text}"
             )
             found.warn(odd, f"{which}; it is stretched to the photo, so check that it is not turned or cropped")
+
+
+def taken_picture(source: InputFile | bytes, *, quick: bool) -> Picture:
+    """Checked by decoding it. With `quick`, only the header of a file is read."""
+    if isinstance(source, bytes):
+        return Picture("", source, *check_image(source), len(source), 0)
+    try:
+        with open(str(source.location), "rb") as file:  # noqa: PTH123 - making a `Path` would take as long as a header
+            size = read_size(file)  # First, so that a huge file that is no image is never read whole.
+            file.seek(0)
+            content = file.read(HEADER_BYTES if quick else -1)
+            file_bytes = os.fstat(file.fileno()).st_size
+    except OSError as error:
+        raise ValueError(f"cannot be read ({error.strerror}); mend it, or remove it") from None
+    if not quick:
+        check_image(content)
+    return Picture(source.name, b"", *size, file_bytes, checksum(content, quick=quick))
 
 
 def image_source(value: Any) -> bytes | str:

@@ -180,30 +180,41 @@ class PhotoReader(FieldReader):
     def _content(self, index: int) -> Iterator[bytes]:
         """The photo's bytes, if they are still those of the build. What fails to decode in the block is named too."""
         path: Path | str
-        if self.stored_name(index):
-            path, content = self.path(index), self._file_as_built(index)
+        if name := self.stored_name(index):
+            built = tuple(self.table.number(self.prefix + fact, index) for fact in ("file_bytes", "checksum"))
+            path, content = file_as_built(self._store, self._root, name, built, quick=self._quick)
         else:
             path, content = self._store.path, self.table.values(f"{self.prefix}file", index).tobytes()
-        try:
-            if self._quick and read_size(io.BytesIO(content)) != self.size(index):
-                raise _changed(path)
+        with guarded(path, content, self.size(index) if self._quick else None):
             yield content
-        except BadImageError as error:
-            raise DataError.at(path, None, f"{error}, and {REBUILD}") from error
 
-    def _file_as_built(self, index: int) -> bytes:
-        if self._root is None:
-            raise DataError.at(self._store.path, None, f"the store has lost track of its photos; {_MOVED}")
-        path = self.path(index)
-        built = tuple(self.table.number(self.prefix + fact, index) for fact in ("file_bytes", "checksum"))
-        try:
-            with path.open("rb") as file:
-                content = file.read(built[0] + 1)
-        except OSError as error:
-            raise DataError.at(path, None, f"cannot be read ({error.strerror}); {_MOVED}, or else {REBUILD}") from None
-        if (len(content), checksum(content, quick=self._quick)) != built:
+
+def file_as_built(
+    store: Store, root: Path | None, name: str, built: tuple[int, ...], *, quick: bool
+) -> tuple[Path, bytes]:
+    """The path and content of a photo that a store left outside, if it still has the `built` length and checksum."""
+    if root is None:
+        raise DataError.at(store.path, None, f"the store has lost track of its photos; {_MOVED}")
+    path = stored_path(root, name)
+    try:
+        with path.open("rb") as file:
+            content = file.read(built[0] + 1)
+    except OSError as error:
+        raise DataError.at(path, None, f"cannot be read ({error.strerror}); {_MOVED}, or else {REBUILD}") from None
+    if (len(content), checksum(content, quick=quick)) != built:
+        raise _changed(path)
+    return path, content
+
+
+@contextmanager
+def guarded(path: Path | str, content: bytes, size: Size | None) -> Iterator[None]:
+    """Names the photo if it fails to decode in the block, or no longer has the `size` that a quick build found."""
+    try:
+        if size is not None and read_size(io.BytesIO(content)) != size:
             raise _changed(path)
-        return content
+        yield
+    except BadImageError as error:
+        raise DataError.at(path, None, f"{error}, and {REBUILD}") from error
 
 
 def crop_box(size: Size, shape: Size, position: float = 0.5) -> Box:

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,14 @@ from snugbatch.storage.tables import Table
 T = TypeVar("T")
 
 
+class Inset(NamedTuple):
+    """An image that stands for some of an entry's ids. `picture` is as a preview's."""
+
+    start: int
+    end: int
+    picture: Callable[[int], Any]
+
+
 @dataclass(frozen=True)
 class Preview:
     """What the report can show of one entry."""
@@ -28,6 +36,7 @@ class Preview:
     #: Marked ids, and what spells a run of them.
     ids: Array | None = None
     spell: Callable[[Array], str] | None = None
+    insets: Sequence[Inset] = ()
     #: Gives a Pillow image with no side above so many pixels, or raises a `DataError`.
     picture: Callable[[int], Any] | None = field(default=None, repr=False)
     #: Gives the samples of a sound.
@@ -106,6 +115,11 @@ class FieldReader(DropsCaches, ABC):
     def select(self, indices: Array | None) -> Self:
         return self if indices is None else self._on(self.table.select(indices))
 
+    @property
+    def lead(self) -> "FieldReader":
+        """Of the readers that hold the samples, the one that has the most to say of a batch."""
+        return self
+
     def per_sample(self, read: Callable[[Any], Array]) -> Array:
         """`read(reader)`, an array with a row for each sample, of the readers that hold the samples."""
         return read(self)
@@ -137,8 +151,9 @@ class _Dispatcher(FieldReader):
     """For readers with options or draws of their own: each reads its share of a batch in one go."""
 
     def __init__(self, readers: Sequence[FieldReader]) -> None:
-        # Pairs without frames may mix with pairs that have them.
-        self._readers, self._lead = readers, max(readers, key=lambda reader: len(reader.size_names))
+        # Pairs without frames may mix with pairs that have them, and text with dialogues that have images.
+        self._readers = readers
+        self._lead = max(readers, key=lambda reader: (len(reader.size_names), len(reader.traits())))
         self._firsts = offsets_of([len(reader) for reader in readers])
         self._selection: Array | None = None
         self.name, self.size_names, self.resizable = self._lead.name, self._lead.size_names, self._lead.resizable
@@ -183,6 +198,10 @@ class _Dispatcher(FieldReader):
         if indices is not None:
             subset._selection = indices if self._selection is None else self._selection[indices]
         return subset
+
+    @property
+    def lead(self) -> FieldReader:
+        return self._lead.lead
 
     def per_sample(self, read: Callable[[Any], Array]) -> Array:
         return self._joined([reader.per_sample(read) for reader in self._readers])

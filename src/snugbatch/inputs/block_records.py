@@ -73,7 +73,8 @@ class BlockRecords:
         self.read_keys: set[str] = set()
         #: Only a dialect that reads other keys in one record than in the next need fill this in.
         self.keys_met: KeysMet | None = None
-        self._current = 0
+        #: The number of the record that is being converted. `each` sets it.
+        self.current = 0
         self._faults: dict[int, list[str]] = defaultdict(list)
 
     def __len__(self) -> int:
@@ -95,7 +96,7 @@ class BlockRecords:
             try:
                 if isinstance(value, ValueError):
                     raise value
-                self._current = number
+                self.current = number
                 values[number] = convert(value)
             except ValueError as error:
                 self.reject(number, str(error) if key in self.given else f"{quote(key)}: {error}")
@@ -119,14 +120,9 @@ class BlockRecords:
                 values[number] = record[name]
         return values
 
-    @property
-    def current(self) -> int:
-        """The number of the record that `each` is converting."""
-        return self._current
-
     def beside(self, key: str) -> Any:
-        """Another value of that record, or `None`."""
-        record = self._parsed[self._current]
+        """Another value of the current record, or `None`."""
+        record = self._parsed[self.current]
         if not isinstance(record, Mapping) or (name := find_field(record, key)) is None:
             return None
         self.read_keys.add(name)
@@ -166,7 +162,7 @@ class BlockRecords:
 
     def linked_file(self, written: str) -> InputFile:
         """The file that the record being converted names. The build notices when it changes."""
-        path = Path(os.path.normpath(locate(self._start(self._current), written.strip())))
+        path = Path(os.path.normpath(locate(self._start(self.current), written.strip())))
         inside = path.is_relative_to(self.root) or not Path(written).is_absolute()
         name = stored_name(self.root, os.path.relpath(path, self.root) if inside else str(path))
         if name not in self.links:

@@ -19,6 +19,13 @@ def command(
     tokenizer: Annotated[
         str | None, Option(metavar="T", help="'bytes', a tokenizer file, or a Hugging Face model's folder or name.")
     ] = None,
+    processor: Annotated[
+        str | None, Option(metavar="P", help="For dialogues with images: a Hugging Face model's folder or name.")
+    ] = None,
+    root: Annotated[
+        Path | None, Option(metavar="DIR", help="Where the paths of images start.  [default: the input's folder]")
+    ] = None,
+    quick: Annotated[bool, Option("--quick", help="Read only the images' headers.")] = False,
     field: Annotated[str | None, Option(metavar="NAME", help="The field to read, if it is no usual one.")] = None,
     group: Annotated[int, Option(metavar="N", help="Join this many records into each sample.")] = 1,
     eos: Annotated[
@@ -58,6 +65,9 @@ def command(
         inputs,
         out,
         tokenizer=tokenizer,
+        processor=processor,
+        root=root,
+        quick=quick,
         field=field,
         group=group,
         eos=_eos(eos),

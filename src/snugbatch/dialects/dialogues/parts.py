@@ -6,7 +6,7 @@ from typing import Any
 
 from snugbatch.core.problems import BadRecordError, quote
 from snugbatch.dialects.record import Notes, dialect_note, from_json
-from snugbatch.fields.contents import Message, function_of, with_function
+from snugbatch.fields.contents import IMAGE, Message, function_of, with_function
 
 #: By a part's type, the key of the message that it belongs under.
 _PART_TYPES = {
@@ -14,6 +14,11 @@ _PART_TYPES = {
     **dict.fromkeys(("reasoning", "thinking"), "reasoning_content"),
     "tool_call": "tool_calls",
 }
+#: Under this key a message has, for each of its parts that is an image, the image, its number, or `None`.
+IMAGE_PARTS = "image_parts"
+HAS_IMAGE_PARTS = dialect_note("images in parts")
+_IMAGE_TYPES = ("image", "image_url", "input_image")
+_IMAGE_KEYS = ("image", "image_url", "url", "path", "value", "index")
 
 
 def read_parts(message: Message, place: str, notes: Notes) -> Message:
@@ -27,13 +32,24 @@ def read_parts(message: Message, place: str, notes: Notes) -> Message:
     notes.add(dialect_note("content in parts"))
     found: Message = {key: message[key] for key in ("reasoning_content", "tool_calls") if key in message}
     for part in parts:
+        if isinstance(part, Mapping) and part.get("type") in _IMAGE_TYPES:
+            notes.add(HAS_IMAGE_PARTS)
+            found.setdefault(IMAGE_PARTS, []).append(_image_in(part))
+            part = IMAGE
         key, value = _read_part(part, place)
         found[key] = found[key] + value if key in found else value
     return {"content": None if found else "", **found}
 
 
 def _is_part(value: Any) -> bool:
-    return isinstance(value, Mapping) and str(value.get("type")).startswith((*_PART_TYPES, "image", "audio", "video"))
+    return isinstance(value, Mapping) and str(value.get("type")).startswith(
+        (*_PART_TYPES, *_IMAGE_TYPES, "audio", "video")
+    )
+
+
+def _image_in(part: Mapping[str, Any]) -> Any:
+    image = next((part[key] for key in _IMAGE_KEYS if part.get(key) not in (None, "")), None)
+    return image.get("url", image) if isinstance(image, Mapping) else image
 
 
 def _read_part(part: Any, place: str) -> tuple[str, Any]:
@@ -48,8 +64,8 @@ def _read_part(part: Any, place: str) -> tuple[str, Any]:
         if isinstance(value, str):
             return key, value
     raise BadRecordError(
-        f"{place} has the part {quote(part)}, which cannot be read; a part has the 'type' text, reasoning or tool_call,"
-        " and a 'text' or a 'value'"
+        f"{place} has the part {quote(part)}, which cannot be read; a part has the 'type' text, image, reasoning or"
+        " tool_call, and a 'text' or a 'value'"
     )
 
 

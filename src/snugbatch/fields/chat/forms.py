@@ -1,12 +1,13 @@
 """The forms in which templates want their messages."""
 
 import json
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from snugbatch.core.problems import BadRecordError, quote
-from snugbatch.fields.contents import Message, function_of, with_function
+from snugbatch.fields.contents import IMAGE, Message, function_of, with_function
 
 #: Templates read a turn's reasoning under any of these names.
 REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
@@ -57,6 +58,16 @@ class Form:
         raise BadRecordError(
             f"a call's arguments are {quote(given)}, but the chat template needs a JSON object; mend them"
         )
+
+
+def with_image_parts(message: Message) -> Message:
+    """A message in any form, with a part in place of each `IMAGE`."""
+    content = message.get("content", "")
+    if IMAGE not in (text := content if isinstance(content, str) else content[0]["text"]):
+        return message
+    pieces = filter(None, re.split(f"({IMAGE})", text))
+    parts = [{"type": "image"} if piece == IMAGE else {"type": "text", "text": piece} for piece in pieces]
+    return {**message, "content": parts}
 
 
 def arguments_object(arguments: Any) -> dict[str, Any] | None:

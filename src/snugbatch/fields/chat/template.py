@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any
 
 from snugbatch.core.problems import BadRecordError, encodable, quote
+from snugbatch.fields.chat.forms import with_image_parts
 from snugbatch.fields.chat.habits import Habits
 from snugbatch.fields.chat.sandbox import compile_template
 from snugbatch.fields.chat.traces import ANSWER, CALL, WRITTEN, Trace, find_traces
@@ -66,7 +67,8 @@ class ChatTemplate:
         if not turns:
             raise BadRecordError("the conversation has no assistant turn to train on; add one, or remove the record")
         render, habits = self._prepared(conversation)
-        in_form = habits.form.applied
+        applied = habits.form.applied
+        in_form = (lambda message: with_image_parts(applied(message))) if conversation.images else applied
         self._dates.clear()
         text = encodable(render([*map(in_form, messages)], conversation.tools, False), "the conversation")
         is_dated = bool(self._dates) and any(date in text for date in self._dates)

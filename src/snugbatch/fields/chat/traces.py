@@ -5,12 +5,13 @@ rendering, their places are certain, and a text whose marker is missing is lost.
 """
 
 import re
+import string
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from snugbatch.fields.chat.forms import arguments_object
-from snugbatch.fields.contents import Conversation, Message, function_of, with_function
+from snugbatch.fields.contents import IMAGE, Conversation, Message, function_of, with_function
 
 ANSWER, REASONING, CALL, BESIDE_CALL, TOOLS = "answer", "reasoning", "call", "text beside a call", "tools"
 #: The kinds of text that the assistant writes.
@@ -132,13 +133,13 @@ class _Marker:
         return f"{core}{self._fence}{len(self.traces) - 1}{self._fence}{text[len(core) :]}"
 
     def _around(self, kind: str, turn: int, text: str, even_empty: bool = False) -> str:
-        """Inside the outer blanks, which a template may trim."""
-        core = text.strip()
+        """Inside the outer blanks, which a template may trim, and the outer images, which it may move."""
+        core = text.strip() if IMAGE not in text else text.strip(IMAGE + string.whitespace).strip()
         if not (core or even_empty):
             return text
         start = text.find(core[:1])
         if self._gently and (words := [word for word in _WORD_OUTSIDE_TAGS.finditer(text) if word[1]]):
             start, core = words[0].start(), text[words[0].start() : words[-1].end()]
         number, fence = len(self.traces), self._fence
-        self.traces.append(Trace(kind, turn, core))
+        self.traces.append(Trace(kind, turn, core.replace(IMAGE, "")))
         return f"{text[:start]}{fence}{~number}{fence}{core}{fence}{number}{fence}{text[start + len(core) :]}"

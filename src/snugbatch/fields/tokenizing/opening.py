@@ -95,7 +95,7 @@ def _from_file(path: Path, as_target: bool) -> tuple[Encoder, Conventions]:
         raise DataError.at(config, getattr(error, "lineno", None), f"is not a JSON object ({error}); mend it") from None
     files = {"default": "chat_template.jinja", "tool_use": "additional_chat_templates/tool_use.jinja"}
     if found := {name: read_text(file) for name in files if (file := path.parent / files[name]).is_file()}:
-        settings["chat_template"] = _templates(settings) | found
+        settings["chat_template"] = templates_in(settings) | found
     if as_target:
         conventions = _in_target_language(encoder, conventions, settings)
     return encoder, _configured(encoder, conventions, settings)
@@ -172,12 +172,12 @@ def _configured(encoder: Encoder, conventions: Conventions, settings: Mapping[st
         if name.endswith("_token") and isinstance(text, str):
             named[name] = text
     eos_id, pad_id = (encoder.token_id(named[name]) if name in named else None for name in ("eos_token", "pad_token"))
-    templates = _templates(settings)
+    templates = templates_in(settings)
     conventions = replace(conventions, chat_template=templates.get("default"), tool_template=templates.get("tool_use"))
     return replace(conventions, eos_id=eos_id, pad_id=pad_id, named_tokens=named)
 
 
-def _templates(settings: Mapping[str, Any]) -> dict[Any, str]:
+def templates_in(settings: Mapping[str, Any]) -> dict[Any, str]:
     """The chat templates by name."""
     given = settings.get("chat_template")
     if isinstance(given, list):

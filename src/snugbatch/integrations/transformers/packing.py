@@ -3,16 +3,21 @@
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
+from PIL import Image
 
-from snugbatch.core.types import Batch
+from snugbatch.core.types import Array, Batch
+from snugbatch.fields.vision.family import KnownFamily, Shown
+from snugbatch.fields.vision.opening import KNOWN_FAMILIES
 from snugbatch.integrations.transformers.models import key_filter, language_model_in
 
 # Two rows of two documents each. The one that is watched comes second in the first row.
 _LENGTHS = (5, 4, 3, 6)
-_WATCHED = slice(5, 9)
+_IMAGE = Image.linear_gradient("L").resize((192, 128)).convert("RGB")
 
 # A shift within the row changes only the rounding, far less than this share of a logit even in half precision.
 _SHIFT_TOLERANCE = 0.1
@@ -23,51 +28,74 @@ class UncheckableError(TypeError):
         super().__init__(f"cannot check whether {type(model).__name__} keeps packed documents apart: {reason}")
 
 
-def check_packing(model: Any, *, attention_mask: bool = False) -> bool:
+@dataclass(frozen=True)
+class _Layout:
+    """How the batches are made. With a `family` of vision-language models, each document has an image."""
+
+    attention_mask: bool
+    family: KnownFamily | None
+    rows: int
+
+
+def check_packing(model: Any, *, attention_mask: bool = False, images: bool = True) -> bool:
     """Whether `model` treats each document of a packed row as if it were alone. If not, a warning says what to do.
 
     It runs a few tiny batches and leaves the model as it was. `attention_mask` adds the 4-D mask that
-    `Tokens(path, extras=["attention_mask"])` gives.
+    `Tokens(path, extras=["attention_mask"])` gives. A vision-language model gets the batches of a store that was built
+    with `processor=`, or with `images=False` those of one built with `tokenizer=`.
     """
-    advice = packing_advice(model, attention_mask=attention_mask)
+    advice = packing_advice(model, attention_mask=attention_mask, images=images)
     if advice:
         warnings.warn(advice, stacklevel=2)
     return advice is None
 
 
-def packing_advice(model: Any, *, attention_mask: bool) -> str | None:
+def packing_advice(model: Any, *, attention_mask: bool, images: bool = False, one_row: bool = False) -> str | None:
     """What is wrong with packed batches for this model and what to do, or None if nothing is."""
+    family = _family_of(model)
+    layout = _Layout(attention_mask, family if images else None, rows=1 if one_row else 2)
+    remedies = {
+        'open the data with extras=["attention_mask"], which this model heeds': replace(layout, attention_mask=True),
+        "build the store with processor= in place of tokenizer=": replace(layout, family=family),
+        "give sb.Packed rows=1": replace(layout, rows=1) if layout.family else layout,
+    }
     with _evaluating(model):
-        fault = _fault(model, attention_mask)
-        if fault is None:
+        if (fault := _fault(model, layout)) is None:
             return None
-        fix = "use sb.Padded in place of sb.Packed"
-        if not attention_mask and _fault(model, attention_mask=True) is None:
-            fix += ', or open the data with extras=["attention_mask"], which this model heeds'
+        fixes = [fix for fix, other in remedies.items() if other != layout and _fault(model, other) is None]
+    fix = ", or ".join(["use sb.Padded in place of sb.Packed", *fixes])
     return f"{type(model).__name__} does not keep packed documents apart: {fault}; {fix}"
 
 
-def _fault(model: Any, attention_mask: bool) -> str | None:
-    embeddings = _token_table(model)
-    ids = _distinct_ids(embeddings.num_embeddings, 2 * sum(_LENGTHS)).to(embeddings.weight.device)
-    plain, others = (part.split(_LENGTHS) for part in ids.chunk(2))
+def _fault(model: Any, layout: _Layout) -> str | None:
+    embeddings, family = _token_table(model), layout.family
+    ids = _distinct_ids(embeddings.num_embeddings, 2 * sum(_LENGTHS), but=family.token_id if family else None)
+    plain, others = (np.split(half, np.cumsum(_LENGTHS[:-1])) for half in np.split(ids, 2))
+    if family is not None:
+        image = [family.token_id] * family.expansion(_IMAGE.size)[1]
+        plain, others = ([np.insert(document, 2, image) for document in each] for each in (plain, others))
+
+    def logits(batch: Batch, documents_in_a_row: int) -> Any:
+        if family is not None:
+            family.add_images(batch, [Shown([_IMAGE] * documents_in_a_row)] * len(batch["input_ids"]))
+        return _logits(model, _tensors(batch, embeddings.weight))[0]
 
     def watched(changed: int | None) -> Any:
         documents = [others[i] if i == changed else document for i, document in enumerate(plain)]
-        return _logits(model, _packed(documents, attention_mask, embeddings.weight.dtype))[0, _WATCHED]
+        return logits(_packed(documents, layout), len(plain) // layout.rows)[len(plain[0]) :][: len(plain[1])]
 
     try:
-        alone = _logits(model, {"input_ids": plain[1][None], "use_cache": False})[0]
+        alone = logits({"input_ids": plain[1][None], "use_cache": False}, 1)
     except (TypeError, ValueError, LookupError, AttributeError) as error:
         raise UncheckableError(model, f"it gives no logits for input_ids alone ({error!r})") from error
     try:
         packed, after_another, beside_another = watched(None), watched(0), watched(2)
-    except (TypeError, ValueError, RuntimeError) as error:
+    except (TypeError, ValueError, LookupError, RuntimeError) as error:
         if isinstance(error, torch.OutOfMemoryError):
             raise
         return f"it fails on a packed batch ({type(error).__name__}: {error})"
 
-    # Another row cannot leak, so its effect is the rounding noise, as when experts are routed other tokens.
+    # What comes later cannot leak, so its effect is the rounding noise, as when experts are routed other tokens.
     noise = (beside_another - packed).abs().max()
     if (after_another - packed).abs().max() > max(8 * noise, 1e-5 * packed.abs().max()):
         return "a document's logits leak from the one before it in the row"
@@ -85,23 +113,41 @@ def _token_table(model: Any) -> Any:
     raise UncheckableError(model, "it has no table of embeddings")
 
 
-def _distinct_ids(vocabulary: int, number: int) -> Any:
+def _family_of(model: Any) -> KnownFamily | None:
+    config = getattr(language_model_in(model), "config", None)
+    if getattr(config, "vision_config", None) is None:
+        return None
+    return next(filter(None, (known.of_config(config) for known in KNOWN_FAMILIES)), None)
+
+
+def _distinct_ids(vocabulary: int, number: int, *, but: int | None) -> Array:
     """From the middle of the vocabulary, since special tokens lie at its ends."""
-    return (vocabulary // 3 + torch.arange(number)) % vocabulary
+    ids = np.roll(np.arange(vocabulary), -(vocabulary // 3))
+    return np.resize(ids[ids != but], number)
 
 
-def _packed(documents: Sequence[Any], attention_mask: bool, dtype: Any) -> Batch:
+def _packed(documents: Sequence[Array], layout: _Layout) -> Batch:
     """The keys that `Tokens` gives."""
-    input_ids = torch.cat(list(documents)).view(2, -1)
-    position_ids = torch.cat([torch.arange(length) for length in _LENGTHS]).view(2, -1).to(input_ids.device)
-    boundaries = torch.tensor([0, *_LENGTHS]).cumsum(0).to(input_ids.device, torch.int32)
-    batch = {"input_ids": input_ids, "position_ids": position_ids, "use_cache": False}
-    batch |= {"cu_seq_lens_q": boundaries, "cu_seq_lens_k": boundaries}
-    batch |= {"max_length_q": max(_LENGTHS), "max_length_k": max(_LENGTHS)}
-    if attention_mask:
+    lengths = [len(document) for document in documents]
+    position_ids = np.concatenate([np.arange(length) for length in lengths]).reshape(layout.rows, -1)
+    boundaries = np.cumsum([0, *lengths], dtype=np.int32)
+    batch: Batch = {"input_ids": np.concatenate(documents).reshape(layout.rows, -1), "position_ids": position_ids}
+    batch |= {"cu_seq_lens_q": boundaries, "cu_seq_lens_k": boundaries, "use_cache": False}
+    batch |= {"max_length_q": max(lengths), "max_length_k": max(lengths)}
+    if layout.attention_mask:
         segments = (position_ids == 0).cumsum(1)
-        visible = (segments[:, None, :, None] == segments[:, None, None, :]).tril()
-        batch["attention_mask"] = torch.where(visible, 0.0, torch.finfo(dtype).min).to(dtype)
+        batch["attention_mask"] = np.tril(segments[:, None, :, None] == segments[:, None, None, :])
+    return batch
+
+
+def _tensors(batch: Batch, weight: Any) -> Batch:
+    """On the weight's device. A mask of what is visible becomes one to add to the scores, in the weight's type."""
+    batch = {
+        key: torch.from_numpy(value).to(weight.device) if isinstance(value, np.ndarray) else value
+        for key, value in batch.items()
+    }
+    if (visible := batch.get("attention_mask")) is not None:
+        batch["attention_mask"] = torch.where(visible, 0.0, torch.finfo(weight.dtype).min).to(weight.dtype)
     return batch
 
 

@@ -132,9 +132,11 @@ class TrainerMixin(_Host):  # type: ignore[misc]
     def _check_packing(self) -> None:
         loaders = self._loaders().values() if self._verify_packing else ()
         batches = [loader[-1] for loader in loaders if loader.strategy.packs and len(loader)]
-        for masked in sorted({"attention_mask" in batch for batch in batches if "position_ids" in batch}):
+        one_row = all(loader.strategy.rows == 1 for loader in loaders if loader.strategy.packs)
+        for batch in {tuple(batch): batch for batch in batches if "position_ids" in batch}.values():
+            keys = {"attention_mask": "attention_mask" in batch, "images": "pixel_values" in batch}
             try:
-                if advice := packing_advice(self.model, attention_mask=masked):
+                if advice := packing_advice(self.model, **keys, one_row=keys["images"] and one_row):
                     raise ValueError(f"{advice}; or pass verify_packing=False to train all the same")
             except UncheckableError as error:
                 warn(f"{error}; if you know that it does, pass verify_packing=False")

@@ -1,0 +1,1 @@
+"""Dialogues with images: a field, its reader, and what each family of vision-language models takes."""

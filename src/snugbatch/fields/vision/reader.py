@@ -1,0 +1,183 @@
+"""Reading ids with their images, whose pixels are made as a batch is loaded."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from snugbatch.core.problems import DataError, Problem
+from snugbatch.core.ragged import Ragged
+from snugbatch.core.types import Batch
+from snugbatch.engines.progress import Progress
+from snugbatch.fields import rows
+from snugbatch.fields.ids import IdsReader
+from snugbatch.fields.photos import file_as_built, guarded
+from snugbatch.fields.readers import FieldReader, Inset, Preview
+from snugbatch.fields.vision.family import Family, KnownFamily, Shown
+from snugbatch.fields.vision.opening import stored_family
+from snugbatch.inputs.images import check_image, read_image, read_resized
+from snugbatch.planning.batch import BatchPlan
+from snugbatch.planning.strategies import Strategy
+from snugbatch.storage.store import Store
+from snugbatch.storage.tables import Table
+
+#: The columns. For each sample: its `PlacedImage`s as JSON, their number, the files of those without a path end to
+#: end, and the `call` of its `Shown` as JSON.
+IMAGES, COUNT, FILES, CALL = "images", "images.count", "images.files", "images.call"
+
+
+class PlacedImage(NamedTuple):
+    """`start` is the first of its tokens in the sample, and `end` is after the last."""
+
+    start: int
+    end: int
+    path: str
+    width: int
+    height: int
+    file_bytes: int
+    checksum: int
+
+
+class ImageIdsReader(IdsReader):
+    """An image that truncation would cut is left out whole, and padding takes the place of its first tokens."""
+
+    def __init__(self, name: str, store: Store, table: Table, root: Path | None, **options: Any) -> None:
+        super().__init__(name, store, table, **options)
+        self._root, self.join_key = root, None
+
+    @cached_property
+    def family(self) -> Family:
+        return stored_family(self._store.asset("processor"))
+
+    def traits(self) -> dict[str, object]:
+        return {**super().traits(), "processor": self._store.manifest.options["processor"]}
+
+    def check_strategy(self, strategy: Strategy) -> None:
+        if strategy.splits:
+            raise ValueError(
+                "a dialogue cannot be split, since its answers would be parted from their images; use method='fit'"
+                " (--method), with overlong='truncate' or 'skip' (--overlong) if some are too long"
+            )
+        if not isinstance(self.family, KnownFamily) and not (strategy.pads and strategy.overlong != "truncate"):
+            raise ValueError(
+                "this store's processor is of no known family, so its samples can be neither packed nor truncated;"
+                " use Padded (--budget), with overlong='skip' (--overlong) if some are too long"
+            )
+
+    def read(self, batch: BatchPlan) -> Ragged:
+        pieces = super().read(batch)
+        for entry in np.flatnonzero(batch.lengths < batch.sizes).tolist():
+            if lost := self._split(batch, entry)[1]:
+                pieces[entry][lost[0].start :] = ~self.pad_id
+        return pieces
+
+    def collate(self, ids: FieldReader, batch: BatchPlan, collate_text: Callable[[BatchPlan], Batch]) -> Batch:
+        """`ids` is this reader, or that of a mix which has it.
+
+        A batch without an image gets a blank one in its padding. Otherwise its rank would not run the vision tower,
+        and the others would wait for it for ever.
+        """
+        shown = ids.per_entry(_shown, batch)
+        if any(each.images for each in shown):
+            if batch.row_offsets is not None:
+                by_row = Ragged(np.arange(len(batch)), batch.row_offsets)
+                shown = [Shown([image for entry in row for image in shown[entry].images]) for row in by_row]
+            self.family.add_images(collated := collate_text(batch), shown)
+            return collated
+        batch = _with_room(batch, needed := self.family.blank_length)
+        padding = np.flatnonzero(rows.per_token(batch, np.zeros(len(batch)), padding=1))
+        self.family.add_blank(collated := collate_text(batch), padding[-needed:])
+        return collated
+
+    def images(self, index: int) -> list[PlacedImage]:
+        with self.table.find(index)[0].reading():
+            return [PlacedImage(*facts) for facts in json.loads(self.table.text(IMAGES, index))]
+
+    def picture(self, index: int, number: int, max_side: int | None = None) -> Image.Image:
+        """One image of a sample, upright and in RGB."""
+        image = self.images(index)[number]
+        scale = 1.0 if max_side is None else max_side / max(image.width, image.height)
+        with self._content(index, number) as content:
+            if scale >= 1:
+                return read_image(content)
+            return read_resized(content, (max(round(image.width * scale), 1), max(round(image.height * scale), 1)))
+
+    def described(self, index: int) -> dict[str, Any]:
+        """Its "spans" have a few words in place of each image's tokens."""
+        [ids], images, spans, start = self.each([index]), self.images(index), [], 0
+        for image in images:
+            size = f"{image.width}×{image.height}, {image.end - image.start:,} tokens"
+            spans += [*self.spans(ids[start : image.start]), (f"[{image.path or 'image'}, {size}]", False)]
+            start = image.end
+        spans += self.spans(ids[start:])
+        facts = [{key: getattr(image, key) for key in ("path", "width", "height", "start", "end")} for image in images]
+        return {"text": "".join(text for text, _ in spans), "spans": spans, "images": facts}
+
+    def summary(self) -> dict[str, Any]:
+        return {"images": int(self.table.numbers(COUNT, np.int64).sum())}
+
+    def preview(self, entry: BatchPlan) -> Preview:
+        index, kept = entry.indices.item(), enumerate(self._split(entry, 0)[0])
+        insets = [Inset(image.start, image.end, partial(self.picture, index, number)) for number, image in kept]
+        return replace(super().preview(entry), insets=insets)
+
+    def check_files(self) -> list[Problem]:
+        problems: dict[Problem, None] = {}
+        with Progress("checking images", len(self), unit="samples") as progress:
+            for index in range(len(self)):
+                for number in range(self.table.number(COUNT, index)):
+                    try:
+                        with self._content(index, number) as content:
+                            if self._is_quick:  # The build did not decode it.
+                                check_image(content)
+                    except DataError as error:
+                        problems |= dict.fromkeys(error.problems)
+                progress.advance()
+        return list(problems)
+
+    def shown(self, batch: BatchPlan) -> Iterator[Shown]:
+        for entry, index in enumerate(batch.indices.tolist()):
+            images = [self.picture(index, number) for number in range(len(self._split(batch, entry)[0]))]
+            yield Shown(images, json.loads(self.table.text(CALL, index) or "null"))
+
+    @property
+    def _is_quick(self) -> bool:
+        return bool(self._store.manifest.options["quick"])
+
+    def _split(self, batch: BatchPlan, entry: int) -> tuple[list[PlacedImage], list[PlacedImage]]:
+        """The images that an entry keeps, and those that it loses. The last token before a cut may become an EOS."""
+        images, length = self.images(int(batch.indices[entry])), batch.lengths.flat[entry]
+        kept = sum(image.end < length or length == batch.sizes.flat[entry] for image in images)
+        return images[:kept], images[kept:]
+
+    @contextmanager
+    def _content(self, index: int, number: int) -> Iterator[bytes]:
+        *earlier, image = self.images(index)[: number + 1]
+        path: Path | str
+        if image.path:
+            built = image.file_bytes, image.checksum
+            path, content = file_as_built(self._store, self._root, image.path, built, quick=self._is_quick)
+        else:
+            start = sum(other.file_bytes for other in earlier if not other.path)
+            path, content = self._store.path, self.table.values(FILES, index)[start:][: image.file_bytes].tobytes()
+        with guarded(path, content, (image.width, image.height) if self._is_quick else None):
+            yield content
+
+
+def _shown(reader: FieldReader, entries: BatchPlan) -> list[Shown]:
+    """A mix may have parts that are text alone."""
+    return list(reader.shown(entries)) if isinstance(reader, ImageIdsReader) else [Shown([])] * len(entries)
+
+
+def _with_room(batch: BatchPlan, needed: int) -> BatchPlan:
+    """With rows just so much longer that they have that much padding in all."""
+    height, width = len(batch) if batch.row_offsets is None else len(batch.row_offsets) - 1, batch.shape[-1]
+    step = getattr(batch.strategy, "multiple_of", 1)
+    lacking = max(needed - (height * width - int(batch.lengths.sum())), 0)
+    return replace(batch, shape=(*batch.shape[:-1], width - (-lacking // (max(height, 1) * step)) * step))
