@@ -131,8 +131,10 @@ def epoch_phases(
     """For a mix, the planner's `phases`. `head_starts` are the passes that other weights have put each source ahead."""
     if not isinstance(data, Mix):
         return None
-    passes = np.multiply(data._passes_an_epoch(strategy), epoch)
-    return data._phases(seed, passes + head_starts if head_starts else passes)
+    rates = np.array(data._passes_an_epoch(strategy))
+    if abs(rates - rates.round()).max() < 1e-12 and data._own_repeats() is None:
+        return None  # Whole passes give each sample the same from any phase.
+    return data._phases(seed, rates * epoch + head_starts if head_starts else rates * epoch)
 
 
 def groups_of(data: Dataset) -> Array | None:
