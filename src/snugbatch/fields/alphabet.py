@@ -10,7 +10,6 @@ import numpy as np
 
 from snugbatch.core.problems import DataError, quote, warn
 from snugbatch.core.ragged import Ragged
-from snugbatch.fields.framing import framed
 from snugbatch.inputs.jsontext import parse_json
 from snugbatch.inputs.text import read_text
 
@@ -75,11 +74,13 @@ class Alphabet:
 
     def encode(self, labels: Sequence[str]) -> Ragged:
         """The ids of normalised labels, each between start and end."""
+        ids, lengths = [], [len(label) + 2 for label in labels]
         try:
-            ids = np.array(list(map(self._ids.__getitem__, "".join(labels))), np.int64)
+            for label in labels:
+                ids += [START, *map(self._ids.__getitem__, label), END]
         except KeyError:
             raise ValueError(next(filter(None, map(self.objection, labels)))) from None
-        return framed(Ragged.from_lengths(ids, list(map(len, labels))), [START], [END])
+        return Ragged.from_lengths(np.fromiter(ids, np.int64, len(ids)), lengths)
 
     def decode(self, ids: Iterable[int]) -> str:
         """The text up to the first end id. Pad and start give nothing, and a mask gives "*"."""

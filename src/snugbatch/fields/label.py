@@ -49,7 +49,8 @@ class LabelReader(FieldReader):
         return {"alphabet": self._alphabet.characters}
 
     def read(self, batch: BatchPlan) -> Ragged:
-        ids = self._alphabet.encode(list(map(self.value, batch.indices.tolist())))
+        cells = self.table.cells("label", batch.indices)
+        ids = self._alphabet.encode([cell.tobytes().decode(errors="replace") for cell in cells])
         if not self._mask_prob:
             return ids
         places = ranges((batch.copies << 32) - 1, ids.lengths)

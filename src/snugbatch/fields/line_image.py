@@ -106,7 +106,7 @@ class LineImageReader(FieldReader):
 
     def read(self, batch: BatchPlan) -> list[Array]:
         if self._transform is None:
-            return list(map(self._planes, batch.indices.tolist()))
+            return self._planes(batch.indices)
         return list(map(partial(self._transformed, self._transform), batch.indices.tolist(), transform_seeds(batch)))
 
     def pad(self, values: Any, batch: BatchPlan) -> Batch:
@@ -120,7 +120,7 @@ class LineImageReader(FieldReader):
         return {"images": images, "widths": batch.sizes.ravel().astype(np.int64)}
 
     def value(self, index: int) -> Image.Image:
-        planes = self._planes(index)
+        (planes,) = self._planes(np.array([index]))
         return Image.fromarray(np.broadcast_to(planes, (3, *planes.shape[1:])).transpose(1, 2, 0))
 
     def preview(self, entry: BatchPlan) -> Preview:
@@ -129,11 +129,12 @@ class LineImageReader(FieldReader):
     def original_size(self, index: int) -> tuple[int, int]:
         return self.table.number("image_width", index), self.table.number("image_height", index)
 
-    def _planes(self, index: int) -> Array:
-        pixels, plane = self.table.values("pixels", index), (self._scale.height, int(self.stored_sizes[index]))
-        if min(plane) < 1 or len(pixels) / (plane[0] * plane[1]) not in (1, 3):
-            raise self.table.find(index)[0].damaged(f"sample {index} has pixels that do not fit its width")
-        return pixels.reshape(-1, *plane)
+    def _planes(self, indices: Array) -> list[Array]:
+        height, cells, widths = self._scale.height, self.table.cells("pixels", indices), self.stored_sizes[indices]
+        for index, pixels, width in zip(indices.tolist(), cells, widths.tolist(), strict=True):
+            if min(height, width) < 1 or len(pixels) / (height * width) not in (1, 3):
+                raise self.table.find(index)[0].damaged(f"sample {index} has pixels that do not fit its width")
+        return [pixels.reshape(-1, height, width) for pixels, width in zip(cells, widths.tolist(), strict=True)]
 
     def _transformed(self, transform: Transform, index: int, seed: int) -> Array:
         with self.table.find(index)[0].reading():
