@@ -119,6 +119,15 @@ def test_cocos_rows_without_their_photo_are_counted(build):
     assert "passed over 2 rows whose image is missing or in several folders, such as 'a.jpg'" in messages(data)[0]
 
 
+def test_cocos_file_loses_no_image_and_no_caption_in_silence(tmp_path):
+    notes = [{"image_id": 9, "caption": "a boat"}, {"image_id": 4, "caption": "lost"}]
+    write_files(tmp_path, {"a.jpg": PNG, "b.jpg": PNG, "coco.json": json.dumps({**COCO, "annotations": notes})})
+    data = sb.Images.build(tmp_path / "coco.json", tmp_path / "store", skip_bad=True)
+    assert captions(data) == {"a.jpg": "a", "b.jpg": "a boat"}
+    assert "the image 'image_id 4' is missing" in messages(data)[0]
+    assert "no caption for 1 photo of 2" in messages(data)[-1]
+
+
 def test_metadatas_fields_are_accounted_for(build):
     data = build({"a.png": PNG, "metadata.jsonl": jsonl({"file_name": "a.png", "text": "x", "id": 1, "weight": 0})})
     summary = data.summary()

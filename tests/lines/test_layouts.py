@@ -32,13 +32,14 @@ def rows(separator):
         ("train.jsonl", records("file_name", "text")),
         ("train.jsonl", records("filename", "Label")),
         ("train.txt", records("filename", "text")),
+        ("train.txt", json.dumps([{"path": name, "text": text} for name, text in LABELS.items()], indent=1)),
         ("train.json", json.dumps(LABELS, indent=1).encode("utf-16")),
         ("train.txt", rows(" ")),
         ("train.txt", "path label\n" + rows("   ")),
         ("train.txt", rows("|")),
         ("train.txt", "label\tpath\n" + "".join(f"{text}\t{name}\n" for name, text in LABELS.items())),
     ],
-    ids=["jsonl", "other names", "jsonl as txt", "mapping", "space", "spaces", "bar", "label first"],
+    ids=["jsonl", "other names", "jsonl as txt", "list as txt", "mapping", "space", "spaces", "bar", "label first"],
 )
 def test_other_annotation_files(tmp_path, name, content):
     data = sb.Lines.build(write_files(tmp_path, {**IMAGES, name: content}) / name, tmp_path / "store")

@@ -5,7 +5,6 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice, takewhile
 from pathlib import Path
@@ -31,6 +30,7 @@ _EXTENSION = r'(?i:\.(?:png|jpe?g|jfif|bmp|webp|tiff?|gif))"?'
 _PATH_END = re.compile(rf"{_EXTENSION} *([\t;,|]| (?=\S))")
 _ENDS_IN_PATH = re.compile(rf"{_EXTENSION}\s*\Z")
 _MAPS_NAMES = re.compile(rf'\W*\{{\s*"[^"]*{_EXTENSION}\s*:')
+_STARTS_AS_JSON = re.compile(r'\s*\[?\s*\{\s*"')
 _SWAPPED = "the columns seem swapped; put the image's path first, or start the file with the header label<TAB>path"
 _QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
 _MAYBE_QUOTED_FOR_A_COMMA = re.compile(r'[^"\t]*\t"[^",]*,[^"]*"\s*')  # As Excel does, even between tabs.
@@ -89,9 +89,8 @@ def _header(texts: Sequence[str], labelled: bool) -> tuple[str, ...] | None:
     JSON Lines name them in each record.
     """
     rows = [re.split(r"[\t;,|]", text) for text in takewhile(lambda text: not _PATH_END.search(text), texts)]
-    with suppress(ValueError):
-        if isinstance(record := parse_json(next(filter(str.strip, texts), "")), dict):
-            rows = [list(record)]
+    if _STARTS_AS_JSON.match(start := "\n".join(texts)):
+        rows = [re.findall(r'"([^"]*)"\s*:', start)]
     columns = None
     for names in ([cell.strip(' "') for cell in row] for row in rows):
         paths, labels = (list(filter(column.fullmatch, names)) for column in (_PATH_COLUMN, _LABEL_COLUMN))

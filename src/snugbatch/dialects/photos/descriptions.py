@@ -38,7 +38,7 @@ class Descriptions:
     ) -> None:
         self._files, self._found, self._problems = files, found, found.problems
         self._field, self._kept, self._encoding = field, kept, encoding
-        self._notes = [files.by_stem(suffix) for suffix in CAPTION_SUFFIXES]
+        self._notes = list(filter(None, map(files.by_stem, CAPTION_SUFFIXES)))
         self.rows = RowCaptions(found, field, kept)
         #: The files that were read here, each with its stamp from before.
         self.read: dict[FolderFile, str] = {}

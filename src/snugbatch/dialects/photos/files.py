@@ -7,6 +7,7 @@ import os
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 
 from snugbatch.core.types import StrPath
@@ -49,8 +50,9 @@ class FolderFiles:
         return FolderFile(path, stored_name(self.root, str(path).removeprefix(self._top)))
 
     def ending_in(self, *suffixes: str) -> list[FolderFile]:
-        files = [file for suffix in suffixes for file in self._by_suffix.get(suffix, ())]
-        return sorted(files, key=lambda file: file.name.split("/")) if len(suffixes) > 1 else files
+        """In order of path."""
+        runs = [self._by_suffix[suffix] for suffix in suffixes if suffix in self._by_suffix]
+        return list(runs[0]) if len(runs) == 1 else sorted(chain(*runs), key=lambda file: file.name.split("/"))
 
     def called(self, names: Sequence[str]) -> list[FolderFile]:
         """Those with one of these names, which are in lower case."""

@@ -113,8 +113,9 @@ class PhotoJob(Job):
 
     def complete(self, shard: ShardDraft) -> None:
         kept = list(compress(self.photos, shard.blocks[0].sound))
-        for photo in kept:  # What is wrong with the caption of a bad photo need not be said.
-            self._caption(photo, shard.problems)
+        if any(isinstance(note, Problem) for note in self._notes.values()):
+            for photo in kept:  # What is wrong with the caption of a bad photo need not be said.
+                self._caption(photo, shard.problems)
         shard.arrange("path", "caption")
         del shard.columns["line"]
         # Repeats stay out of the shard, so that editing a multiply.txt decodes nothing again.
@@ -138,7 +139,10 @@ class PhotoJob(Job):
         try:
             if not self.quick:
                 return digest_file(Path(path))
-            with open(path, "rb", buffering=0) as file:  # noqa: PTH123
-                return digest_bytes(b"%d/" % os.fstat(file.fileno()).st_size, file.read(HEADER_BYTES))
+            descriptor = os.open(path, os.O_RDONLY)  # In half the time of `open`.
+            try:
+                return digest_bytes(b"%d/" % os.fstat(descriptor).st_size, os.read(descriptor, HEADER_BYTES))
+            finally:
+                os.close(descriptor)
         except OSError:
             return "unreadable"

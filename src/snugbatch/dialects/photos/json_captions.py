@@ -38,10 +38,7 @@ def is_coco_file(path: Path) -> bool:
 def listed_rows(document: Any) -> Iterator[dict[str, Any]]:
     """What a JSON document says of the photos that it names, as rows of metadata, each with a `file_name`."""
     if _is_coco(document):
-        images = {str(image.get("id")): image for image in _objects(document["images"])}
-        for note in _objects(document["annotations"]):
-            if "caption" in note and (image := images.get(str(note.get("image_id")))):
-                yield image | note
+        yield from _coco_rows(document)
     elif isinstance(document, dict):
         for name, value in document.items():
             for own in value if isinstance(value, list) else [value]:
@@ -80,6 +77,15 @@ class ImageFinder:
             by_name[name].append(image)
             by_name[name.rpartition(".")[0]].append(image)
         return by_name
+
+
+def _coco_rows(document: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    """None for a file of boxes or keypoints. Otherwise every caption has a row, and so has every image."""
+    images = {str(image.get("id")): image for image in _objects(document["images"])}
+    notes = [(str(note.get("image_id")), note) for note in _objects(document["annotations"]) if "caption" in note]
+    yield from (images.get(key, {"file_name": f"image_id {key}"}) | note for key, note in notes)
+    captioned = {key for key, _ in notes}
+    yield from (image for key, image in images.items() if captioned and key not in captioned)
 
 
 def _is_coco(document: Any) -> bool:
