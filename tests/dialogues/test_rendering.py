@@ -121,6 +121,23 @@ def test_whatever_else_is_lost_is_one_warning_with_its_count(build, template, re
     assert lost in warning.message and "3 times" in warning.message
 
 
+@pytest.mark.parametrize(("system", "is_lost"), [("/no_think", False), ("thinking off", False), ("Be brief.", True)])
+def test_a_template_may_test_the_system_prompt(build, system, is_lost):
+    switch = "{{ 'thinking off' if messages[0].content in ['/no_think', 'thinking off', 'Be brief.'] }}"
+    turns = "{% for m in messages[1:] %}[{{ m.role }}]{{ m.content }}</s>{% endfor %}"
+    data = build([{"system": system, "messages": [Q, A]}], None, chat_template=switch + turns)
+    assert (trained(data), len(data.problems)) == (["Very.</s>"], is_lost)
+
+
+def test_no_loss_falls_on_an_id_that_follows_a_result(build):
+    template = (
+        "{% for m in messages %}{% if m.role == 'tool' %}({{ m.content }}, the id of the call: {{ m.tool_call_id }})"
+        "{% elif m.role == 'user' %}[{{ m.content }}]{% else %}"
+        "{{ m.tool_calls | tojson if m.tool_calls else m.content }}</s>{% endif %}{% endfor %}"
+    )
+    assert trained(build([DIALOGUES["call"]], None, chat_template=template))[1] == "Très froid.</s>"
+
+
 def test_empty_answers_are_counted(build):
     [warning] = warnings_of(build([{"instruction": "Cold?", "output": ""}] * 2))
     assert "2 answers are empty" in warning

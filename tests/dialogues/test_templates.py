@@ -2,16 +2,19 @@
 
 import re
 from contextlib import suppress
-from datetime import datetime
+from datetime import date, datetime
 from functools import cache
 
+import numpy as np
 import pytest
+from transformers import AutoTokenizer
 
 from snugbatch.core.problems import BadRecordError
 from snugbatch.dialects.record import Record
 from snugbatch.dialects.token_records import read_record
 from snugbatch.fields.chat import ChatTemplate
 from tests.dialogues.templates import DIALOGUES, NAMES, TOKENS, reference, source, transformers_renders
+from tests.hub import tokenizer_folder
 
 #: By the start of a template's name, where our loss and that of its `_training` form differ, and why.
 ONLY_THEIRS = {
@@ -88,3 +91,21 @@ def test_text_and_loss(name):
                 assert explained(name, ONLY_THEIRS).fullmatch(run), (key, run)
             for run in runs_only_in(text, ours.spans, their_spans):
                 assert explained(name, ONLY_OURS).fullmatch(run), (key, run)
+
+
+def test_the_ids_and_their_flags(build):
+    """With the control tokens of these templates added to a published tokenizer."""
+    names = ["qwen3_training", "gemma4_v10", "gptoss", "glm4moe", "llama3_1", "deepseekv4_1_flash", "mistral_large_4"]
+    tokenizer = AutoTokenizer.from_pretrained(tokenizer_folder("HuggingFaceTB/SmolLM2-135M-Instruct"), **TOKENS)
+    texts = [rendering.text for name in names for rendering in renderings(name).values() if rendering]
+    tokenizer.add_tokens(sorted(set(re.findall(r"<[^<>\s]+>|\[/?[A-Z_]+\]", "".join(texts)))))
+    for name in names:
+        built = {key: rendering for key, rendering in renderings(name).items() if rendering}
+        records = [DIALOGUES[key] for key in built]
+        data = build(records, name, tokenizer=tokenizer, date=date.today())
+        for sample, record, rendering in zip(data, records, built.values(), strict=True):
+            options = {"tools": record.get("tools"), "chat_template": source(name), "return_dict": False}
+            assert sample["tokens"].tolist() == tokenizer.apply_chat_template(record["messages"], **options)
+            places = tokenizer(rendering.text, add_special_tokens=False, return_offsets_mapping=True).offset_mapping
+            flags = [any(start < last and first < end for start, end in rendering.spans) for first, last in places]
+            assert np.array_equal(sample["loss_mask"], flags)

@@ -94,19 +94,19 @@ class Dialogues:
             raise BadRecordError(NEEDS_TOKENIZER)
         ids, places = encoder.encode_located([rendering.text for rendering in renderings])
         text_starts = offsets_of([len(rendering.text) for rendering in renderings]).tolist()
-        is_trained = np.zeros(text_starts[-1], bool)
-        for before, rendering in zip(text_starts, renderings, strict=False):
-            for start, end in rendering.spans:
-                is_trained[before + start : before + end] = True
-        trained_before = offsets_of(is_trained)
-        values = marked(ids.values, trained_before[places[:, 1]] > trained_before[places[:, 0]])
-        if (eos := self.tokenization.eos) is None or not (
-            gets_eos := np.array([*map(self._gets_eos, renderings)])
-        ).any():
+        spans = [
+            (before + start, before + end)
+            for before, rendering in zip(text_starts, renderings, strict=False)
+            for start, end in rendering.spans
+            if start < end
+        ]
+        starts, ends = np.array([*spans, (text_starts[-1], text_starts[-1] + 1)]).T.copy()
+        next_starts = starts[ends.searchsorted(places[:, 0], "right")]
+        values = marked(ids.values, np.maximum(next_starts, places[:, 0]) < places[:, 1])
+        if not (gets_eos := np.array([*map(self._gets_eos, renderings)])).any():
             return Ragged(values, ids.offsets)
-        return Ragged(
-            np.insert(values.astype(np.int64), ids.offsets[1:][gets_eos], eos), ids.offsets + offsets_of(gets_eos)
-        )
+        closed = np.insert(values, ids.offsets[1:][gets_eos], self.tokenization.eos or 0)
+        return Ragged(closed, ids.offsets + offsets_of(gets_eos))
 
     def finish(self, found: Findings) -> None:
         if lost := found.tallies("lost"):

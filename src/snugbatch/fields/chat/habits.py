@@ -87,9 +87,9 @@ class Habits:
         return match.a + whole - match.b if whole > match.b else 0
 
     def _find_text_form(self) -> bool:
-        for system, parts in product(([], [_turn("system", _SYSTEM)]), (False, True)):
+        for question, system, parts in product((_QUESTION, ""), ([], [_turn("system", _SYSTEM)]), (False, True)):
             form, opening = Form(parts=parts), [*system, _turn("user", _QUESTION)]
-            if _ANSWER in self._probe([*opening, _turn("assistant", _ANSWER)], form):
+            if _ANSWER in (text := self._probe([*opening, _turn("assistant", _ANSWER)], form)) and question in text:
                 self.form, self._opening = form, opening
                 return True
         return False
@@ -143,7 +143,8 @@ class Habits:
         returned = [*called, _turn("tool", _RESULT, tool_call_id=_ID, name=_NAME)]
         answered = self._probe([*returned, _turn("assistant", _ANSWER)], tools=_TOOLS)
         prompted = self._probe(returned, tools=_TOOLS, prompting=True)
-        self._prompts["tool"] = _between(answered if self._is_promptless else prompted, _RESULT, _ANSWER)
+        prompt = _between(answered if self._is_promptless else prompted, _RESULT, _ANSWER)
+        self._prompts["tool"] = prompt.rpartition(_ID)[2].rpartition(_NAME)[2]
         anchor = _VALUE if self.writes_arguments else _NAME
         last = _between(self._probe(called, tools=_TOOLS).rpartition(_QUESTION)[2], anchor)
         followed = _between(answered.partition(_RESULT)[0], _VALUE) or last

@@ -39,6 +39,8 @@ def _quicken(environment: Any) -> None:
     def attribute(owner: Any, name: str) -> Any:
         if type(owner) is dict and name not in _DICT_ATTRIBUTES:  # Jinja finds a key by catching an AttributeError.
             return owner[name] if name in owner else environment.undefined(obj=owner, name=name)
+        if verdicts.get((type(owner), name)) and not callable(value := getattr(owner, name, look_up)):
+            return value  # Methods, and what is missing, have further checks.
         return look_up(owner, name)
 
     def is_safe_attribute(owner: Any, name: str, value: Any) -> bool:

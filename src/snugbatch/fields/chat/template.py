@@ -123,7 +123,7 @@ def _render(
 
 def _check_answers(messages: list[Message], lost: list[Trace], traceless: list[int], habits: Habits) -> None:
     """Refuse a rendering that has lost what the assistant did."""
-    for trace in lost:
+    for trace in sorted(lost, key=lambda trace: trace.kind != CALL):
         if trace.kind == CALL:
             lack = "cannot write all of this turn" if habits.writes_arguments else "has no tool calls"
             raise BadRecordError(f"the chat template {lack}, so the call of {quote(trace.text)} is lost; {_ANOTHER}")

@@ -47,11 +47,12 @@ def find_traces(
     while fence in rendering:
         fence = "~^" + fence[1:]
     for gently in (False, True):
-        marker = _Marker(fence, gently)
+        marker = _Marker(fence, rendering, gently)
         messages = [marker.message(*numbered) for numbered in enumerate(conversation.messages)]
         marked = render(messages, marker.tools(conversation.tools))
-        if marked is not None and "".join((cells := marked.split(fence))[::2]) == rendering:
-            return _located(marker.traces, cells)
+        cells = [] if marked is None else marked.split(fence)
+        if cells and "".join(cells[::2]) == rendering and (located := _located(marker.traces, cells)):
+            return located
     return None
 
 
@@ -78,29 +79,28 @@ def _located(traces: list[Trace], cells: list[str]) -> tuple[list[Trace], list[T
 
 
 class _Marker:
-    """Marks copies of messages. Done `gently`, it spares what templates look at: names, tags and empty texts."""
+    """Marks copies of messages.
 
-    def __init__(self, fence: str, gently: bool) -> None:
-        self._fence, self._gently = fence, gently
+    Done `gently`, it spares what templates look at: a call's name, tags, empty results, and the system prompt.
+    """
+
+    def __init__(self, fence: str, rendering: str, gently: bool) -> None:
+        self._fence, self._rendering, self._gently = fence, rendering, gently
         self.traces: list[Trace] = []
 
     def message(self, turn: int, message: Message) -> Message:
         message, role, content = dict(message), message["role"], message.get("content")
+        if self._gently and turn == 0 and role in ("system", "developer"):  # It comes before any loss.
+            if not all(word[1] in self._rendering for word in _plain_words(content or "")):
+                self.traces.append(Trace(role, turn, content or ""))
+            return message
         if role != "assistant":
             message["content"] = self._around(role, turn, content or "", even_empty=role == "tool" and not self._gently)
             return message
         if reasoning := message.get("reasoning_content"):
             message["reasoning_content"] = self._around(REASONING, turn, reasoning)
         if content:
-            thought, closed, content = content.rpartition("</think>")
-            if closed:
-                before, opened, thought = thought.rpartition("<think>")
-                closed = (
-                    self._around(REASONING, turn, before) + opened + self._around(REASONING, turn, thought) + closed
-                )
-            message["content"] = closed + self._around(
-                BESIDE_CALL if "tool_calls" in message else ANSWER, turn, content
-            )
+            message["content"] = self._said(BESIDE_CALL if "tool_calls" in message else ANSWER, turn, content)
         if "tool_calls" in message:
             message["tool_calls"] = [self._call(turn, call) for call in message["tool_calls"]]
         if "tool_responses" in message:  # Gemma's own form keeps results in the assistant's turn.
@@ -112,6 +112,14 @@ class _Marker:
             return tools
         function = function_of(tools[0])
         return [self._named(TOOLS, -1, tools[0], "description" if function.get("description") else "name"), *tools[1:]]
+
+    def _said(self, kind: str, turn: int, content: str) -> str:
+        """Templates take what comes before `</think>` for reasoning."""
+        thought, closed, content = content.rpartition("</think>")
+        if closed:
+            before, opened, thought = thought.rpartition("<think>")
+            thought = self._around(REASONING, turn, before) + opened + self._around(REASONING, turn, thought)
+        return thought + closed + self._around(kind, turn, content)
 
     def _call(self, turn: int, call: dict[str, Any]) -> dict[str, Any]:
         function = function_of(call)
@@ -138,8 +146,12 @@ class _Marker:
         if not (core or even_empty):
             return text
         start = text.find(core[:1])
-        if self._gently and (words := [word for word in _WORD_OUTSIDE_TAGS.finditer(text) if word[1]]):
+        if self._gently and (words := _plain_words(text)):
             start, core = words[0].start(), text[words[0].start() : words[-1].end()]
         number, fence = len(self.traces), self._fence
         self.traces.append(Trace(kind, turn, core.replace(IMAGE, "")))
         return f"{text[:start]}{fence}{~number}{fence}{core}{fence}{number}{fence}{text[start + len(core) :]}"
+
+
+def _plain_words(text: str) -> list[re.Match[str]]:
+    return [word for word in _WORD_OUTSIDE_TAGS.finditer(text) if word[1]]

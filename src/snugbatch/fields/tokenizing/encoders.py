@@ -261,8 +261,10 @@ def stored_encoder(stored: Mapping[str, str] | Sequence[str]) -> Encoder:
 
 def _characters(data: Array, bounds: Array) -> Array:
     """For each stretch of UTF-8 between neighbouring bounds, the characters that it touches."""
-    begun = np.cumsum((data & 0xC0) != 0x80, dtype=np.int64)
-    return np.stack([begun[bounds[:-1]] - 1, begun[bounds[1:] - 1]], axis=1)
+    continuing = np.flatnonzero(data.view(np.int8) < -64)  # The bytes that start no character.
+    begun = bounds - continuing.searchsorted(bounds)
+    is_inside = data.view(np.int8)[bounds[:-1]] < -64
+    return np.stack([begun[:-1] - is_inside, begun[1:]], axis=1)
 
 
 def _without_blanks(text: str, start: int, end: int) -> tuple[int, int]:
