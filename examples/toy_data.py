@@ -28,6 +28,14 @@ def labelled_texts() -> Path:
     return path
 
 
+def preferences() -> Path:
+    path = _scratch_folder() / "pairs.jsonl"
+    answers = zip(_phrases(ENGLISH), _phrases(GERMAN), strict=True)
+    records = ({"prompt": "Count: ", "chosen": " ".join(good), "rejected": " ".join(bad)} for good, bad in answers)
+    path.write_text("".join(json.dumps(record) + "\n" for record in records), "utf-8")
+    return path
+
+
 def pairs() -> Path:
     folder = _scratch_folder()
     for name, words in [("train.en", ENGLISH), ("train.de", GERMAN)]:

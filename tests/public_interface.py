@@ -59,11 +59,11 @@ def flags(name, command):
 
 
 def public_interface():
-    from snugbatch.integrations import torch, transformers
+    from snugbatch.integrations import lightning, torch, transformers
     from snugbatch.planning.stats import Stats
 
     things = {f"sb.{name}": getattr(sb, name) for name in sb.__all__ if name != "fields"} | {"Plan.stats": Stats}
-    for module in (sb.fields, torch, transformers):
+    for module in (sb.fields, lightning, torch, transformers):
         things |= {f"{module.__name__}.{name}": getattr(module, name) for name in module.__all__}
     lines = flags("snugbatch", typer.main.get_command(app))
     for name, thing in things.items():

@@ -56,6 +56,8 @@ def make(folder):
     tokenizer = sb.Tokenizer.train(texts=["low lower పుస్తకం"], vocab_size=275, special=["</s>"])
     records = [{"prompt": "low", "completion": " lower"}, {"text": ""}, {"text": "పుస్తకం!"}]
     sb.Tokens.build(records, folder / "tokenized", tokenizer=tokenizer, eos=True, skip_bad=True)
+    pairs = [{"prompt": "low", "chosen": " lower", "rejected": other} for other in (" low", " lower")]
+    sb.Preferences.build(pairs, folder / "preferences", tokenizer=tokenizer)
     for sources in folder.glob("*/sources.json"):  # which hold this machine's paths
         sources.unlink()
         (sources.parent / "problems.jsonl").unlink()

@@ -11,7 +11,7 @@ STORES = sorted(manifest.parent for manifest in FIXTURES.glob("*/*/manifest.json
 
 def test_the_current_format_has_a_fixture_of_each_kind():
     current = {opened(store).kind for store in STORES if store.parent.name == f"format-{FORMAT_VERSION}"}
-    assert current == {"tokens", "pairs", "lines", "images", "records"}
+    assert current == {"tokens", "preferences", "pairs", "lines", "images", "records"}
 
 
 @pytest.mark.parametrize("store", STORES, ids=lambda store: f"{store.parent.name}/{store.name}")

@@ -20,6 +20,7 @@ __all__ = [
     "Padded",
     "Pairs",
     "Plan",
+    "Preferences",
     "Problem",
     "Ragged",
     "Records",
@@ -48,6 +49,7 @@ _HOMES = {
     "Padded": "planning.strategies",
     "Pairs": "datasets.pairs",
     "Plan": "planning.plan",
+    "Preferences": "datasets.preferences",
     "Problem": "core.problems",
     "Ragged": "core.ragged",
     "Records": "datasets.records",
@@ -70,6 +72,7 @@ if _TYPE_CHECKING:
     from snugbatch.datasets.lines import Lines
     from snugbatch.datasets.mix import Mix
     from snugbatch.datasets.pairs import Pairs
+    from snugbatch.datasets.preferences import Preferences
     from snugbatch.datasets.protocol import Dataset
     from snugbatch.datasets.records import Records
     from snugbatch.datasets.tokens import Tokens

@@ -1,8 +1,14 @@
 import pytest
 
+from tests.integrations.losses import build_stores
 from tests.integrations.tiny import build_store
 
 
 @pytest.fixture(scope="session")
 def store(tmp_path_factory):
     return build_store(tmp_path_factory.mktemp("tiny") / "store")
+
+
+@pytest.fixture(scope="session")
+def stores(tmp_path_factory):
+    return build_stores(tmp_path_factory.mktemp("losses"))

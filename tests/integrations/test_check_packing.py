@@ -6,7 +6,7 @@ from snugbatch.integrations.transformers import check_packing
 from tests.integrations.tiny import Wrapper, tiny_model
 
 
-@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.filterwarnings("error::UserWarning", "ignore:a batch.s 4-D mask is float32")
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("attention", ["eager", "sdpa"])
 @pytest.mark.parametrize("family", ["llama", "gpt2", "qwen2", "mixtral"])

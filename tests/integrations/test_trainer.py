@@ -1,5 +1,6 @@
 import multiprocessing
 import signal
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -236,6 +237,21 @@ def test_either_the_loader_or_the_arguments_may_set_the_accumulation(store, tmp_
     trainer = Trainer(tiny_model(), arguments(tmp_path, gradient_accumulation_steps=of_arguments), train_loader=loader)
     trainer.train()
     assert_close(logged(trainer), train_one_at_a_time(tiny_model(), *epochs_of(data, PADDED, 1, accumulation=3)))
+
+
+def test_what_cannot_work_on_a_cluster_is_refused_by_name(store, tmp_path, monkeypatch):
+    def make(model, args):
+        Trainer(model, args, train_loader=sb.Loader(sb.Tokens(store), PADDED, accumulation=4))
+
+    (args := arguments(tmp_path)).hf_deepspeed_config = {"gradient_accumulation_steps": 1}
+    with pytest.raises(ValueError, match=r"DeepSpeed's config was filled in .* gradient_accumulation_steps=4"):
+        make(tiny_model(), args)
+    (model := tiny_model()).config.distributed_config = SimpleNamespace(pp_size=2)
+    with pytest.raises(ValueError, match="under pipeline parallelism"):
+        make(model, arguments(tmp_path))
+    monkeypatch.setattr(transformers.Trainer, "get_sp_size", lambda self: 2)
+    with pytest.raises(ValueError, match="DeepSpeed's sequence parallelism"):
+        make(tiny_model(), arguments(tmp_path))
 
 
 def test_training_goes_on_from_a_state_just_loaded(store, tmp_path):

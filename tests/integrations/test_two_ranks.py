@@ -1,9 +1,13 @@
+import signal
 from types import SimpleNamespace
 
 import pytest
 import torch
 
+import snugbatch as sb
+from tests.integrations import lit, parallel
 from tests.integrations.examples import assert_learns
+from tests.integrations.losses import CUTS, LOSSES, assert_same_outcome, stock_outcome
 from tests.integrations.tiny import (
     RECORDS,
     assert_close,
@@ -14,15 +18,15 @@ from tests.integrations.tiny import (
     weights,
 )
 from tests.integrations.torchrun import torchrun
-from tests.integrations.two_ranks import CASES, Recording, loader_for
+from tests.integrations.two_ranks import CASES, KILLED_AT, Recording, loader_for
 
 
 @pytest.fixture(scope="module")
-def launch(store, tmp_path_factory):
+def launch(store, stores, tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
     begun = Recording(store, folder / "one-rank", max_steps=3, save_strategy="steps", save_steps=3)
     begun.train()
-    torchrun("tests.integrations.two_ranks", store, folder)
+    torchrun("tests.integrations.two_ranks", store, stores, folder)
     ranks = [torch.load(folder / f"rank{rank}.pt", weights_only=True) for rank in range(2)]
     return SimpleNamespace(folder=folder, ranks=ranks, seen_on_one_rank=begun.seen)
 
@@ -75,3 +79,32 @@ def test_resumed_on_one_rank_again_the_run_ends_with_its_second_epoch(store, lau
     trainer.train(resume_from_checkpoint=str(launch.folder / "resumed/checkpoint-6"))
     assert (trainer.state.epoch, trainer.state.global_step) == (2, trainer.state.max_steps)
     assert sorted(trainer.seen[-len(RECORDS) :]) == list(range(len(RECORDS)))
+
+
+@pytest.mark.parametrize("cut", CUTS)
+@pytest.mark.parametrize("name", LOSSES)
+def test_each_loss_gives_what_the_stock_trainer_does_on_one_batch(stores, launch, name, cut):
+    for results in launch.ranks:
+        assert_same_outcome(results["losses"][name, cut], stock_outcome(name, stores))
+
+
+def test_a_killed_run_of_lightning_resumes_to_the_same_weights(store, launch):
+    plans = [sb.plan(lit.uneven(store), lit.STRATEGY, epoch=epoch, world_size=2) for epoch in range(3)]
+    assert len(plans[0]) < KILLED_AT < len(plans[0]) + len(plans[1])
+    for rank, results in enumerate(launch.ranks):
+        exit_code, (seen, unbroken), (seen_after, resumed) = results["lightning"]
+        assert seen == [(plan.epoch, own.indices[~own.filler].tolist()) for plan in plans for own in plan.batches(rank)]
+        assert (exit_code, seen_after) == (-signal.SIGKILL, seen[KILLED_AT:])
+        assert torch.equal(resumed, unbroken)
+
+
+@pytest.mark.parametrize(("kind", "changes"), [("tensor", parallel.TENSOR), ("context", parallel.CONTEXT)])
+def test_processes_that_share_their_batches_give_the_loss_and_predictions_of_one(launch, kind, changes):
+    model, samples = tiny_model(**changes), range(parallel.SAMPLES)
+    losses = train_one_at_a_time(model, [samples] * 2)
+    alone = [model(torch.tensor([RECORDS[sample]["input_ids"]])).logits[0].detach() for sample in samples]
+    for results in (rank[kind] for rank in launch.ranks):
+        assert results["world_size"] == 1
+        assert_close([*results["losses"], results["eval_loss"]], [*losses, one_at_a_time(model, samples).item()])
+        for logits, expected in zip(results["logits"], alone, strict=True):
+            assert_close(logits[: len(expected)], expected)

@@ -1,12 +1,16 @@
 """What each of two ranks does for test_two_ranks.py. One launch serves all its tests, since a launch is slow."""
 
+import multiprocessing
+import os
 import runpy
+import signal
 import sys
 from contextlib import redirect_stdout
 from io import StringIO
 from pathlib import Path
 from unittest.mock import patch
 
+import lightning
 import torch
 from accelerate import Accelerator
 from torch import distributed
@@ -14,11 +18,14 @@ from torch.nn.parallel import DistributedDataParallel
 
 import snugbatch as sb
 from snugbatch.integrations.transformers import Trainer
+from tests.integrations import lit, parallel
 from tests.integrations.examples import EXAMPLES
+from tests.integrations.losses import CUTS, LOSSES, planned_outcome
 from tests.integrations.tiny import arguments, logged, tiny_model, weights
 
 # The samples divide evenly under neither, and with three of them some batches hold nothing but a filler.
 CASES = {"packed": (sb.Packed(32, rows=2), 37), "padded": (sb.Padded(48), 37), "few": (sb.Padded(48), 3)}
+KILLED_AT = 3
 
 
 def loader_for(store, case, **options):
@@ -92,13 +99,46 @@ def example():
     return out.getvalue()
 
 
-def main(store, folder):
+class Kill(lightning.Callback):
+    def on_before_optimizer_step(self, trainer, *rest):
+        if trainer.global_step == KILLED_AT:
+            distributed.barrier()
+            signal.raise_signal(signal.SIGKILL)
+
+
+def lightning_run(store, folder, **options):
+    return lit.fit(store, folder, accumulation=1, devices=2, strategy="ddp", **options)
+
+
+def killed_lightning_run(store, folder):
+    """In two processes of their own, with a process group of their own. Gives the exit code."""
+
+    def run():
+        ranks = {"rank": int(os.environ["RANK"]), "world_size": 2}
+        distributed.init_process_group("gloo", init_method=(folder.parent / "rendezvous").as_uri(), **ranks)
+        lightning_run(store, folder, callbacks=[lit.saver(folder, every_n_train_steps=1), Kill()])
+
+    process = multiprocessing.get_context("fork").Process(target=run)
+    process.start()
+    process.join()
+    return process.exitcode
+
+
+def main(store, stores, folder):
+    exit_code = killed_lightning_run(store, folder / "killed")
     results = {"example": example(), "plain": {case: plain_loop(store, case) for case in CASES}}
     results["accelerate"] = with_accelerate(store, folder / "accelerate")
     results["trainer"] = {case: with_trainer(store, case, folder / case) for case in CASES}
     resumed = Recording(store, folder / "resumed", save_strategy="steps", save_steps=3)
     resumed.train(resume_from_checkpoint=str(folder / "one-rank/checkpoint-3"))
     results["resumed"] = resumed.seen, resumed.state.epoch
+    results["losses"] = {
+        (name, cut): planned_outcome(name, cut, stores, folder / "losses", ranks=2) for name in LOSSES for cut in CUTS
+    }
+    runs = [lightning_run(store, folder, checkpoint=at) for at in (None, folder / f"killed/step={KILLED_AT}.ckpt")]
+    results["lightning"] = exit_code, *((run.seen, weights(run)) for run in runs)
+    results["tensor"] = parallel.with_tensor_parallelism(store, folder / "tensor")
+    results["context"] = parallel.with_context_parallelism(store, folder / "context")
     torch.save(results, folder / f"rank{distributed.get_rank()}.pt")
     distributed.barrier()
     distributed.destroy_process_group()

@@ -12,11 +12,11 @@ from snugbatch.storage.buckets import is_url
 from snugbatch.storage.remote import RemoteOptions, store_at
 
 # By name, so that opening tokens does not import what images need.
-_CLASSES = {"records": "Records", "tokens": "Tokens", "pairs": "Pairs", "lines": "Lines", "images": "Images"}
+_CLASSES = {name.lower(): name for name in ("Records", "Tokens", "Preferences", "Pairs", "Lines", "Images")}
 
 
 def open_store(path: StrPath, **options: Any) -> StoredDataset:
-    """Open a store as `Records`, `Tokens`, `Pairs`, `Lines` or `Images`, as it was built, with those options.
+    """Open a store as the kind that built it, such as `Tokens` or `Records`, with those options.
 
     `path` is a folder or a URL. Megatron's `.idx` opens as `Tokens`.
     """

@@ -20,6 +20,7 @@ from snugbatch.fields import rows
 from snugbatch.fields.base import Field, named_fields
 from snugbatch.fields.ids import IdsReader, first_with_id_from
 from snugbatch.fields.marks import IGNORED, unmarked
+from snugbatch.fields.masking import Masking
 from snugbatch.fields.readers import FieldReader
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.plan import Plan
@@ -39,6 +40,9 @@ class Tokens(StoredDataset):
     "segment_ids", "source_ids" (each token's part of a `Mix`), a 4-D "attention_mask", or a kept field. `labels` names
     a kept field to be the batch's labels, for a classifier. `layout="internlm"` gives that trainer's keys instead.
     `root` is where the paths of its images start, if that folder has moved.
+
+    `masking` is the share of tokens to hide from a masked language model, behind `mask_id` (by default the
+    tokenizer's). With `fixed_shapes`, batches of one shape differ in nothing that `torch.compile` would compile for.
     """
 
     kind = "tokens"
@@ -54,6 +58,9 @@ class Tokens(StoredDataset):
         layout: str | None = None,
         labels: str | None = None,
         root: StrPath | None = None,
+        masking: float | None = None,
+        mask_id: int | None = None,
+        fixed_shapes: bool = False,
         **fetching: Unpack[RemoteOptions],
     ) -> None:
         super().__init__(path, root, **fetching)
@@ -65,6 +72,10 @@ class Tokens(StoredDataset):
         if layout is not None and "processor" in self._options:
             raise ValueError(f"layout={quote(layout)} has no place for images; leave it out")
         self._labels = None if labels is None else self._checked_labels(labels)
+        if masking is not None and (labels or layout or "attention_mask" in self.extras):
+            raise ValueError("masking makes its own labels and looks both ways; drop labels, layout and attention_mask")
+        self._masking = None if masking is None else Masking.checked(masking, mask_id, self._ids, self.max_id)
+        self._fixed_shapes = bool(fixed_shapes)
 
     @classmethod
     def build(
@@ -321,7 +332,8 @@ class Tokens(StoredDataset):
         return None
 
     def _traits(self) -> dict[str, object]:
-        return {"layout": self.layout, "extras": self.extras, "labels": self._labels, **super()._traits()}
+        own = {"layout": self.layout, "extras": self.extras, "labels": self._labels}
+        return {**own, "masking": self._masking, "fixed_shapes": self._fixed_shapes, **super()._traits()}
 
     def _fit(self, data: BaseDataset, strategy: Strategy) -> Strategy:
         if strategy.resizes:
@@ -333,6 +345,9 @@ class Tokens(StoredDataset):
         return strategy
 
     def _collate(self, data: BaseDataset, batch: BatchPlan) -> Batch:
+        has_both = self._labels is not None and batch.filler.any() and not batch.filler.all()
+        if has_both and _class_labels(data, batch, str(self._labels)).dtype.kind == "f":
+            batch = batch.take(~batch.filler)  # No number tells a regression to pass over a filler.
         if (images := _images_of(data)) is not None:
             return images.collate(data._readers["tokens"], batch, partial(self._collate_text, data))
         return self._collate_text(data, batch)
@@ -345,11 +360,16 @@ class Tokens(StoredDataset):
             laid_out = rows.lay_out(batch, ids.read(internlm.looking_ahead(batch)), self.pad_id, shifted=True)
             collated = internlm.as_batch(batch, laid_out)
         else:
-            laid_out = rows.lay_out(batch, ids.read(batch), self.pad_id)
+            laid_out = rows.lay_out(batch, pieces := ids.read(batch), self.pad_id)
             targets = batch._update_total(
                 ids, lambda update: int(ids.per_entry(IdsReader.targets, update).sum()), own=laid_out.targets
             )
             collated = rows.for_transformers(batch, laid_out, targets)
+            if self._fixed_shapes:
+                collated |= rows.fixed_shapes(collated)
+            if self._masking is not None:
+                collated |= self._masking.inputs_and_labels(batch, pieces, self.pad_id)
+                del collated["num_items_in_batch"]
         if self._labels is not None:
             collated["labels"] = _class_labels(data, batch, self._labels)
             del collated["num_items_in_batch"]

@@ -69,6 +69,16 @@ def for_transformers(batch: BatchPlan, rows: Rows, update_targets: int) -> Batch
     return collated
 
 
+def fixed_shapes(collated: Batch) -> Batch:
+    """Other values for the keys that vary though the rows do not: a compiler takes a Python number for a constant."""
+    fixed: Batch = {"num_items_in_batch": np.array(collated["num_items_in_batch"], np.float32)}
+    if (bounds := collated.get("cu_seq_lens_q")) is not None:
+        bounds = np.pad(bounds, (0, collated["input_ids"].size + 1 - len(bounds)), "edge")  # segments of no length
+        fixed |= {"cu_seq_lens_q": bounds, "cu_seq_lens_k": bounds.copy()}
+        fixed |= dict.fromkeys(["max_length_q", "max_length_k"], collated["input_ids"].shape[1])
+    return fixed
+
+
 def extra_keys(batch: BatchPlan, rows: Rows, extras: Collection[str]) -> Batch:
     collated = {}
     if "indices" in extras:

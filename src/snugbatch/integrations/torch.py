@@ -1,4 +1,4 @@
-"""Planned batches for a torch DataLoader over a dataset of your own."""
+"""For a plain loop: weights for its losses, and planned batches for a DataLoader over a dataset of your own."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,13 +11,14 @@ from snugbatch.core.problems import count
 from snugbatch.core.types import Batch
 from snugbatch.datasets.protocol import Dataset
 from snugbatch.datasets.wrapped import wrap
+from snugbatch.integrations.weighing import updates
 from snugbatch.loading.epoch import Epoch
 from snugbatch.loading.schedule import Schedule
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.plan import Plan
 from snugbatch.planning.strategies import Strategy
 
-__all__ = ["BatchSampler"]
+__all__ = ["BatchSampler", "updates"]
 
 
 class BatchSampler(Schedule):

@@ -7,7 +7,7 @@ import numpy as np
 
 from snugbatch.core.problems import DataError, Problem, count
 from snugbatch.core.types import Array
-from snugbatch.planning.strategies import Packed, Padded
+from snugbatch.planning.strategies import Packed, Padded, PaddedPairs
 
 # A wrong limit can make a hundred million samples overlong. All are in `samples`; so many get a Problem each.
 _MOST_PROBLEMS = 100_000
@@ -57,7 +57,8 @@ def _rules(strategy: Packed | Padded, limits: Sequence[int], names: Sequence[str
         budget, max_length = (strategy.caps(option, len(limits))[column] for option in ("budget", "max_length"))
         rule = f"max_length is {limit}" if limit == max_length else f"the budget is {budget}"
         if limit not in (max_length, budget):
-            rule += f", which holds {limit} with multiple_of={strategy.multiple_of}"
+            rule += f", which holds {'two rows of ' * isinstance(strategy, PaddedPairs)}{limit}"
+            rule += f" with multiple_of={strategy.multiple_of}" * (strategy.multiple_of > 1)
         where = f" in column {names[column] if names else column}" if len(limits) > 1 else ""
         return lambda size: f"length {size}{where}, but {rule}"
 

@@ -225,6 +225,22 @@ class Padded(_Strategy):
         return most
 
 
+class PaddedPairs(Padded):
+    """What `Padded` becomes for samples that take two rows each: the budget covers both."""
+
+    @classmethod
+    def of(cls, strategy: Padded) -> Self:
+        return cls(**{option.name: getattr(strategy, option.name) for option in fields(strategy)})
+
+    @property
+    def name(self) -> str:
+        return Padded.__name__
+
+    def budgets(self, columns: int) -> Array:
+        budgets = super().budgets(columns)
+        return np.where(budgets == NO_CAP, NO_CAP, budgets // 2)
+
+
 @dataclass(frozen=True)
 class AspectBuckets(_Strategy):
     """Images of similar ratio share a batch of one shape, whose area is at most `resolution`² and near it.
@@ -279,7 +295,7 @@ class AspectBuckets(_Strategy):
 
 Strategy: TypeAlias = Packed | Padded | AspectBuckets
 
-_BY_NAME = {kind.__name__: kind for kind in (Packed, Padded, AspectBuckets)}
+_BY_NAME = {kind.__name__: kind for kind in (Packed, Padded, PaddedPairs, AspectBuckets)}
 
 
 def check_strategy(strategy: object) -> Strategy:
@@ -301,7 +317,7 @@ def strategy_to_json(strategy: Strategy) -> dict[str, Any]:
         return dict(value) if isinstance(value, dict) else value
 
     options = {option.name: plain(getattr(strategy, option.name)) for option in fields(strategy)}
-    return {"type": strategy.name, **options}
+    return {"type": type(strategy).__name__, **options}
 
 
 def strategy_from_json(value: Any) -> Strategy:

@@ -72,6 +72,7 @@ def losses(data: object, plan: Plan, found: dict[str, Any]) -> list[Loss]:
     bad_records = sum(store._store.manifest.errors for store in stores)
     rarer = [
         loss("no target", "truncated so far that nothing is left to train on", found.get("no_target", 0), lost=True),
+        loss("no difference", "truncated before their answers differ", found.get("no_difference", 0), lost=True),
         loss("split", "delivered in pieces, with no token lost", plan.split),
         loss("not drawn", "have repeats below 1, and sit this epoch out", not_drawn(plan)),
         loss("enlarged", "smaller than their bucket", found["enlarged"]),

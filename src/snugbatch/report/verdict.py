@@ -74,6 +74,7 @@ def in_words(found: dict[str, Any], plan: Plan) -> list[tuple[str, str]]:
     losses = {
         "truncated": f"{_named(plan.truncated)}, losing {found['tokens_cut']:,} of their length",
         "no_target": f"{found.get('no_target', 0):,} of those keep nothing to train on",
+        "no_difference": f"{found.get('no_difference', 0):,} of those keep no difference between their answers",
         "split": _named(plan.split),
         "repeated": _named(plan.repeated),
         "not_drawn": f"{count(found['not_drawn'], 'sample')} with repeats below 1, in this epoch",

@@ -1,16 +1,14 @@
 """`snugbatch build tokens`"""
 
-import json
-from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
+from snugbatch.cli.build.text_flags import AllowSpecial, ChatTemplate, Date, TemplateOptions, eos_of, json_object
 from snugbatch.cli.built import print_built
 from snugbatch.cli.field_flags import fields_from_flags
 from snugbatch.cli.options import Document, Encoding, Engine, Jobs, Json, Keep, Out, Overwrite, ShardBytes, SkipBad
-from snugbatch.core.problems import quote
 
 
 def command(
@@ -34,18 +32,10 @@ def command(
     ] = None,
     dtype: Annotated[str | None, Option(metavar="TYPE", help="Store ids so.  [default: the narrowest]")] = None,
     document: Document = "line",
-    chat_template: Annotated[
-        str | None, Option(metavar="FILE|none", help="A Jinja chat template in place of the tokenizer's.")
-    ] = None,
-    template_options: Annotated[
-        str | None, Option(metavar="JSON", help="""Variables for the template: '{"enable_thinking": false}'.""")
-    ] = None,
-    date: Annotated[
-        str | None, Option(metavar="DAY", help="For a template that prints the date.  [default: 2025-01-01]")
-    ] = None,
-    allow_special: Annotated[
-        bool, Option("--allow-special", help="Let special tokens in the text become those tokens.")
-    ] = False,
+    chat_template: ChatTemplate = None,
+    template_options: TemplateOptions = None,
+    date: Date = None,
+    allow_special: AllowSpecial = False,
     add_special_tokens: Annotated[
         bool, Option(help="Keep what a Hugging Face tokenizer puts around any text, such as a BOS.")
     ] = True,
@@ -70,11 +60,11 @@ def command(
         quick=quick,
         field=field,
         group=group,
-        eos=_eos(eos),
+        eos=eos_of(eos),
         dtype=dtype,
         document=document,  # type: ignore[arg-type]
         chat_template=False if chat_template == "none" else chat_template,
-        template_options=_json_object(template_options),
+        template_options=json_object(template_options),
         date=date,
         allow_special=allow_special,
         add_special_tokens=add_special_tokens,
@@ -87,16 +77,3 @@ def command(
         engine=engine,
     )
     print_built(data, as_json=as_json)
-
-
-def _eos(text: str | None) -> Any:
-    if text is not None and text.isascii() and text.removeprefix("-").isdigit():
-        return int(text)
-    return text is not None and (text.lower() in ("auto", "true") or text)
-
-
-def _json_object(text: str | None) -> dict[str, Any] | None:
-    with suppress(ValueError, RecursionError):
-        if isinstance(value := json.loads(text or "{}"), dict):
-            return value
-    raise ValueError(f"""--template-options must be a JSON object such as '{{"name": true}}', not {quote(text)}""")

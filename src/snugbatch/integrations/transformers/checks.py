@@ -2,40 +2,126 @@
 
 from typing import Any
 
-from snugbatch.core.problems import DataError, quote
+import transformers
+
+from snugbatch.core.problems import DataError, quote, warn
 from snugbatch.datasets.mix import Mix
-from snugbatch.integrations.transformers.models import language_model_in
+from snugbatch.fields.ids import first_with_id_from
+from snugbatch.fields.preference import SIDES
+from snugbatch.integrations.transformers import trl
+from snugbatch.integrations.transformers.losses import head_of
+from snugbatch.integrations.transformers.models import language_model_in, unwrapped
 from snugbatch.loading.loader import Loader
 
+_MASKING = "open the data as Tokens(path, masking=0.15), which draws the masks from the seed"
+_PADDING_COLLATORS = (
+    "default_data_collator",
+    "DefaultDataCollator",
+    "DataCollatorWithPadding",
+    "DataCollatorWithFlattening",
+    "DataCollatorForLanguageModeling",
+    "DataCollatorForSeq2Seq",
+    "DataCollatorForTokenClassification",
+    "DataCollatorForPreference",
+)
 
-def check_loader(name: str, loader: object, args: Any, *, ranks: int) -> None:
-    """`ranks` is the number of processes that Trainer feeds different data."""
+
+def place_loader(name: str, loader: object, trainer: Any, *, replicas: int) -> None:
+    """Give a loader this process's data-parallel rank: `replicas` processes in a row take the same batches."""
+    args = trainer.args
+    rank, ranks = args.process_index // replicas, args.world_size // replicas
     if not isinstance(loader, Loader):
         raise TypeError(f"{name} must be a snugbatch Loader, not {quote(loader)}")
-    if loader.world_size != ranks:
+    if loader.world_size not in (ranks, args.world_size):
         raise ValueError(
             f"{name} has world_size={loader.world_size}, but Trainer runs on {ranks}; leave rank and world_size to "
             "the loader's defaults, and under torchrun without a GPU set use_cpu=True in the training arguments"
         )
-    if ranks == args.world_size and loader.rank != args.process_index:
+    if loader.rank != (rank if loader.world_size == ranks else args.process_index):
         raise ValueError(f"{name} has rank={loader.rank} in process {args.process_index}; leave rank to its default")
-    if getattr(_first_part(loader.data), "layout", None) == "internlm":
+    loader._regroup(rank=rank, world_size=ranks, accumulation=loader.accumulation)
+    if any(getattr(_first_part(data), "layout", None) == "internlm" for data in loader._datasets):
         raise ValueError(f"{name} has layout='internlm', whose labels transformers would shift again; use layout=None")
-    if args.n_gpu > 1:
+
+
+def check_parallelism(trainer: Any) -> None:
+    if trainer.args.n_gpu > 1:
         raise ValueError(
-            f"one process sees {args.n_gpu} GPUs, and DataParallel would cut planned batches apart; start one process "
-            "for each GPU with torchrun, or set CUDA_VISIBLE_DEVICES to one"
+            f"one process sees {trainer.args.n_gpu} GPUs, and DataParallel would cut planned batches apart; start one "
+            "process for each GPU with torchrun, or set CUDA_VISIBLE_DEVICES to one"
         )
+    if trainer.get_sp_size() > 1:
+        raise ValueError(
+            "DeepSpeed's sequence parallelism (sp_size) trades batches between ranks, which a loader's cannot be; use "
+            "context parallelism (cp_size) instead"
+        )
+    if getattr(getattr(getattr(trainer.model, "config", None), "distributed_config", None), "pp_size", 1) > 1:
+        raise ValueError("Trainer has no data-parallel rank under pipeline parallelism (pp_size); use a plain loop")
 
 
 def check_training(loader: Loader, args: Any) -> None:
-    if len({loader.accumulation, args.gradient_accumulation_steps} - {1}) > 1:
+    steps = args.gradient_accumulation_steps
+    if len({loader.accumulation, steps} - {1}) > 1:
         raise ValueError(
             f"train_loader has accumulation={loader.accumulation}, but the training arguments have "
-            f"gradient_accumulation_steps={args.gradient_accumulation_steps}; set only one of them, or both the same"
+            f"gradient_accumulation_steps={steps}; set only one of them, or both the same"
+        )
+    if loader.accumulation > steps and getattr(args, "hf_deepspeed_config", None) is not None:
+        raise ValueError(
+            f"train_loader has accumulation={loader.accumulation}, but DeepSpeed's config was filled in when the "
+            f"training arguments were made; give those gradient_accumulation_steps={loader.accumulation}"
         )
     if args.auto_find_batch_size:
         raise ValueError("auto_find_batch_size cannot change planned batches; turn it off and lower the budget")
+
+
+def check_collator(collator: Any, loader: Loader, *, has_other_use: bool) -> None:
+    """A loader collates its own batches. That is an error where the collator would have done more than pad."""
+    name, masks = getattr(collator, "__name__", type(collator).__name__), getattr(collator, "mlm", False)
+    unused = f"data_collator={name} cannot be applied to a loader's batches, which are collated already"
+    if masks and not all(map(_is_masked, loader._datasets)):
+        raise ValueError(f"{unused}; leave it out, and {_MASKING}")
+    if not (has_other_use or name in _PADDING_COLLATORS):
+        raise ValueError(f"{unused}; do its work in the collate function of sb.Records(path, collate=...) or sb.wrap")
+    warn(unused if has_other_use else f"{unused}; leave it out")
+
+
+def check_fit(loader: Loader, trainer: Any) -> None:
+    """Whether the data is what this trainer and its model learn from."""
+    model, on_pairs = unwrapped(trainer.model), trl.compares_pairs(trainer)
+    for data in loader._datasets:
+        kind, first = getattr(data, "kind", None), _first_part(data)
+        if on_pairs and kind == "tokens":
+            raise ValueError(f"{trl.trainers_in(trainer)[0]} compares pairs of answers; give it sb.Preferences")
+        if kind == "preferences" and "SFTTrainer" in trl.trainers_in(trainer):
+            raise ValueError(
+                "SFTTrainer would learn the rejected answers too; give it Tokens built with field='chosen'"
+            )
+        if kind == "tokens" and head_of(model).endswith("ForMaskedLM") and not (_is_masked(data) or first._labels):
+            raise ValueError(f"without masks, {type(model).__name__} would only learn to copy its input; {_MASKING}")
+        if _is_masked(data) and head_of(model).endswith(("ForCausalLM", "LMHeadModel")):
+            raise ValueError(f"{type(model).__name__} predicts the next token, not masked ones; leave masking= out")
+        # A decoder with a head that scores a row reads it at the last token that is not its own pad token.
+        own_pad = getattr(model.config.get_text_config(), "pad_token_id", None) if hasattr(model, "score") else None
+        if head_of(model).endswith("ForSequenceClassification") and own_pad not in (
+            None,
+            getattr(first, "pad_id", own_pad),
+        ):
+            raise ValueError(
+                f"the data's pad_id is {first.pad_id}, but {type(model).__name__} finds the end of a row by the id "
+                f"{own_pad}, and would score the padding; open the data with pad_id={own_pad}"
+            )
+        _check_vocabulary(data, trainer.model)
+        _check_sample_rate(data, trainer.processing_class)
+
+
+def check_generation(trainer: Any) -> None:
+    if not getattr(trainer.args, "predict_with_generate", False):
+        return
+    if not isinstance(trainer, transformers.Seq2SeqTrainer):
+        warn("predict_with_generate has no effect here; use Seq2SeqTrainer from snugbatch.integrations.transformers")
+    elif not unwrapped(trainer.model).config.is_encoder_decoder:
+        raise ValueError("predict_with_generate needs an encoder-decoder: a decoder's batches hold the answers already")
 
 
 def check_batches(loader: Loader) -> None:
@@ -45,15 +131,21 @@ def check_batches(loader: Loader) -> None:
         raise ValueError("train_loader has no batch: its data is empty, or the strategy skips every sample")
 
 
-def check_vocabulary(data: Any, model: Any) -> None:
+def _check_vocabulary(data: Any, model: Any) -> None:
     """For stores of tokens or pairs, and a model with a table of embeddings."""
     kind, model = getattr(data, "kind", None), language_model_in(model)
-    if kind not in ("tokens", "pairs") or model is None:
+    if kind not in ("tokens", "preferences", "pairs") or model is None:
         return
     size = model.get_input_embeddings().num_embeddings
-    if kind == "tokens":
-        if (pad_id := _first_part(data).pad_id) >= size:
-            raise ValueError(f"pad_id is {pad_id}, but the model's vocabulary has {size:,} ids; set a lower pad_id")
+    if (pad_id := getattr(_first_part(data), "pad_id", 0)) >= size:
+        raise ValueError(f"pad_id is {pad_id}, but the model's vocabulary has {size:,} ids; set a lower pad_id")
+    if kind == "preferences":
+        for side in SIDES:
+            if (sample := first_with_id_from(data._readers[side], size)) is not None:
+                _check_sample(data, sample, {side: size})
+    elif kind == "tokens":
+        if (masking := _first_part(data)._masking) and (used := max(masking.mask_id + 1, masking.vocab_size)) > size:
+            raise ValueError(f"masking draws from {used:,} ids, but the model's vocabulary has {size:,}")
         if (sample := data.first_sample_with_id_from(size)) is not None:
             _check_sample(data, sample, {"tokens": size})
     else:
@@ -72,6 +164,20 @@ def _check_sample(data: Any, sample: int, sizes: dict[str, int]) -> None:
                 "with this model's tokenizer, or call model.resize_token_embeddings"
             )
             raise DataError.at(file, line, message)
+
+
+def _check_sample_rate(data: Any, processor: Any) -> None:
+    wanted = getattr(getattr(processor, "feature_extractor", processor), "sampling_rate", None)
+    for name, reader in getattr(data, "_readers", {}).items():
+        if wanted and reader.sample_rate not in (None, wanted):
+            raise ValueError(
+                f"{name} has {reader.sample_rate:,} samples a second, but the feature extractor takes {wanted:,}; "
+                f"build the store with Audio(sample_rate={wanted})"
+            )
+
+
+def _is_masked(data: Any) -> bool:
+    return getattr(_first_part(data), "_masking", None) is not None
 
 
 def _first_part(data: Any) -> Any:

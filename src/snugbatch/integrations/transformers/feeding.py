@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from pathlib import Path
@@ -14,6 +15,7 @@ from snugbatch.core.files import write_whole
 from snugbatch.core.problems import DataError
 from snugbatch.core.types import Batch
 from snugbatch.integrations.transformers.checks import check_batches
+from snugbatch.integrations.weighing import Reduction, parts_of
 from snugbatch.loading.loader import Loader
 
 LOADER_STATE_NAME = "loader_state.json"
@@ -26,11 +28,25 @@ class TrainingFeed(TrainerCallback):  # type: ignore[misc]
     number of updates instead, and it is told when each epoch is over.
     """
 
-    def __init__(self, loader: Loader, prepare: Callable[[Batch], Batch], on_begin: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        loader: Loader,
+        prepare: Callable[[Batch], Batch],
+        reduction: Reduction | None,
+        on_begin: Callable[[], None],
+    ) -> None:
+        self.reduction = reduction
+        #: The real samples of each batch that Trainer has drawn and not yet trained on.
+        self.waiting: deque[int] = deque()
         self._loader, self._prepare, self._on_begin = loader, prepare, on_begin
         self._batches: Generator[Batch] | None = None
         self._updates_left = 0
         self._saved_state: dict[str, Any] = {}
+
+    @property
+    def samples(self) -> int:
+        """The real samples of the batch at hand."""
+        return self.waiting[0] if self.waiting else 1  # A callback may compute a loss on a batch of its own.
 
     def start(self, checkpoint: str | None, *, max_steps: int, epochs: float) -> int:
         """Put the loader where the checkpoint or a state just loaded has it, else at the start. Gives `max_steps`."""
@@ -58,6 +74,7 @@ class TrainingFeed(TrainerCallback):  # type: ignore[misc]
         write_whole(checkpoint / LOADER_STATE_NAME, json.dumps(self._saved_state, indent=2).encode())
 
     def close(self) -> None:
+        self.waiting.clear()
         if self._batches is not None:
             self._batches.close()
 
@@ -71,15 +88,21 @@ class TrainingFeed(TrainerCallback):  # type: ignore[misc]
             return
         while self._loader.remaining == 0:  # Fractional repeats can leave an epoch empty.
             self._loader.set_epoch(self._loader.epoch + 1)
-        with closing(iter(self._loader)) as batches:
-            yield from map(self._prepare, batches)
+        with closing(parts_of(self._loader, self.reduction)) as parts:
+            for part in parts:
+                self.waiting.append(part.samples)
+                yield self._prepare(part.batch)
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         state.epoch = self._epochs_behind()
         state.num_train_epochs = math.ceil(args.num_train_epochs)
         self._on_begin()
 
+    def on_substep_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self.waiting.popleft()
+
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self.waiting.clear()
         self._updates_left -= 1
         self._saved_state = self._loader.state_dict()
         state.epoch = self._epochs_behind()

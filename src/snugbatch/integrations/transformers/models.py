@@ -5,6 +5,8 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any
 
+from accelerate.utils import extract_model_from_parallel
+
 from snugbatch.core.types import Batch
 
 
@@ -22,3 +24,9 @@ def language_model_in(model: Any) -> Any:
             if hasattr(module.get_input_embeddings(), "num_embeddings"):
                 return module
     return None
+
+
+def unwrapped(model: Any) -> Any:
+    """The model within DDP, FSDP, torch.compile or PEFT, none of which changes its loss."""
+    model = extract_model_from_parallel(model, keep_torch_compile=False)
+    return model.get_base_model() if hasattr(model, "get_base_model") else model

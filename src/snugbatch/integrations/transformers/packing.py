@@ -47,6 +47,9 @@ def check_packing(model: Any, *, attention_mask: bool = False, images: bool = Tr
     advice = packing_advice(model, attention_mask=attention_mask, images=images)
     if advice:
         warnings.warn(advice, stacklevel=2)
+    elif attention_mask and (dtype := _token_table(model).weight.dtype) != torch.float32:
+        message = f"a batch's 4-D mask is float32, which CUDA's attention refuses for a model of {dtype}"
+        warnings.warn(f"{message}; outside Trainer, give the model attention_mask.to(model.dtype)", stacklevel=2)
     return advice is None
 
 

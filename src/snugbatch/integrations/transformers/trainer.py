@@ -1,9 +1,9 @@
 """transformers' Trainer on a snugbatch Loader. Every use of its private parts is in this file."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from functools import partial
-from importlib import import_module
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,20 +13,21 @@ from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, get_last_checkpoin
 
 from snugbatch.core.problems import warn
 from snugbatch.core.types import Batch
-from snugbatch.integrations.transformers.checks import check_loader, check_training, check_vocabulary
+from snugbatch.integrations.transformers import checks, trl
 from snugbatch.integrations.transformers.evaluation import Evaluation
 from snugbatch.integrations.transformers.feeding import TrainingFeed
-from snugbatch.integrations.transformers.models import key_filter
+from snugbatch.integrations.transformers.gathering import gather_rows
+from snugbatch.integrations.transformers.losses import known_reduction, shifts_labels
+from snugbatch.integrations.transformers.model_inputs import batch_adapter
 from snugbatch.integrations.transformers.packing import UncheckableError, packing_advice
+from snugbatch.integrations.weighing import Reduction, checked_reduction, count_of
 from snugbatch.loading.loader import Loader
-from snugbatch.loading.tensors import TorchTensors
 
 if TYPE_CHECKING:
     from transformers import Trainer as _Host
 else:
     _Host = object
 
-_NO_LOSS = -100
 # The public ways come too late to keep a checkpoint whole, and do not reach an evaluation's count of targets.
 _PRIVATE_METHODS = ("_save_checkpoint", "_get_output_dir", "_get_num_items_in_batch")
 
@@ -35,8 +36,10 @@ class TrainerMixin(_Host):  # type: ignore[misc]
     """Makes any subclass of transformers' Trainer train on a Loader: `class Mine(TrainerMixin, SFTTrainer)`.
 
     The loader decides the batches, so the arguments on batch sizes, sampling and data loading have no effect. The loss
-    of an update is the mean over its targets, and `eval_loss` that over all targets. Each checkpoint holds the loader's
-    state, and resumes under any world size. `verify_packing=False` skips `check_packing`.
+    of an update, and `eval_loss`, are those of their samples in one batch. For a loss of your own, `loss_reduction`
+    says what it is: the mean over a batch's "tokens" (its labels other than -100), over its "samples", or a "sum".
+    Each checkpoint holds the loader's state, and resumes under any world size. `verify_packing=False` skips
+    `check_packing`.
     """
 
     def __init__(
@@ -44,6 +47,7 @@ class TrainerMixin(_Host):  # type: ignore[misc]
         *args: Any,
         train_loader: Loader | None = None,
         eval_loader: Loader | Mapping[str, Loader] | None = None,
+        loss_reduction: Reduction | None = None,
         verify_packing: bool = True,
         **kwargs: Any,
     ) -> None:
@@ -56,29 +60,44 @@ class TrainerMixin(_Host):  # type: ignore[misc]
             )
         self.train_loader, self.eval_loader, self._verify_packing = train_loader, eval_loader, verify_packing
         self.eval_dataset: Any
+        self._named_reduction = checked_reduction(loss_reduction)
         self._feed: TrainingFeed | None = None
         self._start_feed: Callable[[], None] | None = None
         self._evaluation: Evaluation | None = None
-        if train_loader is not None and any(base.__module__.startswith("trl.") for base in type(self).__mro__):
-            kwargs.setdefault("train_dataset", _stand_in_dataset())
+        self._is_weighing = self._shifted = False
+        self._stand_in = None
+
+        # Subclasses differ in what comes before these two, but the collator always follows the arguments.
+        given = (pair for pair in pairwise([*args, None]) if isinstance(pair[0], transformers.TrainingArguments))
+        arguments, collator = next(given, (kwargs.get("args"), None))
+        self._collator = kwargs.get("data_collator", collator)
+        self._has_dataset = any(kwargs.get(name) is not None for name in ("train_dataset", "eval_dataset"))
+        if self._loaders():
+            trl.check_supported(self, arguments)
+            if trl.trainers_in(self) and (train_loader is not None or kwargs.get("train_dataset") is None):
+                self._stand_in = kwargs.setdefault("train_dataset", trl.stand_in_dataset())
         if eval_loader is not None:
             kwargs.setdefault("eval_dataset", {})  # Trainer refuses an eval_strategy without one.
         super().__init__(*args, **kwargs)
         if eval_loader is not None:
             self.eval_dataset = dict(eval_loader) if isinstance(eval_loader, Mapping) else eval_loader
+        if loss_reduction is not None:  # Outermost, since a subclass's own method need not call this class's.
+            self.compute_loss = partial(self._weighed_loss, self.compute_loss)  # type: ignore[method-assign]
         for name, loader in self._loaders().items():
-            check_loader(name, loader, self.args, ranks=self._ranks())
+            self._adopt(name, loader)
 
     def create_accelerator_and_postprocess(self) -> None:
         """Loader and arguments agree on the accumulation here, before DeepSpeed reads it. Either may have set it."""
         if isinstance(loader := self.train_loader, Loader):
-            check_training(loader, self.args)
-            if loader.accumulation > 1:
-                self.args.gradient_accumulation_steps = loader.accumulation
-            elif self.args.gradient_accumulation_steps > 1:
-                steps = self.args.gradient_accumulation_steps
-                loader._regroup(rank=loader.rank, world_size=loader.world_size, accumulation=steps)
+            checks.check_training(loader, self.args)
+            steps = max(loader.accumulation, self.args.gradient_accumulation_steps)
+            self.args.gradient_accumulation_steps = steps
+            loader._regroup(rank=loader.rank, world_size=loader.world_size, accumulation=steps)
         super().create_accelerator_and_postprocess()
+
+    def _prepare_dataset(self, dataset: Any, *args: Any, **kwargs: Any) -> Any:
+        """TRL's trainers tokenize their datasets here."""
+        return dataset if dataset is self._stand_in else super()._prepare_dataset(dataset, *args, **kwargs)
 
     def _loaders(self) -> dict[str, Loader]:
         loaders = {"train_loader": self.train_loader}
@@ -88,21 +107,23 @@ class TrainerMixin(_Host):  # type: ignore[misc]
             loaders["eval_loader"] = self.eval_loader
         return {name: loader for name, loader in loaders.items() if loader is not None}
 
-    def _ranks(self) -> int:
-        """The processes that take different data: fewer than all under tensor or sequence parallelism."""
-        return int(self.args.world_size // self.get_tp_size() // self.get_cp_size() // self.get_sp_size())
+    def _replicas(self) -> int:
+        """The processes that take the same batches: several under tensor or context parallelism."""
+        return int(self.get_tp_size() * self.get_cp_size())
 
-    def _batch_adapter(self) -> Callable[[Batch], Batch]:
-        """The function that turns a loader's batch into the model's inputs."""
-        tensors = TorchTensors(None)
-        accepted = key_filter(self.model, keep=[*self.label_names, *(["labels"] if self.compute_loss_func else [])])
+    def _adopt(self, name: str, loader: Loader) -> None:
+        checks.check_parallelism(self)
+        checks.place_loader(name, loader, self, replicas=self._replicas())
+        if self._collator is not None:
+            checks.check_collator(self._collator, loader, has_other_use=self._has_dataset)
 
-        def adapt(batch: Batch) -> Batch:
-            batch = tensors.convert(accepted(batch) if self.args.remove_unused_columns else batch)
-            batch.pop("num_items_in_batch", None)  # Counted here instead, so that any dataset and any model will do.
-            return batch
-
-        return adapt
+    def _reduction(self) -> Reduction | None:
+        """Looks at the loss anew for each run, since `model_init` may have made another model."""
+        self._shifted = shifts_labels(self.model)
+        reduction = self._named_reduction or known_reduction(self)
+        if reduction in ("samples", "sum") and self.get_cp_size() > 1:
+            raise ValueError("context parallelism cuts samples apart, so it needs a loss that is a mean over tokens")
+        return reduction
 
     # Training
 
@@ -121,8 +142,12 @@ class TrainerMixin(_Host):  # type: ignore[misc]
     def _feed_for(self, run: ExitStack, loader: Loader, checkpoint: str | None) -> None:
         """Train on the loader's batches until `run` ends."""
         for each in self._loaders().values():
-            check_vocabulary(each.data, self.model)
-        feed = run.enter_context(closing(TrainingFeed(loader, self._batch_adapter(), self._check_packing)))
+            checks.check_fit(each, self)
+        if self.model_wrapped is self.model and self.accelerator.distributed_type.value.startswith("MULTI_"):
+            # After an `evaluate`, Accelerate would not wrap the model in DDP, and each rank would train its own.
+            self.model._is_accelerate_prepared = False
+        feed = TrainingFeed(loader, batch_adapter(self), self._reduction(), self._check_packing)
+        run.enter_context(closing(feed))
         steps = feed.start(checkpoint, max_steps=self.args.max_steps, epochs=self.args.num_train_epochs)
         run.enter_context(_set(self, _feed=feed))
         run.enter_context(_set(self.args, max_steps=steps, ignore_data_skip=True, average_tokens_across_devices=True))
@@ -132,6 +157,11 @@ class TrainerMixin(_Host):  # type: ignore[misc]
     def _check_packing(self) -> None:
         loaders = self._loaders().values() if self._verify_packing else ()
         batches = [loader[-1] for loader in loaders if loader.strategy.packs and len(loader)]
+        if batches and self.get_cp_size() > 1:
+            raise ValueError(
+                "context parallelism attends over whole rows, so packed documents would see each other; use sb.Padded, "
+                "or pass verify_packing=False to train all the same"
+            )
         one_row = all(loader.strategy.rows == 1 for loader in loaders if loader.strategy.packs)
         for batch in {tuple(batch): batch for batch in batches if "position_ids" in batch}.values():
             keys = {"attention_mask": "attention_mask" in batch, "images": "pixel_values" in batch}
@@ -162,46 +192,73 @@ class TrainerMixin(_Host):  # type: ignore[misc]
 
     # The loss
 
-    def _targets(self, batch: Batch) -> Any:
-        # Some releases, such as 5.14, say of an encoder-decoder too that its loss shifts the labels.
-        encoder_decoder = getattr(getattr(self.model, "config", None), "is_encoder_decoder", False)
-        shifted = getattr(self, "_loss_shifts_labels", False) and not encoder_decoder
-        return (batch["labels"][..., 1:] if shifted else batch["labels"]).ne(_NO_LOSS).sum()
+    def _source(self) -> Evaluation | TrainingFeed | None:
+        """Where the batch at hand comes from, if from a loader."""
+        if self._evaluation is not None:
+            return self._evaluation
+        return self._feed if self.model.training else None
+
+    def _count(self, batch: Batch, samples: int, reduction: Reduction | None) -> Any:
+        """What the batch's loss is a mean over. An unknown loss with labels is taken for a mean over those."""
+        if reduction is None and "labels" not in batch:
+            return None
+        count = count_of(batch, samples, reduction or "tokens", shifted=self._shifted)
+        return torch.as_tensor(count, device=self.args.device)
 
     def _get_num_items_in_batch(self, batch_samples: list[Batch], device: Any) -> Any:
-        """The targets of the whole update. In an evaluation, whatever makes the loss the mean of this batch alone."""
-        evaluating = self._evaluation is not None
-        if not ((self._feed or evaluating) and batch_samples and "labels" in batch_samples[0]):
+        """The count of the whole update, over all ranks. In an evaluation, that of the batch alone."""
+        if (evaluation := self._evaluation) is not None:
+            return None if evaluation.count is None else evaluation.count.clamp(min=1)
+        if not ((feed := self._feed) and feed.waiting):
             return super()._get_num_items_in_batch(batch_samples, device)
-        targets = torch.stack([self._targets(batch) for batch in batch_samples]).sum().to(device)
-        if not evaluating:
-            targets = self.accelerator.gather(targets).sum() * self._ranks() // self.accelerator.num_processes
-        elif self.compute_loss_func is None:
+        counts = [self._count(*drawn, feed.reduction) for drawn in zip(batch_samples, feed.waiting, strict=True)]
+        if counts[0] is None:
             return None
-        elif self.args.average_tokens_across_devices:
-            targets *= self._ranks()  # by which Trainer multiplies the function's result
-        return targets.clamp(min=1)
+        if feed.reduction == "sum":
+            return torch.ones_like(counts[0])
+        return (self.accelerator.gather(sum(counts)).sum() // self._replicas()).clamp(min=1)
 
     def compute_loss(
         self, model: Any, inputs: Batch, return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
-        """The model's own mean, weighted by this batch's share of the update's targets.
+        """The loss of this batch alone, weighed by its share of the update."""
+        with ExitStack() as stack:
+            if (source := self._source()) is not None and trl.compares_pairs(self):
+                stack.enter_context(_set(self.accelerator, gather=gather_rows))  # TRL gathers a value for each pair.
+                pairs = gather_rows(torch.tensor(source.samples, device=self.args.device)).sum()
+                stack.enter_context(trl.metrics_counted(self, int(pairs)))
+            return self._weighed_loss(super().compute_loss, model, inputs, return_outputs, num_items_in_batch)
 
-        Many models take `num_items_in_batch` and ignore it, so it is not left to them.
-        """
-        if not self._feed or num_items_in_batch is None or self.compute_loss_func is not None:
-            return super().compute_loss(
-                model, inputs, return_outputs=return_outputs, num_items_in_batch=num_items_in_batch
-            )
-        targets = self._targets(inputs)
-        weight = targets * self._ranks() / num_items_in_batch
-        if not (self.model_accepts_loss_kwargs or getattr(self, "loss_is_scaled_for_ga", False)):
+    def _weighed_loss(
+        self,
+        compute: Callable[..., Any],
+        model: Any,
+        inputs: Batch,
+        return_outputs: bool = False,
+        num_items_in_batch: Any = None,
+    ) -> Any:
+        """Many models take `num_items_in_batch` and ignore it. Given the batch's own count, all give its own mean."""
+        source, total = self._source(), num_items_in_batch
+        has_function = self.compute_loss_func is not None  # which by Trainer's rule divides by the total itself
+        if source is None or total is None or self._is_weighing or (has_function and source.reduction is None):
+            return compute(model, inputs, return_outputs=return_outputs, num_items_in_batch=total)
+        count = self._count(inputs, source.samples, source.reduction)
+        own = count.clamp(min=1) if has_function or source.reduction in (None, "tokens") else None
+        with (
+            _set(self, _is_weighing=True, current_gradient_accumulation_steps=1),
+            _set(self.args, average_tokens_across_devices=False),
+        ):
+            result = compute(model, inputs, return_outputs=return_outputs, num_items_in_batch=own)
+        if isinstance(source, Evaluation):
+            source.count = count  # Under context parallelism it is now that of this rank's share.
+            return result
+        weight = count * (self.args.world_size // self.get_tp_size()) / total  # Gradients are averaged over those.
+        if (is_scaled := getattr(self, "loss_is_scaled_for_ga", None)) is None:
+            is_scaled = self.model_accepts_loss_kwargs or has_function
+        if not is_scaled:
             weight *= self.current_gradient_accumulation_steps  # Trainer is about to divide by it.
-        # A batch of fillers has no mean, but must still go through the model, or the other ranks would wait.
-        divisor = None if targets else num_items_in_batch
-        result = super().compute_loss(model, inputs, return_outputs=return_outputs, num_items_in_batch=divisor)
         mean = result[0] if return_outputs else result
-        loss = (mean if targets else mean.nan_to_num()) * weight
+        loss = torch.where(count > 0, mean, 0) * weight  # Over no target, the mean is NaN.
         return (loss, result[1]) if return_outputs else loss
 
     # Evaluation
@@ -228,29 +285,37 @@ class TrainerMixin(_Host):  # type: ignore[misc]
         return evaluation
 
     def _evaluation_of(self, loader: Loader) -> Evaluation:
-        check_loader("the evaluation's loader", loader, self.args, ranks=self._ranks())
-        check_vocabulary(loader.data, self.model)
-        return Evaluation(loader, self._batch_adapter(), self.accelerator)
+        self._adopt("the evaluation's loader", loader)
+        checks.check_fit(loader, self)
+        checks.check_generation(self)
+        return Evaluation(loader, batch_adapter(self), self._reduction(), self.args.device, self._replicas())
 
     def evaluation_loop(self, dataloader: Any, *args: Any, metric_key_prefix: str = "eval", **kwargs: Any) -> Any:
         kwargs["metric_key_prefix"] = metric_key_prefix
         if not isinstance(evaluation := dataloader, Evaluation):
             return super().evaluation_loop(dataloader, *args, **kwargs)
         compute_metrics = self.compute_metrics and evaluation.metrics_from(self.compute_metrics)
-        with _set(self, _evaluation=evaluation, gather_function=evaluation.gather, compute_metrics=compute_metrics):
+        with (
+            _set(self, _evaluation=evaluation, gather_function=evaluation.gather, compute_metrics=compute_metrics),
+            _set(self.args, average_tokens_across_devices=False),
+        ):
             output = super().evaluation_loop(evaluation, *args, **kwargs)
-        if (loss := evaluation.mean_loss()) is not None:
+        if (loss := evaluation.loss()) is not None:
             output.metrics[f"{metric_key_prefix}_loss"] = loss
         predictions, label_ids = evaluation.in_order((output.predictions, output.label_ids))
         return output._replace(predictions=predictions, label_ids=label_ids)
 
-    def prediction_step(self, model: Any, inputs: Batch, *args: Any, **kwargs: Any) -> Any:
-        if self._evaluation is None or "labels" not in inputs:
-            return super().prediction_step(model, inputs, *args, **kwargs)
-        targets = int(self._targets(inputs))
-        loss, *rest = super().prediction_step(model, inputs, *args, **kwargs)
-        if targets and loss is not None:
-            self._evaluation.add_loss(float(loss), targets)
+    def prediction_step(self, model: Any, inputs: Batch, prediction_loss_only: bool, *args: Any, **kwargs: Any) -> Any:
+        if (evaluation := self._evaluation) is None:
+            return super().prediction_step(model, inputs, prediction_loss_only, *args, **kwargs)
+        is_unlabelled = evaluation.reduction == "tokens" and "labels" not in inputs
+        evaluation.count = None if is_unlabelled else self._count(inputs, evaluation.samples, evaluation.reduction)
+        # A prediction is a whole row, and context parallelism would leave each rank with scattered parts of it.
+        whole_rows = _set(self.accelerator, maybe_context_parallel=lambda **buffers: nullcontext())
+        with nullcontext() if prediction_loss_only else whole_rows:
+            loss, *rest = super().prediction_step(model, inputs, prediction_loss_only, *args, **kwargs)
+        if loss is not None and evaluation.count is not None:
+            evaluation.add_loss(loss)
         return loss, *rest
 
 
@@ -258,17 +323,19 @@ class Trainer(TrainerMixin, transformers.Trainer):  # type: ignore[misc]
     """`Trainer(model, args, train_loader=loader, eval_loader=None)`; all else is as in transformers."""
 
 
+class Seq2SeqTrainer(TrainerMixin, transformers.Seq2SeqTrainer):  # type: ignore[misc]
+    """As `Trainer`. Under `predict_with_generate`, what is generated comes in the data's order."""
+
+
 @contextmanager
 def _set(target: Any, **values: Any) -> Iterator[None]:
     """Give attributes other values for the time of a block."""
-    before = {name: getattr(target, name) for name in values}
+    own = vars(target)
+    before = {name: own[name] for name in values if name in own}
     try:
-        vars(target).update(values)
+        own.update(values)
         yield
     finally:
-        vars(target).update(before)
-
-
-def _stand_in_dataset() -> Any:
-    """TRL's trainers insist on a dataset, though they never come to read this one."""
-    return import_module("datasets").Dataset.from_dict({"input_ids": [[0, 0]]})
+        for name in values:
+            del own[name]
+        own.update(before)

@@ -1,0 +1,182 @@
+"""Training with Lightning on planned batches."""
+
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from typing import Any
+
+from snugbatch.core.extras import require
+from snugbatch.core.problems import quote, warn
+from snugbatch.core.types import Batch
+from snugbatch.integrations.weighing import Reduction, checked_reduction, parts_in_place, updates, with_own_mean
+from snugbatch.loading.loader import Loader
+from snugbatch.loading.tensors import TorchTensors
+
+require("lightning", extra="lightning", purpose="Training with Lightning")
+
+from lightning.pytorch import Callback, LightningDataModule  # noqa: E402
+
+__all__ = ["DataModule"]
+
+
+class DataModule(LightningDataModule):  # type: ignore[misc]
+    """Gives Lightning a loader's batches: `trainer.fit(module, DataModule(train_loader, val_loader))`.
+
+    Epochs have their true lengths, the loaders get the strategy's data-parallel rank, and a checkpoint resumes with
+    the next update. `training_step` returns the loss of its batch. Unless that is divided by the batch's
+    `num_items_in_batch`, `loss_reduction` says what it is: the mean over the batch's "tokens" (its labels other than
+    -100), over its "samples", or a "sum". The gradient is then that of the update's samples in one batch.
+    """
+
+    def __init__(
+        self, train_loader: Loader, val_loader: Loader | None = None, *, loss_reduction: Reduction | None = None
+    ) -> None:
+        super().__init__()
+        if not isinstance(train_loader, Loader):
+            raise TypeError(f"train_loader must be a snugbatch Loader, not {quote(train_loader)}")
+        if not isinstance(val_loader, Loader | None):
+            raise TypeError(f"val_loader must be a snugbatch Loader, not {quote(val_loader)}")
+        self.train_loader, self.val_loader = train_loader, val_loader
+        #: What the loss of the validation batch at hand is a mean over: the `batch_size` to log it with.
+        self.count = 0
+        self._reduction = checked_reduction(loss_reduction)
+        self._callback = _Callback(train_loader)
+        self._state: dict[str, Any] | None = None  # after the last whole update, once the loader has gone past it
+        self._tensors = TorchTensors(None)
+
+    def setup(self, stage: str) -> None:
+        trainer, loader = self.trainer, self.train_loader
+        if len({loader.accumulation, trainer.accumulate_grad_batches} - {1}) > 1:
+            raise ValueError(
+                f"train_loader has accumulation={loader.accumulation}, but the trainer has accumulate_grad_batches="
+                f"{trainer.accumulate_grad_batches}; set only one of them, or both the same"
+            )
+        sharing = trainer.distributed_sampler_kwargs or {"rank": 0, "num_replicas": 1}
+        ranks = {"rank": sharing["rank"], "world_size": sharing["num_replicas"]}
+        if self.val_loader is not None:
+            self.val_loader._regroup(**ranks, accumulation=self.val_loader.accumulation)
+        if stage != "fit":
+            return
+        loader._regroup(**ranks, accumulation=max(loader.accumulation, trainer.accumulate_grad_batches))
+        if trainer.lightning_module.automatic_optimization:
+            trainer.accumulate_grad_batches = loader.accumulation
+        trainer.reload_dataloaders_every_n_epochs = 1  # It would otherwise read the length of one epoch for all.
+        trainer.callbacks[:] = [self._callback, *(one for one in trainer.callbacks if not isinstance(one, _Callback))]
+        self._state = None
+        if not loader._resuming:
+            loader.set_epoch(trainer.current_epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the last whole update, since a checkpoint has no gradients."""
+        return self._state or self.train_loader.state_dict()
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if self.trainer is None or self.trainer.state.fn == "fit":
+            self.train_loader.load_state_dict(state_dict)
+            self._state = None
+
+    def train_dataloader(self) -> "_Epoch":
+        """Called at the start of each epoch, and before that by whoever asks for `estimated_stepping_batches`."""
+        trainer, loader = self.trainer, self.train_loader
+        if loader.step and not loader._resuming:  # A hook has cut the last epoch short.
+            loader.set_epoch(loader.epoch + 1)
+        length = (
+            loader._length_of(trainer.current_epoch) if trainer.ckpt_path and loader._resuming else loader.remaining
+        )
+        return _Epoch(length, self._training_batches)
+
+    def val_dataloader(self) -> Any:
+        if (loader := self.val_loader) is None:
+            return []
+        plan = loader._whole_current_epoch().plan
+
+        def batches() -> Generator[Batch]:
+            with closing(parts_in_place(loader, plan, self._reduction)) as parts:
+                for part in parts:
+                    divides = "num_items_in_batch" in part.batch
+                    batch, self.count = with_own_mean(part, self._reduction or ("tokens" if divides else "samples"))
+                    yield self._tensors.convert(batch)
+
+        return _Epoch(len(plan), batches)
+
+    def _training_batches(self) -> Generator[Batch]:
+        trainer, loader = self.trainer, self.train_loader
+        self._state = loader.state_dict()
+        with closing(self._weighed(trainer.accumulate_grad_batches)) as weighed:
+            for batch, self._callback.weight, ends_update in weighed:
+                ends_epoch = trainer.fit_loop.batch_idx + 2 == trainer.num_training_batches
+                if ends_epoch and loader.step:  # under limit_train_batches
+                    loader.set_epoch(loader.epoch + 1)
+                if ends_update or ends_epoch:
+                    self._state = loader.state_dict()
+                yield self._tensors.convert(batch)
+
+    def _weighed(self, divisor: int) -> Generator[tuple[Batch, float, bool]]:
+        """Each batch, its weight given that Lightning divides each loss, and whether it ends an update."""
+        loader = self.train_loader
+        if self._reduction is not None:
+            for update in updates(loader, loss_reduction=self._reduction):
+                for number, (batch, weight) in enumerate(update, 1):
+                    yield batch, weight * divisor, number == len(update)
+            return
+        for batch in loader:
+            if "num_items_in_batch" in batch:
+                batch["num_items_in_batch"] = batch["num_items_in_batch"] / divisor
+            elif loader.world_size * loader.accumulation > 1 or loader._last_handed()[1].filler.any():
+                warn(
+                    'batches of unequal size get the same weight; give DataModule a loss_reduction of "tokens" for a '
+                    'mean over the labels other than -100, "samples" for a mean over samples, or "sum"'
+                )
+            yield batch, 1.0, loader.step % loader.accumulation == 0
+
+
+class _Epoch:
+    """Batches whose number stays what it was, though the loader moves on to the next epoch with the last of them."""
+
+    def __init__(self, length: int, batches: Callable[[], Iterator[Batch]]) -> None:
+        self._length, self._batches = length, batches
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __iter__(self) -> Iterator[Batch]:
+        return self._batches()
+
+    # The DataModule keeps the state. Without these two, Lightning would warn that it cannot resume.
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        pass
+
+
+class _Callback(Callback):  # type: ignore[misc]
+    def __init__(self, loader: Loader) -> None:
+        self.loader, self.weight = loader, 1.0
+
+    def on_before_backward(self, trainer: Any, module: Any, loss: Any) -> None:
+        """Scales the gradient of the batch at hand. The loss that is logged stays the batch's own."""
+        if (weight := self.weight) != 1:
+            loss.register_hook(lambda gradient: gradient * weight)
+
+    def on_load_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
+        """Sets Lightning's counts to the loader's position, which has been loaded by now.
+
+        Lightning would take the end of one epoch for the middle of a longer next one, and knows nothing of an update
+        that is done again, or of steps that other ranks or another budget have changed.
+        """
+        if trainer.state.fn != "fit" or "loops" not in checkpoint:
+            return
+        if not self.loader._resuming:
+            raise ValueError(
+                "this checkpoint was not saved with snugbatch's DataModule, so the position in the data is unknown; "
+                "load its weights and start a new run"
+            )
+        loop, epoch, step = checkpoint["loops"]["fit_loop"], self.loader.epoch, self.loader.step
+        begun = epoch + bool(step)
+        epochs = {"ready": begun, "started": begun, "processed": epoch, "completed": epoch}
+        loop["epoch_progress"] = {"total": epochs, "current": epochs}
+        total = loop["epoch_loop.batch_progress"]["total"]
+        loop["epoch_loop.state_dict"]["_batches_that_stepped"] += total["processed"] - total["completed"]
+        batches = {"total": dict.fromkeys(total, total["processed"]), "current": dict.fromkeys(total, step)}
+        loop["epoch_loop.batch_progress"] = {**batches, "is_last_batch": False}

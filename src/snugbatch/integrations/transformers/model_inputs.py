@@ -1,0 +1,64 @@
+"""From a loader's batch to the inputs that a model takes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from snugbatch.core.types import Batch
+from snugbatch.fields.marks import IGNORED
+from snugbatch.integrations.transformers import trl
+from snugbatch.integrations.transformers.models import key_filter, unwrapped
+from snugbatch.loading.tensors import TorchTensors
+
+_SOUND_INPUTS = ("input_values", "input_features")
+
+
+def batch_adapter(trainer: Any) -> Callable[[Batch], Batch]:
+    tensors, model = TorchTensors(None), unwrapped(trainer.model)
+    loss_is_outside = trainer.compute_loss_func is not None or trainer.label_smoother is not None
+    kept = [*trainer.label_names, *(["labels"] if loss_is_outside else [])]
+    accepted = trl.pair_filter(trainer) if trl.compares_pairs(trainer) else key_filter(trainer.model, keep=kept)
+    needs_decoder_inputs = loss_is_outside and getattr(getattr(model, "config", None), "is_encoder_decoder", False)
+    extractor = getattr(trainer.processing_class, "feature_extractor", trainer.processing_class)
+
+    def adapt(batch: Batch) -> Batch:
+        batch = tensors.convert(batch)
+        batch.pop("num_items_in_batch", None)  # Counted by the trainer instead, so that any dataset and model will do.
+        if (main := getattr(model, "main_input_name", None)) in _SOUND_INPUTS and "attention_mask" not in batch:
+            _name_sound(batch, main, extractor)
+        if needs_decoder_inputs and "labels" in batch and "decoder_input_ids" not in batch:
+            batch["decoder_input_ids"] = _decoder_inputs(model, batch["labels"])  # The model will not see the labels.
+        if (mask := batch.get("attention_mask")) is not None and mask.ndim == 4 and mask.is_floating_point():
+            dtype = next((weight.dtype for weight in model.parameters() if weight.is_floating_point()), mask.dtype)
+            batch["attention_mask"] = mask.to(dtype).clamp(min=torch.finfo(dtype).min)
+        return accepted(batch) if trainer.args.remove_unused_columns else batch
+
+    return adapt
+
+
+def _name_sound(batch: Batch, main: str, extractor: Any) -> None:
+    """A padded field named "audio" goes through the feature extractor. One with the model's name is taken as it is."""
+    name = main if main in batch else "audio"
+    if f"{name}_lengths" not in batch:
+        return
+    sound, lengths = batch.pop(name), batch.pop(f"{name}_lengths")
+    if name != main and hasattr(extractor, "sampling_rate"):
+        clips = [clip[:length] for clip, length in zip(sound.cpu().numpy(), lengths.tolist(), strict=True)]
+        padding = {"padding": True} if main == "input_values" else {}  # Whisper's pads to its own fixed length.
+        options = {"sampling_rate": extractor.sampling_rate, "return_attention_mask": True, "return_tensors": "pt"}
+        batch.update(extractor(clips, **options, **padding))
+    elif name == main or main == "input_values":
+        batch[main] = sound
+        batch["attention_mask"] = (torch.arange(sound.shape[1], device=lengths.device) < lengths[:, None]).long()
+    else:
+        raise ValueError("this model takes features of the audio; pass its feature extractor as processing_class=")
+    for bookkeeping in ("labels_lengths", "indices", "loss_weights"):  # which `generate` would refuse
+        batch.pop(bookkeeping, None)
+
+
+def _decoder_inputs(model: Any, labels: Any) -> Any:
+    if hasattr(model, "prepare_decoder_input_ids_from_labels"):
+        return model.prepare_decoder_input_ids_from_labels(labels=labels)
+    shifted = torch.nn.functional.pad(labels[:, :-1], (1, 0), value=model.config.decoder_start_token_id)
+    return shifted.masked_fill(shifted == IGNORED, model.config.pad_token_id)
