@@ -19,12 +19,14 @@ __all__ = [
     "Packed",
     "Padded",
     "Pairs",
+    "Phase",
     "Plan",
     "Preferences",
     "Problem",
     "Ragged",
     "Records",
     "Report",
+    "Stream",
     "Tokenizer",
     "Tokens",
     "fields",
@@ -48,12 +50,14 @@ _HOMES = {
     "Packed": "planning.strategies",
     "Padded": "planning.strategies",
     "Pairs": "datasets.pairs",
+    "Phase": "loading.streaming.phases",
     "Plan": "planning.plan",
     "Preferences": "datasets.preferences",
     "Problem": "core.problems",
     "Ragged": "core.ragged",
     "Records": "datasets.records",
     "Report": "report.page",
+    "Stream": "loading.streaming.stream",
     "Tokenizer": "bpe.tokenizer",
     "Tokens": "datasets.tokens",
     "open_store": "datasets.kinds",
@@ -79,6 +83,8 @@ if _TYPE_CHECKING:
     from snugbatch.datasets.wrapped import wrap
     from snugbatch.fields.base import Field
     from snugbatch.loading.loader import Loader
+    from snugbatch.loading.streaming.phases import Phase
+    from snugbatch.loading.streaming.stream import Stream
     from snugbatch.planning.batch import BatchPlan
     from snugbatch.planning.plan import Plan
     from snugbatch.planning.strategies import AspectBuckets, Packed, Padded

@@ -111,7 +111,7 @@ def test_a_damaged_pair_is_refused_by_name(tmp_path, cli, suffix, damage, messag
 
 def test_check_reads_all_of_a_large_index_and_its_ids(tmp_path, cli, monkeypatch):
     monkeypatch.setattr(in_place, "_DOCUMENTS_A_SHARD", 1)
-    index = write_pair(tmp_path / "a", [[[1, -2 if n == 50 else 2]] for n in range(70)], "int32").with_suffix(".idx")
+    index = write_pair(tmp_path / "a", [[[1, -2 if n == 50 else 2]] for n in range(300)], "int32").with_suffix(".idx")
     index.write_bytes(patched(34 + 4 * 7, b"\3")(index.read_bytes()))
     ran = cli("check", index)
     assert (ran.status, "sequence 7, of length 3" in ran.err, "document 50 has the negative id -2" in ran.err) == (

@@ -36,6 +36,11 @@ def delivered_counts(data: BaseDataset, by: str, plan: Plan) -> tuple[Array, Arr
     return samples, _counted_columns(data, pieces.lengths)
 
 
+def counted(data: BaseDataset, lengths: Array) -> Array:
+    """What pieces of these lengths, `[n, k]`, count for in a mix by size."""
+    return np.ones(len(lengths), np.int64) if _counts_samples(data, "size") else _counted_columns(data, lengths)
+
+
 def first_phases(data: BaseDataset, sources: Array, seed: int) -> Array:
     """Where on a circle of length 1 each sample starts. A pass over its source takes it once round, and gives one copy.
 

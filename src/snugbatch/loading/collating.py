@@ -14,8 +14,10 @@ def collate(data: Dataset, batch: BatchPlan) -> Batch:
     try:
         return data.collate(batch)
     except Exception as error:
-        place = f"while loading {_suspects(data, batch, error)} in epoch {batch.epoch}"
-        raise _with_place(error, place) from error
+        suspects = _suspects(data, batch, error)
+        own_words = getattr(data, "_in_words", None)  # of a dataset whose sample numbers are not the user's
+        place = own_words(suspects) if own_words else f"{listed(suspects)} in epoch {batch.epoch}"
+        raise _with_place(error, f"while loading {place}") from error
 
 
 def listed(batch: BatchPlan) -> str:
@@ -25,15 +27,15 @@ def listed(batch: BatchPlan) -> str:
     return f"sample {numbers}" if len(batch) == 1 else f"the batch of samples {numbers}"
 
 
-def _suspects(data: Dataset, batch: BatchPlan, error: Exception) -> str:
+def _suspects(data: Dataset, batch: BatchPlan, error: Exception) -> BatchPlan:
     """The first sample that fails alone as the batch did, or else all of them."""
-    for entry, sample in enumerate(batch.indices):
+    for entry in range(len(batch)):
         try:
             data.collate(batch.take([entry]))
         except Exception as alone:  # noqa: BLE001
             if type(alone) is type(error) and str(alone) == str(error):
-                return f"sample {sample}"
-    return listed(batch)
+                return batch.take([entry])
+    return batch
 
 
 def _with_place(error: Exception, place: str) -> Exception:

@@ -17,7 +17,7 @@ from snugbatch.loading.prefetch import Prefetcher
 from snugbatch.loading.processes import WorkerProcesses
 from snugbatch.loading.schedule import Schedule
 from snugbatch.loading.shared_epoch import SharedEpoch
-from snugbatch.loading.tensors import NumpyArrays, TorchTensors
+from snugbatch.loading.tensors import tensors_for
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.plan import Plan
 from snugbatch.planning.strategies import Strategy
@@ -60,9 +60,7 @@ class Loader(Schedule):
         self._start_method = one_of("start_method", start_method, (None, *multiprocessing.get_all_start_methods()))
         if start_method is not None and worker_type != "process":
             raise ValueError(f'start_method={start_method!r} needs worker_type="process"')
-        if one_of("tensors", tensors, ("numpy", "torch")) == "numpy" and device is not None:
-            raise ValueError(f'device={quote(device)} needs tensors="torch"')
-        self._tensors = TorchTensors(device) if tensors == "torch" else NumpyArrays()
+        self._tensors = tensors_for(tensors, device)
         self._shared_epoch = SharedEpoch()
         fetching.check_room(data)
         super().__init__(

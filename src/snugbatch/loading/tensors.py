@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from snugbatch.core.checks import one_of
 from snugbatch.core.extras import require
 from snugbatch.core.problems import quote
 from snugbatch.core.types import Batch
@@ -52,6 +53,13 @@ class TorchTensors:
         import torch
 
         return _map_leaves(lambda tensor: tensor.to(self._device, non_blocking=self._pins), batch, torch.Tensor)
+
+
+def tensors_for(tensors: str, device: Any) -> NumpyArrays | TorchTensors:
+    """From the two options of a loader."""
+    if one_of("tensors", tensors, ("numpy", "torch")) == "numpy" and device is not None:
+        raise ValueError(f'device={quote(device)} needs tensors="torch"')
+    return TorchTensors(device) if tensors == "torch" else NumpyArrays()
 
 
 def _checked_device(torch: ModuleType, given: Any) -> Any:

@@ -23,46 +23,62 @@ def arrange(
     pieces: Pieces, groups: Array | None, strategy: Strategy, world_size: int, accumulation: int, shuffler: Shuffler
 ) -> tuple[Pieces, Layout]:
     """The pieces, cut as the strategy needs, and their layout. `groups` has one for each piece."""
-    per_update = world_size * accumulation
-    pieces = with_rounds(pieces, shuffler)
+    pieces, bins = binned(with_rounds(pieces, shuffler), groups, strategy, world_size * accumulation, shuffler)
+    return pieces, laid_out(pieces, bins, strategy, world_size, accumulation, shuffler)
+
+
+def binned(
+    pieces: Pieces, groups: Array | None, strategy: Strategy, per_update: int, shuffler: Shuffler
+) -> tuple[Pieces, Bins]:
+    """The pieces, cut as the strategy needs, in rows or padded batches."""
     if strategy.packs:
-        pieces, layout = _packed_updates(pieces, strategy, per_update, shuffler)
+        return _packed_rows(pieces, strategy, shuffler)
+    return pieces, _padded_batches(pieces, groups, strategy, per_update, shuffler)
+
+
+def laid_out(
+    pieces: Pieces, bins: Bins, strategy: Strategy, world_size: int, accumulation: int, shuffler: Shuffler
+) -> Layout:
+    """The bins as updates, each dealt to the ranks."""
+    per_update = world_size * accumulation
+    if strategy.packs:
+        layout = _packed_updates(pieces, bins, strategy, per_update, shuffler)
     else:
-        layout = _padded_updates(pieces, groups, strategy, per_update, shuffler)
+        layout = _padded_updates(pieces, bins, strategy, per_update, shuffler)
     if world_size > 1 and accumulation > 1 and (shuffler.shuffle or strategy.balance):
         costs = cost(batch_loads(layout, pieces.lengths, strategy))
         hands = np.arange(0, len(layout) + 1, accumulation, dtype=np.int32)
         by_rank = deal(costs, hands, world_size, shuffler, "ranks").reshape(-1, world_size, accumulation)
         layout = layout.with_batches(by_rank.transpose(0, 2, 1).ravel())
-    return pieces, layout
+    return layout
 
 
-def _packed_updates(pieces: Pieces, strategy: Packed, per_update: int, shuffler: Shuffler) -> tuple[Pieces, Layout]:
+def _packed_rows(pieces: Pieces, strategy: Packed, shuffler: Shuffler) -> tuple[Pieces, Bins]:
     longest = int(strategy.length_limits(1)[0])
     if strategy.method == "concat":
         order = _by_round(shuffler.permutation("concat", len(pieces)), pieces.rounds)
         pieces, offsets = pieces.cut(order, longest=longest, every=strategy.capacity, step=strategy.multiple_of)
-        rows = Bins(np.arange(len(pieces), dtype=np.int32), offsets)
-    else:
-        pieces = pieces.no_longer_than(longest)
-        rows = _fitted_rows(pieces, pieces.rounds_at(longest), strategy, shuffler)
+        return pieces, Bins(np.arange(len(pieces), dtype=np.int32), offsets)
+    pieces = pieces.no_longer_than(longest)
+    return pieces, _fitted_rows(pieces, pieces.rounds_at(longest), strategy, shuffler)
 
-    order = _shuffled(rows, pieces.rounds_at(longest), shuffler, "rows")
+
+def _packed_updates(pieces: Pieces, rows: Bins, strategy: Packed, per_update: int, shuffler: Shuffler) -> Layout:
+    order = _shuffled(rows, pieces.rounds_at(int(strategy.length_limits(1)[0])), shuffler, "rows")
     if strategy.balance and per_update > 1:
         loads = row_loads(rows, pieces.lengths)
         order = balanced_order(order, loads, per_update * strategy.rows, shuffler, padded=False)
-    rows = rows.take(order)
-    layout = layout_of_rows(rows, strategy, per_update)
+    layout = layout_of_rows(rows.take(order), strategy, per_update)
     if strategy.rows > 1 and per_update > 1 and (shuffler.shuffle or strategy.balance):
         assert layout.batch_rows is not None
         costs = cost(row_loads(layout.bins, pieces.lengths))
         layout = layout.with_rows(deal(costs, layout.batch_rows, per_update, shuffler, "batches"))
-    return pieces, layout
+    return layout
 
 
-def _padded_updates(
+def _padded_batches(
     pieces: Pieces, groups: Array | None, strategy: Padded | AspectBuckets, per_update: int, shuffler: Shuffler
-) -> Layout:
+) -> Bins:
     if strategy.pads and not strategy.same_size:
         apart = groups
         if pieces.rounds is not None:
@@ -72,9 +88,12 @@ def _padded_updates(
         batches = group_similar(pieces.lengths, apart, strategy, per_update, shuffler)
     else:
         batches = group_equal(pieces.lengths, groups, strategy, shuffler, pieces.rounds)
-    if pieces.rounds is not None:
-        batches = parted_from_twins(batches, pieces, groups)
+    return batches if pieces.rounds is None else parted_from_twins(batches, pieces, groups)
 
+
+def _padded_updates(
+    pieces: Pieces, batches: Bins, strategy: Padded | AspectBuckets, per_update: int, shuffler: Shuffler
+) -> Layout:
     layout = layout_of_batches(batches, pieces.lengths, strategy, per_update)
     order = _shuffled(layout.bins, pieces.rounds, shuffler, "batches")
     if strategy.balance and per_update > 1:

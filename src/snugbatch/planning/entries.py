@@ -22,9 +22,10 @@ class Entries:
         self._chosen = layout.bins.entries[where]
         self._pieces, self._sizes, self._packed = pieces, sizes, strategy.packs
         self.all_whole = pieces.starts is None and pieces.truncated is None and not strategy.resizes
+        self._has_starts = strategy.packs or pieces.starts is not None  # A stream may pad the rest of a sample.
 
     def columns(self) -> dict[str, Any]:
-        return {name: getattr(self, name)() for name in (_COLUMNS if self._packed else _COLUMNS[:-1])}
+        return {name: getattr(self, name)() for name in (_COLUMNS if self._has_starts else _COLUMNS[:-1])}
 
     def indices(self) -> Array:
         return self._chosen.astype(np.int64) if self._pieces.samples is None else self._of_pieces(self._pieces.samples)
@@ -47,7 +48,7 @@ class Entries:
         return gathered(sizes, self.indices())
 
     def starts(self) -> Array | None:
-        return self._of_pieces(self._pieces.starts) if self._packed else None
+        return self._of_pieces(self._pieces.starts) if self._has_starts else None
 
     def _of_pieces(self, column: Array | None) -> Array:
         """A column that is None is zero throughout."""

@@ -18,9 +18,9 @@ from snugbatch.storage.sources import Sources
 from snugbatch.storage.store import Store
 
 # Saved states count in these shards, so this must never change.
-_DOCUMENTS_A_SHARD = 1 << 15
+_DOCUMENTS_A_SHARD = 1 << 13
 # The index of a larger file is checked as it is read, so that opening takes no longer for it.
-_SHARDS_CHECKED_ON_OPENING = 64
+_SHARDS_CHECKED_ON_OPENING = 256
 _PROBES, _PROBE_BYTES = 64, 4096
 
 
@@ -48,7 +48,8 @@ class InPlaceStore(Store):
         self.documents, self.path, self._assets = documents, documents.path, assets
         self.sources, self.problems = Sources(paths={documents.path.name: str(documents.path)}), []
         firsts = range(0, len(documents), _DOCUMENTS_A_SHARD)
-        entries = [ShardEntry("", 0, "samples", min(len(documents) - first, firsts.step), first) for first in firsts]
+        size = documents.ids.nbytes // max(len(firsts), 1)  # on average
+        entries = [ShardEntry("", size, "samples", min(len(documents) - first, firsts.step), first) for first in firsts]
         self.manifest = Manifest("tokens", {}, {"ids": documents.digest}, info, 0, 0, {}, entries)
         for entry in entries[-1:] if len(entries) > _SHARDS_CHECKED_ON_OPENING else entries:
             documents.bounds(entry.line_offset, entry.line_offset + entry.rows)

@@ -1,0 +1,67 @@
+"""Which shards a stream holds, and the room that they take in a cache."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from snugbatch.loading.streaming.phases import Span
+from snugbatch.loading.streaming.sources import Sources
+from snugbatch.loading.streaming.window import Window
+from snugbatch.storage import remote
+from snugbatch.storage.shards import Shard
+
+# The one in use, the next from halfway on, and what the one before has left over.
+_WINDOWS_IN_USE = 2.5
+
+
+def hold_shards(sources: Sources, window: Window, spans: Sequence[Span]) -> list[Shard]:
+    """Those that the window reads, and for each source the group that comes next. Remote ones are fetched in order."""
+    needed: list[Shard] = []
+    following: list[Shard] = []
+    later = {name for span in spans if span.first >= window.span.stop for name in span.shares}
+    for name, order in sources.orders.items():
+        cursor, table, taken = window.end.cursors[name], order.data._table, window.taken_from(name)
+        needed += map(table.lend, np.flatnonzero(np.bincount(table.shards_of(taken))).tolist())
+        if name in later or name in window.span.shares:
+            group = order.group_at(cursor, cursor.place)
+            reach = group.stop - cursor.place + (name in window.span.shares)
+            if name not in later:  # Rather too few than a group that the run never reaches.
+                rate = (cursor.place - window.start.cursors[name].place) / window.updates
+                reach = min(reach, int(0.9 * rate * (window.span.stop - window.stop)))
+            groups = order.groups_between(cursor, cursor.place, cursor.place + reach)
+            following += [table.lend(number) for group in groups for number in group.shards.tolist()]
+    for shard in (shards := needed + following):
+        shard.fetch_ahead()
+    return shards
+
+
+def check_room(
+    sources: Sources, spans: Sequence[Span], trial: Callable[[Span], Window], shuffle_shards: int, updates_ahead: int
+) -> None:
+    """A source needs the groups that the windows in use span, and the next. `trial` plans a window of a phase."""
+    stores = {name: order.data._store for name, order in sources.orders.items()}
+    in_use: dict[str, float] = {}
+    for span in spans:
+        limited = (
+            name for name in span.shares if isinstance(store := stores[name], remote.RemoteStore) and store.cache.limit
+        )
+        if names := list(limited):
+            window = trial(span)
+            for name in names:
+                taken = window.end.cursors[name].place - window.start.cursors[name].place
+                in_use[name] = max(in_use.get(name, 1), taken * (_WINDOWS_IN_USE + updates_ahead / window.updates))
+    needs = []
+    for name, samples in in_use.items():
+        order, store = sources.orders[name], stores[name]
+        assert isinstance(store, remote.RemoteStore)
+        groups = -(-len(order.shards) // shuffle_shards)
+        held = (math.ceil(samples * groups / len(order.data)) + 2) * -(-len(order.shards) // groups)
+        shards = sorted(
+            (order.data._table.shards[number] for number in order.shards.tolist()), key=lambda one: -one.entry.bytes
+        )
+        needs.append((store, store.room_for(shards[:held])))
+    reason = (
+        "a stream holds three groups of shuffle_shards shards of each source, or more if an update is large for them"
+    )
+    remote.check_room(needs, f"{reason}; raise the limit, or lower shuffle_shards")
