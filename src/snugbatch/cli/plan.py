@@ -51,12 +51,15 @@ def command(
     weights: Annotated[str | None, Option(metavar="W,...", help="Each store's share of a mix.")] = None,
     by: Annotated[str, Option(metavar="size|samples", help="What the weights are shares of.")] = "size",
     total: Annotated[float | None, _number("A mix's epoch, in tokens or samples.")] = None,
+    updates: Annotated[int | None, _number("Plan a stream of this many updates, and not an epoch.")] = None,
     root: Root = None,
     html: Annotated[Path | None, Option(metavar="FILE", help="Also write a page that draws the batches.")] = None,
     as_json: Json = False,
 ) -> None:
     """Say how many steps an epoch takes, what it wastes and what it leaves out. No sample is read."""
     import snugbatch as sb
+    from snugbatch.cli.opening import open_with_root
+    from snugbatch.cli.plan_run import print_run
     from snugbatch.cli.strategy_flags import naming_flags, strategy_from_flags
     from snugbatch.datasets.epochs import usual_strategies
     from snugbatch.report.verdict import figures, in_words
@@ -65,7 +68,6 @@ def command(
         from snugbatch.report.page import require_extra
 
         require_extra()
-    data = _open(stores, root, weights, by, total)
     flags = {
         "capacity": pack,
         "budget": budget,
@@ -86,6 +88,13 @@ def command(
         "tail": tail,
     }
     options: dict[str, Any] = {"world_size": world_size, "accumulation": accumulation, "seed": seed, "epoch": epoch}
+    if updates is not None:
+        if options.pop("epoch") or not shuffle or by != "size" or total is not None or html is not None:
+            raise ValueError("--updates plans a stream, which has no --epoch, --no-shuffle, --by, --total or --html")
+        with naming_flags({*flags, *options, "updates"}):
+            parts = [open_with_root(store, root) for store in stores]
+            return print_run(parts, updates, weights, flags, options, as_json=as_json)
+    data = _open(stores, root, weights, by, total)
     with naming_flags({*flags, *options}):
         plan = sb.plan(data, strategy_from_flags(usual_strategies(data), flags), shuffle=shuffle, **options)
     found = figures(data, plan)
@@ -97,6 +106,7 @@ def command(
     if html is not None:
         sb.Report(data, plan).save(html)
         note(f"Wrote {html}")
+    return None
 
 
 def _open(stores: list[str], root: Path | None, weights: str | None, by: str, total: float | None) -> "BaseDataset":

@@ -52,7 +52,10 @@ class Offer:
         self.overdue = np.concatenate([places[name] < cursors[name].place for name in places])
 
         for name, run in self.piece_runs.items():
-            if fresh[name] >= cursors[name].samples and not self.amounts[run][~self.overdue[self.samples[run]]].any():
+            if (
+                fresh[name] >= 2 * cursors[name].samples
+                and not self.amounts[run][~self.overdue[self.samples[run]]].any()
+            ):
                 raise DataError(
                     f"source {quote(name)} has nothing to deliver under {span.strategy}: each sample is empty or"
                     " skipped; change overlong or min_length, or give the source no weight"

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import islice
+from typing import cast
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from snugbatch.datasets.measures import counted
 from snugbatch.datasets.mix import Mix
 from snugbatch.datasets.stored import StoredDataset
 from snugbatch.loading.streaming.order import Order
+from snugbatch.loading.streaming.phases import Phase
 from snugbatch.loading.streaming.position import Cursor, Position
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.errors import OverlongError
@@ -49,6 +51,10 @@ class Sources:
         parts = {name: self.orders[name].data._excerpt(own) for name, own in indices.items()}
         firsts = offsets_of([len(order.data) for order in self.orders.values()])
         return Excerpt(self._empty | parts, [indices.get(name, _NOTHING) for name in self.names], firsts)
+
+    def fitted(self, phase: Phase) -> Packed | Padded:
+        """Its strategy as this kind of data must have it."""
+        return cast(Packed | Padded, strategy_for(self.kind, phase.strategy))
 
     def survey(self, name: str, strategy: Packed | Padded, most: int | None = None) -> tuple[int, int]:
         """What a pass delivers, and of how many samples that is known: all, or about `most`. Refuses overlong ones."""

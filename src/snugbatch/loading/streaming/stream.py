@@ -11,7 +11,6 @@ from typing import Any, Literal, NamedTuple
 from snugbatch.core.checks import position, whole_number
 from snugbatch.core.problems import DataError, count, quote, warn
 from snugbatch.core.types import Batch
-from snugbatch.datasets.epochs import strategy_for
 from snugbatch.datasets.protocol import Dataset
 from snugbatch.datasets.stored import StoredDataset
 from snugbatch.loading.collating import collate
@@ -350,6 +349,5 @@ def _spans(phases: Sequence[Phase], sources: Sources) -> list[Span]:
                 raise ValueError(f"source {quote(name)} is empty, so it cannot fill a weight of {weight:g}; give it 0")
         total = sum(sorted(weights.values()))
         shares = {name: weights[name] / total for name in sources.names if weights.get(name)}
-        strategy: Any = strategy_for(sources.kind, phase.strategy)
-        spans.append(Span(stop - phase.updates, stop, strategy, shares))
+        spans.append(Span(stop - phase.updates, stop, sources.fitted(phase), shares))
     return spans
