@@ -133,9 +133,9 @@ class _ArrayReader(ValuesReader):
 
     def _shape(self, indices: NumPyArray) -> tuple[int, ...]:
         """The first sample's shape, with which the others must agree."""
-        groups = self._groups[indices]
-        if (groups != groups[0]).any():
+        group, *others = set(self._groups.take(indices).tolist())
+        if others:
             raise ValueError(f"{self.name} has unlike shapes in one batch; plan with the data itself, not its sizes")
-        if (shape := self._known_shapes.get(group := groups.item(0))) is None:
+        if (shape := self._known_shapes.get(group)) is None:
             shape = self._known_shapes[group] = self.stored(indices.item(0)).shape
         return shape

@@ -45,7 +45,9 @@ class PieceReader:
     def read_bytes(self, rows: Array, lengths: Array, width: int) -> Array:
         """uint8 `[rows, width]`: the first `lengths[i]` bytes of each row, and then zeros."""
         places, offsets = self._find(rows, np.zeros(len(rows), np.int64), lengths, whole=False)
-        block = np.empty((len(rows), width), np.uint8)
+        # Blocks of one size get each other's memory. Otherwise malloc keeps handing pages back, which doubles the time.
+        size = len(rows) * width
+        block = np.empty(1 << (size - 1).bit_length(), np.uint8)[:size].reshape(len(rows), width)
         if not _copy_bytes(self._addresses, places, offsets, block):
             raise ValueError(f"{self._name} does not fit {width:,} bytes; this batch was planned for other data")
         return block
