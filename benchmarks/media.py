@@ -1,14 +1,14 @@
 """Speech and cached latents."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import soundfile
 
 import snugbatch as sb
 from benchmarks.harness import Table, agree, data, race, run, scratch
-from benchmarks.planning import lhotse_epochs, our_epochs, padding_of
+from benchmarks.planning import lhotse_epochs, mates_meeting_again, our_epochs, padding_of
 
 
 def padded(clips: list[np.ndarray]) -> np.ndarray:
@@ -51,61 +51,54 @@ def speech_epoch() -> Table:
 
 def speech_padding() -> Table:
     frames, budget, ranks = np.load(data("lengths/librispeech_train100_frames.npy")).astype(np.int64), 20_000, 8
-    table = Table(["", "steps", "padding", "largest batch, s", "clips repeated", "clips dropped"])
-    for name, (batches, *_) in {
-        "snugbatch": our_epochs(frames, sb.Padded(budget), ranks),
+    table = Table(["", "steps", "padding", "mates meet again", "largest batch, s", "repeated", "dropped"])
+    for name, (batches, following, _) in {
+        "`Padded`": our_epochs(frames, sb.Padded(budget), ranks),
+        "with `slack=0.02`": our_epochs(frames, sb.Padded(budget, slack=0.02), ranks),
         "with `slack=0`": our_epochs(frames, sb.Padded(budget, slack=0), ranks),
         "lhotse, 30 buckets": lhotse_epochs(frames, budget, ranks),
     }.items():
         counts = np.bincount(np.concatenate(batches), minlength=len(frames))
         largest = max(len(batch) * frames[batch].max() for batch in batches) / 100
-        cells = (
-            f"{padding_of(batches, frames):.2%}",
-            f"{largest:.1f}",
-            str((counts > 1).sum()),
-            str((counts == 0).sum()),
-        )
-        table.add(name, str(len(batches) // ranks), *cells)
+        shares = (f"{share:.1%}" for share in (padding_of(batches, frames), mates_meeting_again(batches, following)))
+        faults = (str(np.count_nonzero(wrong)) for wrong in (counts > 1, counts == 0))
+        table.add(name, str(len(batches) // ranks), *shares, f"{largest:.0f}", *faults)
     return table
 
 
-def latents_epoch() -> Table:
+def latents_row(resolution: int, channels: int, batch_size: int) -> list[str]:
     """Noise stands for the latents, in the shapes that ImageNet's photos get, an eighth on each side."""
-    sizes, chance = np.load(data("lengths/imagenet_val_sizes.npy")), np.random.default_rng(0)
-    table = Table(["latents", "KB each", "batch", "GB/s", "memory copy, GB/s", "ratio"])
-    for name, resolution, channels, batch_size in [
-        ("SD 1.5", 512, 4, 32),
-        ("SDXL", 1024, 4, 16),
-        ("FLUX", 1024, 16, 8),
-    ]:
+    count, chance = (400 << 20) // (channels * (resolution // 8) ** 2 * 2), np.random.default_rng(0)
+    sizes = np.load(data("lengths/imagenet_val_sizes.npy"))[:count]
 
-        def noise(_: list, batch: sb.BatchPlan, channels: int = channels) -> dict:
-            shape = (len(batch), channels, batch.shape[1] // 8, batch.shape[0] // 8)
-            return {"latents": chance.random(shape, np.float32).astype(np.float16)}
+    def noise(_: list, batch: sb.BatchPlan) -> dict:
+        shape = (len(batch), channels, batch.shape[1] // 8, batch.shape[0] // 8)
+        return {"latents": chance.random(shape, np.float32).astype(np.float16)}
 
-        count = (400 << 20) // (channels * (resolution // 8) ** 2 * 2)
-        photos = sb.Loader(sb.wrap(range(count), sizes[:count], noise), sb.AspectBuckets(resolution, batch_size))
-        with scratch(1) as folder:
-            cache = sb.Records.compute(photos, folder, lambda batch: batch, version="noise")
-            memory = np.concatenate([sample["latents"].ravel() for sample in cache])
-            loader = sb.Loader(cache, sb.Padded(batch_size=batch_size), workers=0)
-            lengths = [batch["latents"].size for batch in loader]
-            stretches = np.split(memory, np.cumsum(lengths)[:-1])
-            totals = [
-                sum(int(each.view(np.uint16).sum()) for each in epoch)
-                for epoch in (stretches, (batch["latents"] for batch in loader))
-            ]
-            agree(totals[0] == totals[1], name)
-            seconds = race(
-                {
-                    "ours": lambda loader=loader: sum(len(batch["latents"]) for batch in loader),
-                    "copy": lambda stretches=stretches: sum(len(stretch.copy()) for stretch in stretches),
-                },
-                rounds=7,
-            )
-        speeds = (f"{memory.nbytes / 1e9 / own:.1f}" for own in seconds.values())
-        ratio = f"{seconds['copy'] / seconds['ours']:.2f}"
-        table.add(name, f"{memory.nbytes / count / 1000:.0f}", str(batch_size), *speeds, ratio)
+    def checksum(arrays: Iterable[np.ndarray]) -> int:
+        return sum(int(array.view(np.uint16).sum()) for array in arrays)
+
+    photos = sb.Loader(sb.wrap(range(count), sizes, noise), sb.AspectBuckets(resolution, batch_size))
+    with scratch(1) as folder:
+        cache = sb.Records.compute(photos, folder, lambda batch: batch, version="noise")
+        loader = sb.Loader(cache, sb.Padded(batch_size=batch_size), workers=0)
+        memory = np.concatenate([sample["latents"].ravel() for sample in cache])
+        target, stretches = memory.copy(), np.array_split(memory, len(loader))
+        agree(checksum(batch["latents"] for batch in loader) == checksum(stretches), "the latents")
+        runners = {
+            "ours": lambda: sum(map(len, loader)),
+            "whole": lambda: np.copyto(target, memory),
+            "by batch": lambda: sum(map(len, map(np.copy, stretches))),
+        }
+        ours, *copies = race(runners, rounds=9).values()
+    speed = f"{memory.nbytes / 1e9 / ours:.1f}"
+    return [f"{memory.nbytes / count / 1000:.0f}", str(batch_size), speed, *(f"{own / ours:.2f}" for own in copies)]
+
+
+def latents_epoch() -> Table:
+    table = Table(["latents", "KB each", "batch", "GB/s", "of one copy's speed", "of a copy by batches"])
+    for name, *settings in [("SD 1.5", 512, 4, 32), ("SDXL", 1024, 4, 16), ("FLUX", 1024, 16, 8)]:
+        table.add(name, *latents_row(*settings))
     return table
 
 

@@ -2,11 +2,14 @@
 
 import atexit
 import json
+import os
 import random
 import shutil
 import tempfile
+import wave
 from pathlib import Path
 
+import numpy as np
 from PIL import Image, ImageDraw
 
 import snugbatch as sb
@@ -66,6 +69,21 @@ def images() -> Path:
         image.save(folder / f"images/a {colour} ellipse_{number}.png")
     sb.Images.build(folder / "images", folder / "store")
     return folder / "store"
+
+
+def speech() -> Path:
+    """A manifest: of the real clips in SNUGBATCH_DATA if they are there, and otherwise of a tone for each word."""
+    if (data := os.environ.get("SNUGBATCH_DATA")) and (real := Path(data, "speech/manifest.jsonl")).exists():
+        return real
+    folder, time = _scratch_folder(), np.arange(2400) / 8000
+    with (folder / "manifest.jsonl").open("w", encoding="utf-8") as manifest:
+        for number, words in enumerate(_phrases(ENGLISH)[:100]):
+            tones = np.concatenate([np.sin(2 * np.pi * 200 * (1 + ENGLISH.index(word)) * time) for word in words])
+            with wave.open(str(folder / f"{number}.wav"), "wb") as file:
+                file.setparams((1, 2, 8000, 0, "NONE", ""))
+                file.writeframes((tones * 10_000).astype("<i2").tobytes())
+            print(json.dumps({"audio_filepath": f"{number}.wav", "text": " ".join(words)}), file=manifest)
+    return folder / "manifest.jsonl"
 
 
 def _phrases(words: list[str]) -> list[list[str]]:

@@ -1,0 +1,3 @@
+from tests.doc_files.images import prepare
+
+__all__ = ["prepare"]
