@@ -47,6 +47,18 @@ def as_first_released(store, monkeypatch):
     (store / "sources.json").write_text(json.dumps(sources))
 
 
+def make_speech_and_cache(folder):
+    """One clip is stored in 16 bits and one in 32, and the cache has repeats."""
+    clips = [{"audio": {"array": samples, "sampling_rate": 8000}} for samples in ([0.5, -0.25, 0.0], [0.1, 1.5])]
+    speech = sb.Records.build(clips, folder / "speech", fields={"audio": sb.fields.Audio(sample_rate=8000)})
+
+    def doubled(batch):
+        return {"x": 2 * batch["audio"], "x_lengths": batch["audio_lengths"], "first": batch["audio"][:, :2]}
+
+    loader = sb.Loader(sb.Mix([speech], by="samples", total=5), sb.Padded("1s"))
+    sb.Records.compute(loader, folder / "cache", doubled, version="1")
+
+
 def make(folder):
     folder.mkdir(parents=True)  # An earlier version's fixtures are never made again.
     with tempfile.TemporaryDirectory() as scratch:
@@ -58,6 +70,7 @@ def make(folder):
     sb.Tokens.build(records, folder / "tokenized", tokenizer=tokenizer, eos=True, skip_bad=True)
     pairs = [{"prompt": "low", "chosen": " lower", "rejected": other} for other in (" low", " lower")]
     sb.Preferences.build(pairs, folder / "preferences", tokenizer=tokenizer)
+    make_speech_and_cache(folder)
     for sources in folder.glob("*/sources.json"):  # which hold this machine's paths
         sources.unlink()
         (sources.parent / "problems.jsonl").unlink()

@@ -29,7 +29,8 @@ def photos(tmp_path_factory):
         (folder / name).mkdir()
         (folder / name / "multiply.txt").write_text(str(repeats))
         for n in numbers:
-            picture(20 + 2 * n, 60 - n, seed=n).save(folder / name / f"photo {n}_0.png")
+            picture(20 + 2 * n, 60 - n, seed=n).save(folder / name / f"{n}.png")
+            (folder / name / f"{n}.txt").write_text(f"photo {n}")
     return sb.Images.build(folder, tmp_path_factory.mktemp("store"))
 
 

@@ -155,3 +155,16 @@ def test_a_notebook_gets_the_page_in_a_frame_of_its_own(demo, show):
     assert page.frame_locator("iframe").locator("#steps .figure").inner_text() == str(len(report.plan))
     assert page.locator("h1").all_inner_texts() == ["Notebook"]
     assert page.evaluate("getComputedStyle(document.body).maxWidth") == "none"
+
+
+def test_a_waveform_is_drawn_to_scale_with_its_transcript(show, tmp_path):
+    loud_then_quiet = np.repeat([0.5, 0.05], 4000) * np.tile([1, -1], 4000)
+    clips = [{"array": samples, "sampling_rate": 8000} for samples in (loud_then_quiet, np.array([0.5] * 4000))]
+    fields = {"labels": sb.fields.Text(tokenizer="bytes"), "audio": sb.fields.Audio(sample_rate=8000)}
+    records = [{"audio": clip, "labels": text} for clip, text in zip(clips, [HOSTILE, "half"], strict=True)]
+    page = show(sb.Report(sb.Records.build(records, tmp_path / "store", fields=fields), sb.Padded("2s")).html, 360)
+    assert page.locator(".waves .words").all_inner_texts() == [HOSTILE, "half"]
+    assert "padded to 1.00 s; 25.0% padding" in page.inner_text(".batch h3") and not scrolls_sideways(page)
+    assert boxes(page.locator(".waves svg"), ".row")[:, 2] == pytest.approx([1, 0.5], abs=0.01)
+    inside = "path => [[250, 10], [750, 10], [750, 50]].map(([x, y]) => path.isPointInFill(new DOMPoint(x, y)))"
+    assert page.locator(".waves path").first.evaluate(inside) == [True, False, True]

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import numpy as np
 
 from snugbatch.core.checks import whole_number
+from snugbatch.core.files import local_path
 from snugbatch.core.types import Array, Batch, StrPath
 from snugbatch.datasets.base import BaseDataset
 from snugbatch.datasets.stored import StoredDataset
@@ -99,8 +99,9 @@ class Records(StoredDataset):
         """
         from snugbatch.datasets.computing import Computation
 
-        built = Computation(loader, Path(out), function, version, overwrite=overwrite).run()
-        data = cls(out)
+        folder = local_path(out)
+        built = Computation(loader, folder, function, version, overwrite=overwrite).run()
+        data = cls(folder)
         data.built = built
         return data
 

@@ -41,12 +41,14 @@ class Content:
 def read_content(data: object, entry: BatchPlan) -> Content:
     """`entry` is a batch plan of one entry."""
     previews = _previews(data, entry)
+    if sound := next((preview.sound for preview in previews if preview.sound), None):
+        transcript = [run for preview in previews if preview.ids is not None for run in _text(preview)]
+        asides = [(f"  {preview.text}", False) for preview in previews if preview.ids is None and preview.text]
+        return Content(transcript + asides, wave=_outline(sound()))
     texts = list(filter(None, map(_text, previews)))
     # What comes before the last plain text leads up to it, as a source does to its target.
     text = [run for runs in texts[:-1] for run in [*((piece, False) for piece, _ in runs), (" → ", False)]]
     text += texts[-1] if texts else []
-    if sound := next((preview.sound for preview in previews if preview.sound), None):
-        return Content(text, wave=_outline(sound()))
     if (picture := next((preview.picture for preview in previews if preview.picture), None)) is None:
         return Content(text)
     box = (_PHOTO_SIDE, _PHOTO_SIDE) if len(entry.shape) > 1 else _LINE_BOX
