@@ -9,6 +9,7 @@ from snugbatch.core.problems import quote, warn
 from snugbatch.core.types import Batch
 from snugbatch.integrations.weighing import Reduction, checked_reduction, parts_in_place, updates, with_own_mean
 from snugbatch.loading.loader import Loader
+from snugbatch.loading.streaming.stream import Stream
 from snugbatch.loading.tensors import TorchTensors
 
 require("lightning", extra="lightning", purpose="Training with Lightning")
@@ -22,24 +23,30 @@ class DataModule(LightningDataModule):  # type: ignore[misc]
     """Gives Lightning a loader's batches: `trainer.fit(module, DataModule(train_loader, val_loader))`.
 
     Epochs have their true lengths, the loaders get the strategy's data-parallel rank, and a checkpoint resumes with
-    the next update. `training_step` returns the loss of its batch. Unless that is divided by the batch's
-    `num_items_in_batch`, `loss_reduction` says what it is: the mean over the batch's "tokens" (its labels other than
-    -100), over its "samples", or a "sum". The gradient is then that of the update's samples in one batch.
+    the next update. A Stream is one epoch.
+
+    `training_step` returns the loss of its batch. Unless that is divided by the batch's `num_items_in_batch`,
+    `loss_reduction` says what it is: the mean over the batch's "tokens" (its labels other than -100), over its
+    "samples", or a "sum". The gradient is then that of the update's samples in one batch.
     """
 
     def __init__(
-        self, train_loader: Loader, val_loader: Loader | None = None, *, loss_reduction: Reduction | None = None
+        self,
+        train_loader: Loader | Stream,
+        val_loader: Loader | None = None,
+        *,
+        loss_reduction: Reduction | None = None,
     ) -> None:
         super().__init__()
-        if not isinstance(train_loader, Loader):
-            raise TypeError(f"train_loader must be a snugbatch Loader, not {quote(train_loader)}")
+        if not isinstance(train_loader, Loader | Stream):
+            raise TypeError(f"train_loader must be a snugbatch Loader or Stream, not {quote(train_loader)}")
         if not isinstance(val_loader, Loader | None):
             raise TypeError(f"val_loader must be a snugbatch Loader, not {quote(val_loader)}")
         self.train_loader, self.val_loader = train_loader, val_loader
         #: What the loss of the validation batch at hand is a mean over: the `batch_size` to log it with.
         self.count = 0
         self._reduction = checked_reduction(loss_reduction)
-        self._callback = _Callback(train_loader)
+        self._callback = _Callback()
         self._state: dict[str, Any] | None = None  # after the last whole update, once the loader has gone past it
         self._tensors = TorchTensors(None)
 
@@ -61,8 +68,8 @@ class DataModule(LightningDataModule):  # type: ignore[misc]
             trainer.accumulate_grad_batches = loader.accumulation
         trainer.reload_dataloaders_every_n_epochs = 1  # It would otherwise read the length of one epoch for all.
         trainer.callbacks[:] = [self._callback, *(one for one in trainer.callbacks if not isinstance(one, _Callback))]
-        self._state = None
-        if not loader._resuming:
+        self._state = self._callback.restored = None
+        if isinstance(loader, Loader) and not loader._resuming:
             loader.set_epoch(trainer.current_epoch)
 
     def state_dict(self) -> dict[str, Any]:
@@ -71,18 +78,21 @@ class DataModule(LightningDataModule):  # type: ignore[misc]
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if self.trainer is None or self.trainer.state.fn == "fit":
-            self.train_loader.load_state_dict(state_dict)
-            self._state = None
+            (loader := self.train_loader).load_state_dict(state_dict)
+            self._state, self._callback.restored = None, loader
 
     def train_dataloader(self) -> "_Epoch":
         """Called at the start of each epoch, and before that by whoever asks for `estimated_stepping_batches`."""
         trainer, loader = self.trainer, self.train_loader
+        if isinstance(loader, Stream):
+            before = trainer.current_epoch * _stream_epoch(loader, trainer) if trainer.ckpt_path else loader.step
+            return _Epoch(max(len(loader) - before, 0), self._training_batches)
         if loader.step and not loader._resuming:  # A hook has cut the last epoch short.
             loader.set_epoch(loader.epoch + 1)
-        length = (
-            loader._length_of(trainer.current_epoch) if trainer.ckpt_path and loader._resuming else loader.remaining
+        is_restored = trainer.ckpt_path and loader._resuming
+        return _Epoch(
+            loader._length_of(trainer.current_epoch) if is_restored else loader.remaining, self._training_batches
         )
-        return _Epoch(length, self._training_batches)
 
     def val_dataloader(self) -> Any:
         if (loader := self.val_loader) is None:
@@ -104,7 +114,9 @@ class DataModule(LightningDataModule):  # type: ignore[misc]
         with closing(self._weighed(trainer.accumulate_grad_batches)) as weighed:
             for batch, self._callback.weight, ends_update in weighed:
                 ends_epoch = trainer.fit_loop.batch_idx + 2 == trainer.num_training_batches
-                if ends_epoch and loader.step:  # under limit_train_batches
+                if isinstance(loader, Stream):
+                    trainer.should_stop |= ends_epoch and loader.step == len(loader)
+                elif ends_epoch and loader.step:  # under limit_train_batches
                     loader.set_epoch(loader.epoch + 1)
                 if ends_update or ends_epoch:
                     self._state = loader.state_dict()
@@ -151,8 +163,10 @@ class _Epoch:
 
 
 class _Callback(Callback):  # type: ignore[misc]
-    def __init__(self, loader: Loader) -> None:
-        self.loader, self.weight = loader, 1.0
+    #: That of the batch at hand.
+    weight = 1.0
+    #: The loader, once a checkpoint has given it its position.
+    restored: Loader | Stream | None = None
 
     def on_before_backward(self, trainer: Any, module: Any, loss: Any) -> None:
         """Scales the gradient of the batch at hand. The loss that is logged stays the batch's own."""
@@ -167,16 +181,25 @@ class _Callback(Callback):  # type: ignore[misc]
         """
         if trainer.state.fn != "fit" or "loops" not in checkpoint:
             return
-        if not self.loader._resuming:
+        if (loader := self.restored) is None:
             raise ValueError(
                 "this checkpoint was not saved with snugbatch's DataModule, so the position in the data is unknown; "
                 "load its weights and start a new run"
             )
-        loop, epoch, step = checkpoint["loops"]["fit_loop"], self.loader.epoch, self.loader.step
-        begun = epoch + bool(step)
+        if isinstance(loader, Stream):
+            epoch, step = divmod(loader.step, _stream_epoch(loader, trainer))
+        else:
+            epoch, step = loader.epoch, loader.step
+        loop, begun = checkpoint["loops"]["fit_loop"], epoch + bool(step)
         epochs = {"ready": begun, "started": begun, "processed": epoch, "completed": epoch}
         loop["epoch_progress"] = {"total": epochs, "current": epochs}
         total = loop["epoch_loop.batch_progress"]["total"]
         loop["epoch_loop.state_dict"]["_batches_that_stepped"] += total["processed"] - total["completed"]
         batches = {"total": dict.fromkeys(total, total["processed"]), "current": dict.fromkeys(total, step)}
         loop["epoch_loop.batch_progress"] = {**batches, "is_last_batch": False}
+
+
+def _stream_epoch(stream: Stream, trainer: Any) -> int:
+    """The batches of one of Lightning's epochs: all, unless `limit_train_batches` cuts the stream into several."""
+    limit = trainer.limit_train_batches
+    return max(min(limit if isinstance(limit, int) else int(limit * len(stream)), len(stream)), 1)

@@ -14,6 +14,7 @@ from snugbatch.datasets.protocol import Dataset
 from snugbatch.fields.marks import IGNORED
 from snugbatch.loading.collating import collate
 from snugbatch.loading.loader import Loader
+from snugbatch.loading.streaming.stream import Stream
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.plan import Plan
 
@@ -36,7 +37,7 @@ def checked_reduction(reduction: Any) -> Reduction | None:
     return None if reduction is None else one_of("loss_reduction", reduction, ("tokens", "samples", "sum"))
 
 
-def parts_of(loader: Loader, reduction: Reduction | None) -> Generator[Part]:
+def parts_of(loader: Loader | Stream, reduction: Reduction | None) -> Generator[Part]:
     """One iteration of the loader."""
     with closing(iter(loader)) as batches:
         for batch in batches:
@@ -73,7 +74,7 @@ def with_own_mean(part: Part, reduction: Reduction) -> tuple[Batch, int]:
     return batch, count
 
 
-def updates(loader: Loader, *, loss_reduction: Reduction) -> Iterator[list[tuple[Batch, float]]]:
+def updates(loader: Loader | Stream, *, loss_reduction: Reduction) -> Iterator[list[tuple[Batch, float]]]:
     """One iteration of a loader as optimizer updates: each is this rank's batches, with a weight for the loss of each.
 
     `loss_reduction` says what the loss of a batch is: the mean over its "tokens" (the entries of `labels` other than
@@ -81,15 +82,15 @@ def updates(loader: Loader, *, loss_reduction: Reduction) -> Iterator[list[tuple
     ranks as DDP does, the gradient is that of the update's samples in one batch. Fillers weigh nothing.
     """
     reduction = one_of("loss_reduction", loss_reduction, ("tokens", "samples", "sum"))
-    if loader.step % loader.accumulation and loader._resuming:
-        raise ValueError("the loader's state was saved in the middle of an update; save it after an optimizer step")
+    if loader.step % loader.accumulation and (isinstance(loader, Stream) or loader._resuming):
+        raise ValueError("the position is in the middle of an update; stop, or save the state, after an optimizer step")
     with closing(parts_of(loader, reduction)) as parts:
         while update := [with_own_mean(part, reduction) for part in islice(parts, loader.accumulation)]:
             total = _total(loader, sum(count for _, count in update), reduction)
             yield [(batch, count * loader.world_size / max(total, 1)) for batch, count in update]
 
 
-def _total(loader: Loader, own: int, reduction: Reduction) -> float:
+def _total(loader: Loader | Stream, own: int, reduction: Reduction) -> float:
     """The count of the whole update just handed over. Only targets take a word with the other ranks."""
     if reduction == "sum":
         return 1
@@ -104,7 +105,7 @@ def _total(loader: Loader, own: int, reduction: Reduction) -> float:
     return sum(counts) * loader.world_size / len(counts)  # Under tensor parallelism several processes are one rank.
 
 
-def _without_fillers(loader: Loader, data: Dataset, part: Part, reduction: Reduction | None) -> Part:
+def _without_fillers(loader: Loader | Stream, data: Dataset, part: Part, reduction: Reduction | None) -> Part:
     """Collates a batch anew if its fillers would add to the loss. Leaving them out is right for any loss.
 
     A batch of nothing else stays, and counts for 0: it must go through the model, or the other ranks would wait.

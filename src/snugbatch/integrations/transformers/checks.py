@@ -12,6 +12,7 @@ from snugbatch.integrations.transformers import trl
 from snugbatch.integrations.transformers.losses import head_of
 from snugbatch.integrations.transformers.models import language_model_in, unwrapped
 from snugbatch.loading.loader import Loader
+from snugbatch.loading.streaming.stream import Stream
 
 _MASKING = "open the data as Tokens(path, masking=0.15), which draws the masks from the seed"
 _PADDING_COLLATORS = (
@@ -30,8 +31,10 @@ def place_loader(name: str, loader: object, trainer: Any, *, replicas: int) -> N
     """Give a loader this process's data-parallel rank: `replicas` processes in a row take the same batches."""
     args = trainer.args
     rank, ranks = args.process_index // replicas, args.world_size // replicas
-    if not isinstance(loader, Loader):
-        raise TypeError(f"{name} must be a snugbatch Loader, not {quote(loader)}")
+    if not (isinstance(loader, Loader) or (name == "train_loader" and isinstance(loader, Stream))):
+        raise TypeError(
+            f"{name} must be a snugbatch Loader{' or Stream' * (name == 'train_loader')}, not {quote(loader)}"
+        )
     if loader.world_size not in (ranks, args.world_size):
         raise ValueError(
             f"{name} has world_size={loader.world_size}, but Trainer runs on {ranks}; leave rank and world_size to "
@@ -59,7 +62,7 @@ def check_parallelism(trainer: Any) -> None:
         raise ValueError("Trainer has no data-parallel rank under pipeline parallelism (pp_size); use a plain loop")
 
 
-def check_training(loader: Loader, args: Any) -> None:
+def check_training(loader: Loader | Stream, args: Any) -> None:
     steps = args.gradient_accumulation_steps
     if len({loader.accumulation, steps} - {1}) > 1:
         raise ValueError(
@@ -75,7 +78,7 @@ def check_training(loader: Loader, args: Any) -> None:
         raise ValueError("auto_find_batch_size cannot change planned batches; turn it off and lower the budget")
 
 
-def check_collator(collator: Any, loader: Loader, *, has_other_use: bool) -> None:
+def check_collator(collator: Any, loader: Loader | Stream, *, has_other_use: bool) -> None:
     """A loader collates its own batches. That is an error where the collator would have done more than pad."""
     name, masks = getattr(collator, "__name__", type(collator).__name__), getattr(collator, "mlm", False)
     unused = f"data_collator={name} cannot be applied to a loader's batches, which are collated already"
@@ -86,7 +89,7 @@ def check_collator(collator: Any, loader: Loader, *, has_other_use: bool) -> Non
     warn(unused if has_other_use else f"{unused}; leave it out")
 
 
-def check_fit(loader: Loader, trainer: Any) -> None:
+def check_fit(loader: Loader | Stream, trainer: Any) -> None:
     """Whether the data is what this trainer and its model learn from."""
     model, on_pairs = unwrapped(trainer.model), trl.compares_pairs(trainer)
     for data in loader._datasets:
@@ -124,13 +127,6 @@ def check_generation(trainer: Any) -> None:
         raise ValueError("predict_with_generate needs an encoder-decoder: a decoder's batches hold the answers already")
 
 
-def check_batches(loader: Loader) -> None:
-    """An epoch of fractional repeats may be empty by chance, and the next one not."""
-    repeats = loader.data.repeats()
-    if len(loader) == 0 and (repeats is None or not repeats.any() or loader.plan.stats.skipped):
-        raise ValueError("train_loader has no batch: its data is empty, or the strategy skips every sample")
-
-
 def _check_vocabulary(data: Any, model: Any) -> None:
     """For stores of tokens or pairs, and a model with a table of embeddings."""
     kind, model = getattr(data, "kind", None), language_model_in(model)
@@ -146,7 +142,7 @@ def _check_vocabulary(data: Any, model: Any) -> None:
     elif kind == "tokens":
         if (masking := _first_part(data)._masking) and (used := max(masking.mask_id + 1, masking.vocab_size)) > size:
             raise ValueError(f"masking draws from {used:,} ids, but the model's vocabulary has {size:,}")
-        if (sample := data.first_sample_with_id_from(size)) is not None:
+        if _knows_max_id(data) and (sample := data.first_sample_with_id_from(size)) is not None:
             _check_sample(data, sample, {"tokens": size})
     else:
         sizes = {"source": size, "target": getattr(model.get_output_embeddings(), "out_features", size)}
@@ -174,6 +170,11 @@ def _check_sample_rate(data: Any, processor: Any) -> None:
                 f"{name} has {reader.sample_rate:,} samples a second, but the feature extractor takes {wanted:,}; "
                 f"build the store with Audio(sample_rate={wanted})"
             )
+
+
+def _knows_max_id(data: Any) -> bool:
+    """Megatron's files do not say, and every rank would have to read them whole."""
+    return all(map(_knows_max_id, data.parts)) if isinstance(data, Mix) else data._info["max_id"] is not None
 
 
 def _is_masked(data: Any) -> bool:

@@ -20,8 +20,10 @@ from snugbatch.integrations.transformers.gathering import gather_rows
 from snugbatch.integrations.transformers.losses import known_reduction, shifts_labels
 from snugbatch.integrations.transformers.model_inputs import batch_adapter
 from snugbatch.integrations.transformers.packing import UncheckableError, packing_advice
+from snugbatch.integrations.transformers.runs import run_of
 from snugbatch.integrations.weighing import Reduction, checked_reduction, count_of
 from snugbatch.loading.loader import Loader
+from snugbatch.loading.streaming.stream import Stream
 
 if TYPE_CHECKING:
     from transformers import Trainer as _Host
@@ -33,7 +35,7 @@ _PRIVATE_METHODS = ("_save_checkpoint", "_get_output_dir", "_get_num_items_in_ba
 
 
 class TrainerMixin(_Host):  # type: ignore[misc]
-    """Makes any subclass of transformers' Trainer train on a Loader: `class Mine(TrainerMixin, SFTTrainer)`.
+    """Makes any subclass of Trainer train on a Loader or a Stream: `class Mine(TrainerMixin, SFTTrainer)`.
 
     The loader decides the batches, so the arguments on batch sizes, sampling and data loading have no effect. The loss
     of an update, and `eval_loss`, are those of their samples in one batch. For a loss of your own, `loss_reduction`
@@ -45,13 +47,13 @@ class TrainerMixin(_Host):  # type: ignore[misc]
     def __init__(
         self,
         *args: Any,
-        train_loader: Loader | None = None,
+        train_loader: Loader | Stream | None = None,
         eval_loader: Loader | Mapping[str, Loader] | None = None,
         loss_reduction: Reduction | None = None,
         verify_packing: bool = True,
         **kwargs: Any,
     ) -> None:
-        if any(isinstance(given, Loader) for given in (*args, kwargs.get("train_dataset"))):
+        if any(isinstance(given, Loader | Stream) for given in (*args, kwargs.get("train_dataset"))):
             raise TypeError("pass a Loader as train_loader= or eval_loader=")
         if missing := [name for name in _PRIVATE_METHODS if not hasattr(super(TrainerMixin, self), name)]:
             raise RuntimeError(  # An override that is never called would give a wrong loss, and no error.
@@ -88,7 +90,7 @@ class TrainerMixin(_Host):  # type: ignore[misc]
 
     def create_accelerator_and_postprocess(self) -> None:
         """Loader and arguments agree on the accumulation here, before DeepSpeed reads it. Either may have set it."""
-        if isinstance(loader := self.train_loader, Loader):
+        if isinstance(loader := self.train_loader, Loader | Stream):
             checks.check_training(loader, self.args)
             steps = max(loader.accumulation, self.args.gradient_accumulation_steps)
             self.args.gradient_accumulation_steps = steps
@@ -99,7 +101,7 @@ class TrainerMixin(_Host):  # type: ignore[misc]
         """TRL's trainers tokenize their datasets here."""
         return dataset if dataset is self._stand_in else super()._prepare_dataset(dataset, *args, **kwargs)
 
-    def _loaders(self) -> dict[str, Loader]:
+    def _loaders(self) -> dict[str, Loader | Stream]:
         loaders = {"train_loader": self.train_loader}
         if isinstance(self.eval_loader, Mapping):
             loaders |= {f"eval_loader[{name!r}]": loader for name, loader in self.eval_loader.items()}
@@ -111,7 +113,7 @@ class TrainerMixin(_Host):  # type: ignore[misc]
         """The processes that take the same batches: several under tensor or context parallelism."""
         return int(self.get_tp_size() * self.get_cp_size())
 
-    def _adopt(self, name: str, loader: Loader) -> None:
+    def _adopt(self, name: str, loader: Loader | Stream) -> None:
         checks.check_parallelism(self)
         checks.place_loader(name, loader, self, replicas=self._replicas())
         if self._collator is not None:
@@ -139,14 +141,14 @@ class TrainerMixin(_Host):  # type: ignore[misc]
         ):
             return super().train(resume_from_checkpoint, *args, **kwargs)
 
-    def _feed_for(self, run: ExitStack, loader: Loader, checkpoint: str | None) -> None:
+    def _feed_for(self, run: ExitStack, loader: Loader | Stream, checkpoint: str | None) -> None:
         """Train on the loader's batches until `run` ends."""
         for each in self._loaders().values():
             checks.check_fit(each, self)
         if self.model_wrapped is self.model and self.accelerator.distributed_type.value.startswith("MULTI_"):
             # After an `evaluate`, Accelerate would not wrap the model in DDP, and each rank would train its own.
             self.model._is_accelerate_prepared = False
-        feed = TrainingFeed(loader, batch_adapter(self), self._reduction(), self._check_packing)
+        feed = TrainingFeed(run_of(loader), batch_adapter(self), self._reduction(), self._check_packing)
         run.enter_context(closing(feed))
         steps = feed.start(checkpoint, max_steps=self.args.max_steps, epochs=self.args.num_train_epochs)
         run.enter_context(_set(self, _feed=feed))
@@ -156,13 +158,13 @@ class TrainerMixin(_Host):  # type: ignore[misc]
 
     def _check_packing(self) -> None:
         loaders = self._loaders().values() if self._verify_packing else ()
-        batches = [loader[-1] for loader in loaders if loader.strategy.packs and len(loader)]
+        batches = [batch for loader in loaders for batch in run_of(loader).packed_examples()]
         if batches and self.get_cp_size() > 1:
             raise ValueError(
                 "context parallelism attends over whole rows, so packed documents would see each other; use sb.Padded, "
                 "or pass verify_packing=False to train all the same"
             )
-        one_row = all(loader.strategy.rows == 1 for loader in loaders if loader.strategy.packs)
+        one_row = all(one.rows == 1 for loader in loaders for one in loader._strategies if one.packs)
         for batch in {tuple(batch): batch for batch in batches if "position_ids" in batch}.values():
             keys = {"attention_mask": "attention_mask" in batch, "images": "pixel_values" in batch}
             try:
@@ -182,8 +184,7 @@ class TrainerMixin(_Host):  # type: ignore[misc]
         """The mean number of samples in an update, from which Trainer reports its speed."""
         if self.train_loader is None:
             return int(super().get_total_train_batch_size(args))
-        plan = self.train_loader.plan
-        return round(plan.stats.samples * self.train_loader.accumulation / max(len(plan), 1))
+        return run_of(self.train_loader).samples_an_update()
 
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
         if self._feed and self.args.should_save:
