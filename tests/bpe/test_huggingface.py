@@ -140,7 +140,7 @@ def test_a_models_folder_names_its_closing_token(tmp_path):
 @pytest.mark.parametrize(
     ("edit", "feature"),
     [
-        (lambda d: d.update(normalizer={"type": "Sequence", "normalizers": [{"type": "NFC"}]}), "the normalizer 'NFC'"),
+        (lambda d: d.update(normalizer={"type": "Sequence", "normalizers": [{"type": "NFD"}]}), "the normalizer 'NFD'"),
         (lambda d: d.update(pre_tokenizer={"type": "Metaspace"}), "the pre_tokenizer 'Metaspace'"),
         (lambda d: d.update(pre_tokenizer=split_at(r"\w+|\W")), "the split pattern"),
         (lambda d: d.update(pre_tokenizer=split_at(r"[\s\S]", "MergedWithNext")), "behavior 'MergedWithNext'"),

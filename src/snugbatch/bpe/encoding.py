@@ -4,11 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from snugbatch.bpe.encoder.encoder import PREFIXED
+from snugbatch.bpe.encoder.rewriting import changed_by_nfc
+from snugbatch.bpe.encoder.words import NO_KEYS
 from snugbatch.bpe.formats import subword_nmt
+from snugbatch.bpe.spans import Spans
 from snugbatch.bpe.tokenizer import Tokenizer
 from snugbatch.core.arrays import frozen
 from snugbatch.core.checks import fraction, whole_number
-from snugbatch.core.ragged import Ragged
+from snugbatch.core.ragged import Ragged, offsets_of
 from snugbatch.core.types import Array
 
 
@@ -55,9 +59,23 @@ def with_vocabulary(codes: Tokenizer, pieces: Sequence[str], *, unk_id: int = 1)
     return Tokenizer(subword_nmt.with_vocabulary(codes._model, pieces, unk_id))
 
 
-def token_byte_lengths(tokenizer: Tokenizer) -> Array | None:
-    """How many bytes of text each id stands for; None if tokens may not spell out the text."""
-    model = tokenizer._model
+def rewrites_text(tokenizer: Tokenizer) -> bool:
+    """Whether it normalizes, replaces spaces or adds one."""
+    return tokenizer._model.rewriting is not None
+
+
+def encode_with_lengths(tokenizer: Tokenizer, spans: Spans) -> tuple[Ragged, Array, Array]:
+    """Ids with special tokens allowed, the bytes of text that each spells, and the spans for which that is certain."""
+    model, spans = (
+        tokenizer._model,
+        (frozen(spans[0], np.uint8), frozen(spans[1], np.int64), frozen(spans[2], np.int64)),
+    )
+    flagged = tokenizer._encoder.encode(*spans, True, 0.0, NO_KEYS, flag_prefixes=True)
+    ids = flagged.values & ~PREFIXED
+    lengths = tokenizer._texts.lengths[ids] - (flagged.values >= PREFIXED)
+    certain = np.diff(offsets_of(lengths)[flagged.offsets]) == spans[2] - spans[1]
     if model.word_end or (model.unknown_id is not None and not model.byte_ids):
-        return None
-    return tokenizer._texts.lengths
+        certain[:] = False
+    elif model.rewriting and model.rewriting.normalizer.nfc:
+        certain &= ~changed_by_nfc(*spans)
+    return Ragged(ids, flagged.offsets), lengths, certain

@@ -2,11 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from snugbatch.core.types import Array
 
 Unit: TypeAlias = Literal["char", "byte"]
+
+#: What SentencePiece writes for a space.
+SPACE_MARK = "\u2581"
 
 # By convention, in order of preference.
 _EOS_NAMES = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "<|eos|>", "[eos]", "<|end|>", "<|im_end|>")
@@ -23,6 +26,30 @@ class AddedToken:
     takes_space_before: bool = False
     takes_space_after: bool = False
     second_pass: bool = False  # Looked for only between the matches of the others.
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """What one stage does to each stretch of text between added tokens."""
+
+    nfc: bool = False
+    spaces: bool = False  # A space and `SPACE_MARK` become the same.
+    # A space is put in front: always, where it is missing, or where it is missing from the text's first stretch.
+    prefix: Literal["always", "missing", "first"] | None = None
+
+
+@dataclass(frozen=True)
+class Rewriting:
+    """The normalizer comes before the second pass for added tokens, and the pre-tokenizer after it."""
+
+    normalizer: Rewrite
+    pre_tokenizer: Rewrite
+    strips_prefix: bool  # in decoding
+    saved: Mapping[str, Any]  # The stages as their tokenizer.json has them.
+
+    @property
+    def marks_spaces(self) -> bool:
+        return self.normalizer.spaces or self.pre_tokenizer.spaces
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -51,6 +78,12 @@ class Model:
     word_end: Literal["attached", "separate"] | None = None
     # The names in a tokenizer.json that do not follow from the token's text; None if its vocabulary lacks the token.
     odd_names: Mapping[int, str | None] = field(default_factory=dict)
+    rewriting: Rewriting | None = None
+
+    @property
+    def marks_spaces(self) -> bool:
+        """Then the tokens' texts have a space where their names have `SPACE_MARK`."""
+        return self.rewriting is not None and self.rewriting.marks_spaces
 
     @property
     def symbols(self) -> list[bytes]:

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from snugbatch.bpe.encoder.encoder import Encoder
 from snugbatch.bpe.encoder.words import NO_KEYS
 from snugbatch.bpe.formats import files as formats
-from snugbatch.bpe.model import Model
+from snugbatch.bpe.model import SPACE_MARK, Model
 from snugbatch.bpe.spans import span_of, spans_of, spans_of_texts, utf8
 from snugbatch.bpe.splitting.patterns import PUBLISHED_SPLITS, SPLITS
 from snugbatch.core import limits
@@ -132,7 +132,10 @@ class Tokenizer:
 
     def token_id(self, text: str) -> int | None:
         """The id of the one token, special or not, that spells `text`; None if there is none."""
-        return self._ids.get(utf8(text, "text"))
+        name = utf8(text, "text")
+        return self._ids.get(
+            name, self._ids.get(name.replace(SPACE_MARK.encode(), b" ")) if self._model.marks_spaces else None
+        )
 
     def encode(self, text: str, *, dropout: float = 0.0, seed: int = 0, allow_special: bool = False) -> Array:
         """int32 ids. A special token's text is ordinary text unless `allow_special`."""
@@ -170,6 +173,8 @@ class Tokenizer:
     def decode(self, ids: ArrayLike | Iterable[int]) -> str:
         """The text of a sequence of ids. Where they stop in the middle of a character, it has U+FFFD."""
         text = self._texts.take(self._checked(ids)).values.tobytes().decode(errors="replace")
+        if self._model.rewriting and self._model.rewriting.strips_prefix:
+            return text.removeprefix(" ")
         return text.removesuffix(" ") if self._model.word_end else text
 
     def __reduce__(self) -> tuple[Any, ...]:

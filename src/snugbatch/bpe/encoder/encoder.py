@@ -1,18 +1,20 @@
 """A model, ready to encode."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import compress
 
 import numpy as np
 
 from snugbatch.bpe.encoder.added import Finder, cut_out, finder_of
 from snugbatch.bpe.encoder.pair_table import trie_of
-from snugbatch.bpe.encoder.seams import seams_of
+from snugbatch.bpe.encoder.rewriting import rewritten, rewritten_text
+from snugbatch.bpe.encoder.seams import pattern_of, seams_of
 from snugbatch.bpe.encoder.tables import Tables, tables_of
 from snugbatch.bpe.encoder.words import Workspace, encode_words, new_workspace
-from snugbatch.bpe.model import Model
+from snugbatch.bpe.model import Model, Rewrite
 from snugbatch.bpe.names import bytes_named
-from snugbatch.bpe.spans import spans_of
+from snugbatch.bpe.spans import Spans, spans_of
 from snugbatch.bpe.splitting.automaton import scanner_for
 from snugbatch.bpe.splitting.patterns import UNSPLIT
 from snugbatch.core.arrays import frozen
@@ -22,55 +24,68 @@ from snugbatch.core.types import Array
 
 # Caches kept between calls. A thread that finds none idle makes its own.
 _MOST_IDLE_WORKSPACES = 16
+# Above any id.
+PREFIXED = 1 << 30
 
 
 class Encoder:
     """Safe to share between threads."""
 
     def __init__(self, model: Model) -> None:
-        self._scanner = scanner_for(model.pattern)
+        self._scanner = scanner_for(pattern_of(model))
         tables = tables_of(model)
         if model.whole_words and (words := unreachable_tokens(model, tables)):
             self._tables = tables._replace(whole_words=trie_of(words))
         else:
             self._tables = tables._replace(seams=seams_of(model))
-        passes = [[token for token in model.added if token.second_pass == second] for second in (False, True)]
-        finders = [(finder_of(tokens), all(token.special for token in tokens)) for tokens in passes if tokens]
-        self._all_finders = [finder for finder, _ in finders]
-        self._plain_finders = [finder for finder, only_special in finders if not only_special]
+        self._all_stages, self._plain_stages = (_stages(model, with_special) for with_special in (True, False))
         self._idle: list[Workspace] = []
 
     def encode(
-        self, data: Array, starts: Array, ends: Array, allow_special: bool, dropout: float, keys: Array
-    ) -> Ragged:
-        """The arrays are `frozen`, and the spans lie within the data. `keys` is read only under dropout."""
-        finders = self._all_finders if allow_special else self._plain_finders
-        return self._around_added(finders, data, starts, ends, allow_special, dropout, keys)
-
-    def _around_added(
         self,
-        finders: Sequence[Finder],
         data: Array,
         starts: Array,
         ends: Array,
         allow_special: bool,
         dropout: float,
         keys: Array,
+        *,
+        flag_prefixes: bool = False,
     ) -> Ragged:
-        if not finders:
+        """The arrays are `frozen`, and the spans lie within the data. `keys` is read only under dropout.
+
+        With `flag_prefixes`, an id that starts with a space that the text lacks has the bit `PREFIXED`.
+        """
+        stages = self._all_stages if allow_special else self._plain_stages
+        if not stages:
             return self._plain(data, starts, ends, dropout, keys)
-        piece_starts, piece_ends, spans, ids = cut_out(finders[0], data, starts, ends, allow_special)
-        following_pieces = spans + np.arange(len(spans)) + 1
-        if dropout:
-            salts = draws(np.uint64(0), piece_starts[following_pieces] - starts[spans])
-            keys = frozen(np.insert(keys, spans + 1, keys[spans] ^ salts), np.uint64)
-        pieces = self._around_added(finders[1:], data, piece_starts, piece_ends, allow_special, dropout, keys)
-        if not len(ids):
-            return pieces
-        rows = np.arange(len(starts) + 1)
-        tokens_before = np.searchsorted(spans, rows)
-        values = np.insert(pieces.values, pieces.offsets[following_pieces], ids)
-        return Ragged(values, pieces.offsets[rows + tokens_before] + tokens_before)
+
+        def through(stages: Sequence[Finder | Rewrite], spans: Spans, are_first: Array, keys: Array) -> Ragged:
+            if not stages:
+                return self._plain(*spans, dropout, keys)
+            if isinstance(stages[0], Rewrite):
+                spans, prefixed = rewritten(stages[0], spans, are_first)
+                rows = through(stages[1:], spans, are_first, keys)
+                if flag_prefixes:
+                    rows.values[rows.offsets[:-1][prefixed & (rows.lengths > 0)]] |= PREFIXED
+                return rows
+            data, starts, _ = spans
+            piece_starts, piece_ends, owners, ids = cut_out(stages[0], *spans, allow_special)
+            following_pieces = owners + np.arange(len(owners)) + 1
+            if dropout:
+                salts = draws(np.uint64(0), piece_starts[following_pieces] - starts[owners])
+                keys = frozen(np.insert(keys, owners + 1, keys[owners] ^ salts), np.uint64)
+            pieces = through(
+                stages[1:], (data, piece_starts, piece_ends), np.insert(are_first, owners + 1, False), keys
+            )
+            if not len(ids):
+                return pieces
+            numbers = np.arange(len(starts) + 1)
+            tokens_before = np.searchsorted(owners, numbers)
+            values = np.insert(pieces.values, pieces.offsets[following_pieces], ids)
+            return Ragged(values, pieces.offsets[numbers + tokens_before] + tokens_before)
+
+        return through(stages, (data, starts, ends), np.ones(len(starts), bool), keys)
 
     def _plain(self, data: Array, starts: Array, ends: Array, dropout: float, keys: Array) -> Ragged:
         try:
@@ -81,6 +96,19 @@ class Encoder:
         if len(self._idle) < _MOST_IDLE_WORKSPACES:
             self._idle.append(workspace)
         return rows
+
+
+def _stages(model: Model, with_special: bool) -> list[Finder | Rewrite]:
+    """What comes before the split, in the order of Hugging Face's library."""
+    rewrites = (model.rewriting.normalizer, model.rewriting.pre_tokenizer) if model.rewriting else (Rewrite(),) * 2
+    first, second = ([token for token in model.added if token.second_pass == later] for later in (False, True))
+    space = " " * (rewrites[0].prefix is not None)  # The second pass looks for the tokens as the normalizer has them.
+    second = [replace(token, text=space + rewritten_text(rewrites[0], token.text)) for token in second]
+    stages: list[Finder | Rewrite] = []
+    for tokens, rewrite in zip((first, second), rewrites, strict=True):
+        stages += [finder_of(tokens)] if any(with_special or not token.special for token in tokens) else []
+        stages += [rewrite] if rewrite != Rewrite() else []
+    return stages
 
 
 def merge_each(tables: Tables, data: Array, starts: Array, ends: Array, workspace: Workspace | None = None) -> Ragged:

@@ -49,6 +49,8 @@ def save(model: Model, path: Path, format: str, *, renumber: bool) -> None:
         raise ValueError('renumber is for format="merges_vocab"; the other formats keep the ids')
     path = path / _NATIVE_NAME if path.is_dir() and format == "huggingface" else path
     try:
+        if model.rewriting and format != "huggingface":
+            raise ValueError("it cannot hold a normalizer, replaced spaces or a prefix space")
         if format == "tiktoken":
             ranks, settings = tiktoken.write(model)
             contents = {_settings_path(path): settings, path: ranks}
@@ -83,6 +85,8 @@ def to_json(model: Model) -> str:
     try:
         return huggingface_writer.write(model)
     except ValueError:
+        if model.rewriting:
+            raise
         return merges_vocab.write(model)
 
 

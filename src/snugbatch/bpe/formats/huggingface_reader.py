@@ -2,41 +2,39 @@
 
 import json
 from contextlib import suppress
-from typing import Any, TypeVar
+from dataclasses import replace
+from typing import Any
 
+from snugbatch.bpe.encoder.rewriting import rewritten_text
 from snugbatch.bpe.formats import huggingface_writer, subword_nmt
 from snugbatch.bpe.formats.checks import (
     FeatureError,
     MalformedError,
     by_id,
     checked_id,
-    checked_pattern,
     listed,
     merge_array,
 )
+from snugbatch.bpe.formats.huggingface_stages import field_of, read_stages, steps_of
 from snugbatch.bpe.formats.huggingface_writer import VERSION
-from snugbatch.bpe.model import AddedToken, Model, Unit, eos_among, pad_among
+from snugbatch.bpe.model import SPACE_MARK, AddedToken, Model, Rewrite, Rewriting, Unit, eos_among, pad_among
 from snugbatch.bpe.names import BYTE_NAME, byte_name, bytes_named, name_of
-from snugbatch.bpe.splitting.patterns import DIGITS_THEN_GPT2, SPLITS, UNSPLIT
 from snugbatch.core.problems import quote
 from snugbatch.core.types import Array
 
-T = TypeVar("T")
-
-_KINDS = {dict: "an object", list: "a list", str: "a string", bool: "true or false", int: "a whole number"}
 _BARE = "load it with bare=True (--bare) for the ids of the text alone"
 
 
 def read(document: dict[str, Any], *, bare: bool) -> Model:
-    model = _field(document, "model", dict)
-    notes = _field(model, "snugbatch", dict, {}, "model")
-    if _field(notes, "version", int, VERSION, "model.snugbatch") > VERSION:
+    model = field_of(document, "model", dict)
+    notes = field_of(model, "snugbatch", dict, {}, "model")
+    if field_of(notes, "version", int, VERSION, "model.snugbatch") > VERSION:
         raise FeatureError(f"version {quote(notes['version'])} of snugbatch's format; upgrade snugbatch")
     if model.get("end_of_word_suffix") == " " and (codes := _saved_codes(document)):
         return codes
     _check_features(document, model, bare)
-    pattern, unit = _split(document)
-    ids = _field(model, "vocab", dict, place="model")
+    pattern, unit, rewriting = read_stages(document)
+    ids = field_of(model, "vocab", dict, place="model")
     names = by_id(ids, "model.vocab")
     added = _added(document, ids, names)
     try:
@@ -53,20 +51,45 @@ def read(document: dict[str, Any], *, bare: bool) -> Model:
     for role, id_ in roles.items():
         if id_ is not None and checked_id(id_, f"model.snugbatch.{role}") not in tokens:
             raise MalformedError(f"model.snugbatch.{role} is {id_}, which no token has")
-    return Model(
+    read_model = Model(
         pattern=pattern,
         unit=unit,
         tokens=listed(tokens),
         alphabet=alphabet,
-        merges=_merges(_field(model, "merges", list, place="model"), ids),
+        merges=_merges(field_of(model, "merges", list, place="model"), ids),
         byte_ids=byte_ids,
         unknown_id=unknown_id,
         added=added,
         eos_id=roles["eos_id"],
         pad_id=roles["pad_id"],
-        whole_words=_field(model, "ignore_merges", bool, False, "model"),
+        whole_words=field_of(model, "ignore_merges", bool, False, "model"),
         odd_names=odd_names,
+        rewriting=rewriting,
     )
+    return read_model if rewriting is None else _fitted_to(rewriting, read_model)
+
+
+def _fitted_to(rewriting: Rewriting, model: Model) -> Model:
+    """Where spaces are replaced by a mark, the model gets a space for that mark instead, and the text can stay."""
+    for token in (token for token in model.added if token.second_pass):
+        takes_blanks = token.takes_space_before or token.takes_space_after
+        if (takes_blanks and rewriting.normalizer.spaces) or rewritten_text(
+            Rewrite(nfc=True), token.text
+        ) != token.text:
+            raise FeatureError(f"the added token {quote(token.text)}, which the normalizer changes")
+    if not rewriting.marks_spaces:
+        return model
+    if ord(SPACE_MARK) not in model.alphabet:
+        raise FeatureError(f"a vocabulary without the token {SPACE_MARK!r}")
+    mark, odd_names = SPACE_MARK.encode(), dict(model.odd_names)
+    for id_, text in enumerate(model.tokens):
+        if text and b" " in text and id_ not in odd_names:  # No text leads to it, and its name must not get a mark.
+            odd_names[id_] = text.decode()
+    tokens = [text and text.replace(mark, b" ") for text in model.tokens]
+    alphabet = {**model.alphabet, ord(" "): model.alphabet[ord(SPACE_MARK)]}
+    if model.whole_words and len(odd_names) > len(model.odd_names):
+        raise FeatureError("ignore_merges with spaces in the vocabulary")
+    return replace(model, tokens=tokens, alphabet=alphabet, odd_names=odd_names)
 
 
 def _saved_codes(document: dict[str, Any]) -> Model | None:
@@ -80,91 +103,34 @@ def _saved_codes(document: dict[str, Any]) -> Model | None:
     return None
 
 
-def _field(owner: Any, key: str, kind: type[T], default: T | None = None, place: str = "") -> T:
-    if not isinstance(owner, dict):
-        raise MalformedError(f"{place} must be an object, not {quote(owner)}")
-    value = default if owner.get(key) is None else owner[key]
-    if type(value) is not kind:
-        raise MalformedError(f"{place}{'.' if place else ''}{key} must be {_KINDS[kind]}, not {quote(value)}")
-    return value
-
-
-def _steps(owner: dict[str, Any], key: str, list_key: str) -> list[dict[str, Any]]:
-    """The steps of a stage, with sequences flattened."""
-    if owner.get(key) is None:
-        return []
-    if _field(owner[key], "type", str, place=key) != "Sequence":
-        return [owner[key]]
-    inner = _field(owner[key], list_key, list, place=key)
-    return [step for part in inner for step in _steps({key: part}, key, list_key)]
-
-
 def _check_features(document: dict[str, Any], model: dict[str, Any], bare: bool) -> None:
     guess = "BPE" if "merges" in model else "Unigram" if isinstance(model.get("vocab"), list) else "WordPiece"
-    if (kind := _field(model, "type", str, guess, "model")) != "BPE":
+    if (kind := field_of(model, "type", str, guess, "model")) != "BPE":
         raise FeatureError(f"the model type {quote(kind)}")
     for option in ("dropout", "continuing_subword_prefix", "end_of_word_suffix"):
         if model.get(option):
             raise FeatureError(f"the option {option} = {quote(model[option])}")
-    if normalizers := _steps(document, "normalizer", "normalizers"):
-        raise FeatureError(f"the normalizer {_kinds(normalizers)}")
-    for step in _steps(document, "decoder", "decoders"):
-        if step["type"] not in ("ByteLevel", "ByteFallback", "Fuse"):
-            raise FeatureError(f"the decoder {quote(step['type'])}")
     if bare:
         return
     for option in ("truncation", "padding"):
         if document.get(option) is not None:
             raise FeatureError(f"{option}; {_BARE}")
-    for step in _steps(document, "post_processor", "processors"):
-        template = _field(step, "single", list, [], "post_processor")
+    for step in steps_of(document, "post_processor", "processors"):
+        template = field_of(step, "single", list, [], "post_processor")
         adds_nothing = len(template) == 1 and isinstance(template[0], dict) and "Sequence" in template[0]
         if step["type"] != "ByteLevel" and not adds_nothing:
             raise FeatureError(f"the post_processor {quote(step['type'])}, which puts ids around each text; {_BARE}")
 
 
-def _kinds(steps: list[dict[str, Any]]) -> str:
-    return " then ".join(quote(step["type"]) for step in steps[:8])
-
-
-def _split(document: dict[str, Any]) -> tuple[str, Unit]:
-    steps = _steps(document, "pre_tokenizer", "pretokenizers")
-    unit: Unit = "byte" if steps and steps[-1]["type"] == "ByteLevel" else "char"
-    cutters = steps[:-1] if unit == "byte" else steps
-    if unit == "byte" and _field(steps[-1], "add_prefix_space", bool, place="pre_tokenizer"):
-        raise FeatureError("the pre_tokenizer option add_prefix_space")
-    if unit == "byte" and _field(steps[-1], "use_regex", bool, True, "pre_tokenizer"):
-        if not cutters:
-            return SPLITS["gpt2"], unit
-        if cutters == [{"type": "Digits", "individual_digits": True}]:
-            return DIGITS_THEN_GPT2, unit
-    elif not cutters:
-        return UNSPLIT, unit
-    elif len(cutters) == 1 and cutters[0]["type"] == "Split":
-        return _pattern(cutters[0]), unit
-    raise FeatureError(f"the pre_tokenizer {_kinds(steps)}")
-
-
-def _pattern(step: dict[str, Any]) -> str:
-    behavior, inverted = step.get("behavior"), _field(step, "invert", bool, False, "pre_tokenizer")
-    # Accepted patterns match all text, so removing what they do not match removes nothing.
-    if behavior != "Isolated" and (behavior, inverted) != ("Removed", True):
-        raise FeatureError(f"the pre_tokenizer 'Split' with the behavior {quote(behavior)}")
-    pattern = _field(step, "pattern", dict, place="pre_tokenizer")
-    if "Regex" not in pattern:
-        raise FeatureError(f"the pre_tokenizer 'Split' at {quote(pattern)}")
-    return checked_pattern(_field(pattern, "Regex", str, place="pre_tokenizer.pattern"))
-
-
 def _added(document: dict[str, Any], ids: dict[str, int], names: dict[int, str]) -> list[AddedToken]:
     added: dict[str, AddedToken] = {}
     next_id = len(ids)
-    for number, entry in enumerate(_field(document, "added_tokens", list, [])):
+    for number, entry in enumerate(field_of(document, "added_tokens", list, [])):
         place = f"added_tokens[{number}]"
-        text = _field(entry, "content", str, place=place)
+        text = field_of(entry, "content", str, place=place)
         id_ = checked_id(entry.get("id"), place)
         special, before, after, normalized, single_word = (
-            _field(entry, flag, bool, False, place)
+            field_of(entry, flag, bool, False, place)
             for flag in ("special", "lstrip", "rstrip", "normalized", "single_word")
         )
         if single_word:
@@ -188,7 +154,7 @@ def _texts(
 ) -> tuple[dict[int, bytes], dict[int, str | None]]:
     tokens = {}
     odd_names: dict[int, str | None] = {}
-    has_fallback = unit == "char" and _field(model, "byte_fallback", bool, False, "model")
+    has_fallback = unit == "char" and field_of(model, "byte_fallback", bool, False, "model")
     for id_, name in names.items():
         text = name.encode() if unit == "char" else bytes_named(name)
         if has_fallback and (byte := BYTE_NAME.fullmatch(name)):
@@ -203,7 +169,7 @@ def _texts(
 
 def _for_the_rest(model: dict[str, Any], ids: dict[str, int], unit: Unit) -> tuple[list[int], int | None]:
     """The byte ids or the unknown id, for what the alphabet lacks."""
-    if _field(model, "byte_fallback", bool, False, "model"):
+    if field_of(model, "byte_fallback", bool, False, "model"):
         # An ASCII character that has a token never falls back.
         byte_ids = [ids.get(byte_name(byte), ids.get(chr(byte), -1) if byte < 128 else -1) for byte in range(256)]
         if unit == "byte" or -1 in byte_ids:
@@ -211,7 +177,7 @@ def _for_the_rest(model: dict[str, Any], ids: dict[str, int], unit: Unit) -> tup
         return byte_ids, None
     if model.get("unk_token") is None:
         return [], None
-    if (name := _field(model, "unk_token", str, place="model")) not in ids:
+    if (name := field_of(model, "unk_token", str, place="model")) not in ids:
         raise MalformedError(f"model.unk_token is {quote(name)}, which model.vocab lacks")
     if model.get("fuse_unk"):
         raise FeatureError("the option fuse_unk")

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from snugbatch.bpe.model import Model
+from snugbatch.bpe.model import SPACE_MARK, Model
 from snugbatch.bpe.names import BYTE_NAME, byte_name, name_of
 from snugbatch.bpe.splitting.patterns import DIGITS_THEN_GPT2, SPLITS, UNSPLIT
 from snugbatch.core.problems import quote
@@ -58,6 +58,7 @@ def write(model: Model) -> str:
             "merges": [(symbols[left], symbols[right]) for left, right, _ in model.merges.tolist()],
         },
     }
+    document |= model.rewriting.saved if model.rewriting else {}
     return json.dumps(document, ensure_ascii=False, separators=(",", ":")) + "\n"
 
 
@@ -89,7 +90,7 @@ def _names(model: Model) -> dict[int, str]:
         if token is not None and (name := odd[id_] if id_ in odd else name_of(token, model.unit)) is not None:
             if model.byte_ids and id_ not in odd and BYTE_NAME.fullmatch(name):
                 raise ValueError(f"the token {quote(name)} would be taken for a byte")
-            names[id_] = name
+            names[id_] = name.replace(" ", SPACE_MARK) if model.marks_spaces and id_ not in odd else name
     return names
 
 

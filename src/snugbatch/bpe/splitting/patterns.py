@@ -33,6 +33,9 @@ PUBLISHED_SPLITS = {
     ),
 }
 
+# SentencePiece's words.
+AT_SPACES = r" [^ ]*|[^ ]+"
+
 UNSPLIT = r"[\s\S]+"
 
 # subword-nmt's words, each with the separators that follow it.

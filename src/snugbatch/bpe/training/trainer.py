@@ -105,6 +105,10 @@ def _opened(base: Model, split: str, unit: str) -> Model:
     """The base, made ready for more ids."""
     if base.word_end:
         raise ValueError("subword-nmt codes cannot be a base: they have no ids to keep; train a new tokenizer")
+    if base.rewriting:
+        raise ValueError(
+            "a tokenizer with a normalizer, replaced spaces or a prefix space cannot be a base; train a new one"
+        )
     if unit == "byte" and base.unit == "char":
         raise ValueError('the base merges characters, so unit="byte" does not fit it; leave unit out')
     return replace(

@@ -1,15 +1,15 @@
-"""The four ways that a build can turn text into ids."""
+"""The ways that a build can turn text into ids."""
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from snugbatch.bpe.encoding import encode_spans, token_byte_lengths
+from snugbatch.bpe.encoding import encode_spans, encode_with_lengths
 from snugbatch.bpe.spans import spans_of_texts
 from snugbatch.bpe.tokenizer import Tokenizer
 from snugbatch.core.digests import digest_json
@@ -27,6 +27,8 @@ class Encoder(ABC):
     runner: str
     #: The object that does the work, for the user to have.
     tokenizer: Any = None
+    #: Whether encoding runs without the interpreter's lock.
+    is_compiled = True
 
     @property
     @abstractmethod
@@ -134,13 +136,7 @@ class OwnEncoder(Encoder):
         return encode_spans(self.tokenizer, data, starts, ends, allow_special=allow_special)
 
     def encode_located(self, texts: Sequence[str]) -> tuple[Ragged, Array]:
-        data, starts, ends = spans_of_texts(texts)
-        if (lengths := token_byte_lengths(self.tokenizer)) is not None:
-            ids = self.encode(data, starts, ends, allow_special=True)
-            bounds = offsets_of(lengths[ids.values])
-            if np.array_equal(bounds[ids.offsets[1:]], ends):
-                return ids, _characters(data, bounds)
-        return self._locator.encode_located(texts)
+        return _located(self.tokenizer, texts, lambda some: self._locator.encode_located(some))
 
     def decode(self, ids: Array) -> str:
         try:
@@ -163,11 +159,14 @@ class HuggingFaceEncoder(Encoder):
     """A `tokenizer.json` with features that our own encoder lacks, run by the tokenizers library."""
 
     runner = "tokenizers"
+    is_compiled = False
 
     def __init__(self, definition: str) -> None:
-        tokenizers = require("tokenizers", extra="hf", purpose="This tokenizer")
         self._definition = definition
-        self.tokenizer = tokenizers.Tokenizer.from_str(definition)
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        return require("tokenizers", extra="hf", purpose="This tokenizer").Tokenizer.from_str(self._definition)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._definition,)
@@ -213,10 +212,43 @@ class HuggingFaceEncoder(Encoder):
         return [token_id for token_id, token in added.items() if token.lstrip or token.rstrip]
 
 
+class RewritingEncoder(HuggingFaceEncoder):
+    """A `tokenizer.json` that rewrites its text, run by our own encoder.
+
+    Stores know it, and give it back, as one of the tokenizers library: so they did when only that could run it.
+    """
+
+    is_compiled = True
+
+    def __init__(self, definition: str, own: Tokenizer) -> None:
+        super().__init__(definition)
+        self._own = own
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._definition, self._own)
+
+    @property
+    def vocab_size(self) -> int:
+        return self._own.vocab_size
+
+    @cached_property
+    def unk_id(self) -> int | None:
+        return next(
+            (token_id for name in ("<unk>", "[UNK]") if (token_id := self._own.token_id(name)) is not None), None
+        )
+
+    def encode(self, data: Array, starts: Array, ends: Array, *, allow_special: bool) -> Ragged:
+        return encode_spans(self._own, data, starts, ends, allow_special=allow_special)
+
+    def encode_located(self, texts: Sequence[str]) -> tuple[Ragged, Array]:
+        return _located(self._own, texts, super().encode_located)
+
+
 class PythonEncoder(Encoder):
     """A tokenizer of transformers that has no `tokenizer.json`. A store keeps its vocabulary, but not its code."""
 
     runner = "vocabulary"
+    is_compiled = False
 
     def __init__(self, vocabulary: dict[str, int], tokenizer: Any = None, *, as_target: bool = False) -> None:
         self._vocabulary = vocabulary
@@ -259,12 +291,29 @@ def stored_encoder(stored: Mapping[str, str] | Sequence[str]) -> Encoder:
     return PythonEncoder(json.loads(definition)["vocab"]) if runner == PythonEncoder.runner else BytesEncoder()
 
 
+def _located(
+    tokenizer: Tokenizer, texts: Sequence[str], otherwise: Callable[[Sequence[str]], tuple[Ragged, Array]]
+) -> tuple[Ragged, Array]:
+    """By the tokens' lengths, for each text that they spell out byte for byte, and `otherwise` for the rest."""
+    spans = spans_of_texts(texts)
+    ids, lengths, spelled = encode_with_lengths(tokenizer, spans)
+    if spelled.all():
+        return ids, _characters(spans[0], offsets_of(lengths))
+    places, text_lengths = np.empty((len(lengths), 2), np.int64), np.array(list(map(len, texts)))
+    for chosen, locate in ((spelled, partial(_located, tokenizer, otherwise=otherwise)), (~spelled, otherwise)):
+        if len(rows := np.flatnonzero(chosen)):
+            shifts = offsets_of(text_lengths)[rows] - offsets_of(text_lengths[rows])[:-1]
+            own = locate([texts[row] for row in rows])[1]
+            places[np.repeat(chosen, ids.lengths)] = own + np.repeat(shifts, ids.lengths[rows])[:, None]
+    return ids, places
+
+
 def _characters(data: Array, bounds: Array) -> Array:
-    """For each stretch of UTF-8 between neighbouring bounds, the characters that it touches."""
+    """For each stretch of UTF-8 between neighbouring bounds, the characters that it touches; if empty, the next."""
     continuing = np.flatnonzero(data.view(np.int8) < -64)  # The bytes that start no character.
     begun = bounds - continuing.searchsorted(bounds)
-    is_inside = data.view(np.int8)[bounds[:-1]] < -64
-    return np.stack([begun[:-1] - is_inside, begun[1:]], axis=1)
+    first = begun[:-1] - (data.view(np.int8)[bounds[:-1]] < -64)
+    return np.stack([first, np.maximum(begun[1:], first + 1)], axis=1)
 
 
 def _without_blanks(text: str, start: int, end: int) -> tuple[int, int]:

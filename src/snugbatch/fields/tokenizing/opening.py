@@ -4,17 +4,26 @@ import errno
 import json
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from snugbatch.bpe.encoding import rewrites_text
 from snugbatch.bpe.errors import UnsupportedTokenizerError
 from snugbatch.bpe.tokenizer import Tokenizer
 from snugbatch.core.extras import require
 from snugbatch.core.garbage import collector_paused
 from snugbatch.core.limits import MAX_TOKENIZER_BYTES
-from snugbatch.core.problems import DataError, quote
-from snugbatch.fields.tokenizing.encoders import BytesEncoder, Encoder, HuggingFaceEncoder, OwnEncoder, PythonEncoder
+from snugbatch.core.problems import DataError, quote, warn
+from snugbatch.fields.tokenizing.encoders import (
+    BytesEncoder,
+    Encoder,
+    HuggingFaceEncoder,
+    OwnEncoder,
+    PythonEncoder,
+    RewritingEncoder,
+)
 from snugbatch.inputs.text import read_text
 
 _FILE_SUFFIXES = (".json", ".tiktoken", ".bpe", ".codes", ".txt", ".model")
@@ -83,10 +92,13 @@ def _from_name(name: str | os.PathLike[str], as_target: bool) -> tuple[Encoder, 
 
 
 def _from_file(path: Path, as_target: bool) -> tuple[Encoder, Conventions]:
-    try:
-        encoder, conventions = _own(Tokenizer.load(path))
-    except UnsupportedTokenizerError:
-        encoder, conventions = _from_tokenizers(read_text(path, limit=MAX_TOKENIZER_BYTES), path)
+    own = None
+    with suppress(UnsupportedTokenizerError):
+        own = Tokenizer.load(path)
+    if own is None or rewrites_text(own):
+        encoder, conventions = _from_tokenizers(read_text(path, limit=MAX_TOKENIZER_BYTES), path, own)
+    else:
+        encoder, conventions = _own(own)
     if path.name != "tokenizer.json" or not (config := path.with_name("tokenizer_config.json")).is_file():
         return encoder, conventions
     try:
@@ -105,6 +117,7 @@ def _from_transformers(tokenizer: Any, as_target: bool) -> tuple[Encoder, Conven
     if hasattr(getattr(tokenizer, "backend_tokenizer", None), "to_str"):
         encoder, conventions = _from_tokenizers(tokenizer.backend_tokenizer.to_str())
     else:
+        _say_slower("snugbatch's encoder needs a tokenizer.json, and there is none")
         encoder = PythonEncoder(tokenizer.get_vocab(), tokenizer)
         conventions = _around(tokenizer.encode("a", add_special_tokens=False), tokenizer.encode("a"))
     if as_target and getattr(tokenizer, "tgt_lang", "") is not None:  # Without one, it is set to its side's language.
@@ -135,8 +148,10 @@ def _in_target_language(encoder: Encoder, conventions: Conventions, settings: Ma
     return replace(conventions, prefix=prefix, suffix=suffix)
 
 
-def _from_tokenizers(definition: str, path: Path | None = None) -> tuple[Encoder, Conventions]:
-    """Our encoder if it gives the same ids, once the steps that come after encoding are set apart."""
+def _from_tokenizers(
+    definition: str, path: Path | None = None, own: Tokenizer | None = None
+) -> tuple[Encoder, Conventions]:
+    """Our encoder, which may be at hand as `own`, if it gives the same ids once the later steps are set apart."""
     tokenizers = require("tokenizers", extra="hf", purpose="This tokenizer")
     try:
         backend = tokenizers.Tokenizer.from_str(definition)
@@ -150,11 +165,25 @@ def _from_tokenizers(definition: str, path: Path | None = None) -> tuple[Encoder
     framed = bare if backend.post_processor is None else backend.post_processor.process(bare)
     conventions = _around(bare.ids, framed.ids, framed.special_tokens_mask)
     backend.post_processor = None
+    definition = backend.to_str()
     try:
-        encoder, own = _own(Tokenizer.from_json(definition := backend.to_str()))
-    except DataError:  # Hugging Face's library has loaded it, so whatever we object to is no fault of the file.
-        return HuggingFaceEncoder(json.dumps(json.loads(definition), ensure_ascii=False)), conventions
-    return encoder, replace(own, prefix=conventions.prefix, suffix=conventions.suffix)
+        own = own or Tokenizer.from_json(definition)
+    except DataError as error:
+        # Hugging Face's library has loaded it, so whatever we object to is no fault of the file.
+        _say_slower(error.problems[0].message)
+        return HuggingFaceEncoder(_as_stored(definition)), conventions
+    if rewrites_text(own):
+        return RewritingEncoder(_as_stored(definition), own), conventions
+    encoder, roles = _own(own)
+    return encoder, replace(roles, prefix=conventions.prefix, suffix=conventions.suffix)
+
+
+def _as_stored(definition: str) -> str:
+    return json.dumps(json.loads(definition), ensure_ascii=False)
+
+
+def _say_slower(cause: str) -> None:
+    warn(f"{cause}, so Hugging Face's runs this tokenizer: the ids are the same, and a build is several times slower")
 
 
 def _around(bare: list[int], framed: list[int], is_added: list[int] | None = None) -> Conventions:

@@ -9,7 +9,7 @@ from snugbatch.core.digests import digest_json
 from snugbatch.core.problems import quote
 from snugbatch.core.ragged import Ragged
 from snugbatch.fields.framing import framed
-from snugbatch.fields.tokenizing.encoders import BytesEncoder, Encoder, OwnEncoder
+from snugbatch.fields.tokenizing.encoders import BytesEncoder, Encoder
 from snugbatch.fields.tokenizing.opening import Conventions, open_tokenizer
 
 NEEDS_TOKENIZER = "this is text, which needs a tokenizer; give one with tokenizer= (--tokenizer), such as 'bytes'"
@@ -38,7 +38,7 @@ class Tokenization:
     @property
     def is_compiled(self) -> bool:
         """Whether encoding runs without the interpreter's lock."""
-        return isinstance(self.encoder, OwnEncoder | BytesEncoder | None)
+        return self.encoder is None or self.encoder.is_compiled
 
     @property
     def suffix(self) -> tuple[int, ...]:
