@@ -144,7 +144,7 @@ def test_a_models_folder_names_its_closing_token(tmp_path):
         (lambda d: d.update(pre_tokenizer={"type": "Metaspace"}), "the pre_tokenizer 'Metaspace'"),
         (lambda d: d.update(pre_tokenizer=split_at(r"\w+|\W")), "the split pattern"),
         (lambda d: d.update(pre_tokenizer=split_at(r"[\s\S]", "MergedWithNext")), "behavior 'MergedWithNext'"),
-        (lambda d: d["pre_tokenizer"].update(add_prefix_space=True), "add_prefix_space"),
+        (lambda d: d["pre_tokenizer"].update(type="Whitespace"), "Whitespace"),
         (lambda d: d.update(decoder={"type": "Replace"}), "the decoder 'Replace'"),
         (lambda d: d.update(post_processor={"type": "BertProcessing"}), "post_processor 'BertProcessing'.*bare=True"),
         (lambda d: d.update(truncation={"max_length": 5}), "truncation.*bare=True"),

@@ -303,7 +303,7 @@ def _located(
     for chosen, locate in ((spelled, partial(_located, tokenizer, otherwise=otherwise)), (~spelled, otherwise)):
         if len(rows := np.flatnonzero(chosen)):
             shifts = offsets_of(text_lengths)[rows] - offsets_of(text_lengths[rows])[:-1]
-            own = locate([texts[row] for row in rows])[1]
+            own = locate([texts[row] for row in rows.tolist()])[1]
             places[np.repeat(chosen, ids.lengths)] = own + np.repeat(shifts, ids.lengths[rows])[:, None]
     return ids, places
 
