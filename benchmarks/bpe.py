@@ -75,19 +75,15 @@ def train_tokenizers(lines, vocab_size, unit):
 
 
 def training():
-    table = Table(["work", "snugbatch", "peer", "its time", "ratio", "target"])
+    table = Table(["work", "snugbatch", "peer", "its time", "ratio"])
     with scratch(0.1) as folder:
-        for language, vocab_size, split, unit, target in [
-            ("en", 32000, "gpt2", "byte", 15),
-            ("te", 5000, "none", "char", 8),
-        ]:
+        for language, vocab_size, split, unit in [("en", 32000, "gpt2", "byte"), ("te", 5000, "none", "char")]:
             path = folder / f"{language}.txt"
             seconds = _training_times(path, lines_of(language), vocab_size, split, unit)
             ours = seconds.pop("snugbatch")
             for peer, theirs in seconds.items():
-                goal = str(target) if peer == "tokenizers" else "over 1" if language == "en" else ""
                 work = f'{vocab_size:,} ids on `{language}`, split `"{split}"`'
-                table.add(work, f"{ours:.2f} s", peer, f"{theirs:.2f} s", f"{theirs / ours:.1f}", goal)
+                table.add(work, f"{ours:.2f} s", peer, f"{theirs:.2f} s", f"{theirs / ours:.1f}")
     return table
 
 
@@ -149,8 +145,7 @@ def encoding():
             lambda tokenizer, lines: list(map(tokenizer.encode_ordinary, lines)),
         ),
     }
-    targets = {("en", "one string"): "8 and 0.9", ("te", "one string"): "8 and over 1"}
-    table = Table(["text", "as", "snugbatch, MB/s", "tiktoken", "gigatoken", "ratios", "targets"])
+    table = Table(["text", "as", "snugbatch, MB/s", "tiktoken", "gigatoken", "ratios"])
     for language in LANGUAGES:
         for way, (read, ours, giga, plain) in ways.items():
             fast = {"snugbatch": (loaded_gpt2, ours), "gigatoken": (lambda: gigatoken.Tokenizer(gpt2_path()), giga)}
@@ -161,7 +156,7 @@ def encoding():
             times = [seconds["snugbatch"], slow_seconds["tiktoken"], seconds["gigatoken"]]
             speeds = [f"{len(corpus(language)) / 1e6 / each:.0f}" for each in times]
             ratios = f"{times[1] / times[0]:.1f} and {times[2] / times[0]:.2f}"
-            table.add(f"`{language}`", way, *speeds, ratios, targets.get((language, way), ""))
+            table.add(f"`{language}`", way, *speeds, ratios)
     return table
 
 
@@ -181,33 +176,33 @@ def dropout():
     }
     seconds = race(runners, rounds=9)
     agree(list(map(ours.decode, rows["ours"])) == theirs.decode(rows["theirs"]) == lines, "the decoded lines")
-    table = Table(["work", "snugbatch, MB/s", "sentencepiece", "ratio", "target"])
+    table = Table(["work", "snugbatch, MB/s", "sentencepiece", "ratio"])
     speeds = [f"{megabytes / each:.1f}" for each in seconds.values()]
-    table.add("dropout 0.1, 32,000 ids of `en`", *speeds, f"{seconds['sentencepiece'] / seconds['snugbatch']:.1f}", "5")
+    table.add("dropout 0.1, 32,000 ids of `en`", *speeds, f"{seconds['sentencepiece'] / seconds['snugbatch']:.1f}")
     return table
 
 
 def compression():
     lines = lines_of("te")
     held_out, rest = lines[9::10], [line for number, line in enumerate(lines) if number % 10 != 9]
-    table = Table(["split", "Telugu characters a token", "target"])
-    for split, target in [("words", "3.5"), ("spaces", "3.7"), ("none", "3.5"), ("gpt2", "")]:
+    table = Table(["split", "Telugu characters a token"])
+    for split in ("words", "spaces", "none", "gpt2"):
         tokenizer = sb.Tokenizer.train(texts=rest, vocab_size=5000, split=split, jobs=1)
         rows = tokenizer.encode_batch(held_out)
         agree(list(map(tokenizer.decode, rows)) == held_out, "the decoded lines")
-        table.add(f'`"{split}"`', f"{sum(map(len, held_out)) / len(rows.values):.2f}", target)
+        table.add(f'`"{split}"`', f"{sum(map(len, held_out)) / len(rows.values):.2f}")
     return table
 
 
 def long_words():
     letters = [character for character in corpus("zh").decode() if character.isalpha()]
     words = {"`z`": lambda size: "z" * size, "Chinese": lambda size: "".join(random.Random(0).choices(letters, k=size))}
-    table = Table(["one word of", "work", "a million characters", "ten million", "ratio", "target"])
+    table = Table(["one word of", "work", "a million characters", "ten million", "ratio"])
     for name, make in words.items():
         short, long = (_long_word_times(make(size), rounds) for size, rounds in [(1_000_000, 3), (10_000_000, 1)])
         for work in short:
             ratio = f"{long[work] / short[work]:.1f}"
-            table.add(name, work, f"{short[work]:.3f} s", f"{long[work]:.2f} s", ratio, "about 10")
+            table.add(name, work, f"{short[work]:.3f} s", f"{long[work]:.2f} s", ratio)
     return table
 
 

@@ -38,17 +38,17 @@ TOKENS = WORKLOADS["tokens"]
 def growth(kind: str) -> Table:
     sizes = [200 * MB, 2000 * MB]
     _, small, large = (_build_and_epoch(kind, size) for size in [4e6, *sizes])  # The first compiles the kernels.
-    table = Table([kind, *map(_megabytes, sizes), "ratio", "target"])
-    targets = {
-        "build, seconds": "at most 12",
-        "build, peak MB": "at most 1.5",
-        "epoch, seconds": "at most 12",
-        "epoch, peak MB, the plan aside": "at most 1.5",
-        "epoch, peak MB, with planning": "",
-    }
-    for (name, target), before, after in zip(targets.items(), small, large, strict=True):
+    table = Table([kind, *map(_megabytes, sizes), "ratio"])
+    names = [
+        "build, seconds",
+        "build, peak MB",
+        "epoch, seconds",
+        "epoch, peak MB, the plan aside",
+        "epoch, peak MB, with planning",
+    ]
+    for name, before, after in zip(names, small, large, strict=True):
         digits = 1 if "seconds" in name else 0
-        table.add(name, f"{before:,.{digits}f}", f"{after:,.{digits}f}", f"{after / before:.2f}", target)
+        table.add(name, f"{before:,.{digits}f}", f"{after:,.{digits}f}", f"{after / before:.2f}")
     return table
 
 
@@ -118,13 +118,13 @@ def cores() -> Table:
             on_ray = [call(importable, inputs, engine="ray") for _ in rounds]
     (one, first), (two, second), (ray, third) = *map(min, zip(*local, strict=True)), min(on_ray)
     agree(first == second == third, "the stores of one job, two jobs and Ray")
-    table = Table([f"tokenizing {_megabytes(size)}", "seconds", "MB/s", "ratio", "target"])
-    for name, seconds, ratio, target in [
-        ("1 job", one, "", ""),
-        ("2 jobs", two, f"{one / two:.2f} times as fast as 1 job", "at least 1.7"),
-        ("Ray, two nodes of 1 CPU", ray, f"{ray / two:.2f} times the time of 2 jobs", "at most 1.3"),
+    table = Table([f"tokenizing {_megabytes(size)}", "seconds", "MB/s", "ratio"])
+    for name, seconds, ratio in [
+        ("1 job", one, ""),
+        ("2 jobs", two, f"{one / two:.2f} times as fast as 1 job"),
+        ("Ray, two nodes of 1 CPU", ray, f"{ray / two:.2f} times the time of 2 jobs"),
     ]:
-        table.add(name, f"{seconds:.1f}", f"{size / 1e6 / seconds:.0f}", ratio, target)
+        table.add(name, f"{seconds:.1f}", f"{size / 1e6 / seconds:.0f}", ratio)
     return table
 
 
@@ -149,10 +149,10 @@ def peers() -> Table:
             outputs.add(digest_bytes(*(np.asarray(ids, np.uint16) for ids in read_ids())))
     agree(len(outputs) == 1, "the token ids")
     ours = seconds["snugbatch"]
-    table = Table([f"tokenizing {_megabytes(size)}", "seconds", "MB/s", "snugbatch is faster by", "target"])
+    table = Table([f"tokenizing {_megabytes(size)}", "seconds", "MB/s", "snugbatch is faster by"])
     for name, taken in seconds.items():
-        verdict = ("", "") if name == "snugbatch" else (f"{taken / ours:.1f}", "at least 3")
-        table.add(name, f"{taken:.1f}", f"{size / 1e6 / taken:.1f}", *verdict)
+        ratio = "" if name == "snugbatch" else f"{taken / ours:.1f}"
+        table.add(name, f"{taken:.1f}", f"{size / 1e6 / taken:.1f}", ratio)
     return table
 
 
@@ -191,12 +191,12 @@ def _datatrove(inputs: Path, out: Path) -> Callable[[], Any]:
 
 
 def waits() -> Table:
-    table, shards = Table(["", "seconds", "target"]), round(10_000 * SCALE)
+    table, shards = Table(["", "seconds"]), round(10_000 * SCALE)
     with scratch(2) as folder:
         inputs = TOKENS.write(folder / "inputs", max(400 * MB, 100e6))
         for jobs in (1, 2):
             seconds = max(_ctrl_c(inputs, folder / f"{jobs} {delay}", jobs, delay) for delay in (0, 0.1, 0.2))
-            table.add(f"from Ctrl-C to the exit of a build, `--jobs {jobs}`", f"{seconds:.2f}", "at most 2")
+            table.add(f"from Ctrl-C to the exit of a build, `--jobs {jobs}`", f"{seconds:.2f}")
 
         ids, store = folder / "ids.jsonl", folder / "store"
         ids.write_text("".join(f"[{100_000 + number}, 1]\n" for number in range(shards)))
@@ -210,7 +210,7 @@ def waits() -> Table:
             ),
         }
         for name, seconds in race(steps, clock=time.perf_counter).items():
-            table.add(name, f"{seconds:.2f}", "")
+            table.add(name, f"{seconds:.2f}")
         resource.setrlimit(resource.RLIMIT_NOFILE, open_files)
     return table
 

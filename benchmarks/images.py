@@ -35,13 +35,13 @@ def fixed_shapes(resolution):
 def buckets():
     imagenet = np.load(data("lengths/imagenet_val_sizes.npy"))
     spread = np.column_stack([1000 * np.exp(np.random.default_rng(0).normal(0, 0.5, 2000)), np.full(2000, 1000)])
-    table = Table(["sizes", "method", "dropped", "repeated", "steps", "mean crop", "mean area", "target"])
+    table = Table(["sizes", "method", "dropped", "repeated", "steps", "mean crop", "mean area"])
     strategy = sb.AspectBuckets(1024, 32)
-    for name, sizes, ranks, target in [
-        ("ImageNet, first 2,000", imagenet[:2000], 1, "none lost; ≤ 66 steps; crop ≤ 2.5%; area ≥ 0.8"),
-        ("the same on 8 ranks", imagenet[:2000], 8, "none dropped; the same shapes"),
-        ("ImageNet, all 50,000", imagenet, 1, ""),
-        ("2,000 log-normal ratios, σ = 0.5", spread.astype(int), 1, ""),
+    for name, sizes, ranks in [
+        ("ImageNet, first 2,000", imagenet[:2000], 1),
+        ("the same on 8 ranks", imagenet[:2000], 8),
+        ("ImageNet, all 50,000", imagenet, 1),
+        ("2,000 log-normal ratios, σ = 0.5", spread.astype(int), 1),
     ]:
 
         def quality(shapes, sizes=sizes):
@@ -50,12 +50,12 @@ def buckets():
         plan = sb.plan(sizes, strategy, world_size=ranks)
         agree(np.array_equal(plan.sample_shapes, sb.plan(sizes, strategy, seed=1).sample_shapes), "the shapes")
         lost, repeated = lost_and_repeated(plan, len(sizes))
-        table.add(name, "snugbatch", str(lost), str(repeated), f"{len(plan):,}", *quality(plan.sample_shapes), target)
+        table.add(name, "snugbatch", str(lost), str(repeated), f"{len(plan):,}", *quality(plan.sample_shapes))
 
         shapes = sb.plan(sizes, sb.AspectBuckets(1024, 32, shapes=fixed_shapes(1024))).sample_shapes
         steps = int((np.unique(shapes, axis=0, return_counts=True)[1] // (32 * ranks)).sum())
         dropped = len(sizes) - steps * 32 * ranks
-        table.add("", "fixed list, full steps only", f"{dropped:,}", "0", f"{steps:,}", *quality(shapes), "")
+        table.add("", "fixed list, full steps only", f"{dropped:,}", "0", f"{steps:,}", *quality(shapes))
     return table
 
 
@@ -70,10 +70,10 @@ def plain_photo_batch(paths, shape):
 
 
 def photos():
-    table = Table(["resolution", "snugbatch, photos/s", "full decode, photos/s", "ratio", "lowest PSNR", "target"])
+    table = Table(["resolution", "snugbatch, photos/s", "full decode, photos/s", "ratio", "lowest PSNR"])
     with scratch(0.1) as folder:
         images = sb.Images.build(linked_folder(folder / "photos", large_baseline_jpegs(), 6), folder / "store", jobs=1)
-        for resolution, target in [(512, 3.5), (1024, 2.5)]:
+        for resolution in (512, 1024):
             loader = sb.Loader(images, sb.AspectBuckets(resolution, 2), shuffle=False, workers=0)
             batches = [loader.plan.batch(step) for step in range(len(loader))]
             work = [([images.root / images[i]["path"] for i in batch.indices], batch.shape) for batch in batches]
@@ -86,7 +86,7 @@ def photos():
             seconds = race(runners, rounds=5)
             rates = (f"{len(images) / seconds[name]:.1f}" for name in runners)
             ratio = f"{seconds['plain'] / seconds['ours']:.1f}"
-            table.add(str(resolution), *rates, ratio, f"{psnr:.1f} dB", f"{target}, at 38 dB")
+            table.add(str(resolution), *rates, ratio, f"{psnr:.1f} dB")
     return table
 
 
@@ -104,7 +104,7 @@ def photo_workers():
             agree(epoch(1) == epoch(2), "the batches of one worker and of two")
             seconds = race({"one": lambda: epoch(1), "two": lambda: epoch(2)}, rounds=5, clock=time.perf_counter)
             rates = (f"{len(images) / each:.1f}" for each in seconds.values())
-            table.add(str(resolution), *rates, f"{seconds['one'] / seconds['two']:.2f}", "1.7")
+            table.add(str(resolution), *rates, f"{seconds['one'] / seconds['two']:.2f}")
     return table
 
 
@@ -122,7 +122,7 @@ def build_alone(folder, store, *, quick):
 
 
 def quick_build():
-    table = Table(["20,000 JPEGs", "build", "seconds", "full ÷ this", "peak memory", "target"])
+    table = Table(["20,000 JPEGs", "build", "seconds", "full ÷ this", "peak memory"])
     with scratch(0.3) as folder:
         small = linked_folder(folder / "small", sorted(data("photos").glob("*.jpg")), 20_000)
         large = linked_folder(folder / "large", large_baseline_jpegs(), 20_000)
@@ -130,9 +130,9 @@ def quick_build():
         quick = build_alone(small, folder / "quick", quick=True)
         quick_large = build_alone(large, folder / "quick-large", quick=True)
         agree(list(sb.Images(folder / "full")) == list(sb.Images(folder / "quick")), "the samples of the two builds")
-    table.add("COCO, 0.3 megapixels", "full", f"{full[0]:.1f}", "1", f"{full[1]:.0f} MB", "")
-    table.add("the same", "quick", f"{quick[0]:.1f}", f"{full[0] / quick[0]:.1f}", f"{quick[1]:.0f} MB", "10 times")
-    table.add("8 to 9 megapixels", "quick", f"{quick_large[0]:.1f}", "", f"{quick_large[1]:.0f} MB", "the same memory")
+    table.add("COCO, 0.3 megapixels", "full", f"{full[0]:.1f}", "1", f"{full[1]:.0f} MB")
+    table.add("the same", "quick", f"{quick[0]:.1f}", f"{full[0] / quick[0]:.1f}", f"{quick[1]:.0f} MB")
+    table.add("8 to 9 megapixels", "quick", f"{quick_large[0]:.1f}", "", f"{quick_large[1]:.0f} MB")
     return table
 
 
@@ -171,16 +171,16 @@ def lines():
 
 
 def line_padding():
-    table = Table(["widths", "method", "dropped", "steps", "padding", "target"])
+    table = Table(["widths", "method", "dropped", "steps", "padding"])
     scale = LineScale(height=32, min_width=32, max_width=2048, multiple_of=10)
-    for name, file, target in [("IAM", "iam", "none dropped; padding ≤ 1%"), ("Archiscribe", "archiscribe", "")]:
+    for name, file in [("IAM", "iam"), ("Archiscribe", "archiscribe")]:
         widths = np.array([scale.width(*size) for size in np.load(data(f"lengths/{file}_line_sizes.npy")).tolist()])
-        for label, option, wanted in [("slack=0", {"slack": 0}, target), ("same_size=True", {"same_size": True}, "")]:
+        for label, option in [("slack=0", {"slack": 0}), ("same_size=True", {"same_size": True})]:
             plan = sb.plan(widths, sb.Padded(batch_size=32, **option))
             lost, _ = lost_and_repeated(plan, len(widths))
-            table.add(name, f"`{label}`", str(lost), str(len(plan)), f"{1 - plan.stats.fill:.2%}", wanted)
+            table.add(name, f"`{label}`", str(lost), str(len(plan)), f"{1 - plan.stats.fill:.2%}")
         steps = int((np.bincount(widths) // 32).sum())
-        table.add(name, "one width, full batches only", f"{len(widths) - 32 * steps:,}", str(steps), "0.00%", "")
+        table.add(name, "one width, full batches only", f"{len(widths) - 32 * steps:,}", str(steps), "0.00%")
     return table
 
 

@@ -65,11 +65,11 @@ def padding():
         signs = build(folder / "signs", glosses, german, frames).sizes()
         texts = build(folder / "texts", english, captions).sizes()
         both = build(folder / "both", glosses + english, german + captions, frames).sizes()
-    table = Table(["data", "method", "padding", "budget used", "over budget", "mates meet again", "lost", "target"])
-    for title, sizes, budgets, text_columns, ranks, target in [
-        ("PHOENIX frames / words, 8 ranks", signs[:, [2, 1]], (4096, 1024), [1], 8, "6% / 7%, 85% used"),
-        ("Multi30k English / German", texts, (1024, 1024), [0, 1], 1, "2% / 2%"),
-        ("both: source / target / frames", both, (1024, 1024, 4096), [0, 1], 1, "7% / 7% / 5%"),
+    table = Table(["data", "method", "padding", "budget used", "over budget", "mates meet again", "lost"])
+    for title, sizes, budgets, text_columns, ranks in [
+        ("PHOENIX frames / words, 8 ranks", signs[:, [2, 1]], (4096, 1024), [1], 8),
+        ("Multi30k English / German", texts, (1024, 1024), [0, 1], 1),
+        ("both: source / target / frames", both, (1024, 1024, 4096), [0, 1], 1),
     ]:
 
         def ours(slack, sizes=sizes, budgets=budgets, ranks=ranks):
@@ -79,18 +79,18 @@ def padding():
         theirs = [sltunet_epoch(sizes[:, text_columns], min(budgets), epoch) for epoch in (0, 1)]
         # lhotse budgets one duration. Each sample's largest share of a budget keeps all of ours.
         shares = (sizes * (max(budgets) // np.array(budgets))).max(axis=1)
-        for method, epochs, lost, aim in [
-            ("`slack=0`", ours(0), 0, target),
-            ("default `slack`", ours(sb.Padded(1).slack), 0, "5 points more, half the mates"),
-            ("SLTUNET's rule", [yielded + held for yielded, held in theirs], sum(map(len, theirs[0][1])), ""),
-            ("lhotse, 30 buckets", lhotse_epochs(shares, max(budgets), ranks)[:2], 0, ""),
+        for method, epochs, lost in [
+            ("`slack=0`", ours(0), 0),
+            ("default `slack`", ours(sb.Padded(1).slack), 0),
+            ("SLTUNET's rule", [yielded + held for yielded, held in theirs], sum(map(len, theirs[0][1]))),
+            ("lhotse, 30 buckets", lhotse_epochs(shares, max(budgets), ranks)[:2], 0),
         ]:
             first = epochs[0]
             padded = " / ".join(f"{share:.1%}" for share in padding_of(first, sizes))
             used = (sizes.sum(axis=0) / budgets).max() / len(first)
             over = np.mean([(len(batch) * sizes[batch].max(axis=0) > budgets).any() for batch in first])
             shares_shown = f"{used:.1%}", f"{over:.1%}", f"{mates_meeting_again(*epochs):.1%}"
-            table.add(f"{title}, {budgets}", method, padded, *shares_shown, str(lost), aim)
+            table.add(f"{title}, {budgets}", method, padded, *shares_shown, str(lost))
     return table
 
 
@@ -128,7 +128,7 @@ def budgets_under_dropout():
     glosses, german, frames = phoenix()
     english, captions = multi30k()
     budgets, epochs = (1024, 1024, 4096), 20
-    table = Table([f"{epochs} epochs, {budgets}", "batches", "over budget", "worst padding", "target"])
+    table = Table([f"{epochs} epochs, {budgets}", "batches", "over budget", "worst padding"])
     with scratch(0.1) as folder:
         store, _ = with_codes(folder, glosses + english, german + captions, frames)
         pairs = sb.Pairs(store.path, dropout=(0.2, 0.2), dropout_rate=0.6)
@@ -144,7 +144,7 @@ def budgets_under_dropout():
             paddings.append(1 - real / np.sum(areas[first:], axis=0))
     worst = " / ".join(f"{share:.1%}" for share in np.max(paddings, axis=0))
     over = (np.array(areas) > budgets).any(axis=1).sum()
-    table.add("PHOENIX and Multi30k, dropout 0.2 on 60%", f"{len(areas):,}", str(over), worst, "none over")
+    table.add("PHOENIX and Multi30k, dropout 0.2 on 60%", f"{len(areas):,}", str(over), worst)
     return table
 
 
@@ -172,9 +172,9 @@ def dropout_speed():
         }
         seconds = race(runners, rounds=2)
     agree(abs(pieces["ours"] / pieces["theirs"] - 1) < 0.005, f"the counts of pieces are {pieces}")
-    table = Table(["Multi30k, dropout 0.1", "seconds", "times as fast", "target"])
-    for (name, taken), target in zip(seconds.items(), ("20", "", ""), strict=True):
-        table.add(name, f"{taken:.2f}", f"{list(seconds.values())[-1] / taken:.1f}", target)
+    table = Table(["Multi30k, dropout 0.1", "seconds", "times as fast"])
+    for name, taken in seconds.items():
+        table.add(name, f"{taken:.2f}", f"{list(seconds.values())[-1] / taken:.1f}")
     return table
 
 
@@ -197,10 +197,10 @@ def collating():
                 block.copy()
 
         seconds = race({"collating": collate, "`ndarray.copy` of each batch": copy}, rounds=7)
-    table = Table([f"1,000 videos, float32, {WIDTH} wide", "GB/s", "÷ the copy", "target"])
+    table = Table([f"1,000 videos, float32, {WIDTH} wide", "GB/s", "÷ the copy"])
     size, copying = sum(block.nbytes for block in blocks), list(seconds.values())[1]
-    for (name, taken), target in zip(seconds.items(), ("0.5", ""), strict=True):
-        table.add(name, f"{size / taken / 1e9:.1f}", f"{copying / taken:.2f}", target)
+    for name, taken in seconds.items():
+        table.add(name, f"{size / taken / 1e9:.1f}", f"{copying / taken:.2f}")
     return table
 
 
@@ -209,7 +209,7 @@ def building():
 
     glosses, german, frames = phoenix()
     videos = int(np.searchsorted(np.cumsum(frames) * WIDTH * 4, 2e9)) + 1
-    table = Table([f"HDF5, {WIDTH} wide", "jobs", "seconds", "peak memory", "target"])
+    table = Table([f"HDF5, {WIDTH} wide", "jobs", "seconds", "peak memory"])
     with scratch(4.5) as folder:
         noise = np.random.default_rng(0).random((max(frames), WIDTH), np.float32)
         with h5py.File(folder / "features.h5", "w") as file:
@@ -222,7 +222,7 @@ def building():
                 seconds, peak = watched([sys.executable, "-m", "snugbatch", "build", "pairs", *files, *options])
                 agree(np.array_equal(sb.Pairs(out)[-1]["features"], noise[: frames[i]] + i), "the last video")
             size = f"{sum(frames[:videos]) * WIDTH * 4 / 1e9:.1f} GB"
-            table.add(size, str(jobs), f"{seconds:.1f}", f"{peak / 1e6:.0f} MB", "500 MB")
+            table.add(size, str(jobs), f"{seconds:.1f}", f"{peak / 1e6:.0f} MB")
     return table
 
 

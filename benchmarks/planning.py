@@ -109,12 +109,12 @@ def trl_rows(lengths, capacity):
 
 
 def packing():
-    table = Table(["1M lengths", "capacity", "fill", "target", "upper bound", "TRL's fill", "seconds", "TRL's seconds"])
-    for title, name, capacity, target in [
-        ("instructions", "sft_gpt2", 2048, "99.99%"),
-        ("Wikipedia", "wikipedia_bert512_hist", 512, "99.97%"),
-        ("SQuAD", "squad384_hist", 384, "98.7%"),
-        ("dialogues", "chat_gpt2", 1536, "none"),
+    table = Table(["1M lengths", "capacity", "fill", "upper bound", "TRL's fill", "seconds", "TRL's seconds"])
+    for title, name, capacity in [
+        ("instructions", "sft_gpt2", 2048),
+        ("Wikipedia", "wikipedia_bert512_hist", 512),
+        ("SQuAD", "squad384_hist", 384),
+        ("dialogues", "chat_gpt2", 1536),
     ]:
         lengths = sample_of(name, MILLION, capacity)
         make = partial(sb.plan, lengths, sb.Packed(capacity))
@@ -122,7 +122,7 @@ def packing():
         agree(plan.stats.tokens == lengths.sum(), "the plan lost tokens")
         bound = fewest_rows(Histogram.of(lengths, capacity))
         ours, best, theirs = (f"{plan.stats.tokens / (capacity * count):.3%}" for count in (len(plan), bound, rows))
-        table.add(title, str(capacity), ours, target, best, theirs, f"{race({'': make})['']:.2f}", f"{seconds:.1f}")
+        table.add(title, str(capacity), ours, best, theirs, f"{race({'': make})['']:.2f}", f"{seconds:.1f}")
     return table
 
 
@@ -159,24 +159,24 @@ def padding_of(batches, sizes):
 
 def padding():
     lengths, budget, ranks = np.load(data("lengths/sft_gpt2.npy")).clip(max=2048), 16384, 8
-    table = Table(["", "padding", "budget unused", "idle", "idle, cost squared", "mates meet again", "ms", "target"])
+    table = Table(["", "padding", "budget unused", "idle", "idle, cost squared", "mates meet again", "ms"])
 
     def figures(first, second, seconds):
         unused = 1 - lengths.sum() / (budget * len(first))
         waits = (idle(first, lengths, ranks, power) for power in (1, 2))
         return padding_of(first, lengths), unused, *waits, mates_meeting_again(first, second), seconds
 
-    def add(title, runs, target):
+    def add(title, runs):
         *shares, seconds = np.transpose([figures(*epochs) for epochs in runs])
-        table.add(title, *(f"{max(share):.1%}" for share in shares), f"{1000 * min(seconds):,.0f}", target)
+        table.add(title, *(f"{max(share):.1%}" for share in shares), f"{1000 * min(seconds):,.0f}")
 
-    for title, options, target in [
-        ("`Padded(16384)`", {}, "padding 5.5%, unused 10%, idle 2.5%, mates 8%"),
-        ("with `balance=True`", {"balance": True}, "idle 1.5%"),
-        ("with `slack=0`", {"slack": 0}, "padding 0.5%"),
+    for title, options in [
+        ("`Padded(16384)`", {}),
+        ("with `balance=True`", {"balance": True}),
+        ("with `slack=0`", {"slack": 0}),
     ]:
-        add(title, [our_epochs(lengths, sb.Padded(budget, **options), ranks, seed) for seed in range(50)], target)
-    add("lhotse, 30 buckets", [lhotse_epochs(lengths, budget, ranks)], "")
+        add(title, [our_epochs(lengths, sb.Padded(budget, **options), ranks, seed) for seed in range(50)])
+    add("lhotse, 30 buckets", [lhotse_epochs(lengths, budget, ranks)])
     return table
 
 
@@ -273,9 +273,9 @@ def planning_speed():
         "sort long": partial(np.argsort, long, kind="stable"),
     }
     seconds = race(runners | sorting, rounds=5)
-    table = Table(["1M lengths, 8 ranks", "ms", "÷ `np.argsort`", "target"])
+    table = Table(["1M lengths, 8 ranks", "ms", "÷ `np.argsort`"])
     for title, sort in sorts.items():
-        table.add(title, f"{1000 * seconds[title]:.0f}", f"{seconds[title] / seconds[sort]:.2f}", "2")
+        table.add(title, f"{1000 * seconds[title]:.0f}", f"{seconds[title] / seconds[sort]:.2f}")
     return table
 
 
@@ -285,7 +285,6 @@ def planning_scale():
     table = Table(["100M lengths, 1,024 ranks", "seconds", "÷ `np.argsort`", "bytes a sample", "resume ÷ planning"])
     for title, strategy in STRATEGIES.items():
         table.add(title, *at_scale(lengths, strategy, sorting))
-    table.add("target", "", "1", "32", "2")
     return table
 
 

@@ -36,11 +36,10 @@ RELEASE = "4d40fcf"
 
 @dataclass(frozen=True)
 class Row:
-    """The target is a least speed, as a multiple of the release's, or else of the work that the row is `beside`."""
+    """A piece of work, which is set against the release's, and against any other work that it is `beside`."""
 
     title: str
     work: Callable[[], work.Work]
-    target: float = 0.9
     beside: Callable[[], work.Work] | None = None
     rounds: int = 5
     tolerance: float = 0
@@ -54,11 +53,11 @@ ROWS = {
     "build-memory": Row("its peak memory", work.build_memory, rounds=2, memory=True),
     "build-text": Row("build tokens from text", partial(work.build_english, "txt")),
     "build-documents": Row("build tokens from JSON Lines", partial(work.build_workload, "tokens")),
-    "build-csv": Row("build tokens from CSV", partial(work.build_english, "csv"), 3),
+    "build-csv": Row("build tokens from CSV", partial(work.build_english, "csv")),
     "build-pairs": Row("build pairs from two files", partial(work.build_workload, "pairs")),
     "build-pairs-jobs": Row("the same, with two jobs", partial(work.build_workload, "pairs", 2), rounds=3),
-    "build-pairs-tsv": Row("build pairs from TSV", partial(work.build_pairs, "tsv"), 3, rounds=3),
-    "build-pairs-jsonl": Row("build pairs from JSON Lines", partial(work.build_pairs, "jsonl"), 3, rounds=3),
+    "build-pairs-tsv": Row("build pairs from TSV", partial(work.build_pairs, "tsv"), rounds=3),
+    "build-pairs-jsonl": Row("build pairs from JSON Lines", partial(work.build_pairs, "jsonl"), rounds=3),
     "build-features": Row("build pairs with features", partial(work.build_workload, "features")),
     "build-lines": Row("build lines", partial(work.build_workload, "lines"), rounds=3),
     "build-photos": Row("build photos", partial(work.build_workload, "images")),
@@ -66,19 +65,17 @@ ROWS = {
     "unchanged": Row(
         f"`build` on {work.scaled(100_000):,} unchanged files, beside a walk that stats each",
         work.build_unchanged,
-        0.2,
         work.walk_unchanged,
         rounds=2,
     ),
     "load-packed": Row("load tokens, packed", work.load_packed, rounds=15),
     "load-opening": Row("the same, with opening the store", partial(work.load_packed, opening=True), rounds=15),
     "load-padded": Row("load tokens, padded", work.load_padded, rounds=15),
-    "load-mix-2": Row("load a `Mix` of 2, beside one store", partial(work.load_mix, 2), 0.75, work.load_packed, 9),
-    "load-mix-200": Row("load a `Mix` of 200, beside one store", partial(work.load_mix, 200), 0.4, work.load_packed),
+    "load-mix-2": Row("load a `Mix` of 2, beside one store", partial(work.load_mix, 2), work.load_packed, 9),
+    "load-mix-200": Row("load a `Mix` of 200, beside one store", partial(work.load_mix, 200), work.load_packed),
     "load-records": Row(
         "load `Records` with one `Text`, beside `Tokens`",
         work.load_records,
-        0.8,
         work.load_padded,
         15,
         in_release=False,
@@ -96,7 +93,7 @@ ROWS = {
 
 
 def released(names: Iterable[str] = ROWS) -> Table:
-    table = Table(["work", RELEASE, "now", f"times as good as {RELEASE}", "target"])
+    table = Table(["work", RELEASE, "now", f"times as good as {RELEASE}"])
     with scratch(3) as folder, ExitStack() as interpreters:
         (folder / "inputs").mkdir()
         sources = {RELEASE: _unpacked_release(), "now": ROOT / "src"}
@@ -117,7 +114,7 @@ def _cells(row: Row, costs: Mapping[str, list[float]]) -> list[str]:
         return f"{shown}: {costs[side][1] / cost:.2g} of its speed" if row.beside else shown
 
     ratio = f"{costs[RELEASE][0] / costs['now'][0]:.2f}" if row.in_release else ""
-    return [row.title, figure(RELEASE), figure("now"), ratio, f"{row.target:g}{' of its speed' * bool(row.beside)}"]
+    return [row.title, figure(RELEASE), figure("now"), ratio]
 
 
 def _costs(name: str, sides: Mapping[str, ProcessPoolExecutor], folder: Path) -> dict[str, list[float]]:

@@ -40,24 +40,21 @@ def commands() -> Table:
         first = race({"demo": cold}, rounds=1, clock=time.perf_counter)["demo"]
 
         report = runner(SNUGBATCH, "plan", "large", "--pack", 2048, "--rows", 8, "--world-size", 8, "--html", "a.html")
-        work = {
-            "`snugbatch --help`": (runner(SNUGBATCH, "--help"), 0.6),
-            "`snugbatch plan` on a small store": (runner(SNUGBATCH, "plan", "small/stores/tokens", "--pack", 512), 3),
-            "`snugbatch demo`": (demo, 15),
-            "`snugbatch plan --html` on 1M samples": (report, 20),
-        }
         runners = {
             BASELINE: runner(sys.executable, "-c", BASELINE),
-            **{name: command for name, (command, _) in work.items()},
+            "`snugbatch --help`": runner(SNUGBATCH, "--help"),
+            "`snugbatch plan` on a small store": runner(SNUGBATCH, "plan", "small/stores/tokens", "--pack", 512),
+            "`snugbatch demo`": demo,
+            "`snugbatch plan --html` on 1M samples": report,
         }
         seconds = race(runners, rounds=6, clock=time.perf_counter)
         agree("1,000,000 samples" in (folder / "a.html").read_text("utf-8"), "the report is not of 1M samples")
 
-    table = Table(["command", "seconds", "times the imports", "target"])
-    table.add(f"`{BASELINE}`", f"{seconds[BASELINE]:.2f}", "1", "")
-    for name, (_, target) in work.items():
-        table.add(name, f"{seconds[name]:.2f}", f"{seconds[name] / seconds[BASELINE]:.2f}", f"≤ {target}")
-    table.add("`snugbatch demo`, first run", f"{first:.1f}", f"{first / seconds[BASELINE]:.0f}", "")
+    table = Table(["command", "seconds", "times the imports"])
+    table.add(f"`{BASELINE}`", f"{seconds[BASELINE]:.2f}", "1")
+    for name in list(runners)[1:]:
+        table.add(name, f"{seconds[name]:.2f}", f"{seconds[name] / seconds[BASELINE]:.2f}")
+    table.add("`snugbatch demo`, first run", f"{first:.1f}", f"{first / seconds[BASELINE]:.0f}")
     return table
 
 

@@ -58,12 +58,12 @@ def token_build() -> Table:
         megabytes = [path.stat().st_size / 1e6 for path in (source, large)]
         peaks = [peak_megabytes(path, folder / path.stem) for path in (source, large)]
 
-    table = Table(["work", "snugbatch", "beside it", "ratio", "target"])
+    table = Table(["work", "snugbatch", "beside it", "ratio"])
     speeds = {name: f"{megabytes[0] / time:.0f} MB/s" for name, time in seconds.items()}
     ratio = f"{seconds['orjson'] / seconds['ours']:.1f}"
-    table.add("build from token JSON Lines", speeds["ours"], f"orjson, parsing alone: {speeds['orjson']}", ratio, "2")
+    table.add("build from token JSON Lines", speeds["ours"], f"orjson, parsing alone: {speeds['orjson']}", ratio)
     small, big = (f"{peak:.0f} MB for {size:.0f} MB of input" for peak, size in zip(peaks, megabytes, strict=True))
-    table.add("its peak memory", big, small, f"{peaks[1] / peaks[0]:.2f}", "no growth")
+    table.add("its peak memory", big, small, f"{peaks[1] / peaks[0]:.2f}")
     return table
 
 
@@ -99,12 +99,12 @@ def token_loader() -> Table:
         seconds = race(runners, rounds=7)
 
     speeds = {name: f"{len(samples.values) / time / 1e6:,.1f} M tokens/s" for name, time in seconds.items()}
-    table = Table(["work", "snugbatch", "datasets with `DataCollatorWithFlattening`", "ratio", "target"])
-    for work, name, target in [
-        ("an epoch of `Packed(2048, rows=8)`, planning included", "open", "50"),
-        ("the same, with opening and checking the store too", "opening", ""),
+    table = Table(["work", "snugbatch", "datasets with `DataCollatorWithFlattening`", "ratio"])
+    for work, name in [
+        ("an epoch of `Packed(2048, rows=8)`, planning included", "open"),
+        ("the same, with opening and checking the store too", "opening"),
     ]:
-        table.add(work, speeds[name], speeds["theirs"], f"{seconds['theirs'] / seconds[name]:.0f}", target)
+        table.add(work, speeds[name], speeds["theirs"], f"{seconds['theirs'] / seconds[name]:.0f}")
     return table
 
 

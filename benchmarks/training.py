@@ -165,9 +165,7 @@ def throughput(updates: int = GROUPED_BATCHES, rounds: int = 3) -> Table:
     agree({meter.tokens for meter in best.values()} == {quantiles.sum()}, "the runs saw different tokens")
     agree(abs(best[DEFAULT].padding - default_padding(lengths)) < 0.01, "the default pads unlike on all the lengths")
     speeds = {name: meter.tokens / meter.seconds for name, meter in best.items()}
-    table = Table(
-        ["batches", "tokens an update", "padding", "real tokens a second", "against default", "waiting", "target"]
-    )
+    table = Table(["batches", "tokens an update", "padding", "real tokens a second", "against default", "waiting"])
     for name, meter in best.items():
         agree(abs(meter.updates / updates - 1) < 0.05, f"{name} has updates of another size")
         table.add(
@@ -177,7 +175,6 @@ def throughput(updates: int = GROUPED_BATCHES, rounds: int = 3) -> Table:
             f"{speeds[name]:,.0f}",
             f"{speeds[name] / speeds[DEFAULT]:.2f}×",
             f"{meter.waiting / meter.wall_seconds:.2%}",
-            {PADDED: "1.8×; waiting under 1%", PACKED: "waiting under 1%"}.get(name, ""),
         )
     return table
 
@@ -205,7 +202,7 @@ def learning(samples: int = 3400, seeds: int = 3) -> Table:
     if "--write" in sys.argv:
         plot(runs, DOCS / "training-loss.svg")
     losses = {name: [meter.curve[-1][1] for meter in meters] for name, meters in runs.items()}
-    table = Table(["batches", "held-out loss of each seed", "mean", "against default", "seconds", "target"])
+    table = Table(["batches", "held-out loss of each seed", "mean", "against default", "seconds"])
     for name, meters in runs.items():
         table.add(
             name,
@@ -213,7 +210,6 @@ def learning(samples: int = 3400, seeds: int = 3) -> Table:
             f"{np.mean(losses[name]):.3f}",
             f"{np.mean(losses[name]) / np.mean(losses[DEFAULT]) - 1:+.2%}",
             f"{np.mean([meter.seconds for meter in meters]):.1f}",
-            "" if name == DEFAULT else "at most +1%",
         )
     return table
 
