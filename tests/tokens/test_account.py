@@ -175,3 +175,11 @@ def test_the_shards_of_a_released_build_that_failed_are_not_kept(tmp_path):
     shutil.copytree(tmp_path / "store", tmp_path / "old/store", ignore=shutil.ignore_patterns("sources.json"))
     assert build(file, tmp_path, skip_bad=True).built.kept_shards == 1
     assert build(file, tmp_path / "old", skip_bad=True).built.kept_shards == 0
+
+
+def test_quotes_taken_off_a_tsv_that_nobody_quoted_are_named(tmp_path):
+    (table := tmp_path / "t.tsv").write_text('text\tid\nplain\t1\n"Tea?""Yes."\t2\nmore\t3\n')
+    with pytest.warns(sb.DataWarning, match="took the quotes off 1 cell, the first on line 3"):
+        sb.Tokens.build(table, tmp_path / "typed", tokenizer="bytes")
+    table.write_text('"text"\t"id"\n"plain"\t"1"\n"more"\t"2"\n')
+    assert not sb.Tokens.build(table, tmp_path / "quoted", tokenizer="bytes").problems

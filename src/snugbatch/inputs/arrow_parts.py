@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from snugbatch.core.digests import digest_bytes
-from snugbatch.core.problems import Problem, Problems
+from snugbatch.core.problems import Problem, Problems, count
 from snugbatch.core.types import Array
 from snugbatch.inputs.blocks import ArrowBlock
 from snugbatch.inputs.compression import UnreadableError
@@ -28,6 +28,8 @@ class ArrowPart(Part):
     lines: Array
     line_count: int
     problems: tuple[Problem, ...] = ()
+    #: Warnings that are left out of the digest, as format 1 fixed the digests of parts without them.
+    notices: tuple[Problem, ...] = ()
 
     @classmethod
     def of(cls, file: InputFile, table: pa.Table, fault: str | None = None) -> "ArrowPart":
@@ -44,7 +46,7 @@ class ArrowPart(Part):
         return digest_bytes(b"arrow", repr(notes).encode(), self.lines, self.payload)
 
     def read(self, problems: Problems) -> ArrowBlock:
-        problems.extend(self.problems)
+        problems.extend(self.problems + self.notices)
         return ArrowBlock(self.file, self.lines, self.line_count, pa.ipc.open_stream(self.payload).read_all())
 
 
@@ -88,11 +90,12 @@ class TablesSource(Source):
 class DelimitedSource(Source):
     """CSV or TSV. `header` is None for a file without a row."""
 
-    def __init__(self, file: InputFile, cutting: Cutting, stream: TextStream, header: Header | None) -> None:
+    def __init__(
+        self, file: InputFile, cutting: Cutting, stream: TextStream, header: Header | None, *, warns: bool = True
+    ) -> None:
         super().__init__(file, cutting)
-        self._stream = stream
-        self._header = header
-        #: Complete once all parts are made.
+        self._stream, self._header, self._warns = stream, header, warns
+        #: Complete once all parts are made. If they look typed, the last part `warns` of them.
         self.quoted = QuotedCells()
 
     def parts(self) -> Iterator[ArrowPart]:
@@ -110,7 +113,17 @@ class DelimitedSource(Source):
                 lines_before += part.line_count
             held.append((lines, table))
             held_size += sizes.sum()
-        yield replace(self._part(held, reader.problems(), lines_before), size=(self.size or 0) - counted)
+        last = self._part(held, reader.problems(), lines_before)
+        yield replace(last, size=(self.size or 0) - counted, notices=self._notices())
+
+    def _notices(self) -> tuple[Problem, ...]:
+        if not (self._warns and self._header and self._header.delimiter == "\t" and self.quoted.look_typed):
+            return ()
+        message = (
+            f"took the quotes off {count(self.quoted.count, 'cell')}, the first on line {self.quoted.first_line}, as a"
+            ' spreadsheet would; to keep them, write "Yes" as """Yes""", or use JSON Lines'
+        )
+        return (Problem(self.file.name, None, message, "warning"),)
 
     def _first_cut(self, held_size: int, held_rows: int, sizes: Array) -> int:
         """How many further rows fill the part and end a group."""

@@ -49,6 +49,11 @@ class QuotedCells:
     of: int = 0
     first_line: int | None = None
 
+    @property
+    def look_typed(self) -> bool:
+        """Unquoted text may have a cell in quotes by right. Where most cells have them, a program put them."""
+        return 0 < 2 * self.count < self.of
+
 
 class TableReader:
     """Reads many rows at a time. Blank rows and repeats of the header are passed over."""

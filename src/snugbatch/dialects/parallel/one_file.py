@@ -43,7 +43,7 @@ class OneFile(PairInput):
             yield from (_Part(self.files, part.size, part, layout) for part in self._as_records().parts())
             return
         header, layout = table_header(stream, file, layout, self.found)
-        table = DelimitedSource(file, self._cutting, stream, header)
+        table = DelimitedSource(file, self._cutting, stream, header, warns=False)
         yield from (_Part(self.files, part.size, part, layout) for part in table.parts())
         if layout.quotes is None and header and header.delimiter == "\t":
             account_for_quotes(table.quoted, file.name, self.found)

@@ -32,8 +32,7 @@ def table_header(stream: TextStream, file: InputFile, layout: Layout, found: Fin
 
 
 def account_for_quotes(quoted: QuotedCells, name: str, found: Findings) -> None:
-    """Text that nobody quoted may have a cell in quotes by right. Where most cells have them, a program put them."""
-    if quoted.count and 2 * quoted.count < quoted.of:
+    if quoted.look_typed:
         found.tally(GUESSED, "the quotes round a cell are not its text", name, quoted.first_line, quoted.count)
         message = (
             f"took the quotes off {count(quoted.count, 'cell')}, as a spreadsheet would; pass quotes=False"
