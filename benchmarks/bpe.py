@@ -5,9 +5,12 @@ import json
 import lzma
 import os
 import random
-import time
+import subprocess
+import sys
+import tempfile
 from functools import cache, partial
 from itertools import chain
+from pathlib import Path
 
 os.environ.update(RAYON_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false")
 
@@ -22,8 +25,10 @@ from tiktoken.load import load_tiktoken_bpe
 from tokenizers import models, pre_tokenizers, trainers
 
 import snugbatch as sb
-from benchmarks.harness import Table, agree, data, race, run, scratch
+from benchmarks.harness import Table, agree, data, race, run, scratch, take_turns, timed
+from tests.bpe import rewriting
 
+NEW_TOKENIZERS = Path(__file__).parent.parent / "build" / "tokenizers-1.0"
 LANGUAGES = ("en", "te", "hi", "vi", "zh")
 SENTENCEPIECE = {
     "model_type": "bpe",
@@ -75,7 +80,7 @@ def train_tokenizers(lines, vocab_size, unit):
 
 
 def training():
-    table = Table(["work", "snugbatch", "peer", "its time", "ratio"])
+    table = Table(["work", "snugbatch, seconds", "peer", "its seconds", "ratio"])
     with scratch(0.1) as folder:
         for language, vocab_size, split, unit in [("en", 32000, "gpt2", "byte"), ("te", 5000, "none", "char")]:
             path = folder / f"{language}.txt"
@@ -83,7 +88,7 @@ def training():
             ours = seconds.pop("snugbatch")
             for peer, theirs in seconds.items():
                 work = f'{vocab_size:,} ids on `{language}`, split `"{split}"`'
-                table.add(work, f"{ours:.2f} s", peer, f"{theirs:.2f} s", f"{theirs / ours:.1f}")
+                table.add(work, ours.shown(".2f"), peer, theirs.shown(".2f"), f"{theirs / ours:.1f}")
     return table
 
 
@@ -94,29 +99,16 @@ def _training_times(path, lines, vocab_size, split, unit):
     def ours():
         made["ours"] = sb.Tokenizer.train(path, vocab_size=vocab_size, split=split, unit=unit, jobs=1)
 
-    fast = {"snugbatch": ours}
+    runners = {"snugbatch": ours}
     if unit == "byte":
-        fast["gigabpe"] = lambda: gigabpe.train_bpe([str(path)], vocab_size, pretokenizer="bytelevel", threads=1)
-    slow = {
+        runners["gigabpe"] = lambda: gigabpe.train_bpe([str(path)], vocab_size, pretokenizer="bytelevel", threads=1)
+    runners |= {
         "tokenizers": lambda: made.update(theirs=train_tokenizers(lines, vocab_size, unit)),
         "sentencepiece": lambda: train_sentencepiece(path, vocab_size, split_by_whitespace=split != "none"),
     }
-    seconds = race(fast) | race(slow, rounds=1)
+    seconds = race(runners)
     agree(merges_of(made["ours"].to_json()) == merges_of(made["theirs"].to_str()), f"the merges of {path.name}")
     return seconds
-
-
-def cold_race(contestants, make_input, rounds=9):
-    """Each one's best time and last result. Every run has a new tokenizer and new strings, so no cache is warm."""
-    seconds, results = dict.fromkeys(contestants, float("inf")), {}
-    for _ in range(rounds):
-        for name, (make_tokenizer, encode) in contestants.items():
-            tokenizer, text = make_tokenizer(), make_input()
-            results.pop(name, None)
-            start = time.process_time()
-            results[name] = encode(tokenizer, text)
-            seconds[name] = min(seconds[name], time.process_time() - start)
-    return seconds, results
 
 
 def loaded_gpt2():
@@ -132,31 +124,92 @@ def encoding():
     pattern = r"'(?:[sdmt]|ll|ve|re)| ?\p{L}++| ?\p{N}++| ?[^\s\p{L}\p{N}]++|\s++$|\s+(?!\S)|\s"
     openai = tiktoken.Encoding("gpt2", pat_str=pattern, mergeable_ranks=ranks, special_tokens={})
     ways = {
-        "one string": (
-            lambda language: corpus(language).decode(),
-            sb.Tokenizer.encode,
-            gigatoken.Tokenizer.encode,
-            lambda tokenizer, text: tokenizer.encode_to_numpy(text, disallowed_special=()),
-        ),
-        "lines": (
-            lines_of,
-            lambda tokenizer, lines: tokenizer.encode_batch(lines, jobs=1).values,
-            lambda tokenizer, lines: tokenizer.encode_batch(lines, parallel=False).layout.content.data,
-            lambda tokenizer, lines: list(map(tokenizer.encode_ordinary, lines)),
-        ),
+        "one string": {
+            "snugbatch": sb.Tokenizer.encode,
+            "gigatoken": gigatoken.Tokenizer.encode,
+            "tiktoken": lambda tokenizer, text: tokenizer.encode_to_numpy(text, disallowed_special=()),
+        },
+        "lines": {
+            "snugbatch": lambda tokenizer, lines: tokenizer.encode_batch(lines, jobs=1).values,
+            "gigatoken": lambda tokenizer, lines: tokenizer.encode_batch(lines, parallel=False).layout.content.data,
+            "tiktoken": lambda tokenizer, lines: list(map(tokenizer.encode_ordinary, lines)),
+        },
     }
-    table = Table(["text", "as", "snugbatch, MB/s", "tiktoken", "gigatoken", "ratios"])
+    loaders = {
+        "snugbatch": loaded_gpt2,
+        "gigatoken": lambda: gigatoken.Tokenizer(gpt2_path()),
+        "tiktoken": lambda: openai,
+    }
+    loaded_gpt2().encode("compiled by now")
+    peers = ["gigatoken", "tokenizers 1.0", "tiktoken"]
+    table = Table(["text", "as", "snugbatch, MB/s", *peers, "ratios"])
     for language in LANGUAGES:
-        for way, (read, ours, giga, plain) in ways.items():
-            fast = {"snugbatch": (loaded_gpt2, ours), "gigatoken": (lambda: gigatoken.Tokenizer(gpt2_path()), giga)}
-            seconds, ids = cold_race(fast, partial(read, language))
-            slow_seconds, slow_ids = cold_race({"tiktoken": (lambda: openai, plain)}, partial(read, language), 1)
-            expected = slow_ids["tiktoken"] if way == "one string" else list(chain(*slow_ids["tiktoken"]))
-            agree(all(np.array_equal(found, expected) for found in ids.values()), f"the ids of {language}")
-            times = [seconds["snugbatch"], slow_seconds["tiktoken"], seconds["gigatoken"]]
-            speeds = [f"{len(corpus(language)) / 1e6 / each:.0f}" for each in times]
-            ratios = f"{times[1] / times[0]:.1f} and {times[2] / times[0]:.2f}"
+        for way, encoders in ways.items():
+            seconds = _encoding_times(language, way, loaders, encoders)
+            speeds = [seconds[name].shown(".0f", rate_of=len(corpus(language)) / 1e6) for name in ["snugbatch", *peers]]
+            ratios = ", ".join(f"{seconds[peer] / seconds['snugbatch']:.2f}" for peer in peers)
             table.add(f"`{language}`", way, *speeds, ratios)
+    return table
+
+
+def _encoding_times(language, way, loaders, encoders):
+    """Every round has a new tokenizer and new strings, so no cache is warm."""
+    ids = {}
+
+    def one_round(name):
+        tokenizer, text = loaders[name](), lines_of(language) if way == "lines" else corpus(language).decode()
+        ids.pop(name, None)
+        seconds = timed(lambda: ids.update({name: encoders[name](tokenizer, text)}))
+        if isinstance(ids[name], list):
+            ids[name] = np.fromiter(chain(*ids[name]), np.int32)
+        return seconds
+
+    def new_tokenizers():
+        if not NEW_TOKENIZERS.is_dir():
+            sys.exit(f"First run: pip install --no-deps --target {NEW_TOKENIZERS} tokenizers==1.0.0")
+        script = Path(__file__).with_name("new_tokenizers.py")
+        command = [sys.executable, "-P", script, gpt2_path(), folder / "text", way, folder / "ids.npy"]
+        seconds = float(subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(NEW_TOKENIZERS)}))
+        ids["tokenizers 1.0"] = np.load(folder / "ids.npy")
+        return seconds
+
+    with scratch(0.2) as folder:
+        (folder / "text").write_bytes(corpus(language))
+        seconds = take_turns(
+            {name: partial(one_round, name) for name in loaders} | {"tokenizers 1.0": new_tokenizers}, 5
+        )
+    agree(all(np.array_equal(found, ids["tiktoken"]) for found in ids.values()), f"the ids of {language}")
+    return seconds
+
+
+def building():
+    """With tokenizers that rewrite their text, of the structure of Qwen's and Llama 2's and the size of GPT-2's."""
+    lines = [line for language in LANGUAGES for line in lines_of(language)]
+    made = {
+        "NFC, as Qwen's": rewriting.byte_level(lines[::8], 50_000),
+        "SentencePiece's, as Llama 2's": rewriting.sentencepiece(lines[::8], 50_000),
+    }
+    stores = {}
+    with scratch(2) as folder:
+        texts, paths = folder / "texts.jsonl", {name: folder / f"{number}.json" for number, name in enumerate(made)}
+        texts.write_text("".join(json.dumps({"text": line}, ensure_ascii=False) + "\n" for line in lines), "utf-8")
+        for name, tokenizer in made.items():
+            tokenizer.save(str(paths[name]))
+
+        def build(name, tokenizer):
+            stores[name] = sb.Tokens.build(texts, tempfile.mkdtemp(dir=folder), tokenizer=tokenizer, jobs=1)
+
+        paths = {"GPT-2's": gpt2_path(), **paths}
+        seconds = race({name: partial(build, name, path) for name, path in paths.items()}, rounds=5)
+        for name, tokenizer in made.items():
+            tokenizer.encode_special_tokens = True
+            theirs = (tokenizer.encode_batch_fast([line], add_special_tokens=False)[0].ids for line in lines)
+            ours = (stores[name][index]["tokens"].tolist() for index in range(len(stores[name])))
+            agree(all(one == other for one, other in zip(ours, theirs, strict=True)), f"the ids of {name}")
+        megabytes = texts.stat().st_size / 1e6
+    table = Table(["tokenizer", "building, MB/s", "of the speed with GPT-2's"])
+    for name, timing in seconds.items():
+        table.add(name, timing.shown(".0f", rate_of=megabytes), f"{next(iter(seconds.values())) / timing:.2f}")
     return table
 
 
@@ -177,7 +230,7 @@ def dropout():
     seconds = race(runners, rounds=9)
     agree(list(map(ours.decode, rows["ours"])) == theirs.decode(rows["theirs"]) == lines, "the decoded lines")
     table = Table(["work", "snugbatch, MB/s", "sentencepiece", "ratio"])
-    speeds = [f"{megabytes / each:.1f}" for each in seconds.values()]
+    speeds = [each.shown(".1f", rate_of=megabytes) for each in seconds.values()]
     table.add("dropout 0.1, 32,000 ids of `en`", *speeds, f"{seconds['sentencepiece'] / seconds['snugbatch']:.1f}")
     return table
 
@@ -197,16 +250,16 @@ def compression():
 def long_words():
     letters = [character for character in corpus("zh").decode() if character.isalpha()]
     words = {"`z`": lambda size: "z" * size, "Chinese": lambda size: "".join(random.Random(0).choices(letters, k=size))}
-    table = Table(["one word of", "work", "a million characters", "ten million", "ratio"])
+    table = Table(["one word of", "work", "seconds for a million characters", "ten million", "ratio"])
     for name, make in words.items():
-        short, long = (_long_word_times(make(size), rounds) for size, rounds in [(1_000_000, 3), (10_000_000, 1)])
+        short, long = (_long_word_times(make(size)) for size in (1_000_000, 10_000_000))
         for work in short:
             ratio = f"{long[work] / short[work]:.1f}"
-            table.add(name, work, f"{short[work]:.3f} s", f"{long[work]:.2f} s", ratio)
+            table.add(name, work, short[work].shown(".3f"), long[work].shown(".2f"), ratio)
     return table
 
 
-def _long_word_times(word, rounds):
+def _long_word_times(word):
     gpt2, made = loaded_gpt2(), {}
     vocab_size = 256 + len(set(word)) + (16 if len(set(word)) == 1 else 2000)
     runners = {
@@ -214,7 +267,7 @@ def _long_word_times(word, rounds):
         "encoding with the result": lambda: made.update(own_ids=made["own"].encode(word)),
         "encoding with GPT-2's": lambda: made.update(gpt2_ids=gpt2.encode(word)),
     }
-    seconds = race(runners, rounds=rounds)
+    seconds = race(runners)
     agree(made["own"].decode(made["own_ids"]) == gpt2.decode(made["gpt2_ids"]) == word, "the decoded word")
     return seconds
 
@@ -224,6 +277,7 @@ if __name__ == "__main__":
         {
             "bpe-training": training,
             "bpe-encoding": encoding,
+            "bpe-building": building,
             "bpe-dropout": dropout,
             "bpe-compression": compression,
             "bpe-long-words": long_words,

@@ -5,12 +5,14 @@ import gc
 import os
 import re
 import shutil
+import statistics
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 DOCS = Path(__file__).parent.parent / "docs"
@@ -23,21 +25,48 @@ def data(relative: str) -> Path:
     return Path(folder) / relative
 
 
+class Timing(float):
+    """The median of some rounds' seconds, which also knows the rounds."""
+
+    rounds: Sequence[float]
+
+    def __new__(cls, rounds: Sequence[float]) -> "Timing":
+        timing = super().__new__(cls, statistics.median(rounds))
+        timing.rounds = rounds
+        _timings.append(timing)
+        return timing
+
+    def shown(self, style: str, *, rate_of: float | None = None) -> str:
+        """With its range: in seconds, or as that amount a second."""
+        middle, *ends = (rate_of / each if rate_of else each for each in (self, min(self.rounds), max(self.rounds)))
+        return f"{middle:{style}} ({min(ends):{style}}–{max(ends):{style}})"
+
+
+# Those of the table that is being made.
+_timings: list[Timing] = []
+
+
 def race(
     runners: Mapping[str, Callable[[], object]], *, rounds: int = 3, clock: Callable[[], float] = time.process_time
-) -> dict[str, float]:
-    """Each runner's best time in seconds. They take turns, so that a busy moment does not fall on one alone.
+) -> dict[str, Timing]:
+    """Each runner's time. The default clock is this process's CPU time over all its threads.
 
-    The default clock is this process's CPU time over all its threads. Work in other processes needs a wall clock.
+    Work in other processes needs a wall clock.
     """
-    best = dict.fromkeys(runners, float("inf"))
-    for _ in range(rounds):
-        for name, run in runners.items():
-            gc.collect()
-            start = clock()
-            run()
-            best[name] = min(best[name], clock() - start)
-    return best
+    return take_turns({name: partial(timed, run, clock) for name, run in runners.items()}, rounds)
+
+
+def take_turns(rounds_of: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, Timing]:
+    """Each function runs one round and gives its seconds. They take turns, so that a busy moment falls on all."""
+    seconds = [[one_round() for one_round in rounds_of.values()] for _ in range(rounds)]
+    return {name: Timing(own) for name, own in zip(rounds_of, zip(*seconds, strict=True), strict=True)}
+
+
+def timed(run: Callable[[], object], clock: Callable[[], float] = time.process_time) -> float:
+    gc.collect()
+    start = clock()
+    run()
+    return clock() - start
 
 
 def agree(same: bool, what: str) -> None:
@@ -85,16 +114,28 @@ def run(benchmarks: Mapping[str, Callable[..., Table]], *, rows: Collection[str]
         if arguments.write:
             parser.error("--write needs the whole table; name no rows")
         (benchmark,) = benchmarks.values()
-        print(benchmark(chosen))
+        print(_with_range(benchmark(chosen)))
         return
     for name in arguments.names or benchmarks:
-        table = benchmarks[name]()
+        table = _with_range(benchmarks[name]())
         print(f"\n{name}\n\n{table}", flush=True)
         if arguments.write:
             _write_into_docs(name, table)
 
 
-def _write_into_docs(name: str, table: Table) -> None:
+def _with_range(table: Table) -> str:
+    """The table, and how far the rounds behind it lay apart."""
+    timings, _timings[:] = [timing for timing in _timings if timing and len(timing.rounds) > 1], []
+    if not timings:
+        return str(table)
+    counts = " or ".join(map(str, sorted({len(timing.rounds) for timing in timings})))
+    shares = [seconds / timing for timing in timings for seconds in timing.rounds]
+    return (
+        f"{table}\n\nMedians of {counts} rounds, which took {min(shares):.2f} to {max(shares):.2f} times their median."
+    )
+
+
+def _write_into_docs(name: str, table: str) -> None:
     opening, closing = f"<!-- benchmark: {name} -->", "<!-- end -->"
     block = re.compile(f"{re.escape(opening)}.*?{closing}", re.DOTALL)
     for page in DOCS.glob("*.md"):

@@ -27,7 +27,7 @@ import numpy as np
 
 import snugbatch as sb
 from benchmarks import released_work as work
-from benchmarks.harness import Table, agree, run, scratch
+from benchmarks.harness import Table, Timing, agree, run, scratch
 from snugbatch.engines.outcomes import ONE_THREAD
 
 ROOT = Path(__file__).parent.parent
@@ -96,7 +96,7 @@ def released(names: Iterable[str] = ROWS) -> Table:
     table = Table(["work", RELEASE, "now", f"times as good as {RELEASE}"])
     with scratch(3) as folder, ExitStack() as interpreters:
         (folder / "inputs").mkdir()
-        sources = {RELEASE: _unpacked_release(), "now": ROOT / "src"}
+        sources = {RELEASE: unpacked_release(), "now": ROOT / "src"}
         sides = {side: interpreters.enter_context(_interpreter(source)) for side, source in sources.items()}
         for name in names:
             row = ROWS[name]
@@ -118,7 +118,7 @@ def _cells(row: Row, costs: Mapping[str, list[float]]) -> list[str]:
 
 
 def _costs(name: str, sides: Mapping[str, ProcessPoolExecutor], folder: Path) -> dict[str, list[float]]:
-    """By side, the best round of the row's work, and of any that it is beside."""
+    """By side, the median round of the row's work, and of any that it is beside."""
     row, costs, outputs = ROWS[name], {side: [] for side in sides}, []
     with ExitStack() as cleaning:
         for interpreter in sides.values():
@@ -130,14 +130,14 @@ def _costs(name: str, sides: Mapping[str, ProcessPoolExecutor], folder: Path) ->
                 costs[side].append(found if row.memory else seconds)
                 outputs += [] if row.memory else found
     agree(all(_same(outputs[0], output, row.tolerance) for output in outputs), row.title)
-    return {side: np.min(rounds, axis=0).tolist() for side, rounds in costs.items()}
+    return {side: list(map(Timing, zip(*rounds, strict=True))) for side, rounds in costs.items()}
 
 
 def _same(first: Any, second: Any, tolerance: float) -> bool:
     return first == second if isinstance(first, str) else np.allclose(first, second, rtol=1e-10, atol=tolerance)
 
 
-def _unpacked_release() -> Path:
+def unpacked_release() -> Path:
     """It stays in `build/`, so that its kernels are compiled only once."""
     if not (folder := ROOT / "build" / RELEASE).exists():
         archive = subprocess.check_output(["git", "archive", RELEASE, "src"], cwd=ROOT)

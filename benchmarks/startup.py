@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
@@ -14,48 +15,65 @@ import pyarrow.parquet as pq
 
 import snugbatch as sb
 from benchmarks.harness import Table, agree, race, run, scratch
+from benchmarks.released import RELEASE, ROOT, unpacked_release
 from snugbatch.core.ragged import offsets_of
 
 SNUGBATCH = Path(sys.executable).with_name("snugbatch")
 BASELINE = "import numpy, numba, pyarrow"
+FOUR_KINDS = """
+import sys
+from snugbatch.cli.demo import steps
+from snugbatch.cli.main import main
+steps.ALL = (steps.tokens, steps.pairs, steps.photos, steps.lines)
+main(["demo", "--out", sys.argv[1]])
+"""
 
 
 def commands() -> Table:
     with scratch(2) as folder:
-        # Python's own cache is warm in any install, even where this shell has switched it off.
-        environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-
-        def runner(*words: object, **variables: str) -> Callable[[], object]:
-            command = [str(word) for word in words]
-            return lambda: subprocess.run(
-                command, cwd=folder, env=environment | variables, capture_output=True, check=True
-            )
-
-        def demo(**variables: str) -> None:
-            runner(SNUGBATCH, "demo", "--out", f"demo-{time.monotonic_ns()}", **variables)()
-
+        runner = partial(_runner, folder)
         _write_large_store(folder)
         runner(SNUGBATCH, "demo", "--out", "small")()
-        cold = partial(demo, NUMBA_CACHE_DIR=str(folder / "no-kernels"))
-        first = race({"demo": cold}, rounds=1, clock=time.perf_counter)["demo"]
-
         report = runner(SNUGBATCH, "plan", "large", "--pack", 2048, "--rows", 8, "--world-size", 8, "--html", "a.html")
         runners = {
-            BASELINE: runner(sys.executable, "-c", BASELINE),
+            f"`{BASELINE}`": runner(sys.executable, "-c", BASELINE),
             "`snugbatch --help`": runner(SNUGBATCH, "--help"),
             "`snugbatch plan` on a small store": runner(SNUGBATCH, "plan", "small/stores/tokens", "--pack", 512),
-            "`snugbatch demo`": demo,
+            "`snugbatch demo`": lambda: runner(SNUGBATCH, "demo", "--out", tempfile.mkdtemp(dir=folder))(),
             "`snugbatch plan --html` on 1M samples": report,
         }
-        seconds = race(runners, rounds=6, clock=time.perf_counter)
+        seconds = race(runners, rounds=5, clock=time.perf_counter)
         agree("1,000,000 samples" in (folder / "a.html").read_text("utf-8"), "the report is not of 1M samples")
 
     table = Table(["command", "seconds", "times the imports"])
-    table.add(f"`{BASELINE}`", f"{seconds[BASELINE]:.2f}", "1")
-    for name in list(runners)[1:]:
-        table.add(name, f"{seconds[name]:.2f}", f"{seconds[name] / seconds[BASELINE]:.2f}")
-    table.add("`snugbatch demo`, first run", f"{first:.1f}", f"{first / seconds[BASELINE]:.0f}")
+    for name, timing in seconds.items():
+        table.add(name, timing.shown(".2f"), f"{timing / seconds[f'`{BASELINE}`']:.2f}")
     return table
+
+
+def first_run() -> Table:
+    """The release's demo, which has four kinds of data, with no kernel compiled yet."""
+    release = unpacked_release()
+    with scratch(0.1) as folder:
+
+        def demo(source: Path) -> None:
+            out, kernels = (tempfile.mkdtemp(dir=folder) for _ in range(2))
+            variables = {"PYTHONPATH": str(source), "NUMBA_CACHE_DIR": kernels}
+            _runner(folder, sys.executable, "-c", FOUR_KINDS, out, **variables)()
+
+        runners = {RELEASE: partial(demo, release), "now": partial(demo, ROOT / "src")}
+        seconds = race(runners, clock=lambda: sum(os.times()[2:4]))
+    table = Table(["work", f"{RELEASE}, seconds", "now", "share"])
+    share = f"{seconds['now'] / seconds[RELEASE]:.2f}"
+    table.add("the first `snugbatch demo`, of four kinds", *(each.shown(".1f") for each in seconds.values()), share)
+    return table
+
+
+def _runner(folder: Path, *words: object, **variables: str) -> Callable[[], object]:
+    # Python's own cache is warm in any install, even where this shell has switched it off.
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    command = [str(word) for word in words]
+    return partial(subprocess.run, command, cwd=folder, env=environment | variables, capture_output=True, check=True)
 
 
 def _write_large_store(folder: Path) -> None:
@@ -68,4 +86,4 @@ def _write_large_store(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    run({"startup": commands})
+    run({"startup": commands, "first-run": first_run})
