@@ -6,6 +6,9 @@ is written as a visible character, as GPT-2 does: a space is `Ġ`.
 
 import codecs
 import re
+from collections.abc import Collection, Iterable
+from itertools import repeat
+from operator import itemgetter
 
 from snugbatch.bpe.model import Unit
 
@@ -26,6 +29,22 @@ def byte_name(byte: int) -> str:
 
 def name_of(text: bytes, unit: Unit) -> str:
     return text.decode() if unit == "char" else codecs.charmap_decode(text, "strict", _CHARACTERS)[0]
+
+
+def names_of(texts: Iterable[bytes], unit: Unit) -> list[str]:
+    if unit == "char":
+        return list(map(bytes.decode, texts))
+    return list(map(itemgetter(0), map(codecs.charmap_decode, texts, repeat("strict"), repeat(_CHARACTERS))))
+
+
+def texts_named(names: Collection[str], unit: Unit) -> list[bytes | None]:
+    """As `bytes_named` for each, or its UTF-8 if characters are the unit."""
+    if unit == "char":
+        return list(map(str.encode, names))
+    texts = list(map(itemgetter(0), map(codecs.charmap_encode, names, repeat("ignore"), repeat(_BYTES))))
+    if len(b"".join(texts)) == len("".join(names)):
+        return texts
+    return [text if len(text) == len(name) else None for text, name in zip(texts, names, strict=True)]
 
 
 def bytes_named(name: str) -> bytes | None:

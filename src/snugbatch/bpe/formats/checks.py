@@ -34,7 +34,11 @@ def checked_id(value: Any, place: str, line: int | None = None) -> int:
 
 def by_id(ids: dict[str, Any], place: str) -> dict[int, str]:
     """Turn a map from names to ids around."""
-    names: dict[int, str] = {}
+    if set(map(type, ids.values())) == {int}:
+        names = dict(zip(ids.values(), ids, strict=True))
+        if len(names) == len(ids) and min(names) >= 0 and max(names) < limits.MAX_VOCAB_SIZE:
+            return names
+    names = {}
     for name, id_ in ids.items():
         if type(id_) is not int or not 0 <= id_ < limits.MAX_VOCAB_SIZE:
             checked_id(id_, f"{place}: {quote(name)}")

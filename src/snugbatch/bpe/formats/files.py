@@ -14,6 +14,7 @@ from snugbatch.bpe.formats.checks import FeatureError, MalformedError
 from snugbatch.bpe.model import Model
 from snugbatch.core import limits
 from snugbatch.core.files import write_whole
+from snugbatch.core.garbage import collector_paused
 from snugbatch.core.problems import DataError
 from snugbatch.inputs.jsontext import BrokenJsonError, parse_json
 from snugbatch.inputs.text import read_text
@@ -25,6 +26,7 @@ _JSON_START = re.compile(r'\s*(\{\s*("[^"\n]*"\s*:|"[^"\n]*$|\}|$)|\[\s*[\[{"])'
 _RANKS_START = re.compile(r"\s*[A-Za-z0-9+/]+==? +[0-9]+\s*\n")
 
 
+@collector_paused()
 def load(path: Path, *, pattern: str | None, special: Mapping[str, int] | None, bare: bool) -> Model:
     path = path / _NATIVE_NAME if path.is_dir() else path
     text = _text_of(path)
@@ -77,6 +79,7 @@ def check_format(format: str, split: str, unit: str, renumber: bool) -> None:
         raise ValueError(f"saving in the format {format!r} would change the encoding: it takes {need}")
 
 
+@collector_paused()
 def to_json(model: Model) -> str:
     """tokenizer.json, except for the origins that it cannot always hold: codes, and some merges_vocab.json."""
     if model.word_end:
@@ -90,6 +93,7 @@ def to_json(model: Model) -> str:
         return merges_vocab.write(model)
 
 
+@collector_paused()
 def from_json(text: str) -> Model:
     with faults_of("<tokenizer>"):
         return _from_document(parse_json(text), bare=True)

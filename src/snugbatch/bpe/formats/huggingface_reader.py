@@ -3,7 +3,11 @@
 import json
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain, repeat
+from operator import add
 from typing import Any
+
+import numpy as np
 
 from snugbatch.bpe.encoder.rewriting import rewritten_text
 from snugbatch.bpe.formats import huggingface_writer, subword_nmt
@@ -18,7 +22,7 @@ from snugbatch.bpe.formats.checks import (
 from snugbatch.bpe.formats.huggingface_stages import field_of, read_stages, steps_of
 from snugbatch.bpe.formats.huggingface_writer import VERSION
 from snugbatch.bpe.model import SPACE_MARK, AddedToken, Model, Rewrite, Rewriting, Unit, eos_among, pad_among
-from snugbatch.bpe.names import BYTE_NAME, byte_name, bytes_named, name_of
+from snugbatch.bpe.names import BYTE_NAME, byte_name, name_of, texts_named
 from snugbatch.core.problems import quote
 from snugbatch.core.types import Array
 
@@ -152,16 +156,13 @@ def _added(document: dict[str, Any], ids: dict[str, int], names: dict[int, str])
 def _texts(
     names: dict[int, str], unit: Unit, model: dict[str, Any], added: list[AddedToken]
 ) -> tuple[dict[int, bytes], dict[int, str | None]]:
-    tokens = {}
-    odd_names: dict[int, str | None] = {}
-    has_fallback = unit == "char" and field_of(model, "byte_fallback", bool, False, "model")
-    for id_, name in names.items():
-        text = name.encode() if unit == "char" else bytes_named(name)
-        if has_fallback and (byte := BYTE_NAME.fullmatch(name)):
-            text, odd_names[id_] = bytes([int(byte[1], 16)]), name
-        elif text is None:
-            text, odd_names[id_] = name.encode(), name
-        tokens[id_] = text
+    texts = dict(zip(names, texts_named(names.values(), unit), strict=True))
+    tokens = {id_: names[id_].encode() if text is None else text for id_, text in texts.items()}
+    odd_names: dict[int, str | None] = {id_: names[id_] for id_, text in texts.items() if text is None}
+    if unit == "char" and field_of(model, "byte_fallback", bool, False, "model"):
+        for id_, name in names.items():
+            if byte := BYTE_NAME.fullmatch(name):
+                tokens[id_], odd_names[id_] = bytes([int(byte[1], 16)]), name
     for token in added:
         tokens[token.id], odd_names[token.id] = token.text.encode(), names.get(token.id)
     return tokens, odd_names
@@ -184,7 +185,27 @@ def _for_the_rest(model: dict[str, Any], ids: dict[str, int], unit: Unit) -> tup
     return [], ids[name]
 
 
+def _usual_merges(entries: list[Any], ids: dict[str, int]) -> Array | None:
+    """All at once, if each is two tokens, written alike, and none comes twice."""
+    kinds = set(map(type, entries))
+    if kinds == {str} and set(map(str.count, entries, repeat(" "))) == {1}:
+        parts = " ".join(entries).split(" ")
+    elif kinds == {list} and set(map(len, entries)) == {2}:
+        parts = list(chain.from_iterable(entries))
+    else:
+        return None
+    try:
+        pairs = np.fromiter(map(ids.__getitem__, parts), np.int32, len(parts))
+        results = np.fromiter(map(ids.__getitem__, map(add, parts[::2], parts[1::2])), np.int32, len(entries))
+    except (KeyError, TypeError):
+        return None
+    is_usual = all(parts) and "#version" not in "".join(parts[::2]) and np.diff(np.sort(pairs.view(np.int64))).all()
+    return np.column_stack([pairs.reshape(-1, 2), results]) if is_usual else None
+
+
 def _merges(entries: list[Any], ids: dict[str, int]) -> Array:
+    if (usual := _usual_merges(entries, ids)) is not None:
+        return usual
     merges: dict[tuple[int, int], tuple[int, int, int]] = {}
     for number, entry in enumerate(entries):
         if isinstance(entry, str) and entry.startswith("#version"):

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from snugbatch.bpe.model import SPACE_MARK, Model
-from snugbatch.bpe.names import BYTE_NAME, byte_name, name_of
+from snugbatch.bpe.names import BYTE_NAME, byte_name, names_of
 from snugbatch.bpe.splitting.patterns import DIGITS_THEN_GPT2, SPLITS, UNSPLIT
 from snugbatch.core.problems import quote
 
@@ -16,14 +16,13 @@ def write(model: Model) -> str:
     if model.word_end:
         _check_codes(model)
     names = _names(model)
-    ids: dict[str, int] = {}
-    for id_, name in names.items():
-        if ids.setdefault(name, id_) != id_:
-            raise ValueError(
-                f"the ids {ids[name]} and {id_} both spell {quote(name)}, and it has one id for a spelling"
-            )
+    ids = dict(zip(names.values(), names, strict=True))
+    if len(ids) < len(names):
+        id_, name = next((id_, name) for id_, name in names.items() if ids[name] != id_)
+        raise ValueError(f"the ids {id_} and {ids[name]} both spell {quote(name)}, and it has one id for a spelling")
     hidden_ids = [model.byte_ids[text[0]] for text in model.hidden]
     symbols = names | {symbol: names[id_] for symbol, id_ in enumerate(hidden_ids, len(model.tokens))}
+    lefts, rights = (map(symbols.__getitem__, column) for column in model.merges.T[:2].tolist())
     document = {
         "version": "1.0",
         "truncation": None,
@@ -55,11 +54,11 @@ def write(model: Model) -> str:
             "byte_fallback": bool(model.byte_ids),
             "ignore_merges": model.whole_words,
             "vocab": ids,
-            "merges": [(symbols[left], symbols[right]) for left, right, _ in model.merges.tolist()],
+            "merges": list(zip(lefts, rights, strict=True)),
         },
     }
     document |= model.rewriting.saved if model.rewriting else {}
-    return json.dumps(document, ensure_ascii=False, separators=(",", ":")) + "\n"
+    return json.dumps(document, ensure_ascii=False, check_circular=False, separators=(",", ":")) + "\n"
 
 
 def _check_codes(model: Model) -> None:
@@ -85,12 +84,21 @@ def _names(model: Model) -> dict[int, str]:
         if len(text) > 1:
             raise ValueError(f"{quote(text.decode())} takes part in merges but has no id, which it cannot express")
         odd[model.byte_ids[text[0]]] = text.decode()  # The character takes its byte's id, which comes to the same.
-    names = {}
-    for id_, token in enumerate(model.tokens):
-        if token is not None and (name := odd[id_] if id_ in odd else name_of(token, model.unit)) is not None:
-            if model.byte_ids and id_ not in odd and BYTE_NAME.fullmatch(name):
-                raise ValueError(f"the token {quote(name)} would be taken for a byte")
-            names[id_] = name.replace(" ", SPACE_MARK) if model.marks_spaces and id_ not in odd else name
+    texts = list(model.tokens)
+    odd = {id_: name for id_, name in odd.items() if texts[id_] is not None}
+    for id_ in odd:
+        texts[id_] = None
+    plain = names_of([text or b"" for text in texts], model.unit)
+    if model.byte_ids and (name := next(filter(BYTE_NAME.fullmatch, plain), None)):
+        raise ValueError(f"the token {quote(name)} would be taken for a byte")
+    if model.marks_spaces:
+        plain = [name.replace(" ", SPACE_MARK) for name in plain]
+    names = dict(enumerate(plain))
+    for id_ in [id_ for id_, text in enumerate(texts) if text is None]:
+        if (name := odd.get(id_)) is None:
+            del names[id_]
+        else:
+            names[id_] = name
     return names
 
 

@@ -1,6 +1,7 @@
 """The ways that a build can turn text into ids."""
 
 import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
@@ -19,6 +20,8 @@ from snugbatch.core.types import Array
 
 # Hugging Face's encodings take about 100 bytes a token, so few are held at once.
 _TEXTS_AT_A_TIME = 256
+# How both our library and Hugging Face's start a tokenizer.json.
+_ADDED_TOKENS = re.compile(r'\{"version": ?"1.0", ?"truncation": ?null, ?"padding": ?null, ?"added_tokens": ?')
 
 
 class Encoder(ABC):
@@ -70,7 +73,11 @@ class Encoder(ABC):
     @cached_property
     def added_tokens(self) -> dict[str, bool]:
         """The tokens that are matched whole, before any splitting, and whether each is special."""
-        added = json.loads(self.definition).get("added_tokens") or []
+        # Reading the vocabulary too would take a tenth of a short build.
+        start = _ADDED_TOKENS.match(self.definition)
+        added = json.JSONDecoder().raw_decode(self.definition, start.end())[0] if start else None
+        if added is None:
+            added = json.loads(self.definition).get("added_tokens") or []
         return {token["content"]: bool(token.get("special")) for token in added}
 
     def encode_texts(self, texts: Sequence[str], *, allow_special: bool) -> Ragged:
