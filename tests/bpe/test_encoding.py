@@ -53,7 +53,7 @@ def test_encoding_agrees_with_its_twin(text):
     assert pieces(tokenizer, tokenizer.encode(text)) == expected
 
 
-@pytest.mark.parametrize("length", [15, 16, 17, 240, 241, 1023, 1024, 1025, 2500])
+@pytest.mark.parametrize("length", [15, 16, 17, 240, 241, 1022, 1023, 1024, 1025, 2500])
 def test_words_around_each_size_at_which_the_encoder_changes_its_way(length):
     draw = random.Random(length)
     words = ["".join(draw.choices("abc", k=length)) for _ in range(2)]

@@ -51,10 +51,11 @@ def test_a_full_cache_is_done_without_and_leaves_no_index_to_older_code(run, tmp
 
 
 WITHOUT_HOOKS = """
-import numba.core.caching, numba.core.compiler_lock, numba.core.cpu, numba.core.runtime
+import numba.core.caching, numba.core.codegen, numba.core.compiler_lock, numba.core.cpu, numba.core.runtime
 
 moved = [
     (numba.core.caching.Cache, "_index_key"),
+    (numba.core.codegen.CPUCodeLibrary, "_optimize_final_module"),
     (numba.core.compiler_lock, "global_compiler_lock"),
     (numba.core.cpu, "CPUTargetOptions"),
     (numba.core.runtime, "rtsys"),
@@ -67,9 +68,8 @@ for place, value in zip(moved, before):  # Numba itself would know where they we
     setattr(*place, value)
 
 import snugbatch as sb
-from snugbatch.bpe import lowlevel
 
-@lowlevel.kernel
+@snugbatch.core.jit.kernel
 def first(values):
     return values[0]
 

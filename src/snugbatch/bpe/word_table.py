@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from snugbatch.bpe.lowlevel import i64, subroutine, tight_loop, u64
 from snugbatch.core.intrinsics import address_of, keep_apart, load_eight, prefetch
+from snugbatch.core.jit import i64, subroutine, tight_loop, u64
 from snugbatch.core.ragged import Ragged
 from snugbatch.core.types import Array
 

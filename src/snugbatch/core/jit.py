@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import numba
@@ -15,6 +16,7 @@ from numba.core import event
 
 from snugbatch.core.compiling import announce
 from snugbatch.core.digests import digest_file, digest_json
+from snugbatch.core.garbage import collector_paused
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -32,32 +34,92 @@ _RUNTIME = _private("runtime:rtsys")
 _KNOWN_OPTIONS = _private("cpu:CPUTargetOptions")
 # Without `_index_key` an upgrade could run stale machine code, so kernels are then compiled in each run instead.
 _FunctionCache = _private("caching:FunctionCache._index_key") and _private("caching:FunctionCache")
+_NumbaCompiler, _Library = _private("compiler:Compiler"), _private("codegen:JITCodeLibrary")
+_LIBRARY_HOOKS = ("_optimize_functions", "_optimize_final_module", "_finalize_final_module")
+_CAN_SHORTEN = (
+    _NumbaCompiler
+    and all(hasattr(_Library, hook) for hook in _LIBRARY_HOOKS)
+    and _private("codegen:CPUCodegen._module_pass_manager")
+    and hasattr(_KNOWN_OPTIONS, "_nrt")
+)
+# They look for closures, `with` and array expressions, which no kernel has.
+_IDLE_PASSES = {"inline_closure_likes", "inline_inlinables", "nopython_rewrites", "with_lifting"}
+
+# An unsigned index spares Numba's test for a negative one.
+u64 = np.uint64
+# In a kernel this is Python's int. Widening to it keeps a subroutine from being compiled once for each type.
+i64 = cast(Callable[[Any], int], np.int64)
 
 
-def kernel(function: F, *, allocates: bool = True) -> F:
-    """Compile on first use, release the GIL, and keep the machine code on disk. Kernels check no bounds.
+def kernel(function: F) -> F:
+    """Compile on first use, release the GIL, and keep the machine code on disk.
 
-    In one that `allocates` nothing, passing an array costs no atomic reference count.
+    Kernels check no bounds. They cannot allocate either, and so passing an array costs no atomic reference count.
     """
-    dispatcher = _compiled(function, allocates, nogil=True)
+    dispatcher = _compiled(function, nogil=True)
     if _FunctionCache:
         with suppress(RuntimeError):  # Neither the install nor the home folder can hold the cache.
             dispatcher._cache = _KernelCache(function)
     return cast(F, dispatcher)
 
 
-def subroutine(function: F, *, allocates: bool = True, inline: bool = True) -> F:
-    """A function that only kernels call. It gets no Python entry point, which saves compile time."""
-    return cast(F, _compiled(function, allocates, no_cpython_wrapper=True, forceinline=inline))
+def subroutine(function: F) -> F:
+    """A function that only kernels may call: it is compiled as a part of each."""
+    return cast(F, _compiled(function, no_cpython_wrapper=True, forceinline=True))
 
 
-def _compiled(function: Callable[..., Any], allocates: bool, *, nogil: bool = False, **tuning: bool) -> Any:
+def tight_loop(function: F) -> F:
+    """A subroutine that starts with `keep_apart()`. Inside a large kernel its loop would run out of registers."""
+    return cast(F, _compiled(function, no_cpython_wrapper=True, forceinline=False))
+
+
+def _compiled(function: Callable[..., Any], *, nogil: bool = False, **tuning: bool) -> Any:
     """`tuning` changes only the speed, so an option that this release of Numba lacks is left out."""
-    tuning["no_cfunc_wrapper"] = True
-    if not allocates:  # Otherwise a subroutine does as its caller.
-        tuning["_nrt"] = False
+    tuning |= {"no_cfunc_wrapper": True, "_nrt": False}
     known = {name: value for name, value in tuning.items() if hasattr(_KNOWN_OPTIONS, name)}
-    return numba.njit(nogil=nogil, error_model="numpy", **known)(function)
+    pipeline = {"pipeline_class": _Compiler} if _CAN_SHORTEN else {}
+    return numba.njit(nogil=nogil, error_model="numpy", **known, **pipeline)(function)
+
+
+class _Compiler(_NumbaCompiler or object):  # type: ignore[misc]
+    """Numba's compiler without the work that no kernel needs, which is half of it."""
+
+    def compile_extra(self, function: Any) -> Any:
+        library = _Subroutine if self.state.flags.no_cpython_wrapper else _Kernel
+        self.state.library = library(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.enable_object_caching()
+        with collector_paused():
+            return super().compile_extra(function)
+
+    def define_pipelines(self) -> Any:
+        (pipeline,) = super().define_pipelines()
+        pipeline.passes = [step for step in pipeline.passes if step[0].name() not in _IDLE_PASSES]
+        pipeline.finalize()
+        return [pipeline]
+
+
+class _Kernel(_Library or object):  # type: ignore[misc]
+    """Code that is optimised once, when it is whole. Numba does so three times, and again in each caller."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        passes = self._codegen._module_pass_manager()
+        manager, *builder = passes if isinstance(passes, tuple) else [passes]  # Before 0.62 there is no builder.
+        manager.run(self._final_module, *builder)
+
+
+class _Subroutine(_Kernel):
+    """Code that is only ever linked into kernels, so it needs no optimising or machine code of its own."""
+
+    codegen = SimpleNamespace(set_env=lambda *_: None)
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
 
 
 class _KernelCache(_FunctionCache or object):  # type: ignore[misc]

@@ -52,7 +52,8 @@ def scan_lines(data: Array, starts: Array, ends: Array, field: str | None) -> Sc
     content = frozen(data, np.uint8)
     starts, ends = np.array(starts, np.int64), np.array(ends, np.int64)
     if re.search(rb"\[", content.data):  # Records with no array need not wait for the scanner to compile.
-        used = _scan(content, starts, ends, keys.values, keys.offsets, field is None, values, lengths, hashes)
+        arrays = np.zeros((_OTHER + 1, 2), np.int64)  # for each meaning, where in `values` its array starts and ends
+        used = _scan(content, starts, ends, keys.values, keys.offsets, field is None, values, lengths, hashes, arrays)
     return Scanned(Ragged.from_lengths(values[:used], lengths[lengths > 0]), lengths > 0, hashes[lengths > 0])
 
 
@@ -67,9 +68,9 @@ def _scan(
     out: Array,
     lengths: Array,
     hashes: Array,
+    arrays: Array,
 ) -> int:
     used = 0
-    arrays = np.zeros((_OTHER + 1, 2), np.int64)  # for each meaning, where in `out` its array starts and ends
     for line in range(len(starts)):
         lengths[line] = 0
         at, end = _skip_blanks(data, starts[line], ends[line]), ends[line]

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
-from numba import carray
 
-from snugbatch.core.intrinsics import address_of, pointer, prefetch
+from snugbatch.core.intrinsics import address_of, array_at, prefetch
 from snugbatch.core.jit import kernel, subroutine
 from snugbatch.core.ragged import Ragged
 from snugbatch.core.types import Array
@@ -137,7 +136,7 @@ def _find_pieces(
         length = lengths[i]
         if addresses[shard, _BITS]:
             row = rows[i] - first_rows[shard]
-            bounds = carray(pointer(addresses[shard, _OFFSETS]), row + 2, np.int64)
+            bounds = array_at(addresses[shard, _OFFSETS], row + 2, np.int64)
             low, high = bounds[row], bounds[row + 1]
             length = high - low if whole else length
             if not 0 <= low <= high <= addresses[shard, _COUNT] or length > high - low - starts[i]:
@@ -155,19 +154,19 @@ def _copy_pieces(addresses: Array, places: Array, offsets: Array, out: Array) ->
             _fetch_head(addresses, places[ahead, 0], places[ahead, 1], offsets[ahead + 1] - offsets[ahead])
         shard, first = places[i, 0], places[i, 1]
         # Not a slice of `out`, whose reference count would cost more than copying a short piece.
-        piece = carray(pointer(address_of(out, offsets[i])), offsets[i + 1] - offsets[i], np.int64)
+        piece = array_at(address_of(out, offsets[i]), offsets[i + 1] - offsets[i], np.int64)
         bits = addresses[shard, _BITS]
-        source = pointer(addresses[shard, _VALUES] + first * bits // 8)
+        source = addresses[shard, _VALUES] + first * bits // 8
         if bits == 16:
-            _widen(carray(source, len(piece), np.uint16), piece)
+            _widen(array_at(source, len(piece), np.uint16), piece)
         elif bits == 32:
-            _widen(carray(source, len(piece), np.uint32), piece)
+            _widen(array_at(source, len(piece), np.uint32), piece)
         elif bits == 8:
-            _widen(carray(source, len(piece), np.uint8), piece)
+            _widen(array_at(source, len(piece), np.uint8), piece)
         elif bits == 64:
-            _widen(carray(source, len(piece), np.int64), piece)
+            _widen(array_at(source, len(piece), np.int64), piece)
         else:
-            packed = carray(source, (first % 8 + len(piece) + 7) // 8, np.uint8)
+            packed = array_at(source, (first % 8 + len(piece) + 7) // 8, np.uint8)
             for j in range(len(piece)):
                 bit = first % 8 + j
                 piece[j] = (packed[bit >> 3] >> (bit & 7)) & 1 if bits else 1
@@ -181,7 +180,7 @@ def _copy_bytes(addresses: Array, places: Array, offsets: Array, block: Array) -
         shard, length = places[i, 0], offsets[i + 1] - offsets[i]
         if addresses[shard, _BITS] != 8 or length > block.shape[1]:
             return False
-        _widen(carray(pointer(addresses[shard, _VALUES] + places[i, 1]), length, np.uint8), block[i, :length])
+        _widen(array_at(addresses[shard, _VALUES] + places[i, 1], length, np.uint8), block[i, :length])
         block[i, length:] = 0
     return True
 

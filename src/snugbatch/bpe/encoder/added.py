@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from snugbatch.bpe.encoder.pair_table import Trie, longest_prefix, trie_of
-from snugbatch.bpe.lowlevel import kernel, u64
 from snugbatch.bpe.model import AddedToken
 from snugbatch.bpe.splitting import charsets
 from snugbatch.bpe.splitting.scanning import character_at
 from snugbatch.core.arrays import frozen
+from snugbatch.core.jit import kernel, u64
 from snugbatch.core.types import Array
 
 _ID, _SPECIAL, _SPACE_BEFORE, _SPACE_AFTER = range(4)

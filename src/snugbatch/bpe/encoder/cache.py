@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from snugbatch.bpe.lowlevel import i64, subroutine, tight_loop, u64
 from snugbatch.bpe.word_table import BYTES, SLOT, WORDS, WordTable, new_word_table, slot_of
 from snugbatch.core.intrinsics import keep_apart, load_eight, store_eight
+from snugbatch.core.jit import i64, subroutine, tight_loop, u64
 from snugbatch.core.types import Array
 
 LONGEST_CACHED = 240

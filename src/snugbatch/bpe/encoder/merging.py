@@ -1,18 +1,18 @@
-"""From one word's bytes to its ids.
+"""From one word's bytes to its ids, for any word and with every option.
 
 The best place to merge comes from a tournament tree: each place is a leaf that holds its rank and position, and each
-other node the lesser of its children. An update takes no branch, which suits short words, and logarithmic time, which
-suits a word of millions of characters.
+other node the lesser of its children. An update takes no branch, and logarithmic time, which suits a word of millions
+of characters.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from snugbatch.bpe.encoder.pair_table import ABSENT, longest_prefix, look_up
+from snugbatch.bpe.encoder.pair_table import ABSENT, look_up
+from snugbatch.bpe.encoder.spelling import spell
 from snugbatch.bpe.encoder.tables import ATTACHED_MARK, NO_MARK, SEPARATE_MARK, Tables
-from snugbatch.bpe.lowlevel import i64, subroutine, u64
-from snugbatch.bpe.splitting.scanning import character_at
+from snugbatch.core.jit import i64, subroutine, u64
 from snugbatch.core.randomness import mix, uniform
 from snugbatch.core.types import Array
 
@@ -30,20 +30,19 @@ class Scratch(NamedTuple):
     after: Array
     tree: Array
     drawn: Array  # A round's places: from the front those to merge, from the back those dropped.
-    seam: Array  # One number: where the piece at hand ends.
-    left_out: Array  # One number: the characters or bytes that had no token.
 
 
 def new_scratch(size: int) -> Scratch:
     symbols, before, after = np.empty((3, size), np.int32)
     tree, drawn = np.empty(2 * size, np.int64), np.empty(size, np.int64)
-    return Scratch(symbols, before, after, tree, drawn, np.zeros(1, np.int64), np.zeros(1, np.int64))
+    return Scratch(symbols, before, after, tree, drawn)
 
 
 @subroutine
 def encode_word(
     tables: Tables,
     scratch: Scratch,
+    left_out: Array,
     data: Array,
     start: int,
     end: int,
@@ -53,13 +52,8 @@ def encode_word(
     at: int,
 ) -> int:
     """Write the word's ids from `out[at]` on, and return where they end."""
-    if len(tables.whole_words.values) > 1 and not dropout:
-        token, stop = longest_prefix(tables.whole_words, data, start, end)
-        if stop == end:
-            out[at] = token
-            return at + 1
     while True:
-        count = _spell(tables, scratch, data, start, end)
+        count = _spell_marked(tables, scratch.symbols, left_out, data, start, end)
         _merge(tables, scratch, count, dropout, key)
         stop, unknown = _write(tables, scratch, count, dropout > 0, out, at)
         if not (unknown and dropout):
@@ -68,29 +62,13 @@ def encode_word(
 
 
 @subroutine
-def _spell(tables: Tables, scratch: Scratch, data: Array, position: int, end: int) -> int:
-    """Put the word's first symbols into the scratch space, and return their number."""
-    symbols = scratch.symbols
+def _spell_marked(tables: Tables, symbols: Array, left_out: Array, data: Array, position: int, end: int) -> int:
     while tables.marking != NO_MARK and end > position:
         last = data[end - 1]
         if last != 32 and last != 10 and last != 13:
             break
         end -= 1
-    count = 0
-    while position < end:
-        code, following = character_at(data, position, end if tables.by_character else position)
-        symbol = tables.alphabet[u64(code)] if code < len(tables.alphabet) else -1
-        if symbol < 0 and len(tables.byte_ids):
-            while position < following:
-                symbols[u64(count)] = tables.byte_ids[data[u64(position)]]
-                count += 1
-                position += 1
-        elif symbol < 0 and tables.unknown_id < 0:
-            scratch.left_out[0] += 1
-        else:
-            symbols[u64(count)] = symbol if symbol >= 0 else tables.unknown_id
-            count += 1
-        position = following
+    count = spell(tables.spelling, data, position, end, symbols, i64(0), left_out)
     if not count or tables.marking == NO_MARK:
         return count
     if tables.marking == ATTACHED_MARK and tables.marked[symbols[count - 1]] >= 0:
@@ -107,7 +85,7 @@ def _merge(tables: Tables, scratch: Scratch, count: int, dropout: float, key: np
     Each round drops every place with probability `dropout`, and merges the best pair that is left at all its places
     that are left. Draws are made only for the places whose fate matters, best first.
     """
-    symbols, before, after, tree, drawn, _, _ = scratch
+    symbols, before, after, tree, drawn = scratch
     if not len(tables.results):  # As when training starts. The tree would be most of the memory.
         for place in range(count):
             before[u64(place)], after[u64(place)] = place - 1, place + 1
@@ -117,7 +95,7 @@ def _merge(tables: Tables, scratch: Scratch, count: int, dropout: float, key: np
         leaves *= 2
     for place in range(leaves):
         before[u64(place)], after[u64(place)] = place - 1, place + 1
-        tree[u64(leaves + place)] = _entry(tables, symbols, place, place + 1, count)
+        tree[u64(leaves + place)] = _entry(tables.ranks, symbols, place, place + 1, count)
     for node in range(leaves - 1, 0, -1):
         tree[u64(node)] = _lesser(tree[u64(2 * node)], tree[u64(2 * node + 1)])
 
@@ -153,15 +131,15 @@ def _merge(tables: Tables, scratch: Scratch, count: int, dropout: float, key: np
                 before[u64(right)] = place
             _set(tree, leaves + gone, _NO_MERGE)
             if left >= 0:
-                _set(tree, leaves + left, _entry(tables, symbols, left, place, count))
-            best = _set(tree, leaves + place, _entry(tables, symbols, place, right, count))
+                _set(tree, leaves + left, _entry(tables.ranks, symbols, left, place, count))
+            best = _set(tree, leaves + place, _entry(tables.ranks, symbols, place, right, count))
 
 
 @subroutine
-def _entry(tables: Tables, symbols: Array, place: int, right: int, count: int) -> int:
+def _entry(ranks: Array, symbols: Array, place: int, right: int, count: int) -> int:
     if right >= count:
         return _NO_MERGE
-    return look_up(tables.ranks, i64(symbols[u64(place)]), i64(symbols[u64(right)])) << 32 | place
+    return look_up(ranks, i64(symbols[u64(place)]), i64(symbols[u64(right)])) << 32 | place
 
 
 @subroutine
@@ -196,13 +174,13 @@ def _write(tables: Tables, scratch: Scratch, count: int, with_dropout: bool, out
         symbol = symbols[u64(place)]
         if symbol < tables.vocab_size:
             out[u64(at)] = symbol
-            unknown |= symbol == tables.unknown_id
+            unknown |= symbol == tables.spelling.unknown_id
             at += 1
         else:
             row = 2 * (symbol - tables.vocab_size) + with_dropout
             for i in range(tables.stand_in_offsets[row], tables.stand_in_offsets[row + 1]):
                 out[u64(at)] = tables.stand_ins[u64(i)]
-                unknown |= tables.stand_ins[u64(i)] == tables.unknown_id
+                unknown |= tables.stand_ins[u64(i)] == tables.spelling.unknown_id
                 at += 1
         place = after[u64(place)]
     return at, unknown

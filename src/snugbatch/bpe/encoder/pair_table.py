@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from snugbatch.bpe.lowlevel import i64, subroutine, u64
+from snugbatch.core.jit import i64, subroutine, u64
 from snugbatch.core.problems import DataError
 from snugbatch.core.types import Array
 

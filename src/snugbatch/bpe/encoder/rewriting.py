@@ -6,11 +6,11 @@ from functools import cache
 
 import numpy as np
 
-from snugbatch.bpe.lowlevel import kernel, u64
 from snugbatch.bpe.model import SPACE_MARK, Rewrite
 from snugbatch.bpe.spans import Spans, spans_of_texts
 from snugbatch.bpe.splitting.scanning import character_at
 from snugbatch.core.arrays import frozen
+from snugbatch.core.jit import kernel, u64
 from snugbatch.core.ragged import offsets_of
 from snugbatch.core.types import Array
 

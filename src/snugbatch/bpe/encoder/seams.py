@@ -6,10 +6,10 @@ its seams, it is short pieces that the cache knows.
 
 import numpy as np
 
-from snugbatch.bpe.lowlevel import i64, subroutine, u64
 from snugbatch.bpe.model import Model
 from snugbatch.bpe.spans import spans_of
 from snugbatch.bpe.splitting.patterns import UNSPLIT
+from snugbatch.core.jit import i64, subroutine, u64
 from snugbatch.core.types import Array
 
 NO_SEAMS = np.zeros(1 << 16, np.bool_)

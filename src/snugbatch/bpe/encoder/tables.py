@@ -6,6 +6,7 @@ import numpy as np
 
 from snugbatch.bpe.encoder.pair_table import Trie, insert, new_pair_table, trie_of
 from snugbatch.bpe.encoder.seams import NO_SEAMS
+from snugbatch.bpe.encoder.spelling import Spelling, spelling_of
 from snugbatch.bpe.model import Model
 from snugbatch.core.ragged import Ragged
 from snugbatch.core.types import Array
@@ -15,10 +16,7 @@ _MARKS = {None: NO_MARK, "attached": ATTACHED_MARK, "separate": SEPARATE_MARK}
 
 
 class Tables(NamedTuple):
-    by_character: bool
-    alphabet: Array  # -1 for what it lacks.
-    byte_ids: Array
-    unknown_id: int  # -1 for none.
+    spelling: Spelling
     ranks: Array  # A pair table.
     results: Array  # For each rank.
     whole_words: Trie
@@ -34,8 +32,6 @@ class Tables(NamedTuple):
 
 def tables_of(model: Model) -> Tables:
     """With no whole words and no seams: the merges alone."""
-    alphabet = np.full(max(max(model.alphabet, default=0) + 1, 256), -1, np.int32)
-    alphabet[list(model.alphabet)] = list(model.alphabet.values())
     lefts, rights, results = model.merges.T
     texts = model.symbols if model.word_end else []
     reserved = {token.id for token in model.added}
@@ -43,10 +39,7 @@ def tables_of(model: Model) -> Tables:
     marked = [symbol if symbol in reserved else numbers.get(text + b" ", -1) for symbol, text in enumerate(texts)]
     stand_ins = _stand_ins(model)
     return Tables(
-        by_character=model.unit == "char",
-        alphabet=alphabet,
-        byte_ids=np.array(model.byte_ids, np.int32),
-        unknown_id=-1 if model.unknown_id is None else model.unknown_id,
+        spelling=spelling_of(model),
         ranks=insert(new_pair_table(len(results)), lefts, rights, np.arange(len(results))),
         results=np.array(results, np.int32),
         whole_words=trie_of({}),

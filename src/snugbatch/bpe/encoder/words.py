@@ -6,13 +6,16 @@ import numpy as np
 
 from snugbatch.bpe.encoder.cache import LONGEST_CACHED, SPARE_IDS, Cache, new_cache, recall, remember
 from snugbatch.bpe.encoder.merging import SHORT_WORD, Scratch, encode_word, new_scratch
+from snugbatch.bpe.encoder.pair_table import longest_prefix
 from snugbatch.bpe.encoder.seams import next_seam
+from snugbatch.bpe.encoder.short_words import LONGEST_SHORT, merge_short, new_links
+from snugbatch.bpe.encoder.spelling import spell
 from snugbatch.bpe.encoder.tables import NO_MARK, Tables
-from snugbatch.bpe.lowlevel import i64, kernel, subroutine, u64
 from snugbatch.bpe.splitting.automaton import Scanner
 from snugbatch.bpe.splitting.scanning import find_words, room_for_cuts
 from snugbatch.bpe.word_table import hash_bytes, prefetch_slots
 from snugbatch.core.arrays import frozen
+from snugbatch.core.jit import i64, kernel, subroutine, u64
 from snugbatch.core.problems import warn
 from snugbatch.core.ragged import Ragged
 from snugbatch.core.randomness import mix
@@ -26,12 +29,16 @@ class Workspace(NamedTuple):
     """What one thread needs for itself."""
 
     cache: Cache
-    scratch: Scratch
     cuts: Array
+    symbols: Array
+    links: Array
+    seam: Array  # One number: where the piece at hand ends.
+    left_out: Array  # One number: the characters or bytes that had no token.
 
 
 def new_workspace() -> Workspace:
-    return Workspace(new_cache(), new_scratch(SHORT_WORD), room_for_cuts())
+    symbols = np.empty(LONGEST_SHORT + 2, np.int32)
+    return Workspace(new_cache(), room_for_cuts(), symbols, new_links(), *np.zeros((2, 1), np.int64))
 
 
 def encode_words(
@@ -50,15 +57,16 @@ def encode_words(
     ids = np.empty(size * (1 if tables.marking == NO_MARK else 2) + SPARE_IDS, np.int32)
     offsets = np.zeros(len(starts) + 1, np.int64)
     cursor = np.zeros(3, np.int64)
-    cache, scratch, cuts = workspace
+    is_plain = not dropout and tables.marking == NO_MARK and not len(tables.stand_ins)
+    scratch = None if is_plain else new_scratch(SHORT_WORD)
     while length := _encode(
-        tables, scanner, cache, scratch, cuts, data, starts, ends, dropout, keys, ids, offsets, cursor
+        tables, scanner, workspace, scratch, data, starts, ends, dropout, keys, ids, offsets, cursor
     ):
         if length > _LONGEST_WORD:
             raise ValueError(f"a word of {length:,} bytes is longer than the limit of 2 GiB; break it up")
-        scratch = new_scratch(2 * length)._replace(left_out=scratch.left_out)
-    if scratch.left_out[0]:
-        scratch.left_out[0] = 0
+        scratch = new_scratch(2 * length)
+    if workspace.left_out[0]:
+        workspace.left_out[0] = 0
         warn("the tokenizer has no token for some of this text, which is left out, as Hugging Face's library does")
     ids.resize(offsets[-1], refcheck=False)
     return Ragged(ids, offsets)
@@ -68,9 +76,8 @@ def encode_words(
 def _encode(
     tables: Tables,
     scanner: Scanner,
-    cache: Cache,
-    scratch: Scratch,
-    cuts: Array,
+    workspace: Workspace,
+    scratch: Scratch | None,
     data: Array,
     starts: Array,
     ends: Array,
@@ -82,13 +89,16 @@ def _encode(
 ) -> int:
     """Go on from `cursor`: a span, the bytes done of it, and the ids written.
 
-    Returns 0 at the end, or else the length of a piece that needs more scratch space.
+    Returns 0 at the end, or else the length of a piece that needs more scratch space. With none at all, only
+    `merge_short` is compiled in.
     """
-    done, at = cursor[1], cursor[2]
+    cache, cuts, done, at = workspace.cache, workspace.cuts, cursor[1], cursor[2]
     for span in range(cursor[0], len(starts)):
         first, last = starts[span], ends[span]
-        # The text is part of the key, so that different texts under one seed do not lose the same places.
-        key = mix(keys[span] ^ hash_bytes(data, first, last)) if dropout else u64(0)
+        key = u64(0)
+        if scratch is not None and dropout:
+            # The text is part of the key, so that different texts under one seed do not lose the same places.
+            key = mix(keys[span] ^ hash_bytes(data, first, last))
         start, done = first + done, 0
         while start < last:
             word, words, slot = i64(0), find_words(scanner, data, start, last, cuts), u64(0)
@@ -101,7 +111,7 @@ def _encode(
                     if word == words:
                         break
                 end, word_key = cuts[u64(word)], mix(key + u64(start - first))
-                stop = _encode_new(tables, cache, scratch, data, start, end, slot, dropout, word_key, out, at)
+                stop = _encode_new(tables, workspace, scratch, data, start, end, slot, dropout, word_key, out, at)
                 if stop < 0:
                     cursor[0], cursor[1], cursor[2] = span, start - first, at
                     return -stop
@@ -113,8 +123,8 @@ def _encode(
 @subroutine
 def _encode_new(
     tables: Tables,
-    cache: Cache,
-    scratch: Scratch,
+    workspace: Workspace,
+    scratch: Scratch | None,
     data: Array,
     start: int,
     end: int,
@@ -128,16 +138,28 @@ def _encode_new(
 
     Returns where its ids end, or minus the length of a piece that needs more scratch space.
     """
-    position, at, seam = start, first_id, scratch.seam
+    cache, _, symbols, links, seam, left_out = workspace
+    position, at = start, first_id
     while position < end:
         seam[0] = end if dropout else next_seam(tables.seams, data, position, end)
         length, known = seam[0] - position, i64(0)
         if length < end - start:
             known, at, slot = recall(cache, data, position, seam, known, i64(1), out, at)
         if not known:
-            if length >= len(scratch.symbols):
-                return -i64(length)
-            stop = encode_word(tables, scratch, data, position, seam[0], dropout, key, out, at)
+            token, stop = i64(0), position
+            if len(tables.whole_words.values) > 1 and not dropout:
+                token, stop = longest_prefix(tables.whole_words, data, position, seam[0])
+            if stop == seam[0]:
+                out[at], stop = token, at + 1
+            elif scratch is None:
+                if length > LONGEST_SHORT:
+                    return -i64(length)
+                count = spell(tables.spelling, data, position, seam[0], symbols, i64(1), left_out) - 1
+                stop = merge_short(tables.ranks, tables.results, symbols, links, count, out, at)
+            else:
+                if length >= len(scratch.symbols):
+                    return -i64(length)
+                stop = encode_word(tables, scratch, left_out, data, position, seam[0], dropout, key, out, at)
             if not dropout and length <= LONGEST_CACHED:
                 remember(cache, slot, out, at, stop - at)
             if length == end - start:

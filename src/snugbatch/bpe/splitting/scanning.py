@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from snugbatch.bpe.lowlevel import i64, subroutine, tight_loop, u64
 from snugbatch.bpe.splitting.automaton import MOST_OPEN_CUTS, Scanner
 from snugbatch.core.intrinsics import keep_apart, load_eight
+from snugbatch.core.jit import i64, subroutine, tight_loop, u64
 from snugbatch.core.types import Array
 
 # Words are found this many at a time, so that their ends are still in the processor's cache when they are used.

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from snugbatch.bpe.lowlevel import kernel
 from snugbatch.bpe.splitting.automaton import Scanner, scanner_for
 from snugbatch.bpe.splitting.scanning import find_words, room_for_cuts
+from snugbatch.core.jit import kernel
 from snugbatch.core.ragged import Ragged
 from snugbatch.core.types import Array
 

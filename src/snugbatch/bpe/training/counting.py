@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from snugbatch.bpe.lowlevel import kernel, u64
 from snugbatch.bpe.splitting.automaton import Scanner, scanner_for
 from snugbatch.bpe.splitting.patterns import UNSPLIT
 from snugbatch.bpe.splitting.scanning import find_words, room_for_cuts
 from snugbatch.bpe.word_table import BYTES, SLOT, WORDS, WordTable, contents, new_word_table, prefetch_slots, slot_of
 from snugbatch.core.arrays import frozen
+from snugbatch.core.jit import kernel, u64
 from snugbatch.core.ragged import Ragged
 from snugbatch.core.types import Array
 

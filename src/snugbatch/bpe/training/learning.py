@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from snugbatch.bpe.lowlevel import i64, kernel, subroutine, u64
 from snugbatch.bpe.spans import spans_of
 from snugbatch.bpe.training.pairs import (
     AFTER,
@@ -27,6 +26,7 @@ from snugbatch.bpe.training.pairs import (
     reserve_places,
 )
 from snugbatch.core.intrinsics import address_of, prefetch
+from snugbatch.core.jit import i64, kernel, subroutine, u64
 from snugbatch.core.ragged import ranges
 from snugbatch.core.types import Array
 from snugbatch.engines.progress import Progress

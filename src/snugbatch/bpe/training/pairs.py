@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from snugbatch.bpe.lowlevel import i64, kernel, subroutine, u64
+from snugbatch.core.jit import i64, kernel, subroutine, u64
 from snugbatch.core.problems import DataError
 from snugbatch.core.ragged import Ragged
 from snugbatch.core.types import Array
@@ -72,7 +72,7 @@ def _link(index: Index, symbols: Array, offsets: Array, kinds: Array, slots: Arr
             nodes[node, PAIR], nodes[node, WEIGHT] = pair, kinds[word]
             nodes[node, BEFORE] = place - 1 if place > first else NONE
             nodes[node, AFTER] = place + 1 if place < last else NONE
-    reserve_places(index, 0)
+    reserve_places(index, i64(0))
     for place in range(len(nodes)):
         list_place(index, place)
     return True
