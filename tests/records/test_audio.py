@@ -197,6 +197,31 @@ def test_a_cap_may_be_a_time(speech, budget):
     assert sorted(seen) == list(range(20))
 
 
+def test_overlong_sound_is_named_in_seconds(speech):
+    for make in (sb.Loader, lambda data, strategy: sb.Stream({"speech": data}, [sb.Phase(1, strategy)])):
+        with pytest.raises(sb.DataError, match=r"too long \(up to 2 s, 20\)") as caught:
+            make(speech, sb.Padded("9s", max_length="1850ms"))
+        assert "length 1.9 s in column audio, but max_length is 1.85 s" in caught.value.problems[0].message
+
+
+def test_a_clip_that_is_cut_beside_its_whole_transcript_is_a_warning(speech, recwarn):
+    sb.plan(speech, sb.Padded("9s", max_length={"labels": 5}, overlong="truncate"))
+    assert not recwarn
+    with pytest.warns(sb.DataWarning, match="truncation cuts 5 clips, the first at <records>:16, but a transcript"):
+        sb.plan(speech, sb.Padded("9s", max_length="1.5s", overlong="truncate"))
+
+
+def test_clips_that_the_metadata_lacks_are_a_warning_also_once_the_store_is_built(tmp_path, recwarn):
+    (folder := tmp_path / "clips").mkdir()
+    (folder / "a.wav").write_bytes(clip := encoded(chirp(0.1)))
+    as_csv(folder / "metadata.csv", [{"file_name": "./a.wav", "offset": ""}])
+    assert len(build(tmp_path, folder)) == 1 and not recwarn
+    for name in ("b.wav", "c.WAV"):
+        (folder / name).write_bytes(clip)
+    with pytest.warns(sb.DataWarning, match=r"no row for 2 files beside it, such as .*b\.wav"):
+        build(tmp_path, folder)
+
+
 def test_a_time_is_refused_for_what_is_not_sound_and_rates_do_not_mix(speech, tmp_path):
     with pytest.raises(ValueError, match="budget '3s' is a time, but labels is not an Audio field"):
         sb.plan(speech, sb.Padded({"labels": "3s"}))

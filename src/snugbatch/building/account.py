@@ -1,13 +1,18 @@
 """The account of a build: which fields of the records it read, which it did not, and what it guessed."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping
 from itertools import chain
+from pathlib import Path
 
-from snugbatch.core.problems import count, quote
+from snugbatch.core.problems import count, quote, warn
 from snugbatch.fields.findings import Findings
 from snugbatch.inputs.block_records import GUESSED, READ, UNREAD
+from snugbatch.inputs.files import stored_path
+from snugbatch.inputs.folders import relative_paths
+from snugbatch.storage.store import Store
 
 _KEEP = "store it with keep=[{name}] (--keep), or remove it"
 #: By the last word of its name, what an unread field seems to be, and how to have it read.
@@ -53,6 +58,23 @@ def warn_of_empty(found: Findings, samples: int, paths: Mapping[str, str]) -> No
     elif empty:
         others = f", or in {count(len(empty) - 1, 'other')}" * (len(empty) > 1)
         found.problems.warning(empty[0], None, f"no record is in this input{others}; check it, or remove it")
+
+
+def warn_of_unlisted(store: Store) -> None:
+    """A `metadata` file stands for its whole folder, so name the clips or images there that no record has."""
+    folders = {path.parent for path in map(Path, store.sources.paths.values()) if path.stem == "metadata"}
+    if not folders or store.sources.root is None:
+        return
+    root = Path(store.sources.root)
+    names = (name for shard in store.table().shards for name in shard.info.get("links", ()))
+    listed = {os.path.normpath(stored_path(root, name)) for name in names}
+    suffixes = tuple({"." + path.rpartition(".")[2].lower() for path in listed})
+    present = {f"{folder}{os.sep}{name}" for folder in folders for name in relative_paths(folder)}
+    if unlisted := sorted(path for path in present - listed if path.lower().endswith(suffixes)):
+        warn(
+            f"the metadata has no row for {count(len(unlisted), 'file')} beside it, such as {unlisted[0]}, so the"
+            " store lacks them; add the rows, or move the files away"
+        )
 
 
 def _doubt(name: str, read: Collection[str]) -> str | None:

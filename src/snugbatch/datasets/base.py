@@ -138,6 +138,11 @@ class BaseDataset(DropsCaches, ABC):
     def _lead(self) -> "BaseDataset":
         return self
 
+    @property
+    def _rates(self) -> dict[str, int]:
+        """The samples a second of each field of sound."""
+        return {name: reader.sample_rate for name, reader in self._readers.items() if reader.sample_rate}
+
     def _row(self, index: int) -> int:
         return index if self._selection is None else int(self._selection[index])
 

@@ -77,7 +77,7 @@ def _reviewed_by(data: Dataset, make_plan: Callable[[], Plan]) -> Plan:
         planned = make_plan()
     except OverlongError as error:
         truncatable = all(data._readers[name].truncatable for name in data._sized)
-        error.reword(data.place, data.size_columns, truncatable=truncatable)
+        error.reword(data.place, data.size_columns, data._rates, truncatable=truncatable)
         raise
     for cost in data._lead._costs(data, planned):
         if cost.warning:

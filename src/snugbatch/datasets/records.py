@@ -8,13 +8,15 @@ import numpy as np
 
 from snugbatch.core.checks import whole_number
 from snugbatch.core.files import local_path
+from snugbatch.core.problems import count
 from snugbatch.core.types import Array, Batch, StrPath
-from snugbatch.datasets.base import BaseDataset
+from snugbatch.datasets.base import BaseDataset, Cost
 from snugbatch.datasets.stored import StoredDataset
 from snugbatch.datasets.wrapped import Collate, checked_collate, collated_by
 from snugbatch.fields.base import Field, named_fields
 from snugbatch.fields.readers import FieldReader
 from snugbatch.planning.batch import BatchPlan
+from snugbatch.planning.plan import Plan
 from snugbatch.planning.strategies import Strategy
 from snugbatch.storage.remote import RemoteOptions
 from snugbatch.storage.store import Store
@@ -69,6 +71,7 @@ class Records(StoredDataset):
         `inputs` is files, folders, WebDataset tars, a Hugging Face dataset or an iterable of records. A record's paths
         start at `root`, by default its own file's folder. The other options are as for `Tokens.build`.
         """
+        from snugbatch.building.account import warn_of_unlisted
         from snugbatch.building.build import Build
         from snugbatch.inputs.parts import find_sources
 
@@ -83,7 +86,9 @@ class Records(StoredDataset):
             if not build.up_to_date:
                 build.run_sources(found, [])
                 build.publish()
-        return cls._from_build(build)
+        data = cls._from_build(build)
+        warn_of_unlisted(data._store)
+        return data
 
     @classmethod
     def compute(
@@ -131,14 +136,27 @@ class Records(StoredDataset):
         if strategy.resizes and len(self.text_columns) == len(self._sized):
             raise ValueError("AspectBuckets needs an Image field; these records need Padded (--budget or --batch-size)")
         if self.size_columns:
-            rates = {name: reader.sample_rate for name, reader in self._readers.items() if reader.sample_rate}
-            strategy = strategy.for_columns(self.size_columns, self.text_columns or self.size_columns, rates)
+            strategy = strategy.for_columns(self.size_columns, self.text_columns or self.size_columns, self._rates)
         if strategy.pads and strategy.overlong == "truncate":
             for name in (name for name in self.text_columns if not self._readers[name].truncatable):
                 limit = strategy.length_limits(len(self.size_columns))[self.size_columns.index(name)]
                 if (data._readers[name].stored_sizes > limit).any():
                     raise ValueError(f"{name} has no axis to truncate along; raise its limit, or pass overlong='skip'")
         return strategy
+
+    def _costs(self, data: BaseDataset, plan: Plan) -> list[Cost]:
+        sound = [self.size_columns.index(name) for name in self._rates]
+        if not sound or len(sound) == len(self.text_columns) or not len(cut := plan.truncated):
+            return []
+        clips = cut[(plan.truncated_lengths < plan.sizes[cut])[:, sound].any(axis=1)]
+        if not len(clips):
+            return []
+        file, line = data.place(int(clips[0]))
+        warning = (
+            f"truncation cuts {count(len(clips), 'clip')}, the first at {file}:{line}, but a transcript is not cut to"
+            " match; for recognition, raise the length limit or pass overlong='skip'"
+        )
+        return [Cost("cut_clips", len(clips), warning)]
 
     def _collate(self, data: BaseDataset, batch: BatchPlan) -> Batch:
         return super()._collate(data, batch) if self._function is None else collated_by(self._function, data, batch)

@@ -1,6 +1,7 @@
 """The error for samples that are too long."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,10 +26,18 @@ class OverlongError(DataError):
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.samples, self._sizes, self._strategy), {**self.__dict__, "args": self.args}
 
-    def reword(self, place: Place | None = None, columns: Sequence[str] = (), *, truncatable: bool = True) -> None:
-        """Put it in a dataset's terms: each sample at its (file, line), and each column by its name."""
+    def reword(
+        self,
+        place: Place | None = None,
+        columns: Sequence[str] = (),
+        rates: Mapping[str, int] = {},
+        *,
+        truncatable: bool = True,
+    ) -> None:
+        """Put it in a dataset's terms: each sample at its (file, line), each column by name, and sound in seconds."""
         limits = self._strategy.length_limits(self._sizes.shape[1]).tolist()
-        rules = _rules(self._strategy, limits, columns)
+        own_rates = [rates.get(name) for name in columns] if rates else [None] * len(limits)
+        rules = _rules(self._strategy, limits, columns, own_rates)
         problems = []
         for sample, row in zip(self.samples[:_MOST_PROBLEMS].tolist(), self._sizes, strict=False):
             cells = zip(row.tolist(), limits, rules, strict=True)
@@ -36,7 +45,7 @@ class OverlongError(DataError):
             name = f"sample {sample}"
             file, line = (name, None) if place is None else place(sample)
             problems.append(Problem(file, line, fault if file == name else f"{name} has {fault}"))
-        longest = ", ".join(map(str, self._sizes.max(axis=0).tolist()))
+        longest = ", ".join(map(_amount, self._sizes.max(axis=0).tolist(), own_rates))
         split = "'split' (keeps every token), " if self._strategy.packs else ""
         truncate = "'truncate' (keeps the head) or " if truncatable else ""
         summary = (
@@ -46,20 +55,26 @@ class OverlongError(DataError):
         super().__init__(summary, problems)
 
 
-def _rules(strategy: Packed | Padded, limits: Sequence[int], names: Sequence[str]) -> list[Callable[[int], str]]:
+def _amount(size: int, rate: int | None) -> str:
+    return f"{size / rate:.7g} s" if rate else str(size)
+
+
+def _rules(
+    strategy: Packed | Padded, limits: Sequence[int], names: Sequence[str], rates: Sequence[int | None]
+) -> list[Callable[[int], str]]:
     """For each column, what to say of a size that breaks its limit."""
     if strategy.packs:
         rule = "a row holds" if limits[0] == strategy.capacity else "max_length is"
         return [lambda size: f"{size} tokens, but {rule} {limits[0]}"]
 
     def padded_rule(column: int) -> Callable[[int], str]:
-        limit = limits[column]
+        limit, amount = limits[column], partial(_amount, rate=rates[column])
         budget, max_length = (strategy.caps(option, len(limits))[column] for option in ("budget", "max_length"))
-        rule = f"max_length is {limit}" if limit == max_length else f"the budget is {budget}"
+        rule = f"max_length is {amount(limit)}" if limit == max_length else f"the budget is {amount(budget or limit)}"
         if limit not in (max_length, budget):
-            rule += f", which holds {'two rows of ' * isinstance(strategy, PaddedPairs)}{limit}"
+            rule += f", which holds {'two rows of ' * isinstance(strategy, PaddedPairs)}{amount(limit)}"
             rule += f" with multiple_of={strategy.multiple_of}" * (strategy.multiple_of > 1)
         where = f" in column {names[column] if names else column}" if len(limits) > 1 else ""
-        return lambda size: f"length {size}{where}, but {rule}"
+        return lambda size: f"length {amount(size)}{where}, but {rule}"
 
     return [padded_rule(column) for column in range(len(limits))]

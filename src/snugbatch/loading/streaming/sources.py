@@ -119,7 +119,7 @@ class Excerpt(Mix):
         places = dict(zip(indices.tolist(), samples[firsts].tolist(), strict=True))
         named = OverlongError(indices, sizes[samples[firsts]], strategy)
         truncatable = all(self._readers[name].truncatable for name in self._sized)
-        named.reword(lambda index: self.place(places[index]), self.size_columns, truncatable=truncatable)
+        named.reword(lambda index: self.place(places[index]), self.size_columns, self._rates, truncatable=truncatable)
         named.add_note(f"They are of the source {quote(self.names[source])}, which may have more.")
         raise named
 
