@@ -207,8 +207,28 @@ def test_overlong_sound_is_named_in_seconds(speech):
 def test_a_clip_that_is_cut_beside_its_whole_transcript_is_a_warning(speech, recwarn):
     sb.plan(speech, sb.Padded("9s", max_length={"labels": 5}, overlong="truncate"))
     assert not recwarn
-    with pytest.warns(sb.DataWarning, match="truncation cuts 5 clips, the first at <records>:16, but a transcript"):
+    with pytest.warns(sb.DataWarning, match="truncation cuts 5 clips, the first at <records>:16 .sample 15., but a"):
         sb.plan(speech, sb.Padded("9s", max_length="1.5s", overlong="truncate"))
+
+
+def test_a_stream_warns_once_of_what_truncation_costs(speech):
+    phases = [sb.Phase(4, sb.Padded("9s", max_length="1.95s", overlong="truncate"))] * 3
+    with pytest.warns(sb.DataWarning, match=r"alone, truncation cuts 1 clip, .*:20 .sample 9 of 'late'") as caught:
+        list(sb.Stream({"late": speech.select(range(10, 20))}, phases))
+    assert len(caught) == 1
+
+
+def test_floats_on_the_scale_of_whole_numbers_are_a_warning(tmp_path):
+    records = [{"audio": {"array": [0.0, peak], "sampling_rate": RATE}} for peak in (1.5, 20_000.0)]
+    with pytest.warns(sb.DataWarning, match=":2: .*the clip reaches 20,000, as in 1 record in all"):
+        build(tmp_path, records)
+
+
+def test_sound_does_not_mix_with_an_array_of_its_name(speech, tmp_path):
+    chosen = {"audio": fields.Array(), "labels": fields.Text(tokenizer="bytes")}
+    arrays = sb.Records.build([{"audio": [0.5], "labels": "a"}], tmp_path, fields=chosen)
+    with pytest.raises(ValueError, match=r"the same field audio, but part 0 has .*Audio"):
+        sb.Mix([speech, arrays])
 
 
 def test_clips_that_the_metadata_lacks_are_a_warning_also_once_the_store_is_built(tmp_path, recwarn):

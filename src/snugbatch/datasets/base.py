@@ -119,6 +119,11 @@ class BaseDataset(DropsCaches, ABC):
     def _place(self, index: int) -> tuple[str, int | None]:
         return f"sample {self._row(index)}", None
 
+    def _cited(self, index: int) -> str:
+        """A sample as a warning names it."""
+        file, line = self._place(index)
+        return f"{file}:{line} (sample {index})"
+
     def _traits(self) -> dict[str, object]:
         """What the parts of a `Mix` must agree on."""
         own = (item for reader in self._readers.values() for item in reader.traits().items())

@@ -146,10 +146,10 @@ class Preferences(StoredDataset):
         def cost(name: str, samples: Array, loss: str) -> Cost:
             if not len(samples):
                 return Cost(name, 0)
-            file, line = data.place(int(samples[0]))
+            first = data._cited(int(samples[0]))
             warning = (
-                f"truncation leaves {count(len(samples), 'pair')} with {loss}, the first at {file}:{line} (sample"
-                f" {samples[0]}); raise the length limit, or leave such pairs out with overlong='skip'"
+                f"truncation leaves {count(len(samples), 'pair')} with {loss}, the first at {first};"
+                " raise the length limit, or leave such pairs out with overlong='skip'"
             )
             return Cost(name, len(samples), warning)
 

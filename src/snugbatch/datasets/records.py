@@ -125,7 +125,8 @@ class Records(StoredDataset):
         return self._kept
 
     def _traits(self) -> dict[str, object]:
-        return {**super()._traits(), "size columns": self.size_columns, "collate function": self._function}
+        types = {f"field {saved['name']}": saved["type"] for saved in self._options["stored_fields"]}
+        return {**types, **super()._traits(), "size columns": self.size_columns, "collate function": self._function}
 
     def _fit(self, data: BaseDataset, strategy: Strategy) -> Strategy:
         if strategy.packs and (self._function is None or len(self.size_columns) != 1):
@@ -151,10 +152,9 @@ class Records(StoredDataset):
         clips = cut[(plan.truncated_lengths < plan.sizes[cut])[:, sound].any(axis=1)]
         if not len(clips):
             return []
-        file, line = data.place(int(clips[0]))
         warning = (
-            f"truncation cuts {count(len(clips), 'clip')}, the first at {file}:{line}, but a transcript is not cut to"
-            " match; for recognition, raise the length limit or pass overlong='skip'"
+            f"truncation cuts {count(len(clips), 'clip')}, the first at {data._cited(int(clips[0]))}, but a"
+            " transcript is not cut to match; for recognition, raise the length limit or pass overlong='skip'"
         )
         return [Cost("cut_clips", len(clips), warning)]
 

@@ -383,10 +383,9 @@ class Tokens(StoredDataset):
     def _costs(self, data: BaseDataset, plan: Plan) -> list[Cost]:
         if self._labels is not None or not len(emptied := _without_target(data, plan)):
             return [Cost("no_target", 0)]
-        file, line = data.place(int(emptied[0]))
         warning = (
-            f"truncation leaves {count(len(emptied), 'sample')} with no target, the first at {file}:{line} (sample"
-            f" {emptied[0]}); raise the length limit, or leave such samples out with overlong='skip'"
+            f"truncation leaves {count(len(emptied), 'sample')} with no target, the first at"
+            f" {data._cited(int(emptied[0]))}; raise the length limit, or leave such samples out with overlong='skip'"
         )
         return [Cost("no_target", len(emptied), warning)]
 

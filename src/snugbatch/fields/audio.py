@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 # Hugging Face's datasets, NeMo's manifests, Hugging Face's audio folders, and the members of a tar.
 _USUAL_KEYS = ("audio", "audio_filepath", "file_name", "wav", "flac", "mp3", "ogg", "opus")
 _USUAL_SECONDS = 15
+_LOUDEST = 100  # Mixing may pass 1, but only samples on the scale of whole numbers come this far.
 _BARS, _BAR_COUNT = "▁▂▃▄▅▆▇█", 48
 _FULL_SCALE = np.float32(2**15)
 
@@ -98,6 +99,8 @@ class Audio(Field):
         records.tally(f"{self._name}.sources", f"{clip.source_rate} Hz {channels}", records.current)
         if not clip.samples.any():
             records.tally(f"{self._name}.doubts", "silent", records.current, text=called)
+        elif (peak := clip.samples.max()) > _LOUDEST:
+            records.tally(f"{self._name}.doubts", "loud", records.current, text=f"{called} reaches {peak:,.0f}")
         return clip.samples
 
     def _weight(self, record: Any) -> float:
@@ -120,6 +123,12 @@ class Audio(Field):
             found.problems.warning(first.file, first.line, message)
         if first := doubts.get("silent"):
             message = f"{first.text} is pure silence, as in {count(first.count, 'record')} in all; remove it if a slip"
+            found.problems.warning(first.file, first.line, message)
+        if first := doubts.get("loud"):
+            message = (
+                f"{first.text}, as in {count(first.count, 'record')} in all, but models expect sound from -1 to 1;"
+                " divide 16-bit samples by 32,768"
+            )
             found.problems.warning(first.file, first.line, message)
 
     @classmethod

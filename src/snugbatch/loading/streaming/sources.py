@@ -123,6 +123,10 @@ class Excerpt(Mix):
         named.add_note(f"They are of the source {quote(self.names[source])}, which may have more.")
         raise named
 
+    def _cited(self, index: int) -> str:
+        file, line = self._place(index)
+        return f"{file}:{line} (sample {self.indices[index]} of {quote(self.names[self.sources[index]])})"
+
     def _in_words(self, batch: BatchPlan) -> str:
         first = f"sample {self.indices[batch.indices[0]]} of {quote(self.names[self.sources[batch.indices[0]]])}"
         return first if len(batch) == 1 else f"the batch that starts with {first}"

@@ -79,6 +79,7 @@ class Stream:
         self._workers = whole_number("workers", workers, minimum=0)
         self._tensors = tensors_for(tensors, device)
         self._amounts_a_pass: dict[tuple[str, Packed | Padded], int] = {}
+        self._costs_told: set[str] = set()
         self._seeks = 0  # Lets an iterator notice that the position was moved under it.
         self._seek(self._adopted(Position()), None, 0)
         self._search_for_overlong()
@@ -153,6 +154,8 @@ class Stream:
             for step, batch in made:
                 if self._seeks != seeks:
                     raise RuntimeError("load_state_dict or another iteration has moved this stream; iterate anew")
+                if step.window is not self._window:
+                    self._warn_of_costs(step.window)
                 batch = self._tensors.move(batch)
                 self._window, self._handed, self._step = step.window, step.batch, self._step + 1
                 if self._step == len(self):
@@ -326,6 +329,15 @@ class Stream:
                 f"{', '.join(unsearched)}: too large to be searched for overlong samples before the first batch, and"
                 " one would stop the run when it is reached; set overlong, or read `stats`, which searches them all"
             )
+
+    def _warn_of_costs(self, window: Window) -> None:
+        """What a `Loader` says of its epoch before it starts, a stream says once, in the first window that has it."""
+        if window.span.strategy.overlong != "truncate":
+            return
+        for cost in window.data._lead._costs(window.data, window.plan):
+            if cost.warning and cost.name not in self._costs_told:
+                self._costs_told.add(cost.name)
+                warn(f"in updates {window.start.update:,} to {window.stop - 1:,} alone, {cost.warning}")
 
     def _check_room(self) -> None:
         updates_ahead = 1 + -(-batches_ahead(self._workers) // self.accumulation)  # A rank may lag by one.
