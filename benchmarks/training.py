@@ -26,6 +26,8 @@ VOCABULARY = 1024
 BATCH_SIZE = 8  # Trainer's default
 GROUPED_BATCHES = 50  # how many Trainer sorts at a time when it groups by length
 DEFAULT, GROUPED, TRL = "Trainer, default batches of 8", "Trainer, grouped by length", "TRL, packing"
+# By the number of batches that it sorts the 8 samples of an update into.
+REBALANCED = {f"Trainer, `batch_rebalance` into {parts}": parts for parts in (2, 4)}
 PADDED, PACKED = "snugbatch `Padded`", "snugbatch `Packed`"
 
 
@@ -94,6 +96,9 @@ def trainer_for(
         options |= {"packing": True, "max_length": corpus.update_tokens, "per_device_train_batch_size": 1}
         config = trl.SFTConfig(**options, bf16=False, activation_checkpointing=False, pad_to_multiple_of=None)
         return trl.SFTTrainer(model, config, train_dataset=corpus.records, processing_class=corpus.tokenizer)
+    if parts := REBALANCED.get(name):
+        options |= {"per_device_train_batch_size": BATCH_SIZE // parts, "gradient_accumulation_steps": parts}
+        options |= {"train_sampling_strategy": "batch_rebalance"}
     collator = transformers.DataCollatorForLanguageModeling(corpus.tokenizer, mlm=False)
     trainer = transformers.Trainer(model, transformers.TrainingArguments(**options), collator, corpus.records)
     if name == GROUPED:
@@ -152,7 +157,7 @@ class Meter(transformers.TrainerCallback):
 
 def throughput(updates: int = GROUPED_BATCHES, rounds: int = 3) -> Table:
     """One epoch of evenly spaced quantiles of the lengths: a random draw this small would not pad as the whole does."""
-    names, runs = [DEFAULT, GROUPED, TRL, PACKED, PADDED], []
+    names, runs = [DEFAULT, GROUPED, *REBALANCED, TRL, PACKED, PADDED], []
     lengths, size = real_lengths(divisor=4), updates * BATCH_SIZE
     quantiles = np.quantile(lengths, (np.arange(size) + 0.5) / size, method="nearest")
     with text_cut_to(np.random.default_rng(0).permutation(quantiles)) as parts:
@@ -165,7 +170,9 @@ def throughput(updates: int = GROUPED_BATCHES, rounds: int = 3) -> Table:
     agree({meter.tokens for meter in best.values()} == {quantiles.sum()}, "the runs saw different tokens")
     agree(abs(best[DEFAULT].padding - default_padding(lengths)) < 0.01, "the default pads unlike on all the lengths")
     speeds = {name: meter.tokens / meter.seconds for name, meter in best.items()}
-    table = Table(["batches", "tokens an update", "padding", "real tokens a second", "against default", "waiting"])
+    best_peer = max(speed for name, speed in speeds.items() if name not in (PADDED, PACKED))
+    against = ["against default", "against the best peer"]
+    table = Table(["batches", "tokens an update", "padding", "real tokens a second", *against, "waiting"])
     for name, meter in best.items():
         agree(abs(meter.updates / updates - 1) < 0.05, f"{name} has updates of another size")
         table.add(
@@ -174,6 +181,7 @@ def throughput(updates: int = GROUPED_BATCHES, rounds: int = 3) -> Table:
             f"{meter.padding:.0%}",
             f"{speeds[name]:,.0f}",
             f"{speeds[name] / speeds[DEFAULT]:.2f}×",
+            f"{speeds[name] / best_peer:.2f}×",
             f"{meter.waiting / meter.wall_seconds:.2%}",
         )
     return table

@@ -107,6 +107,12 @@ def test_identical_answers_and_an_unread_margin_are_counted_and_named(build):
     assert "'margin' is not read, in 3 records" in margin.message
 
 
+@pytest.mark.parametrize("prompt", [{}, {"prompt": ""}, {"query": ASKED}])
+def test_answers_to_nothing_are_doubted(build, prompt):
+    with pytest.warns(sb.DataWarning, match="the two answers have no prompt in 1 record"):
+        build([{**prompt, "chosen": GOOD, "rejected": BAD}])
+
+
 def tokenized(*pairs):
     return [
         {"prompt_ids": [1] * prompt, "chosen_ids": chosen, "rejected_ids": rejected}

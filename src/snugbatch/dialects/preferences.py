@@ -29,6 +29,7 @@ from snugbatch.inputs.block_records import GUESSED, BlockRecords
 _PROMPT_FIELDS = ("prompt", "question", "input")
 _COMMON_START = GUESSED, "the prompt is what 'chosen' and 'rejected' both start with"
 _AS_TURNS = GUESSED, "a prompt and answers in plain text are turns for the chat template"
+_NO_PROMPT = DOUBTED, "the two answers have no prompt in {}; if they reply to something, give that as 'prompt'"
 _MARGIN = DOUBTED, "'margin' is not read, in {}; for RewardTrainer to use it, pass keep=['margin'] (--keep margin)"
 
 
@@ -64,7 +65,10 @@ def _read_pair(record: Record, has_template: bool) -> list[Content]:
         )
     answers = [_answer(record, side) for side in SIDES]
     if all(isinstance(answer, str) for answer in answers) and not record.first(*TURN_FIELDS, "instruction"):
-        if (name := record.first(*_PROMPT_FIELDS)) is None:
+        name = record.first(*_PROMPT_FIELDS)
+        if record.peek(name) == "" if name else answers[0][:1] != answers[1][:1]:
+            record.notes.add(_NO_PROMPT)
+        if name is None:
             record.notes.add(_COMMON_START)
             return [*answers]
         if not is_turns(from_json(record.peek(name))):

@@ -1,0 +1,117 @@
+"""What only GPUs can show: pinned memory, bfloat16, a variable-length kernel, and `balance` over several ranks.
+
+    torchrun --nproc-per-node 8 -m benchmarks.gpu --attention flash_attention_2
+
+It makes up its data, with long-tailed lengths, and is not among those that `python -m benchmarks` runs.
+"""
+
+import argparse
+import os
+import time
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+import transformers
+from torch import distributed
+from torch.nn.parallel import DistributedDataParallel
+
+import snugbatch as sb
+from benchmarks.harness import Table, agree, scratch
+from snugbatch.integrations.transformers import check_packing
+
+VOCABULARY, WARM_UP = 8192, 3
+
+
+def options_from(arguments: Sequence[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--attention", default="flash_attention_2", help="transformers' name of the kernel to compare")
+    parser.add_argument("--tokens", type=int, default=16_384, help="in a batch")
+    parser.add_argument("--width", type=int, default=1024)
+    parser.add_argument("--layers", type=int, default=8)
+    parser.add_argument("--steps", type=int, default=60, help="about so many in the epoch that is timed")
+    parser.add_argument("--device", default="cuda", choices=["cuda", "cpu"])
+    return parser.parse_args(arguments)
+
+
+def llama(options: argparse.Namespace, attention: str) -> torch.nn.Module:
+    torch.manual_seed(0)
+    sizes = {"hidden_size": options.width, "intermediate_size": 4 * options.width, "num_hidden_layers": options.layers}
+    sizes |= {"num_attention_heads": max(options.width // 128, 1), "max_position_embeddings": options.tokens}
+    config = transformers.LlamaConfig(vocab_size=VOCABULARY, **sizes)
+    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation=attention, dtype=torch.bfloat16)
+    return model.to(options.device)
+
+
+def documents(options: argparse.Namespace, ranks: int) -> list[np.ndarray]:
+    rng, wanted = np.random.default_rng(0), options.tokens * options.steps * ranks
+    lengths = rng.lognormal(np.log(options.tokens / 24), 1.5, wanted // 2).clip(2, options.tokens).astype(int)
+    return [rng.integers(0, VOCABULARY, length) for length in lengths[: lengths.cumsum().searchsorted(wanted)]]
+
+
+def epoch(model: torch.nn.Module, loader: sb.Loader, device: str) -> tuple[float, float]:
+    """The seconds of one epoch, after a few steps to warm up, and its summed loss over all ranks.
+
+    The optimizer does all its work at a rate of 0, so that every run must give the same loss.
+    """
+    model = DistributedDataParallel(model) if distributed.is_initialized() else model
+    optimizer, summed = torch.optim.AdamW(model.parameters(), lr=0), torch.zeros((), device=device)
+
+    def step(batch: dict) -> torch.Tensor:
+        batch = {key: value.to(device) if torch.is_tensor(value) else value for key, value in batch.items()}
+        (loss := model(**batch).loss).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        return loss.detach() * batch["num_items_in_batch"]
+
+    float(sum(step(loader[number % len(loader)]) for number in range(WARM_UP)))  # Reading a loss waits for the device.
+    start = time.perf_counter()
+    for batch in loader:
+        summed += step(batch)
+    if distributed.is_initialized():
+        distributed.all_reduce(summed)
+    total = float(summed)
+    return time.perf_counter() - start, total
+
+
+def measure(options: argparse.Namespace) -> Table:
+    ranks = distributed.get_world_size() if distributed.is_initialized() else 1
+    packed, kernel, pinned = sb.Packed(options.tokens), options.attention, {"device": options.device}
+    runs = [
+        ("`Padded`", sb.Padded(options.tokens), "sdpa", pinned),
+        ("`Packed`", packed, "sdpa", pinned),
+        ("`Packed`, without pinned memory", packed, kernel, {}),
+        ("`Packed`", packed, kernel, pinned),
+        ("`Packed(balance=True)`", sb.Packed(options.tokens, balance=True), kernel, pinned),
+    ]
+    table, losses = Table(["batches", "attention", "ms a step", "real tokens a second", "loss a token"]), []
+    with scratch(1) as folder:
+        data = sb.Tokens.build(documents(options, ranks), folder / "store")
+        for name, strategy, attention, moving in runs:
+            model, loader = llama(options, attention), sb.Loader(data, strategy, tensors="torch", **moving)
+            agree(strategy.pads or check_packing(model), f"{attention} lets packed documents see each other")
+            steps, tokens = len(loader), loader.plan.stats.tokens
+            seconds, loss = epoch(model, loader, options.device)
+            losses.append(loss / (tokens - len(data)))
+            table.add(name, attention, f"{1000 * seconds / steps:.1f}", f"{tokens / seconds:,.0f}", f"{losses[-1]:.4f}")
+    agree(max(losses) < 1.001 * min(losses), "the runs have different losses")
+    return table
+
+
+def main() -> None:
+    options = options_from(None)
+    if options.device == "cuda":
+        if not torch.cuda.is_available():
+            raise SystemExit("torch finds no GPU; --device cpu --attention sdpa tries the script at a small size")
+        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
+    if "RANK" in os.environ:
+        distributed.init_process_group()
+    table = measure(options)
+    if os.environ.get("RANK", "0") == "0":
+        print(table)
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()
