@@ -143,6 +143,14 @@ def test_sound_goes_to_the_model_as_it_is_without_an_extractor_and_never_at_anot
         Trainer(model, arguments(tmp_path), processing_class=extractor).evaluate(sb.Loader(data, PADDED))
 
 
+def test_a_clip_beyond_whispers_window_is_refused(tmp_path):
+    records = [{"audio": {"array": np.full(24_000, 0.5), "sampling_rate": 16_000}, "labels": [1, 2]}]
+    data = sb.Records.build(records, tmp_path / "s", fields={"audio": sb.fields.Audio(), "labels": sb.fields.Text()})
+    model, extractor = wav2vec2("sum"), transformers.WhisperFeatureExtractor(chunk_length=1)
+    with pytest.raises(ValueError, match=r"would cut a clip of 1\.5 s .* max_length='1s'"):
+        Trainer(model, arguments(tmp_path), processing_class=extractor).evaluate(sb.Loader(data, PADDED))
+
+
 def test_a_4d_mask_has_the_type_of_the_model(stores, tmp_path):
     model, seen = tiny_model().to(torch.bfloat16), set()
     model.register_forward_pre_hook(lambda _, args, inputs: seen.add(inputs["attention_mask"].dtype), with_kwargs=True)

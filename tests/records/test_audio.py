@@ -9,6 +9,7 @@ import soundfile
 
 import snugbatch as sb
 from snugbatch import fields
+from tests.hub import tokenizer_folder
 from tests.records.inputs import as_csv, as_jsonl, as_parquet, as_tar, saved
 
 RATE = 16_000
@@ -209,6 +210,18 @@ def test_a_clip_that_is_cut_beside_its_whole_transcript_is_a_warning(speech, rec
     assert not recwarn
     with pytest.warns(sb.DataWarning, match="truncation cuts 5 clips, the first at <records>:16 .sample 15., but a"):
         sb.plan(speech, sb.Padded("9s", max_length="1.5s", overlong="truncate"))
+
+
+def test_whispers_decoder_gets_the_tokenizers_ids_with_one_start_token(tmp_path):
+    from transformers import AutoTokenizer
+
+    folder = tokenizer_folder("openai/whisper-tiny")
+    tokenizer = AutoTokenizer.from_pretrained(folder, language="german", task="transcribe")
+    chosen = {name: fields.Text("text", tokenizer=tokenizer) for name in ("labels", "whole")}
+    [sample] = sb.Records.build([{"text": "Guten Tag"}], tmp_path, fields=chosen)
+    start = json.loads((folder / "config.json").read_text())["decoder_start_token_id"]
+    assert [start, *sample["labels"]] == sample["whole"].tolist() == tokenizer("Guten Tag").input_ids
+    assert tokenizer.decode(sample["labels"]).startswith("<|de|><|transcribe|>")
 
 
 def test_a_stream_warns_once_of_what_truncation_costs(speech):

@@ -262,3 +262,23 @@ def test_a_plan_that_skips_or_splits_and_a_folder_of_others_are_refused(texts, t
         compute(texts, tmp_path, None, sb.Padded(64), overwrite=True)
     with pytest.raises(TypeError, match="compute needs a Loader"):
         sb.Records.compute(texts, tmp_path, Encoder(), version="1")
+
+
+def test_cached_labels_carry_no_loss_on_padding_or_fillers(texts, tmp_path):
+    def copy(batch):
+        return {"labels": batch["ids"], "labels_lengths": batch["ids_lengths"]}
+
+    cache = compute(texts.select([0, 1, 2]), tmp_path, copy, sb.Padded(batch_size=2))
+    [batch] = sb.Loader(cache, sb.Padded(batch_size=4, tail="fill"))
+    rows = sorted(batch["labels"].tolist())
+    assert rows == [[-100] * 3, [1, -100, -100], [2, 3, -100], [3, 4, 5]]
+
+
+def test_padding_that_would_be_stored_is_one_warning(texts, tmp_path):
+    def results(batch):
+        trimmed = [row[:length] for row, length in zip(batch["ids"], batch["ids_lengths"], strict=True)]
+        return {"padded": batch["ids"], "pooled": batch["ids"].sum(axis=1, keepdims=True), "trimmed": trimmed}
+
+    with pytest.warns(sb.DataWarning, match="the shape of padded follows the batch .* padded_lengths") as caught:
+        compute(texts, tmp_path, results, sb.Padded(batch_size=4))
+    assert len(caught) == 1

@@ -63,6 +63,7 @@ def test_fields_are_counted_on_every_way(saved, record, tmp_path):
     [
         *((name, True) for name in ["sample_weight", "lossMask", "Label", "system_prompt", "images", "image_path"]),
         *((name, False) for name in ["id", "url", "image_id", "source", "operating_system", "prompt", "meta"]),
+        ("score_chosen", False),
     ],
 )
 def test_only_a_field_that_looks_as_if_it_mattered_is_a_warning(name, is_warned, tmp_path):
@@ -76,6 +77,11 @@ def test_an_answer_without_its_prompt_and_an_unknown_key_of_a_turn_are_warnings(
     assert data.summary()["unused_fields"] == {"messages.id": 1, "messages.masked": 1}
     [warning] = data.problems
     assert "a 'weight' of 0" in warning.message
+
+
+def test_a_dialogues_unread_images_name_the_processor(tmp_path):
+    [warning] = build([{"messages": TURNS, "images": ["fox.jpg"]}], tmp_path).problems
+    assert "'images' is not read" in warning.message and "processor=" in warning.message
 
 
 def test_the_commands_give_the_account(cli, tmp_path):

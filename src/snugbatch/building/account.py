@@ -89,10 +89,15 @@ def _doubt(name: str, read: Collection[str]) -> str | None:
         words.pop()
     if words[0] == "system" and words[1:] in ([], ["instruction"]):
         return f"looks like a system prompt; put it into the text, or give a dialogue and a chat template, or {keep}"
+    if words[0] in ("score", "rating", "reward") and words[-1] in ("chosen", "rejected"):
+        return None
     for pattern, (meaning, effect) in _MEANINGS.items():
         if re.fullmatch(pattern, words[-1]):
             turns = "give the turn a 'weight' of 0 for no loss, or " * (
                 name.startswith("messages.") and "mask" in meaning
             )
-            return f"looks like {meaning}, and {effect}; {turns}{keep}"
+            vision = "for dialogues about images pass processor= (--processor); else " * (
+                words[-1].startswith("image") and bool(_DIALOGUES.intersection(read))
+            )
+            return f"looks like {meaning}, and {effect}; {turns}{vision}{keep}"
     return None

@@ -7,6 +7,7 @@ none waits for one that has died. Whoever first finds nothing missing publishes 
 
 import json
 import shutil
+from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
@@ -79,6 +80,7 @@ class Computation:
         _refuse_losses(self._data, self._whole)
         self._options = json.loads(json.dumps({"version": version, **_recipe(self._data, self._whole)}))
         self._results = Results(out / f"{_SCRATCH}{digest_json(self._options)}", len(self._data))
+        self._shapes: dict[str, set[tuple[int, ...]]] = defaultdict(set)
 
     def run(self) -> BuildSummary:
         if self._is_published() and not (self._overwrite and self._drop_if_damaged()):
@@ -141,6 +143,8 @@ class Computation:
     def _keep(self, entries: BatchPlan, returned: Any) -> None:
         forms, columns = by_sample(returned, len(entries))
         self._results.expect(forms)
+        if entries.strategy.pads and (entries.lengths != entries.lengths[0]).any():
+            self._warn_of_padding({name: columns[name] for name, form in forms.items() if form == "array"})
         problems = Problems()
         for entry in np.flatnonzero(~entries.filler).tolist():
             sample, values = int(entries.indices[entry]), {}
@@ -153,6 +157,17 @@ class Computation:
                 problems.error(*_place(self._data, sample), f"{name} of sample {sample} cannot be stored: {reason}")
         if problems:
             raise DataError("Mend the function, or select the other samples. What is done so far is kept.", problems)
+
+    def _warn_of_padding(self, arrays: Mapping[str, list[Any]]) -> None:
+        """For a batch of unequal samples. Results that are alike within batches, and not between them, are padded."""
+        for name, values in arrays.items():
+            if len(self._shapes[name]) < 2 and len(shapes := set(map(np.shape, values))) == 1:
+                self._shapes[name] |= shapes
+                if len(self._shapes[name]) == 2:
+                    warn(
+                        f"the shape of {name} follows the batch and not the sample, so padding is stored as if it were"
+                        f" data; also return {name}_lengths, or a list of trimmed arrays, under a new version"
+                    )
 
     def _publish(self) -> BuildSummary:
         if self._results.missing().any():

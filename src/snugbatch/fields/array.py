@@ -14,6 +14,7 @@ from snugbatch.core.problems import quote
 from snugbatch.core.types import Array as NumPyArray
 from snugbatch.core.types import Batch
 from snugbatch.fields.base import Field, StoredField, ValuesReader, stack_padded, value_in
+from snugbatch.fields.marks import IGNORED
 from snugbatch.planning.batch import BatchPlan
 
 if TYPE_CHECKING:
@@ -26,7 +27,8 @@ class Array(Field):
     """An array, nested lists, or the path of a `.npy` file. It is copied into the store, as `dtype` or in its own type.
 
     Its size is its length along `axis`, along which a batch is padded with zeros. With `axis=None` its size is its
-    number of elements, and it is never padded. Only samples that agree in the other axes share a batch.
+    number of elements, and it is never padded. Only samples that agree in the other axes share a batch. Ids in
+    a field named `labels` have -100 on padding and on fillers, as those of `Text` do.
     """
 
     _links_files = _copies_files = True
@@ -128,6 +130,8 @@ class _ArrayReader(ValuesReader):
         return block.view(self._dtype).reshape(len(batch), *shape)
 
     def pad(self, values: Any, batch: BatchPlan) -> Batch:
+        if self.name == "labels" and self.truncatable and values.ndim == 2 and values.dtype.kind == "i":
+            values[(np.arange(values.shape[1]) >= batch.lengths.reshape(-1, 1)) | batch.filler[:, None]] = IGNORED
         lengths = {f"{self.name}_lengths": batch.lengths.ravel().astype(np.int64)} if self.truncatable else {}
         return {self.name: values, **lengths}
 

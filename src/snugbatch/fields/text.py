@@ -1,5 +1,6 @@
 """Text, or its token ids."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, final
 
 import numpy as np
@@ -13,6 +14,7 @@ from snugbatch.fields.ids import IdsReader, store_ids, tally_unknown, warn_of_un
 from snugbatch.fields.marks import IGNORED
 
 if TYPE_CHECKING:
+    from snugbatch.fields.tokenizing.tokenization import Tokenization
     from snugbatch.inputs.block_records import BlockRecords
 
 
@@ -21,7 +23,8 @@ class Text(Field):
     """Text for `tokenizer` to encode, or ids. Its size is its number of ids, and a batch has int64 `[B, T]`.
 
     `tokenizer` and `eos` are as for `Tokens.build`. `pad` is a token's id or text, by default the tokenizer's pad id,
-    else its EOS, else 0. A field named `labels` is padded with -100, has that on fillers too, and may hold it.
+    else its EOS, else 0. A field named `labels` is padded with -100, has that on fillers too, and may hold it. It
+    lacks Whisper's start token, which the model adds.
     """
 
     def __init__(
@@ -52,10 +55,17 @@ class Text(Field):
             raise ValueError(f"the id {negative[0]} is negative; only a field named 'labels' may hold {IGNORED}")
         return np.where(ids < 0, ~0, ids)
 
+    def _framing(self) -> "Tokenization":
+        """Whisper puts its start token before the labels itself, and would otherwise learn to write a second one."""
+        own, prefix = self._tokenization, self._tokenization.conventions.prefix
+        if self._name == "labels" and own.encoder and prefix[:1] == (own.encoder.token_id("<|startoftranscript|>"),):
+            return replace(own, conventions=replace(own.conventions, prefix=prefix[1:]))
+        return own
+
     def _take(self, records: "BlockRecords") -> dict[str, Values]:
         values: list[Any] = records.each(self._key, self.encode, np.empty(0, np.int64))
         is_text = np.array([isinstance(value, str) for value in values], bool)
-        places, tokenization = [np.flatnonzero(~is_text), np.flatnonzero(is_text)], self._tokenization
+        places, tokenization = [np.flatnonzero(~is_text), np.flatnonzero(is_text)], self._framing()
         runs = [tokenization.frame_ids(Ragged.from_rows((values[number] for number in places[0]), np.int64))]
         if (encoder := tokenization.encoder) is not None:
             encoded = encoder.encode_texts([values[number] for number in places[1]], allow_special=False)

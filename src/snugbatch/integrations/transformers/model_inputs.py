@@ -45,6 +45,12 @@ def _name_sound(batch: Batch, main: str, extractor: Any) -> None:
     sound, lengths = batch.pop(name), batch.pop(f"{name}_lengths")
     if name != main and hasattr(extractor, "sampling_rate"):
         clips = [clip[:length] for clip, length in zip(sound.cpu().numpy(), lengths.tolist(), strict=True)]
+        if (longest := int(lengths.max())) > getattr(extractor, "n_samples", longest):
+            rate = extractor.sampling_rate
+            raise ValueError(
+                f"the feature extractor would cut a clip of {longest / rate:g} s and leave its transcript whole; give"
+                f" the strategy max_length='{extractor.n_samples / rate:g}s' and overlong='skip'"
+            )
         padding = {"padding": True} if main == "input_values" else {}  # Whisper's pads to its own fixed length.
         options = {"sampling_rate": extractor.sampling_rate, "return_attention_mask": True, "return_tensors": "pt"}
         batch.update(extractor(clips, **options, **padding))
