@@ -17,6 +17,7 @@ lint: .venv/.test
 
 benchmarks: .venv/.test
 	$(BIN)/pip install --quiet --group benchmarks
+	$(BIN)/pip install --quiet --no-deps megatron-core
 	$(BIN)/python -m benchmarks
 
 .venv/.core: pyproject.toml

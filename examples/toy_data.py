@@ -18,9 +18,9 @@ ENGLISH = ["one", "two", "three", "four", "five", "six", "seven", "eight", "nine
 GERMAN = ["eins", "zwei", "drei", "vier", "fünf", "sechs", "sieben", "acht", "neun"]
 
 
-def tokens() -> Path:
+def tokens(language: list[str] = ENGLISH) -> Path:
     folder = _scratch_folder()
-    sb.Tokens.build([{"text": " ".join(words)} for words in _phrases(ENGLISH)], folder / "store", tokenizer="bytes")
+    sb.Tokens.build([{"text": " ".join(words)} for words in _phrases(language)], folder / "store", tokenizer="bytes")
     return folder / "store"
 
 

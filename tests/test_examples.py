@@ -10,8 +10,10 @@ import torch
 
 from tests.integrations.examples import EXAMPLES, assert_learns
 
-# test_two_ranks.py runs torchrun_loop.py, so that one launch serves both.
-ON_ONE_PROCESS = sorted({path.stem for path in EXAMPLES.glob("*.py")} - {"toy_data", "torchrun_loop", "jax_loop"})
+# test_two_ranks.py runs torchrun_loop.py, so that one launch serves both. tests/streaming runs pretraining.py.
+ON_ONE_PROCESS = sorted(
+    {path.stem for path in EXAMPLES.glob("*.py")} - {"toy_data", "torchrun_loop", "jax_loop", "pretraining"}
+)
 
 
 @pytest.fixture

@@ -26,6 +26,7 @@ USES = {
     "audio": "sb.Records.build([b'RIFF'], 'sound', fields={'audio': sb.fields.Audio()})",
     "hdf5": "sb.Pairs.build('demo/inputs/train.en', 'demo/inputs/train.es', 'with-frames', features='frames.h5')",
     "lmdb": "sb.open_store('demo/stores/lines').export('lmdb', format='vietocr')",
+    "remote": "sb.open_store('memory://store')",
     "ray": "sb.Tokens.build(['some text'], 'on-ray', tokenizer='bytes', engine='ray')",
 }
 

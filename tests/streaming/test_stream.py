@@ -199,6 +199,19 @@ def test_iterations_copies_and_threads(stores):
     assert "60 updates of web 50.0%, books 50.0%" in repr(stream)
 
 
+def test_accelerate_saves_and_loads_it(stores, tmp_path):
+    from accelerate import Accelerator
+
+    streams = [sb.Stream(opened(stores, "web", "books"), BOTH, tensors="torch") for _ in range(2)]
+    accelerators = [Accelerator(cpu=True) for _ in streams]
+    for accelerator, stream in zip(accelerators, streams, strict=True):
+        accelerator.register_for_checkpointing(accelerator.prepare(stream))
+    list(islice(streams[0], 25))
+    accelerators[0].save_state(tmp_path)
+    accelerators[1].load_state(tmp_path)
+    assert contents([list(streams[1])]) == contents([list(streams[0])]) != [[]]
+
+
 def test_plan_shows_the_passes_and_warns_of_a_source_that_would_repeat(stores, cli):
     paths = [stores[name].path for name in ("web", "books")]
     command = ["plan", *paths, "--pack", 256, "--updates", 20, "--world-size", 2]

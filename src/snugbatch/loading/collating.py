@@ -6,6 +6,7 @@ from snugbatch.core.problems import DataError
 from snugbatch.core.types import Batch
 from snugbatch.datasets.protocol import Dataset
 from snugbatch.planning.batch import BatchPlan
+from snugbatch.storage.shards import UnreachableError
 
 _LISTED_SAMPLES = 64
 
@@ -13,6 +14,8 @@ _LISTED_SAMPLES = 64
 def collate(data: Dataset, batch: BatchPlan) -> Batch:
     try:
         return data.collate(batch)
+    except UnreachableError:  # No sample is at fault, and a search for one would only wait again.
+        raise
     except Exception as error:
         suspects = _suspects(data, batch, error)
         own_words = getattr(data, "_in_words", None)  # of a dataset whose sample numbers are not the user's

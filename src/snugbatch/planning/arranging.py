@@ -4,6 +4,8 @@ Pieces go into bins, the bins are shuffled, and each `world_size × accumulation
 the last step, which deals an update's batches to the ranks, sees the two factors apart.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from snugbatch.core.types import Array
@@ -14,6 +16,7 @@ from snugbatch.planning.levelling import balanced_order, deal
 from snugbatch.planning.loads import batch_loads, cost, row_loads
 from snugbatch.planning.ordering import Shuffler, in_units, sort_into_runs, sorted_again
 from snugbatch.planning.packing.lots import fit_new_rows
+from snugbatch.planning.packing.rows import fit_rows
 from snugbatch.planning.padding import group_equal, group_similar
 from snugbatch.planning.pieces import Pieces
 from snugbatch.planning.strategies import AspectBuckets, Packed, Padded, Strategy
@@ -28,11 +31,17 @@ def arrange(
 
 
 def binned(
-    pieces: Pieces, groups: Array | None, strategy: Strategy, per_update: int, shuffler: Shuffler
+    pieces: Pieces,
+    groups: Array | None,
+    strategy: Strategy,
+    per_update: int,
+    shuffler: Shuffler,
+    *,
+    recurring: bool = True,
 ) -> tuple[Pieces, Bins]:
-    """The pieces, cut as the strategy needs, in rows or padded batches."""
+    """The pieces, cut as the strategy needs, in rows or padded batches. If `recurring`, they get new row-mates."""
     if strategy.packs:
-        return _packed_rows(pieces, strategy, shuffler)
+        return _packed_rows(pieces, strategy, shuffler, fit_new_rows if recurring else fit_rows)
     return pieces, _padded_batches(pieces, groups, strategy, per_update, shuffler)
 
 
@@ -53,14 +62,14 @@ def laid_out(
     return layout
 
 
-def _packed_rows(pieces: Pieces, strategy: Packed, shuffler: Shuffler) -> tuple[Pieces, Bins]:
+def _packed_rows(pieces: Pieces, strategy: Packed, shuffler: Shuffler, fit: Callable[..., Bins]) -> tuple[Pieces, Bins]:
     longest = int(strategy.length_limits(1)[0])
     if strategy.method == "concat":
         order = _by_round(shuffler.permutation("concat", len(pieces)), pieces.rounds)
         pieces, offsets = pieces.cut(order, longest=longest, every=strategy.capacity, step=strategy.multiple_of)
         return pieces, Bins(np.arange(len(pieces), dtype=np.int32), offsets)
     pieces = pieces.no_longer_than(longest)
-    return pieces, _fitted_rows(pieces, pieces.rounds_at(longest), strategy, shuffler)
+    return pieces, _fitted_rows(pieces, pieces.rounds_at(longest), strategy, shuffler, fit)
 
 
 def _packed_updates(pieces: Pieces, rows: Bins, strategy: Packed, per_update: int, shuffler: Shuffler) -> Layout:
@@ -102,14 +111,16 @@ def _padded_updates(
     return layout.with_batches(order)
 
 
-def _fitted_rows(pieces: Pieces, rounds: Array | None, strategy: Packed, shuffler: Shuffler) -> Bins:
+def _fitted_rows(
+    pieces: Pieces, rounds: Array | None, strategy: Packed, shuffler: Shuffler, fit: Callable[..., Bins]
+) -> Bins:
     lengths, capacity = in_units(pieces.lengths[:, 0], strategy.multiple_of), strategy.capacity // strategy.multiple_of
     if rounds is None:
-        return fit_new_rows(lengths, capacity, shuffler, "ties")
+        return fit(lengths, capacity, shuffler, "ties")
     order, runs = sort_into_runs(kept_apart(pieces, rounds, None, lengths / capacity))
     parts = []
     for number, members in enumerate(np.split(order, runs[1:-1])):
-        rows = fit_new_rows(lengths[members], capacity, shuffler, f"round {number}")
+        rows = fit(lengths[members], capacity, shuffler, f"round {number}")
         parts.append(Bins(members[rows.entries], rows.offsets))
     return Bins.joined(parts)
 

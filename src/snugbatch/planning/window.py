@@ -8,6 +8,7 @@ from snugbatch.core.types import Array
 from snugbatch.planning.arranging import binned, laid_out
 from snugbatch.planning.bins import Bins
 from snugbatch.planning.checks import checked_groups
+from snugbatch.planning.loads import row_loads
 from snugbatch.planning.ordering import Shuffler, in_units
 from snugbatch.planning.pieces import Pieces
 from snugbatch.planning.plan import Plan
@@ -19,7 +20,7 @@ _MOST_TRIES = 8
 
 @dataclass(frozen=True, eq=False)
 class Queue:
-    """`pieces`, which fit the strategy, are taken in `order`. The last three have a row for each sample."""
+    """`pieces`, which fit the strategy, are taken in `order`. The other arrays have a row for each sample."""
 
     pieces: Pieces
     order: Array
@@ -27,6 +28,8 @@ class Queue:
     groups: Array | None
     #: Left over before, and so not again if that can be helped.
     overdue: Array
+    #: Whether much the same samples will be planned together again.
+    recurring: bool
 
 
 def bins_a_batch(strategy: Packed | Padded) -> int:
@@ -66,7 +69,7 @@ def plan_updates(
         pieces = queue.pieces.take(np.flatnonzero(taken))
         pieces = pieces.joined() if strategy.packs and strategy.method == "concat" else pieces
         of_pieces = None if groups is None else groups[pieces.samples]
-        return taken, *binned(pieces, of_pieces, strategy, 1, shuffler)
+        return taken, *binned(pieces, of_pieces, strategy, 1, shuffler, recurring=queue.recurring)
 
     too_few, enough = 0, min(int(filled.searchsorted(wanted - 1e-6)) + 1, len(filled))
     taken, pieces, bins = attempt(count := enough)
@@ -81,7 +84,9 @@ def plan_updates(
         else:
             enough, (taken, pieces, bins) = count, tried
 
-    bins = bins.take(np.sort(np.argsort(-_claims(bins, pieces, queue, strategy), kind="stable")[:wanted]))
+    # Bins come in order of their lengths, so ties are broken at random, or the same lengths would always wait.
+    ranked = np.lexsort((shuffler.permutation("left over", len(bins)), -_claims(bins, pieces, queue, strategy)))
+    bins = bins.take(np.sort(ranked[:wanted]))
     plan = Plan(
         strategy=strategy,
         world_size=world_size,
@@ -103,7 +108,10 @@ def plan_updates(
 
 def _claims(bins: Bins, pieces: Pieces, queue: Queue, strategy: Packed | Padded) -> Array:
     """Each bin's claim to be delivered: how full it is; or above that, how early in the queue an overdue piece is."""
-    fill = np.add.reduceat(bin_shares(pieces.lengths, strategy)[bins.entries], bins.offsets[:-1])
+    if strategy.packs:
+        fill = row_loads(bins, pieces.lengths)[:, 0] / strategy.capacity
+    else:
+        fill = bins.counts / strategy.most_samples(strategy.padded(bins.longest(pieces.lengths)))
     urgency = np.zeros(len(queue.sizes))
     np.maximum.at(urgency, queue.pieces.samples_of(queue.order), np.arange(len(queue.order), 0, -1.0) + 1)
     most_urgent = np.maximum.reduceat((urgency * queue.overdue)[pieces.samples_of(bins.entries)], bins.offsets[:-1])

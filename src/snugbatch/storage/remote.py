@@ -42,6 +42,7 @@ class RemoteStore(Store):
     def __init__(self, bucket: Bucket, cache: Cache) -> None:
         self.path, self.cache, self._files = bucket.name, cache, _RemoteFiles(bucket, cache)  # type: ignore[assignment]
         self._bucket = bucket
+        self._assets: dict[str, Any] = {}
         self.sources = Sources()
         if (content := bucket.read(MANIFEST)) is None:
             message = f"has no {MANIFEST}; check the URL, or if an upload was cut short, run it again"
@@ -61,6 +62,11 @@ class RemoteStore(Store):
 
     def checked_content(self, entry: FileEntry) -> bytes:
         return self._bucket.read_checked(entry)
+
+    def asset(self, name: str) -> Any:
+        if name not in self._assets:  # Each of a stream's windows asks again.
+            self._assets[name] = super().asset(name)
+        return self._assets[name]
 
     def room_for(self, shards: Iterable[Shard]) -> int:
         """The bytes of cache that it takes to hold these shards of the samples' table at once."""

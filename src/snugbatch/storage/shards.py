@@ -147,8 +147,7 @@ class Shard:
         return names
 
     def has(self, name: str) -> bool:
-        with self.reading():
-            return name in self.names
+        return name in self.names
 
     def has_offsets(self, name: str) -> bool:
         """Whether a column holds lists, `str` or `bytes`, and not numbers."""
@@ -180,11 +179,13 @@ class Shard:
 
     def offsets(self, name: str) -> Array:
         """Where each row of a column of lists starts. No value is touched."""
-        with self.reading():
-            column = self.column(name)
-            if not _has_offsets(column):
-                raise ValueError(f"column {name} holds {column.type}")
-            return _offsets(column)
+        if name not in self._offsets:
+            with self.reading():
+                column = self.column(name)
+                if not _has_offsets(column):
+                    raise ValueError(f"column {name} holds {column.type}")
+                self._offsets[name] = _offsets(column)
+        return self._offsets[name]
 
     def damaged(self, cause: object) -> DataError:
         return DataError.at(f"{self._folder}/{self.entry.file}", None, f"this shard is damaged ({cause}); {REBUILD}")
@@ -204,6 +205,7 @@ class Shard:
         self._batches: list[pa.RecordBatch] = []
         self._info = None
         self._lists: dict[str, Ragged] = {}
+        self._offsets: dict[str, Array] = {}
 
     def _parsed(self) -> pa.RecordBatch:
         if not self._batches:

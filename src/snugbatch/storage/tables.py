@@ -62,7 +62,8 @@ class Table:
 
     def lend(self, number: int) -> Shard:
         """That shard, open for only as long as somebody holds it."""
-        return self._lent.setdefault(number, self.shards[number].unopened())
+        shard = self._lent.get(number)
+        return self._lent.setdefault(number, self.shards[number].unopened()) if shard is None else shard
 
     def shards_of(self, indices: Array) -> Array:
         """The number of the shard that holds each."""

@@ -23,7 +23,7 @@ _PIECES_A_WINDOW = 1 << 15
 # Of a group of shards, a window takes no more than this, so that few groups are in use at once.
 _SHARE_OF_A_GROUP = 0.25
 _FIRST_OFFER = 256
-# What a window may leave over, of its own bins. What a phase's last leaves is missing from its shares.
+# What a window may leave over. That is missing from the phase's shares, unless later windows can make up for it.
 _SPARE_OF_A_WINDOW, _SPARE_OF_A_PHASE = 0.05, 0.0005
 
 
@@ -57,10 +57,10 @@ class Window:
         offer, self.updates = self._sufficient_offer()
         self._offer, self.data, self.stop = offer, offer.data, start.update + self.updates
 
-        spare = _SPARE_OF_A_WINDOW * self.updates
-        if self.stop == span.stop:
-            spare = min(spare, _SPARE_OF_A_PHASE * (span.stop - span.first))
-        queue = Queue(offer.pieces, offer.queue, offer.sizes, groups_of(offer.data), offer.overdue)
+        made_up_for = (span.stop - self.stop) / 4
+        spare = min(_SPARE_OF_A_WINDOW * self.updates, max(made_up_for, _SPARE_OF_A_PHASE * (span.stop - span.first)))
+        recurring = all(2 * (run.stop - run.start) > start.cursors[name].samples for name, run in offer.runs.items())
+        queue = Queue(offer.pieces, offer.queue, offer.sizes, groups_of(offer.data), offer.overdue, recurring)
         ranks = {"world_size": settings.world_size, "accumulation": settings.accumulation}
         shuffler = Shuffler(settings.seed, start.update, shuffle=True)
         self.plan, self._taken = plan_updates(queue, span.strategy, self.updates, shuffler, spare=spare, **ranks)
@@ -131,8 +131,11 @@ class Window:
     def _most_from(self, name: str) -> int:
         order, cursor = self._sources.orders[name], self._from.cursors[name]
         group = order.group_at(cursor, cursor.place)
-        samples = group.stop - group.first
-        return samples if samples == cursor.samples else math.ceil(_SHARE_OF_A_GROUP * samples)
+        if group.stop - group.first == cursor.samples:
+            return cursor.samples
+        following = order.group_at(cursor, group.stop)
+        own, of_next = (math.ceil(_SHARE_OF_A_GROUP * (one.stop - one.first)) for one in (group, following))
+        return min(own, group.stop - cursor.place + of_next)
 
     def _entries(self, first: int, stop: int) -> Array:
         """The pieces of these batches of the plan, without fillers."""
