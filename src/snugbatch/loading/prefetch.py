@@ -1,11 +1,11 @@
 """Making batches ahead of the training loop, in threads."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sized
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from itertools import count, islice, takewhile
-from typing import Any, Generic, TypeVar
+from itertools import islice
+from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
@@ -23,14 +23,7 @@ class Prefetcher(Generic[T]):
     whoever needs its result to meet again.
     """
 
-    def __init__(
-        self,
-        make: Callable[[Any], T],
-        steps: Iterable[Any],
-        *,
-        workers: int,
-        halfway: Callable[[], object] | None = None,
-    ) -> None:
+    def __init__(self, make: Callable[[int], T], steps: range, *, workers: int, halfway: Callable[[], object]) -> None:
         self._make, self._steps, self._halfway = make, steps, halfway
         self._ahead = batches_ahead(workers)
         self._workers = ThreadPoolExecutor(workers, "snugbatch-loader")
@@ -40,16 +33,13 @@ class Prefetcher(Generic[T]):
         orders = (self._workers.submit(self._make, step) for step in self._steps)
         under_way = deque(islice(orders, self._ahead))
         # With one or two steps it would overlap nothing, and the last would only have to wait for it.
-        half = len(self._steps) // 2 if isinstance(self._steps, Sized) and len(self._steps) > 2 else None
-        for taken in takewhile(lambda _: under_way, count()):
-            if taken == half and self._halfway:
-                self.in_background(self._halfway)
+        half = len(self._steps) // 2 if len(self._steps) > 2 else None
+        for taken in range(len(self._steps)):
+            if taken == half:
+                self._background.submit(self._halfway)
             made = under_way.popleft().result()
             under_way.extend(islice(orders, 1))
             yield made
-
-    def in_background(self, work: Callable[[], Any]) -> Future[Any]:
-        return self._background.submit(work)
 
     def close(self) -> None:
         """Drop the work that has not begun, and wait for the rest."""

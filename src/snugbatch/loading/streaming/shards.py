@@ -1,21 +1,48 @@
 """Which shards a stream holds, and the room that they take in a cache."""
 
 import math
+import threading
+from collections import deque
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from snugbatch.loading.streaming.phases import Span
+from snugbatch.loading.streaming.position import Position
 from snugbatch.loading.streaming.sources import Sources
 from snugbatch.loading.streaming.window import Window
 from snugbatch.storage import remote
 from snugbatch.storage.shards import Shard
 
-# The one in use, the next from halfway on, and what the one before has left over.
+# The one in use, the next near its end, and what the one before has left over.
 _WINDOWS_IN_USE = 2.5
 
 
-def hold_shards(sources: Sources, window: Window, spans: Sequence[Span]) -> list[Shard]:
+class OpenWindows:
+    """The windows that one iteration has in use, each with its shards. Several threads may ask for them."""
+
+    def __init__(
+        self, sources: Sources, spans: Sequence[Span], plan: Callable[[Position], Window], first: Window | Position
+    ) -> None:
+        self._sources, self._spans, self._plan, self._next = sources, spans, plan, first
+        self._open: deque[tuple[Window, list[Shard]]] = deque()
+        self._lock = threading.Lock()
+
+    def at(self, update: int, *, done: int) -> Window:
+        """Lets go of those that end within the updates that are `done`."""
+        done = min(done, update)  # The stream may have been moved under this iteration.
+        with self._lock:
+            while not self._open or self._open[-1][0].stop <= update:
+                window = self._next if isinstance(self._next, Window) else self._plan(self._next)
+                if window.stop > done:
+                    self._open.append((window, _held_shards(self._sources, window, self._spans)))
+                self._next = window.end
+            while len(self._open) > 1 and self._open[0][0].stop <= done:
+                self._open.popleft()
+            return next(window for window, _ in self._open if update < window.stop)
+
+
+def _held_shards(sources: Sources, window: Window, spans: Sequence[Span]) -> list[Shard]:
     """Those that the window reads, and for each source the group that comes next. Remote ones are fetched in order."""
     needed: list[Shard] = []
     following: list[Shard] = []

@@ -1,12 +1,11 @@
 """The stream: a position in a run of phases, and the batches from there on."""
 
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from itertools import accumulate
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from snugbatch.core.checks import position, whole_number
 from snugbatch.core.problems import DataError, count, quote, warn
@@ -18,23 +17,16 @@ from snugbatch.loading.prefetch import Prefetcher, batches_ahead
 from snugbatch.loading.ranks import check_guess, find_rank
 from snugbatch.loading.streaming.phases import Phase, Span
 from snugbatch.loading.streaming.position import BegunUpdate, Position, State, state_from_json, state_to_json
-from snugbatch.loading.streaming.shards import check_room, hold_shards
+from snugbatch.loading.streaming.shards import OpenWindows, check_room
 from snugbatch.loading.streaming.sources import Sources
 from snugbatch.loading.streaming.stats import SourceStats, run_stats
 from snugbatch.loading.streaming.window import Piece, Settings, Window
 from snugbatch.loading.tensors import tensors_for
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.strategies import Packed, Padded
-from snugbatch.storage.shards import Shard
 
 # So many samples are searched for overlong ones before the first batch, which takes no longer for a larger corpus.
 _SAMPLES_SEARCHED = 1 << 21
-
-
-class _Step(NamedTuple):
-    window: Window
-    batch: BatchPlan
-    shards: list[Shard]  # which stay in the cache for as long as this does
 
 
 class Stream:
@@ -142,25 +134,38 @@ class Stream:
             check_guess(self._rank, self.world_size)
         self._seeks = seeks = self._seeks + 1
 
-        def make(step: _Step) -> tuple[_Step, Batch]:
-            return step, self._tensors.convert(collate(step.window.data, step.batch))
+        accumulation, steps = self.accumulation, range(self._step, len(self))
+        windows = OpenWindows(self._sources, self._spans, self._window_from, self._window or self._origin)
+
+        def made_from(window: Window, plan: BatchPlan) -> tuple[Window, BatchPlan, Batch]:
+            return window, plan, self._tensors.convert(collate(window.data, plan))
+
+        def make(step: int) -> tuple[Window, BatchPlan, Batch]:
+            """The worker that comes to a window first plans it, while the loop has the batches that are ready."""
+            window = windows.at(step // accumulation, done=self._step // accumulation)
+            return made_from(window, window.plan.batch(step - window.start.update * accumulation, self._rank))
+
+        def make_here() -> Iterator[tuple[Window, BatchPlan, Batch]]:
+            while self._step < steps.stop:
+                window = windows.at(update := self._step // accumulation, done=update)
+                plans = window.plan.batches(self._rank, start=self._step - window.start.update * accumulation)
+                yield from (made_from(window, plan) for plan in plans)
 
         with ExitStack() as stack:
-            made: Iterable[tuple[_Step, Batch]] = map(make, self._steps(None))
+            made: Iterable[tuple[Window, BatchPlan, Batch]] = make_here()
             if self._workers:
-                prefetcher: Prefetcher[tuple[_Step, Batch]]
-                steps = self._steps(lambda work: prefetcher.in_background(work))
-                made = prefetcher = stack.enter_context(closing(Prefetcher(make, steps, workers=self._workers)))
-            for step, batch in made:
-                if self._seeks != seeks:
-                    raise RuntimeError("load_state_dict or another iteration has moved this stream; iterate anew")
-                if step.window is not self._window:
-                    self._warn_of_costs(step.window)
+                prefetcher = Prefetcher(make, steps, workers=self._workers, halfway=lambda: None)
+                made = stack.enter_context(closing(prefetcher))
+            for window, plan, batch in made:
+                if window is not self._window:
+                    self._warn_of_costs(window)
                 batch = self._tensors.move(batch)
-                self._window, self._handed, self._step = step.window, step.batch, self._step + 1
-                if self._step == len(self):
+                self._window, self._handed, self._step = window, plan, self._step + 1
+                if self._step == steps.stop:
                     stack.close()  # so that it does not matter whether anyone asks for more
                 yield batch
+                if self._seeks != seeks:
+                    raise RuntimeError("load_state_dict or another iteration has moved this stream; iterate anew")
 
     def samples_at(self, update: int) -> list[Piece]:
         """The `(source, sample, start, length)` of each piece of that update on all ranks, sorted. No sample is read.
@@ -289,25 +294,6 @@ class Stream:
         """A window of that phase, as if it began here."""
         start = replace(self._position(), update=span.first, mixture="")
         return Window(self._sources, start, span, self._settings)
-
-    def _steps(self, in_background: Any) -> Iterator[_Step]:
-        """From the present one on. With `in_background`, each window is planned halfway through the one before."""
-
-        def opened(window: Window | Position) -> tuple[Window, list[Shard]]:
-            window = window if isinstance(window, Window) else self._window_from(window)
-            return window, hold_shards(self._sources, window, self._spans)
-
-        step, window = self._step, self._window
-        upcoming = partial(opened, window if window and step < window.stop * self.accumulation else self._position())
-        while step < len(self):
-            window, shards = upcoming()
-            first, step = step - window.start.update * self.accumulation, window.stop * self.accumulation
-            upcoming = partial(opened, window.end)
-            for batch in window.plan.batches(self._rank, start=first):
-                if in_background and step < len(self) and batch.step == max(len(window.plan) // 2, first):
-                    planned: Future[Any] = in_background(upcoming)
-                    upcoming = partial(planned.result)
-                yield _Step(window, batch, shards)
 
     # Checks
 
