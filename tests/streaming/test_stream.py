@@ -216,7 +216,9 @@ def test_plan_shows_the_passes_and_warns_of_a_source_that_would_repeat(stores, c
     paths = [stores[name].path for name in ("web", "books")]
     command = ["plan", *paths, "--pack", 256, "--updates", 20, "--world-size", 2]
     ran = cli(*command, "--weights", "1,3", "--json")
-    passes = [share * 20 * 2 * 256 / stores[name].sizes().sum() for name, share in [("web", 0.25), ("books", 0.75)]]
+    named = {str(path): data for path, data in zip(paths, opened(stores, "web", "books").values(), strict=True)}
+    updates, _ = run(named, [sb.Phase(20, sb.Packed(256), weights=dict(zip(named, [1, 3], strict=True)))], world_size=2)
+    passes = np.bincount(ids_in(updates) // SPAN) / [data.sizes().sum() for data in named.values()]
     assert [source["passes"] for source in ran.json["sources"]] == pytest.approx(passes, rel=0.03)
     assert (ran.status, f"{paths[1]} would repeat" in ran.err, str(paths[0]) in ran.err) == (0, True, False)
     assert (cli(*command).err, "passes" in cli(*command).out) == ("", True)

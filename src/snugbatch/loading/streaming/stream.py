@@ -27,6 +27,8 @@ from snugbatch.planning.strategies import Packed, Padded
 
 # So many samples are searched for overlong ones before the first batch, which takes no longer for a larger corpus.
 _SAMPLES_SEARCHED = 1 << 21
+# How full a phase's updates are is judged from windows with so many samples in all.
+_SAMPLES_A_FORECAST = 1000
 
 
 class Stream:
@@ -110,7 +112,11 @@ class Stream:
         @cache
         def amount_an_update(strategy: Packed | Padded, shares: tuple[tuple[str, float], ...], updates: int) -> float:
             window = self._trial(Span(0, updates, strategy, dict(shares)))
-            return sum(cursor.amounts[-1] for cursor in window.end.cursors.values()) / window.updates
+            samples = len(window.data)
+            while window.stop < updates and samples < _SAMPLES_A_FORECAST:
+                window = Window(self._sources, window.end, window.span, self._settings)
+                samples += len(window.data)
+            return sum(cursor.amounts[-1] for cursor in window.end.cursors.values()) / window.stop
 
         def of_span(span: Span) -> float:
             return amount_an_update(span.strategy, tuple(span.shares.items()), span.stop - span.first)
