@@ -86,6 +86,19 @@ def speech() -> Path:
     return folder / "manifest.jsonl"
 
 
+def dialogues() -> Path:
+    """LLaMA-Factory's six in SNUGBATCH_DATA if they are there, and otherwise some about plain colours."""
+    if (data := os.environ.get("SNUGBATCH_DATA")) and (real := Path(data, "dialogues/mllm_demo.json")).exists():
+        return real
+    folder, records = _scratch_folder(), []
+    for number, colour in enumerate(["red", "green", "blue"] * 5):
+        Image.new("RGB", (40 + 10 * number, 80), colour).save(folder / f"{number}.png")
+        turns = [{"from": "human", "value": "<image>Which colour?"}, {"from": "gpt", "value": f"It is {colour}."}]
+        records.append({"conversations": turns, "images": [f"{number}.png"]})
+    (folder / "train.json").write_text(json.dumps(records), "utf-8")
+    return folder / "train.json"
+
+
 def _phrases(words: list[str]) -> list[list[str]]:
     """The same numbers in each language, from 1 to 12 of them a phrase."""
     chance = random.Random(0)

@@ -3,10 +3,13 @@
 import base64
 import json
 import shutil
+from functools import partial
 
 import pytest
+from transformers.image_utils import load_image
 
 import snugbatch as sb
+from snugbatch.inputs.images import read_image
 from tests.vision.tiny import RECORDS, dialogue, picture, processor, write_dialogues
 
 PLAIN = dialogue("Is <image> like <image>?", "No.", images=["tall.jpg", "square.png"])
@@ -60,6 +63,12 @@ def test_an_image_in_an_answer_carries_no_loss(build, family):
     [sample] = data = build([dialogue("Draw.", "So <image> and so:<image>", images=["wide.png", "tiny.png"])], family)
     assert data.decode(sample["tokens"][sample["loss_mask"]]).strip().partition("<")[0] == "So  and so:"
     assert sample["loss_mask"].sum() <= len(" So  and so:") + 1
+
+
+def test_a_colour_profile_is_ignored_as_transformers_does(build, outside_data):
+    path = outside_data / "photos/000000037777.jpg"
+    [image] = build([dialogue("<image>", "A", images=[path])])[0]["images"]
+    assert image.tobytes() == load_image(str(path)).tobytes() != read_image(path.read_bytes()).tobytes()
 
 
 def test_a_template_for_text_alone_gets_the_marks_in_its_text(build):
@@ -143,9 +152,11 @@ def test_quick_leaves_damage_to_check_and_to_the_loader(build, tmp_path, cli):
     assert "turned.jpg: the image is cut off" in ran.out + ran.err
 
 
-def test_images_that_move_or_change_are_noticed(build, tmp_path):
-    path = write_dialogues(tmp_path / "in")
+@pytest.mark.parametrize("quick", [False, True])
+def test_images_that_move_or_change_are_noticed(build, tmp_path, quick):
+    path, build = write_dialogues(tmp_path / "in"), partial(build, quick=quick)
     data = build(path, root=None)
+    (path.parent / "wide.png").touch()
     assert build(path, root=None, overwrite=False).built.unchanged
     with pytest.raises(sb.DataError, match="processor"):
         build(path, "llava", root=None, overwrite=False)

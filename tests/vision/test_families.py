@@ -40,7 +40,7 @@ def test_ids_are_the_processors_and_only_answers_carry_loss(family, store, folde
     [(family, how) for family in FAMILIES for how in STRATEGIES] + [(o, "padded") for o in OTHERS],
 )
 def test_a_batch_gives_the_logits_and_gradients_of_its_dialogues_one_by_one(family, strategy, store, folder):
-    loader = sb.Loader(store(family), STRATEGIES[strategy], tensors="torch")
+    loader = sb.Loader(store(family), STRATEGIES[strategy], accumulation=2, tensors="torch")
     assert max(differences(family, store(family), loader, RECORDS, folder)) <= 1e-5
 
 

@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 import torch
+from transformers import TrainingArguments
 
 import snugbatch as sb
+from snugbatch.integrations.transformers import Trainer
 from tests.integrations.torchrun import torchrun
 from tests.vision import two_ranks
 from tests.vision.tiny import RECORDS, differences, model, processor
@@ -39,6 +41,13 @@ def test_wherever_a_dialogue_is_cut_its_images_are_whole_or_absent(family, packs
             assert torch.allclose(net(**batch).logits[0, :kept], whole[:kept], atol=1e-5)
 
 
+def test_a_lost_image_is_a_warning(store):
+    data = store("qwen2_vl")
+    last = data.describe(2)["images"][-1]
+    with pytest.warns(sb.DataWarning, match=r"leaves 1 sample short of a whole image, the first at .*train.jsonl:3"):
+        sb.plan(data, sb.Packed(last["end"] - 1, overlong="truncate"))
+
+
 @pytest.mark.parametrize("options", [{"overlong": "split"}, {"method": "concat"}])
 def test_a_dialogue_is_never_split(store, options):
     with pytest.raises(ValueError, match="a dialogue cannot be split"):
@@ -63,6 +72,32 @@ def test_threads_and_processes_give_the_same_batches(store, family):
     expected = list(sb.Loader(data, strategy, workers=0))
     assert_same(sb.Loader(data, strategy, workers=2), expected)
     assert_same(sb.Loader(data, strategy, workers=1, worker_type="process"), expected)
+
+
+def test_a_stream_of_images_and_then_of_text(store, tmp_path):
+    data, net = store("llava"), model("llava")
+    text = sb.Tokens.build([{"text": "Plain words."}] * 9, tmp_path, tokenizer=processor("llava").tokenizer)
+    phases = [sb.Phase(2, sb.Packed(256), weights={"text": 1 - share, "seen": share}) for share in (0.9, 0)]
+    stream, images = sb.Stream({"text": text, "seen": data}, phases, tensors="torch"), []
+    for update, batch in enumerate(stream):
+        assert net(**batch).loss.isfinite()
+        samples = [sample for source, sample, _, _ in stream.samples_at(update) if source == "seen"]
+        images.append(sum(len(RECORDS[sample].get("images", ())) for sample in samples))
+        assert len(batch["pixel_values"]) == max(images[-1], 1)
+    assert images[0] > images[-1] == 0
+
+
+@pytest.mark.parametrize("family", two_ranks.FAMILIES)
+def test_trainer_learns_what_a_plain_loop_does(store, family, tmp_path):
+    net, data = model(family), store(family).select([0, 5])
+    options = {"learning_rate": 0.1, "lr_scheduler_type": "constant", "optim": "sgd", "max_grad_norm": 0}
+    arguments = TrainingArguments(tmp_path, num_train_epochs=2, use_cpu=True, save_strategy="no", **options)
+    loaders = [sb.Loader(data, sb.Packed(int(data.sizes().max())), accumulation=steps) for steps in (2, 1)]
+    trainer = Trainer(model=net, args=arguments, train_loader=loaders[0], eval_loader=loaders[1])
+    trainer.train()
+    expected = two_ranks.trained(model(family), data.path, accumulation=2)
+    assert torch.allclose(torch.nn.utils.parameters_to_vector(net.parameters()), expected, atol=1e-5)
+    assert trainer.evaluate()["eval_loss"] > 0
 
 
 def test_under_ddp_a_rank_without_an_image_neither_hangs_nor_fails(store, tmp_path):

@@ -39,7 +39,7 @@ def tokenizer(*, adds_bos=False, **named):
     return hf.PreTrainedTokenizerFast(tokenizer_object=backend, **special)
 
 
-def _without_video(cls):
+def without_video(cls):
     """That part needs torchvision."""
     return type(cls.__name__, (cls,), {"get_attributes": classmethod(lambda _: ["image_processor", "tokenizer"])})
 
@@ -51,7 +51,7 @@ def new_processor(family, **settings):
         options = {"tokenizer": tokenizer(), "image_seq_len": 4, "chat_template": source(family)}
         if family == "idefics3":
             return hf.Idefics3Processor(hf.Idefics3ImageProcessorPil(**settings), **options)
-        cls = _without_video(hf.SmolVLMProcessor)
+        cls = without_video(hf.SmolVLMProcessor)
         return cls(hf.SmolVLMImageProcessorPil(**settings), video_processor=None, **options)
     if family.startswith("llava"):
         options = {"patch_size": 4, "vision_feature_select_strategy": "default", "num_additional_image_tokens": 1}
@@ -67,7 +67,7 @@ def new_processor(family, **settings):
     cls = {"qwen2_vl": hf.Qwen2VLProcessor, "qwen2_5_vl": hf.Qwen2_5_VLProcessor, "qwen3_vl": hf.Qwen3VLProcessor}
     images = hf.Qwen2VLImageProcessorPil(**{"patch_size": 4, "min_pixels": 128, "max_pixels": 1600, **settings})
     template = source("qwen3_vl" if family == "qwen3_vl" else "qwen2_5_vl")
-    return _without_video(cls[family])(images, tokenizer(), chat_template=template)
+    return without_video(cls[family])(images, tokenizer(), chat_template=template)
 
 
 processor = cache(new_processor)

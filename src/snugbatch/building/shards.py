@@ -13,7 +13,7 @@ from snugbatch.core.files import stamp
 from snugbatch.core.problems import DataError, Problem, Problems
 from snugbatch.core.ragged import Ragged, joined, taken
 from snugbatch.fields.base import Field
-from snugbatch.inputs.block_records import READ, BlockRecords, Link
+from snugbatch.inputs.block_records import BY_HEAD, READ, BlockRecords, Link
 from snugbatch.inputs.files import stored_path
 from snugbatch.inputs.jobs import Job, ShardDraft, Task
 from snugbatch.storage.manifest import SHARD_NAME
@@ -119,7 +119,10 @@ class ShardMaker:
         changed: list[Path] = []
         for path in filter(is_whole, map(self.folder.joinpath, self.existing.get(key, ()))):
             noted = read_receipt(map_file(path))["info"].get("links", {})
-            links = {name: Link.to(stored_path(self.schema.root, name)) for name in noted}
+            links = {
+                name: Link.to(stored_path(self.schema.root, name), by_head=digest.startswith(BY_HEAD))
+                for name, digest in noted.items()
+            }
             if not (changed := [link.path for name, link in links.items() if link.digest != noted[name]]):
                 kept = _receipt(job, digests, path, links, kept=True)
                 if not self.schema.counts_unread or READ in kept.info:

@@ -4,8 +4,12 @@ import json
 import os
 import sys
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from snugbatch.core.quoting import visible
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 
 def say(text: object = "") -> None:
@@ -41,6 +45,13 @@ def print_spans(spans: Iterable[tuple[str, str]]) -> None:
     from rich.text import Text
 
     Console(soft_wrap=True).print(Text.assemble(*((visible(text), style) for text, style in spans)))
+
+
+def print_picture(image: "Image") -> None:
+    """An RGB image, two pixels to a character. It needs colour."""
+    for top in range(0, image.height, 2):
+        pairs = [[image.getpixel((x, min(y, image.height - 1))) for y in (top, top + 1)] for x in range(image.width)]
+        print_spans(("▀", f"rgb{upper} on rgb{lower}".replace(", ", ",")) for upper, lower in pairs)
 
 
 def has_colour() -> bool:

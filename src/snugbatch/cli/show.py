@@ -1,16 +1,21 @@
 """`snugbatch show`"""
 
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import Annotated, Any
 
 from typer import Option
 
 from snugbatch.cli.built import account_lines
 from snugbatch.cli.options import Json, Root, Store
-from snugbatch.cli.output import has_colour, print_json, print_spans, print_table, say
+from snugbatch.cli.output import has_colour, print_json, print_picture, print_spans, print_table, say
+from snugbatch.core.problems import DataError
 
 _FIRST_SAMPLES = 3
 _GLIMPSE_CHARACTERS = 300
 _SHOWN_NUMBERS = 24
+_PICTURE_SIDE = 28
 
 
 def command(
@@ -25,7 +30,7 @@ def command(
     data = open_with_root(store, root)
     if sample is not None:
         described = data.describe(sample)
-        return print_json(described) if as_json else _print_sample(described, limit=None)
+        return print_json(described) if as_json else _print_sample(data, described, limit=None)
     summary, first = data.summary(), [data.describe(index) for index in range(min(len(data), _FIRST_SAMPLES))]
     if as_json:
         return print_json({**summary, "first_samples": first})
@@ -37,29 +42,41 @@ def command(
         say(line)
     for described in first:
         say()
-        _print_sample(described, limit=_GLIMPSE_CHARACTERS)
+        _print_sample(data, described, limit=_GLIMPSE_CHARACTERS)
     return None
 
 
-def _print_sample(described: dict[str, Any], limit: int | None) -> None:
+def _print_sample(data: Any, described: dict[str, Any], limit: int | None) -> None:
     number, file, line = (described.pop(key) for key in ("sample", "file", "line"))
     print_spans([(f"sample {number}", "bold"), (f"  {file}" + ("" if line is None else f":{line}"), "dim")])
     if (spans := described.pop("spans", None)) is not None:
         described.pop("text", None)
+    images = described.pop("images") if "processor" in data._options else []
     print_table((f"  {name}", _cell(value, limit)) for name, value in described.items() if value is not None)
     if spans:
-        _print_text(spans, limit)
+        _print_text(
+            spans, limit, {image["span"]: partial(data._ids.picture, number, n) for n, image in enumerate(images)}
+        )
 
 
-def _print_text(spans: list[tuple[str, bool]], limit: int | None) -> None:
-    """Without colour, brackets stand around what is trained on, unless that is everything."""
+def _print_text(spans: list[tuple[str, bool]], limit: int | None, pictures: dict[int, Callable[[int], Any]]) -> None:
+    """Without colour, brackets stand around what is trained on, unless that is everything.
+
+    With colour, each of the `pictures` is drawn after the span of its number.
+    """
     mixed = not all(trained for _, trained in spans)
     bracketed = mixed and not has_colour()
     shown, room = [], limit or sum(len(text) for text, _ in spans)
-    for text, trained in spans:
+    for number, (text, trained) in enumerate(spans):
         if room > 0:
             piece = text[:room] + "..." * (len(text) > room)
             shown.append((f"⟦{piece}⟧" if trained and bracketed else piece, "green" if trained else "dim"))
+            if number in pictures and has_colour():
+                with suppress(DataError):  # The text is worth seeing even if the image has gone.
+                    picture = pictures[number](_PICTURE_SIDE)
+                    print_spans(shown)
+                    print_picture(picture)
+                    shown.clear()
         room -= len(text)
     print_spans(shown)
     if bracketed:

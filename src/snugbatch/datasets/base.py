@@ -199,6 +199,17 @@ class BaseDataset(DropsCaches, ABC):
         return np.unique(np.column_stack(varying), axis=0, return_inverse=True)[1].reshape(-1) if varying else None
 
 
+def truncation_cost(data: BaseDataset, name: str, samples: Array, effect: str, noun: str = "sample") -> Cost:
+    """`effect` says how truncation leaves those samples, as in "with no target"."""
+    if not len(samples):
+        return Cost(name, 0)
+    warning = (
+        f"truncation leaves {count(len(samples), noun)} {effect}, the first at {data._cited(int(samples[0]))};"
+        f" raise the length limit, or leave such {noun}s out with overlong='skip'"
+    )
+    return Cost(name, len(samples), warning)
+
+
 def bookkeeping(batch: BatchPlan) -> Batch:
     """The keys that say which samples a batch holds, and which of them count."""
     return {"indices": batch.indices.astype(np.int64), "loss_weights": (~batch.filler).astype(np.float32)}

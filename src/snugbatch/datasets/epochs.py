@@ -103,16 +103,17 @@ def usual_strategies(data: BaseDataset) -> list[Strategy]:
     """One of each sort that the data's fields allow, with common settings, the most apt first."""
     has_lengths = any(data._readers[name].truncatable and not data._readers[name].resizable for name in data._sized)
     budget = "120s" if any(data._readers[name].sample_rate for name in data._sized) else 4096
-    allowed: list[Strategy] = []
+    allowed: dict[str, Strategy] = {}
     for strategy in (
         USUAL_BUCKETS,
         Packed(2048, overlong="split"),
+        Packed(8192),  # For what cannot be split.
         Padded(budget) if has_lengths else Padded(batch_size=32),
     ):
         with suppress(ValueError):
             data._lead._fit(data, strategy)
-            allowed.append(strategy)
-    return allowed
+            allowed.setdefault(strategy.name, strategy)
+    return list(allowed.values())
 
 
 def epoch_repeats(data: Dataset, strategy: Strategy) -> Array | None:

@@ -10,10 +10,9 @@ from typing import Any, Self, Unpack
 import numpy as np
 
 from snugbatch.core.checks import whole_number
-from snugbatch.core.problems import count
 from snugbatch.core.ragged import joined, length_mask, padded
 from snugbatch.core.types import Array, Batch, StrPath
-from snugbatch.datasets.base import BaseDataset, Cost, bookkeeping
+from snugbatch.datasets.base import BaseDataset, Cost, bookkeeping, truncation_cost
 from snugbatch.datasets.stored import StoredDataset
 from snugbatch.fields.base import Field, named_fields
 from snugbatch.fields.ids import IdsReader
@@ -143,21 +142,11 @@ class Preferences(StoredDataset):
         def at_cut(column: str) -> Array:
             return data._readers[LONGER].per_sample(lambda own: own.table.numbers(column, np.int64))[cut]
 
-        def cost(name: str, samples: Array, loss: str) -> Cost:
-            if not len(samples):
-                return Cost(name, 0)
-            first = data._cited(int(samples[0]))
-            warning = (
-                f"truncation leaves {count(len(samples), 'pair')} with {loss}, the first at {first};"
-                " raise the length limit, or leave such pairs out with overlong='skip'"
-            )
-            return Cost(name, len(samples), warning)
-
         is_unanswered, shared = kept <= at_cut(PROMPT), at_cut(SHARED)
         is_alike = ~is_unanswered & (kept <= shared) & (shared < plan.sizes[cut])
         return [
-            cost("no_target", cut[is_unanswered], "no answer"),
-            cost("no_difference", cut[is_alike], "no difference between the answers"),
+            truncation_cost(data, "no_target", cut[is_unanswered], "with no answer", "pair"),
+            truncation_cost(data, "no_difference", cut[is_alike], "with no difference between the answers", "pair"),
         ]
 
 

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from snugbatch.core.checks import one_of, whole_number
-from snugbatch.core.problems import count, quote, warn
+from snugbatch.core.problems import quote, warn
 from snugbatch.core.ragged import padded
 from snugbatch.core.types import Array, Batch, StrPath
-from snugbatch.datasets.base import BaseDataset, Cost
+from snugbatch.datasets.base import BaseDataset, Cost, truncation_cost
 from snugbatch.datasets.stored import StoredDataset
 from snugbatch.fields import rows
 from snugbatch.fields.base import Field, named_fields
@@ -69,8 +69,8 @@ class Tokens(StoredDataset):
         known = [*rows.EXTRAS, *(name for name in self._kept if name != "labels")]
         self.extras = tuple(sorted({one_of("each of extras", extra, known) for extra in asked}))
         self.layout = one_of("layout", layout, (None, "internlm"))
-        if layout is not None and "processor" in self._options:
-            raise ValueError(f"layout={quote(layout)} has no place for images; leave it out")
+        if "processor" in self._options and (layout or masking is not None or fixed_shapes):
+            raise ValueError("layout, masking and fixed_shapes are for text alone, not for images; leave them out")
         self._labels = None if labels is None else self._checked_labels(labels)
         if masking is not None and (labels or layout or "attention_mask" in self.extras):
             raise ValueError("masking makes its own labels and looks both ways; drop labels, layout and attention_mask")
@@ -148,6 +148,7 @@ class Tokens(StoredDataset):
         chat: dict[str, Any] = {"chat_template": chat_template, "template_options": template_options, "date": date}
         chat["allow_special"], has_images = bool(allow_special), processor is not None
         if has_images:
+            from snugbatch.dialects.dialogues.images import cut_for_images
             from snugbatch.fields.vision.dialogues import ImageDialogues
             from snugbatch.fields.vision.sequence import ImageSequence
 
@@ -179,6 +180,8 @@ class Tokens(StoredDataset):
         with Build(out, cls.kind, options, [*found.files, *metas.values()], keep=kept, **common) as build:
             if not build.up_to_date:
                 sources, workers = found.open(), build.workers
+                if has_images:
+                    sources = list(map(cut_for_images, sources))
                 tasks = tasks_of(
                     sources, workers, own=internlm.job_makers(metas, added=int(tokenization.eos is not None))
                 )
@@ -381,18 +384,20 @@ class Tokens(StoredDataset):
         return collated
 
     def _costs(self, data: BaseDataset, plan: Plan) -> list[Cost]:
-        if self._labels is not None or not len(emptied := _without_target(data, plan)):
+        if not len(plan.truncated):
             return [Cost("no_target", 0)]
-        warning = (
-            f"truncation leaves {count(len(emptied), 'sample')} with no target, the first at"
-            f" {data._cited(int(emptied[0]))}; raise the length limit, or leave such samples out with overlong='skip'"
-        )
-        return [Cost("no_target", len(emptied), warning)]
+        ids, heads = data._readers["tokens"], _heads(plan)
+        is_emptied = (ids.per_entry(IdsReader.targets, heads) == 0) & (self._labels is None)
+        costs = [truncation_cost(data, "no_target", heads.indices[is_emptied], "with no target")]
+        if (images := _images_of(data)) is not None:
+            losing = heads.indices[images.lost_images(ids, heads) > 0]
+            costs.append(truncation_cost(data, "lost_image", losing, "short of a whole image"))
+        return costs
 
 
 def _images_of(data: BaseDataset) -> "ImageIdsReader | None":
     lead: Any = data._readers["tokens"].lead
-    return None if type(lead) is IdsReader else lead
+    return lead if hasattr(lead, "lost_images") else None  # Its class is slow to import.
 
 
 def _class_labels(data: BaseDataset, batch: BatchPlan, name: str) -> Array:
@@ -409,11 +414,11 @@ def _class_labels(data: BaseDataset, batch: BatchPlan, name: str) -> Array:
     return labels
 
 
-def _without_target(data: BaseDataset, plan: Plan) -> Array:
-    """The samples that the plan truncates to nothing that is trained on."""
+def _heads(plan: Plan) -> BatchPlan:
+    """What the plan keeps of the samples that it truncates."""
     cut = plan.truncated
     flags = np.zeros(len(cut), bool)
-    heads = BatchPlan(
+    return BatchPlan(
         indices=cut,
         copies=np.zeros_like(cut),
         filler=flags,
@@ -423,4 +428,3 @@ def _without_target(data: BaseDataset, plan: Plan) -> Array:
         sizes=plan.sizes[cut],
         strategy=plan.strategy,
     )
-    return cut[data._readers["tokens"].per_entry(IdsReader.targets, heads) == 0] if len(cut) else cut

@@ -20,6 +20,7 @@ from snugbatch.inputs.images import check_image, read_size
 if TYPE_CHECKING:
     from snugbatch.inputs.block_records import BlockRecords
 
+_READ_UNSEEN = 1 << 20
 _FACTS = ("width", "height", "file_bytes", "checksum")
 
 
@@ -113,14 +114,15 @@ def taken_picture(source: InputFile | bytes, *, quick: bool) -> Picture:
         return Picture("", source, *check_image(source), len(source), 0)
     try:
         with open(str(source.location), "rb") as file:  # noqa: PTH123 - making a `Path` would take as long as a header
-            size = read_size(file)  # First, so that a huge file that is no image is never read whole.
-            file.seek(0)
-            content = file.read(HEADER_BYTES if quick else -1)
             file_bytes = os.fstat(file.fileno()).st_size
+            if quick or file_bytes > _READ_UNSEEN:  # A huge file that is no image is never read whole.
+                size = read_size(file)
+                file.seek(0)
+            content = file.read(HEADER_BYTES if quick else -1)
     except OSError as error:
         raise ValueError(f"cannot be read ({error.strerror}); mend it, or remove it") from None
     if not quick:
-        check_image(content)
+        size = check_image(content)
     return Picture(source.name, b"", *size, file_bytes, checksum(content, quick=quick))
 
 

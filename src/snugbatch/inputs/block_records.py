@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from snugbatch.core.digests import digest_file
+from snugbatch.core.digests import digest_bytes, digest_file
 from snugbatch.core.files import stamp
 from snugbatch.core.problems import Problems, quote
 from snugbatch.core.ragged import Values
@@ -31,6 +31,10 @@ READ, UNREAD, GUESSED = "read", "unread", "guessed"
 #: Keys of records, each with whether it was read, and the numbers of those records.
 KeysMet = list[tuple[str, bool, Array]]
 
+#: Starts the digest of a `Link` that was not read whole.
+BY_HEAD = "head "
+
+_HEAD_BYTES = 1 << 16
 _MOST_KEYS = 500
 _PLAIN_TYPES = (pa.types.is_string, pa.types.is_large_string, pa.types.is_integer, pa.types.is_boolean)
 
@@ -43,9 +47,13 @@ class Link(NamedTuple):
     digest: str
 
     @classmethod
-    def to(cls, path: Path) -> "Link":
+    def to(cls, path: Path, *, by_head: bool = False) -> "Link":
+        """`by_head` hashes only its length and its first bytes."""
         seen = stamp(path)
         with suppress(OSError, ValueError):
+            if path.is_file() and by_head:
+                with path.open("rb") as file:
+                    return cls(path, seen, f"{BY_HEAD}{seen.partition('/')[0]} {digest_bytes(file.read(_HEAD_BYTES))}")
             if path.is_file():
                 return cls(path, seen, digest_file(path))
         return cls(path, seen, "missing")
@@ -59,6 +67,8 @@ class BlockRecords:
     paths_start_at_root = True
     #: Whether a record that has no fields, such as a line of text, is itself the value. So it is for a lone field.
     bare = False
+    #: Whether the field at work reads only the headers of the files that records name.
+    links_by_head = False
 
     def __init__(self, block: Block, problems: Problems) -> None:
         self.block, self.problems = block, problems
@@ -163,10 +173,10 @@ class BlockRecords:
     def linked_file(self, written: str) -> InputFile:
         """The file that the record being converted names. The build notices when it changes."""
         path = Path(os.path.normpath(locate(self._start(self.current), written.strip())))
-        inside = path.is_relative_to(self.root) or not Path(written).is_absolute()
+        inside = not os.path.isabs(written) or path.is_relative_to(self.root)
         name = stored_name(self.root, os.path.relpath(path, self.root) if inside else str(path))
         if name not in self.links:
-            self.links[name] = Link.to(path)
+            self.links[name] = Link.to(path, by_head=self.links_by_head)
         if self.links[name].digest == "missing":
             raise ValueError(f"the file {quote(written)} is missing; correct the path or --root (root=)")
         return InputFile(path, name)

@@ -56,10 +56,15 @@ def check_image(content: bytes) -> Size:
         return picture.size
 
 
-def read_image(content: bytes, *, background: Colour = WHITE) -> Image.Image:
-    """The first frame, upright and in sRGB, with anything transparent laid over `background`."""
+def read_image(content: bytes, *, background: Colour = WHITE, profile: bool = True) -> Image.Image:
+    """The first frame, upright and in RGB, with anything transparent laid over `background`.
+
+    With `profile`, its colour profile brings it to sRGB.
+    """
     with _explaining_failures():
         picture = _Picture(_WholeFile(content))
+        if not profile:
+            picture.image.info.pop("icc_profile", None)
         return picture.upright(to_srgb(picture.decode(background)))
 
 
@@ -134,6 +139,8 @@ class _Picture:
             _rescale_transparent_colour(self.image)
             open_image(io.BytesIO(content)).verify()
         self.file.decoding = True
+        if self.image.format == "JPEG":  # Its decoder is slower near the end of each block that it is fed.
+            self.image.decodermaxblock = len(content)
         with _without_warning_of_size(self.image):
             self.image.load()
         if self.image.format in ("JPEG", "MPO") and (lacks_its_end(content) or was_filled_in(self.image, content)):

@@ -1,6 +1,7 @@
 """What the entries of a batch hold, read from their fields in amounts that a page can show."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -17,6 +18,8 @@ from snugbatch.report.pictures import picture_url
 
 #: (start, end) pairs, as shares of an entry's length.
 Stretches = list[tuple[float, float]]
+#: The same, each with its picture if it has one.
+Insets = list[tuple[float, float, str | None]]
 #: Text in runs, each with whether it is trained on.
 Runs = list[tuple[str, bool]]
 
@@ -24,7 +27,7 @@ _STRETCHES_IN_A_ROW = 120
 _QUOTED_RUNS, _QUOTED_TOKENS, _QUOTED_CHARACTERS = 4, 160, 160
 _PHOTO_SIDE = 320
 _WAVE_POINTS = 250
-_LINE_BOX = (1024, 48)
+_LINE_BOX, _INSET_BOX = (1024, 48), (96, 56)
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,18 @@ def read_mask(data: object, entry: BatchPlan) -> Stretches:
     return _mask(previews[0].ids, entry) if previews and previews[0].ids is not None else []
 
 
+def read_insets(data: object, entry: BatchPlan, pictures: int) -> Insets:
+    """The images among an entry's ids. Only the first so many get their `pictures`."""
+    previews = _previews(data, entry, planned_only=True) if entry.lengths.size == 1 else []
+    insets: Insets = []
+    for start, end, picture in previews[0].insets[:_STRETCHES_IN_A_ROW] if previews else ():
+        url = None
+        with suppress(DataError):  # A plan needs no pixels.
+            url = picture_url(picture(max(_INSET_BOX)), _INSET_BOX) if len(insets) < pictures else None
+        insets.append((start / entry.lengths.item(), end / entry.lengths.item(), url))
+    return insets
+
+
 def _previews(data: object, entry: BatchPlan, *, planned_only: bool = False) -> list[Preview]:
     if not isinstance(data, BaseDataset):
         return []
@@ -109,6 +124,8 @@ def _mask(ids: Array, entry: BatchPlan) -> Stretches:
 def _text(preview: Preview) -> Runs:
     if (values := preview.ids) is None or preview.spell is None:
         return [] if preview.text is None else [(preview.text, True)]
+    for inset in reversed(preview.insets):  # One token will do for an image.
+        values = np.delete(values, slice(inset.start + 1, inset.end))
     runs = _runs(values >= 0)
     shown = runs[:_QUOTED_RUNS]
     text = [(_quoted(preview.spell, unmarked(values[start:end])), bool(values[start] >= 0)) for start, end in shown]

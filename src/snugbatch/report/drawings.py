@@ -11,13 +11,23 @@ from snugbatch.core.types import Array
 from snugbatch.fields.photos import crop_box
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.plan import Plan
-from snugbatch.report.contents import Content, Stretches, has_picture, read_content, read_mask, sound_column
+from snugbatch.report.contents import (
+    Content,
+    Insets,
+    Stretches,
+    has_picture,
+    read_content,
+    read_insets,
+    read_mask,
+    sound_column,
+)
 from snugbatch.report.losses import place_of
 
 _ROWS, _PIECES_IN_A_ROW = 8, 100
 _BLOCK_ROWS, _BLOCK_COLUMNS = 32, 6
 _PICTURES, _WAVES = 12, 6
 _QUOTES = 2
+_INSETS = 128
 
 
 @dataclass(frozen=True)
@@ -29,6 +39,7 @@ class Entry:
     filler: bool
     truncated: bool
     no_loss: Stretches
+    insets: Insets
     content: Content
     place: str
 
@@ -66,6 +77,10 @@ class Drawing:
     sound: tuple[int, int] | None = None
     """For "waves": which column they are, and its sample rate."""
 
+    @property
+    def has_insets(self) -> bool:
+        return any(entry.insets for entry in [*self.entries, *(piece for row in self.rows for piece in row.pieces)])
+
 
 def draw_batches(data: object, plan: Plan) -> list[Drawing]:
     """The epoch's first batch, its last, where any shortfall ends up, and one halfway."""
@@ -82,7 +97,8 @@ def _packed(data: object, batch: BatchPlan) -> Drawing:
     for row in _spread(batch.shape[0], _ROWS).tolist():
         first, stop = batch.row_offsets[row : row + 2].tolist()
         chosen = np.arange(first, min(stop, first + _PIECES_IN_A_ROW))
-        pieces = _entries(data, batch, chosen, read=0 if rows else _QUOTES)
+        insets = _INSETS - sum(len(piece.insets) for drawn in rows for piece in drawn.pieces)
+        pieces = _entries(data, batch, chosen, read=0 if rows else _QUOTES, insets=insets)
         rows.append(Row(pieces, stop - first - len(pieces), int(batch.lengths[first:stop].sum())))
     padding = 1 - int(batch.lengths.sum()) / (batch.shape[0] * batch.shape[1])
     return Drawing(batch, "rows", [padding], rows=rows, quotes=_with_text(rows[0].pieces))
@@ -98,7 +114,9 @@ def _padded(data: object, batch: BatchPlan) -> Drawing:
     if len(batch.shape) == 1 and len(batch) and has_picture(data, batch.take([0])):
         lines = _entries(data, batch, longest_first[_spread(len(batch), _PICTURES)], read=_PICTURES)
         return Drawing(batch, "lines", padding, entries=lines)
-    entries = _entries(data, batch, longest_first[_spread(len(batch), _BLOCK_ROWS)], read=_QUOTES)
+    has_images = any(read_insets(data, batch.take([at]), 0) for at in longest_first[:_BLOCK_ROWS].tolist())
+    drawn = longest_first[_spread(len(batch), _ROWS if has_images else _BLOCK_ROWS)]
+    entries = _entries(data, batch, drawn, read=_QUOTES)
     return Drawing(batch, "blocks", padding, entries=entries, quotes=_with_text(entries))
 
 
@@ -116,8 +134,8 @@ def _spread(length: int, most: int) -> Array:
     return np.linspace(0, length - 1, min(length, most)).round().astype(np.int64)
 
 
-def _entries(data: object, batch: BatchPlan, chosen: Array, *, read: int) -> list[Entry]:
-    """Only the first `read` of them get their content."""
+def _entries(data: object, batch: BatchPlan, chosen: Array, *, read: int, insets: int = _INSETS) -> list[Entry]:
+    """Only the first `read` of them get their content, and only so many `insets` their pictures."""
     entries: list[Entry] = []
     for at in chosen.tolist():
         one, sample, wanted = batch.take([at]), int(batch.indices[at]), len(entries) < read
@@ -129,10 +147,12 @@ def _entries(data: object, batch: BatchPlan, chosen: Array, *, read: int) -> lis
             filler=one.filler.item(),
             truncated=one.truncated.item(),
             no_loss=read_mask(data, one),
+            insets=read_insets(data, one, insets),
             content=read_content(data, one) if wanted else Content(),
             place=place_of(data, sample) if wanted else "",
         )
         entries.append(entry)
+        insets -= len(entry.insets)
     return entries
 
 

@@ -15,6 +15,7 @@ from snugbatch.bpe.spans import spans_of_texts
 from snugbatch.bpe.tokenizer import Tokenizer
 from snugbatch.core.digests import digest_json
 from snugbatch.core.extras import require
+from snugbatch.core.garbage import collector_paused
 from snugbatch.core.ragged import Ragged, offsets_of, ranges
 from snugbatch.core.types import Array
 
@@ -129,7 +130,8 @@ class OwnEncoder(Encoder):
 
     @cached_property
     def definition(self) -> str:
-        return self.tokenizer.to_json()
+        with collector_paused():
+            return self.tokenizer.to_json()
 
     @property
     def vocab_size(self) -> int:

@@ -115,7 +115,8 @@ class ImageDialogues(Dialogues):
                     expansions.append(self.family.expansion((picture.width, picture.height)))
                 else:
                     expansions.append((self.family.token, 1))
-                    decoded.append(read_image(picture.file or records.links[picture.path].path.read_bytes()))
+                    content = picture.file or records.links[picture.path].path.read_bytes()
+                    decoded.append(read_image(content, profile=False))
             except (ValueError, BadRecordError) as error:
                 faults.append(f"{name}: {error}")
         if faults:

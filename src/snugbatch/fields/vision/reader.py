@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from PIL import Image
 
 from snugbatch.core.problems import DataError, Problem
 from snugbatch.core.ragged import Ragged
-from snugbatch.core.types import Batch
+from snugbatch.core.types import Array, Batch
 from snugbatch.engines.progress import Progress
 from snugbatch.fields import rows
 from snugbatch.fields.ids import IdsReader
@@ -30,6 +30,9 @@ from snugbatch.storage.tables import Table
 #: The columns. For each sample: its `PlacedImage`s as JSON, their number, the files of those without a path end to
 #: end, and the `call` of its `Shown` as JSON.
 IMAGES, COUNT, FILES, CALL = "images", "images.count", "images.files", "images.call"
+
+# A processor is slow to make, and each subset or window of a stream has a reader of its own.
+_FAMILIES: dict[str, Family] = {}
 
 
 class PlacedImage(NamedTuple):
@@ -51,9 +54,11 @@ class ImageIdsReader(IdsReader):
         super().__init__(name, store, table, **options)
         self._root, self.join_key = root, None
 
-    @cached_property
+    @property
     def family(self) -> Family:
-        return stored_family(self._store.asset("processor"))
+        if (digest := self._store.manifest.options["processor"]) not in _FAMILIES:
+            _FAMILIES[digest] = stored_family(self._store.asset("processor"))
+        return _FAMILIES[digest]
 
     def traits(self) -> dict[str, object]:
         return {**super().traits(), "processor": self._store.manifest.options["processor"]}
@@ -95,6 +100,10 @@ class ImageIdsReader(IdsReader):
         self.family.add_blank(collated := collate_text(batch), padding[-needed:])
         return collated
 
+    def lost_images(self, ids: FieldReader, batch: BatchPlan) -> Array:
+        """How many images truncation takes from each entry. `ids` is as for `collate`."""
+        return ids.per_entry(_lost, batch)
+
     def images(self, index: int) -> list[PlacedImage]:
         with self.table.find(index)[0].reading():
             return [PlacedImage(*facts) for facts in json.loads(self.table.text(IMAGES, index))]
@@ -105,19 +114,20 @@ class ImageIdsReader(IdsReader):
         scale = 1.0 if max_side is None else max_side / max(image.width, image.height)
         with self._content(index, number) as content:
             if scale >= 1:
-                return read_image(content)
+                return read_image(content, profile=False)  # Nor does transformers apply one, when the model is used.
             return read_resized(content, (max(round(image.width * scale), 1), max(round(image.height * scale), 1)))
 
     def described(self, index: int) -> dict[str, Any]:
-        """Its "spans" have a few words in place of each image's tokens."""
-        [ids], images, spans, start = self.each([index]), self.images(index), [], 0
-        for image in images:
+        """Its "spans" have a few words in place of each image's tokens, and each of its "images" names that span."""
+        [ids], spans, images, start = self.each([index]), [], [], 0
+        for image in self.images(index):
             size = f"{image.width}×{image.height}, {image.end - image.start:,} tokens"
             spans += [*self.spans(ids[start : image.start]), (f"[{image.path or 'image'}, {size}]", False)]
+            facts = {key: getattr(image, key) for key in ("path", "width", "height", "start", "end")}
+            images.append({**facts, "span": len(spans) - 1})
             start = image.end
         spans += self.spans(ids[start:])
-        facts = [{key: getattr(image, key) for key in ("path", "width", "height", "start", "end")} for image in images]
-        return {"text": "".join(text for text, _ in spans), "spans": spans, "images": facts}
+        return {"text": "".join(text for text, _ in spans), "spans": spans, "images": images}
 
     def summary(self) -> dict[str, Any]:
         return {"images": int(self.table.numbers(COUNT, np.int64).sum())}
@@ -168,6 +178,12 @@ class ImageIdsReader(IdsReader):
             path, content = self._store.path, self.table.values(FILES, index)[start:][: image.file_bytes].tobytes()
         with guarded(path, content, (image.width, image.height) if self._is_quick else None):
             yield content
+
+
+def _lost(reader: FieldReader, entries: BatchPlan) -> Array:
+    if not isinstance(reader, ImageIdsReader):
+        return np.zeros(len(entries), np.int64)
+    return np.array([len(reader._split(entries, entry)[1]) for entry in range(len(entries))], np.int64)
 
 
 def _shown(reader: FieldReader, entries: BatchPlan) -> list[Shown]:

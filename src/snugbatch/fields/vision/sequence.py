@@ -30,6 +30,7 @@ class ImageSequence(TokenSequence):
         blanks = {IMAGES: "[]", FILES: b"", CALL: ""}
         records.encoded |= {name: [blank] * len(records) for name, blank in blanks.items()}
         records.encoded[COUNT] = np.zeros(len(records), np.uint32)
+        records.links_by_head = self._dialogues.quick
         return super()._take(records)
 
     def _finish(self, found: Findings) -> None:
