@@ -58,3 +58,15 @@ def test_each_benchmark_has_its_table_once():
     tables = re.findall(r"<!-- benchmark: (\S+) -->(.*?)<!-- end -->", "".join(map(text_of, PAGES)), re.DOTALL)
     assert len(tables) == len(dict(tables)) > 0
     assert [name for name, table in tables if "|" not in table] == []
+
+
+def test_figures_stand_on_one_page():
+    assert [page.name for page in PAGES if "<!-- benchmark:" in text_of(page)] == ["benchmarks.md"]
+
+
+def test_the_reference_has_every_name_and_flag():
+    interface = text_of(ROOT / "tests/fixtures/public_interface.txt")
+    pinned = re.findall(r"^sb\.\w+|^snugbatch(?: [a-z]+)* -[\w-]+|^snugbatch\.[a-z.]+\.\w+(?=\(\))", interface, re.M)
+    names = {re.sub(r"^snugbatch.*[ .]", "", name) for name in pinned}
+    assert {"sb.Loader", "--pack", "Trainer"} <= names
+    assert names - set(re.findall(r"[\w.-]+", text_of(ROOT / "docs/reference.md"))) == set()
