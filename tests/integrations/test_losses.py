@@ -143,6 +143,16 @@ def test_sound_goes_to_the_model_as_it_is_without_an_extractor_and_never_at_anot
         Trainer(model, arguments(tmp_path), processing_class=extractor).evaluate(sb.Loader(data, PADDED))
 
 
+def test_a_classifier_on_records_does_not_attend_to_padding(tmp_path):
+    records = [{"input_ids": list(range(3, 3 + n)), "labels": n % 2} for n in (1, 4, 9)]
+    chosen = {"input_ids": sb.fields.Text(), "labels": sb.fields.Value()}
+    data = sb.Records.build(records, tmp_path / "s", fields=chosen)
+    model = bert("SequenceClassification", initializer_range=1.0).eval()
+    alone = [model(torch.tensor([one["input_ids"]]), labels=torch.tensor([one["labels"]])).loss for one in records]
+    metrics = Trainer(model, arguments(tmp_path)).evaluate(sb.Loader(data, PADDED))
+    assert metrics["eval_loss"] == pytest.approx(sum(alone).item() / 3, rel=1e-5)
+
+
 def test_a_clip_beyond_whispers_window_is_refused(tmp_path):
     records = [{"audio": {"array": np.full(24_000, 0.5), "sampling_rate": 16_000}, "labels": [1, 2]}]
     data = sb.Records.build(records, tmp_path / "s", fields={"audio": sb.fields.Audio(), "labels": sb.fields.Text()})

@@ -201,3 +201,11 @@ def test_real_pairs_are_tokenized_and_masked_as_by_trl(build, outside_data, temp
     for batch in sb.Loader(data, sb.Padded(batch_size=8)):
         for key, expected in collate([theirs[index] for index in batch["indices"].tolist()]).items():
             np.testing.assert_array_equal(batch[key], expected)
+
+
+def test_a_copy_of_the_chosen_dialogue_and_scores_are_no_warning(build):
+    chosen, rejected = ([user(ASKED), assistant(answer)] for answer in (GOOD, BAD))
+    record = {"prompt": ASKED, "chosen": chosen, "rejected": rejected, "score_chosen": 8, "score_rejected": 2}
+    assert not build([record | {"messages": chosen}]).problems
+    with pytest.warns(sb.DataWarning, match="'messages' is not read"):
+        build([record | {"messages": EARLIER}])

@@ -205,11 +205,10 @@ def test_overlong_sound_is_named_in_seconds(speech):
         assert "length 1.9 s in column audio, but max_length is 1.85 s" in caught.value.problems[0].message
 
 
-def test_a_clip_that_is_cut_beside_its_whole_transcript_is_a_warning(speech, recwarn):
-    sb.plan(speech, sb.Padded("9s", max_length={"labels": 5}, overlong="truncate"))
-    assert not recwarn
-    with pytest.warns(sb.DataWarning, match="truncation cuts 5 clips, the first at <records>:16 .sample 15., but a"):
-        sb.plan(speech, sb.Padded("9s", max_length="1.5s", overlong="truncate"))
+@pytest.mark.parametrize("limit", ["1.5s", {"labels": 15}])
+def test_cutting_a_clip_or_its_transcript_is_a_warning(speech, limit):
+    with pytest.warns(sb.DataWarning, match="leaves 5 clips with a transcript that no longer matches, .*<records>:16"):
+        sb.plan(speech, sb.Padded("9s", max_length=limit, overlong="truncate"))
 
 
 def test_whispers_decoder_gets_the_tokenizers_ids_with_one_start_token(tmp_path):
@@ -226,7 +225,7 @@ def test_whispers_decoder_gets_the_tokenizers_ids_with_one_start_token(tmp_path)
 
 def test_a_stream_warns_once_of_what_truncation_costs(speech):
     phases = [sb.Phase(4, sb.Padded("9s", max_length="1.95s", overlong="truncate"))] * 3
-    with pytest.warns(sb.DataWarning, match=r"alone, truncation cuts 1 clip, .*:20 .sample 9 of 'late'") as caught:
+    with pytest.warns(sb.DataWarning, match=r"alone, truncation leaves 1 clip .*:20 .sample 9 of 'late'") as caught:
         list(sb.Stream({"late": speech.select(range(10, 20))}, phases))
     assert len(caught) == 1
 

@@ -146,17 +146,13 @@ class Records(StoredDataset):
         return strategy
 
     def _costs(self, data: BaseDataset, plan: Plan) -> list[Cost]:
-        sound = [self.size_columns.index(name) for name in self._rates]
-        if not sound or len(sound) == len(self.text_columns) or not len(cut := plan.truncated):
-            return []
-        clips = cut[(plan.truncated_lengths < plan.sizes[cut])[:, sound].any(axis=1)]
-        if not len(clips):
+        if not 0 < len(self._rates) < len(self.text_columns) or not len(cut := plan.truncated):
             return []
         warning = (
-            f"truncation cuts {count(len(clips), 'clip')}, the first at {data._cited(int(clips[0]))}, but a"
-            " transcript is not cut to match; for recognition, raise the length limit or pass overlong='skip'"
+            f"truncation leaves {count(len(cut), 'clip')} with a transcript that no longer matches, the first at"
+            f" {data._cited(int(cut[0]))}; for recognition, raise the length limit or pass overlong='skip'"
         )
-        return [Cost("cut_clips", len(clips), warning)]
+        return [Cost("cut_clips", len(cut), warning)]
 
     def _collate(self, data: BaseDataset, batch: BatchPlan) -> Batch:
         return super()._collate(data, batch) if self._function is None else collated_by(self._function, data, batch)

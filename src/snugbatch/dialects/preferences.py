@@ -99,6 +99,8 @@ def _read_dialogues(record: Record, answers: list[list[Any]]) -> list[Conversati
             raise BadRecordError(f"{lack}; give what the two answers reply to as 'prompt'")
         return [_conversation(record, turns, prompt) for turns in answers]
 
+    if from_json(record.peek("messages")) == answers[0]:  # UltraFeedback has the chosen dialogue twice.
+        record.take("messages")
     # Whole dialogues. A prompt beside them is a copy of their start, unless it has turns that they lack.
     record.notes.add(_COMMON_START)
     given = from_json(record.take("prompt"))

@@ -27,6 +27,8 @@ def batch_adapter(trainer: Any) -> Callable[[Batch], Batch]:
         batch.pop("num_items_in_batch", None)  # Counted by the trainer instead, so that any dataset and model will do.
         if (main := getattr(model, "main_input_name", None)) in _SOUND_INPUTS and "attention_mask" not in batch:
             _name_sound(batch, main, extractor)
+        if "input_ids_lengths" in batch and "attention_mask" not in batch:  # as from Records
+            batch["attention_mask"] = _mask(batch["input_ids"], batch["input_ids_lengths"])
         if needs_decoder_inputs and "labels" in batch and "decoder_input_ids" not in batch:
             batch["decoder_input_ids"] = _decoder_inputs(model, batch["labels"])  # The model will not see the labels.
         if (mask := batch.get("attention_mask")) is not None and mask.ndim == 4 and mask.is_floating_point():
@@ -56,11 +58,15 @@ def _name_sound(batch: Batch, main: str, extractor: Any) -> None:
         batch.update(extractor(clips, **options, **padding))
     elif name == main or main == "input_values":
         batch[main] = sound
-        batch["attention_mask"] = (torch.arange(sound.shape[1], device=lengths.device) < lengths[:, None]).long()
+        batch["attention_mask"] = _mask(sound, lengths)
     else:
         raise ValueError("this model takes features of the audio; pass its feature extractor as processing_class=")
     for bookkeeping in ("labels_lengths", "indices", "loss_weights"):  # which `generate` would refuse
         batch.pop(bookkeeping, None)
+
+
+def _mask(padded: Any, lengths: Any) -> Any:
+    return (torch.arange(padded.shape[1], device=lengths.device) < lengths[:, None]).long()
 
 
 def _decoder_inputs(model: Any, labels: Any) -> Any:
