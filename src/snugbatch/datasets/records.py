@@ -8,9 +8,8 @@ import numpy as np
 
 from snugbatch.core.checks import whole_number
 from snugbatch.core.files import local_path
-from snugbatch.core.problems import count
 from snugbatch.core.types import Array, Batch, StrPath
-from snugbatch.datasets.base import BaseDataset, Cost
+from snugbatch.datasets.base import BaseDataset, Cost, truncation_cost
 from snugbatch.datasets.stored import StoredDataset
 from snugbatch.datasets.wrapped import Collate, checked_collate, collated_by
 from snugbatch.fields.base import Field, named_fields
@@ -146,13 +145,9 @@ class Records(StoredDataset):
         return strategy
 
     def _costs(self, data: BaseDataset, plan: Plan) -> list[Cost]:
-        if not 0 < len(self._rates) < len(self.text_columns) or not len(cut := plan.truncated):
+        if not 0 < len(self._rates) < len(self.text_columns):
             return []
-        warning = (
-            f"truncation leaves {count(len(cut), 'clip')} with a transcript that no longer matches, the first at"
-            f" {data._cited(int(cut[0]))}; for recognition, raise the length limit or pass overlong='skip'"
-        )
-        return [Cost("cut_clips", len(cut), warning)]
+        return [truncation_cost(data, "cut_clips", plan.truncated, "with a transcript that no longer matches", "clip")]
 
     def _collate(self, data: BaseDataset, batch: BatchPlan) -> Batch:
         return super()._collate(data, batch) if self._function is None else collated_by(self._function, data, batch)
