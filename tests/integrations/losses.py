@@ -239,5 +239,5 @@ def relative_error(actual, expected):
 
 
 def assert_same_outcome(actual, expected):
-    for key in {"gradient", "loss", "eval_loss", "eval_rewards/margins"} & expected.keys():
+    for key in {"gradient", "loss", "eval_loss", "eval_rewards/margins", "eval_margin"} & expected.keys():
         assert relative_error(actual[key], expected[key]) < 1e-4, key

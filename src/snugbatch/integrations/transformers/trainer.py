@@ -225,9 +225,9 @@ class TrainerMixin(_Host):  # type: ignore[misc]
         """The loss of this batch alone, weighed by its share of the update."""
         with ExitStack() as stack:
             if (source := self._source()) is not None and trl.compares_pairs(self):
-                stack.enter_context(_set(self.accelerator, gather=gather_rows))  # TRL gathers a value for each pair.
-                pairs = gather_rows(torch.tensor(source.samples, device=self.args.device)).sum()
-                stack.enter_context(trl.metrics_counted(self, int(pairs)))
+                pairs = int(gather_rows(torch.tensor(source.samples, device=self.args.device)).sum())
+                stack.enter_context(_set(self.accelerator, gather=trl.gather_by_pair(self, source.samples, pairs)))
+                stack.enter_context(trl.metrics_counted(self, pairs))
             return self._weighed_loss(super().compute_loss, model, inputs, return_outputs, num_items_in_batch)
 
     def _weighed_loss(

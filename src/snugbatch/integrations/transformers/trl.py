@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import Any
 
 from snugbatch.core.types import Batch
+from snugbatch.integrations.transformers.gathering import gather_rows
 from snugbatch.integrations.weighing import Reduction
 
 _ON_PAIRS = {"DPOTrainer", "RewardTrainer"}
@@ -49,6 +50,18 @@ def pair_filter(trainer: Any) -> Callable[[Batch], Batch]:
 def stand_in_dataset() -> Any:
     """TRL's trainers insist on a dataset, though they never come to read this one."""
     return import_module("datasets").Dataset.from_dict({"input_ids": [[0, 0]]})
+
+
+def gather_by_pair(trainer: Any, samples: int, pairs: int) -> Callable[[Any], Any]:
+    """How TRL must gather its metrics in a step in which this rank has so many `samples`, of so many `pairs` in all."""
+    gathers_means = "RewardTrainer" in trainers_in(trainer)
+
+    def gathered(values: Any) -> Any:
+        if values.ndim == 0:
+            values = values.repeat(max(samples, 1) if gathers_means and values.is_floating_point() else 1)
+        return gather_rows(values[:0] if pairs and not samples else values)
+
+    return gathered
 
 
 @contextmanager
