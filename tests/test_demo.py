@@ -19,15 +19,17 @@ def test_the_printed_python_builds_the_same_stores_and_batches(cli, tmp_path, ca
     ran = cli("demo", "--out", folder)
     assert (ran.status, ran.err) == (0, "")
     assert printed_python(ran.out) == (folder / NAME).read_text("utf-8")
-    fingerprints = [
-        sb.open_store(folder / "stores" / name).fingerprint for name in ("tokens", "pairs", "photos", "lines")
-    ]
+    names = ("tokens", "pairs", "photos", "lines", "records")
+    fingerprints = [sb.open_store(folder / "stores" / name).fingerprint for name in names]
 
     (folder / "stores").rename(tmp_path / "earlier")
     (folder / "stores").mkdir()
     namespace = {}
     exec(printed_python(ran.out), namespace)
-    assert [loader.data.fingerprint for loader in namespace["loaders"]] == fingerprints
+    *loaders, stream = namespace["loaders"]
+    assert [loader.data.fingerprint for loader in loaders] == fingerprints
+    assert stream.stats["long"].shares == pytest.approx([0.2, 0.8], abs=0.03)
+    assert f"then {stream.stats['long'].shares[1]:.1%} of the tokens" in ran.out
     steps = [line.split()[1] for line in ran.out.splitlines() if line.startswith("  iterated")]
     assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == steps
 

@@ -20,11 +20,11 @@ _OFFLINE = [
 
 @pytest.fixture(scope="session")
 def demo(tmp_path_factory):
-    """The demo's (data, strategy) by name: tokens, pairs, photos and lines."""
+    """The demo's (data, strategy) by name: tokens, pairs, photos, lines and records."""
     folder = tmp_path_factory.mktemp("demo")
     write_inputs(folder / "inputs")
     (folder / "stores").mkdir()
-    loaders = {step.__name__: step(folder) for step in steps.ALL}
+    loaders = {step.__name__: step(folder) for step in steps.ALL if step is not steps.stream}
     return {name: (loader.data, loader.strategy) for name, loader in loaders.items()}
 
 

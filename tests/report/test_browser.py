@@ -28,7 +28,7 @@ def scrolls_sideways(page):
     return page.evaluate("document.documentElement.scrollWidth > innerWidth")
 
 
-@pytest.mark.parametrize("kind", ["tokens", "pairs", "photos", "lines"])
+@pytest.mark.parametrize("kind", ["tokens", "pairs", "photos", "lines", "records"])
 def test_each_kind_has_the_verdict_first_and_fits_a_phone(demo, show, kind):
     report = sb.Report(*demo[kind], world_size=2)
     for width in (1100, 360):
@@ -37,7 +37,7 @@ def test_each_kind_has_the_verdict_first_and_fits_a_phone(demo, show, kind):
         assert sections == ["verdict", "sizes", "batches", "nearby", "problems"]
         assert page.inner_text("#steps .figure") == str(len(report.plan))
         assert "plain random batches" in page.inner_text("#waste")
-        assert page.locator(".batch").count() == 3
+        assert page.locator(".batch").count() in (3, 4)
         assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
         assert not scrolls_sideways(page)
 
@@ -96,7 +96,7 @@ def test_losses_are_counted_and_can_be_listed(tmp_path, show):
     assert page.inner_text("#lost .figure") == "3"
     truncated = page.locator(".loss", has_text="truncated")
     assert "losing 3 " in truncated.inner_text()
-    assert "ids.jsonl" not in truncated.inner_text()
+    assert "ids.jsonl" not in truncated.inner_text()  # Only one list is open at first.
     truncated.locator("summary").click()
     assert "ids.jsonl:3" in truncated.inner_text()
     assert "ids.jsonl:5" in page.inner_text("#problems")

@@ -89,11 +89,11 @@ def command(
     }
     options: dict[str, Any] = {"world_size": world_size, "accumulation": accumulation, "seed": seed, "epoch": epoch}
     if updates is not None:
-        if options.pop("epoch") or not shuffle or by != "size" or total is not None or html is not None:
-            raise ValueError("--updates plans a stream, which has no --epoch, --no-shuffle, --by, --total or --html")
+        if options.pop("epoch") or not shuffle or by != "size" or total is not None:
+            raise ValueError("--updates plans a stream, which has no --epoch, --no-shuffle, --by or --total")
         with naming_flags({*flags, *options, "updates"}):
             parts = [open_with_root(store, root) for store in stores]
-            return print_run(parts, updates, weights, flags, options, as_json=as_json)
+            return print_run(parts, updates, weights, flags, options, as_json=as_json, html=html)
     data = _open(stores, root, weights, by, total)
     with naming_flags({*flags, *options}):
         plan = sb.plan(data, strategy_from_flags(usual_strategies(data), flags), shuffle=shuffle, **options)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from snugbatch.cli.output import note, print_json, print_table, say
@@ -23,6 +24,7 @@ def print_run(
     options: dict[str, Any],
     *,
     as_json: bool,
+    html: Path | None,
 ) -> None:
     """Without `weights`, each source has its natural share."""
     if len(named := {str(part.path): part for part in parts}) < len(parts):
@@ -53,3 +55,8 @@ def print_run(
                 f"warning: {name} would repeat: the run goes through it {one.passes:.3g} times, and has used it up"
                 f" after about {count(int(updates / one.passes), 'update')}; lower its weight if that is not meant"
             )
+    if html is not None:
+        from snugbatch.report.page import Report
+
+        Report.from_stream(stream).save(html)
+        note(f"Wrote {html}")

@@ -22,7 +22,7 @@ from snugbatch.storage.tables import Table
 if TYPE_CHECKING:
     from snugbatch.inputs.block_records import BlockRecords
 
-_TALLEST, _WIDEST = 4096, 65_536
+_TALLEST, WIDEST = 4096, 65_536
 
 
 @dataclass(frozen=True)
@@ -36,9 +36,9 @@ class LineScale:
     def checked(cls, *, height: int, min_width: int, max_width: int, multiple_of: int) -> "LineScale":
         scale = cls(
             whole_number("height", height, maximum=_TALLEST),
-            whole_number("min_width", min_width, maximum=_WIDEST),
-            whole_number("max_width", max_width, maximum=_WIDEST),
-            whole_number("multiple_of", multiple_of, maximum=_WIDEST),
+            whole_number("min_width", min_width, maximum=WIDEST),
+            whole_number("max_width", max_width, maximum=WIDEST),
+            whole_number("multiple_of", multiple_of, maximum=WIDEST),
         )
         if scale.min_width > scale.max_width:
             raise ValueError(f"min_width {min_width} is above max_width {max_width}; lower the one or raise the other")
@@ -100,6 +100,16 @@ class LineImageReader(FieldReader):
     def squeezed(self) -> Array:
         """For each sample, whether it was wider than `max_width`."""
         return self._scale.squeezes(*(self.table.numbers(name, np.int64) for name in ("image_width", "image_height")))
+
+    def true_widths(self) -> Array:
+        """Each sample's at training height, before rounding and limits."""
+        widths, heights = (self.table.numbers(name, np.int64) for name in ("image_width", "image_height"))
+        scaled: Array = self._scale.height * widths // heights
+        return scaled
+
+    @property
+    def max_width(self) -> int:
+        return self._scale.max_width
 
     def traits(self) -> dict[str, object]:
         return {"height": self._scale.height, "channels": self._channels}

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from snugbatch.core.problems import count
 from snugbatch.core.types import Array
 from snugbatch.planning.plan import Plan
-from snugbatch.planning.strategies import Packed, Padded
+from snugbatch.planning.strategies import Packed, Padded, PaddedPairs
 from snugbatch.report.pictures import data_url
 
 _BINS = 60
@@ -21,6 +21,8 @@ _MOST_COLUMNS = 6
 _MOST_BUCKET_LINES = 100
 # A limit so many times the longest sample would squash a linear axis.
 _FAR = 4
+# A tail so many times the median would, too; and beside a bar so many times as high, the lowest cannot be seen.
+_LONG_TAIL, _TOWERING = 16, 100
 _BARS, _LOAD, _OVER, _MARK = "#4c7fd9", "#a9c2ee", "#e0813a", "#1c2430"
 _STYLE = {
     "svg.fonttype": "none",
@@ -47,8 +49,14 @@ class Chart:
     url: str
 
 
-def size_charts(plan: Plan, names: list[str]) -> list[Chart]:
-    """One histogram for each column of sizes, with its limit; for images, one of ratios with the buckets."""
+def size_charts(
+    plan: Plan, names: list[str], lines: tuple[Array, Array] | None, sound: tuple[int, int] | None
+) -> list[Chart]:
+    """One histogram for each column of sizes, with its limit; for images, one of ratios with the buckets.
+
+    `lines` are true widths, each with its `max_width`. Planned widths would hide a tail in the last bar. `sound` is
+    a column with its sample rate.
+    """
     if not len(plan.sizes):
         return []
     with style.context(["default", _STYLE]):  # whatever the user's own style is
@@ -56,7 +64,11 @@ def size_charts(plan: Plan, names: list[str]) -> list[Chart]:
             return [_ratio_chart(plan)]
         columns = plan.sizes.reshape(len(plan.sizes), -1).T
         limits = _limits(plan.strategy, len(columns))
-        return list(map(_length_chart, names[:_MOST_COLUMNS], columns, limits))
+        rates = [sound[1] if sound and sound[0] == column else None for column in range(len(columns))]
+        charts = list(map(_length_chart, names[:_MOST_COLUMNS], columns, limits, rates))
+        if lines is not None and (lines[0] > lines[1]).any():
+            charts.insert(0, _length_chart("true width", lines[0], ("max_width", int(lines[1].min()))))
+        return charts
 
 
 def load_chart(plan: Plan) -> Chart | None:
@@ -84,19 +96,28 @@ def _limits(strategy: Packed | Padded, columns: int) -> list[tuple[str, int] | N
     if strategy.packs:
         return [("row" if longest[0] == strategy.capacity else "max_length", longest[0])]
     caps = zip(strategy.caps("budget", columns), strategy.caps("max_length", columns), strict=True)
+    name = "half the budget" if isinstance(strategy, PaddedPairs) else "budget"
     return [
-        ("max_length" if limit == max_length else "budget", limit) if budget or max_length else None
+        ("max_length" if limit == max_length else name, limit) if budget or max_length else None
         for limit, (budget, max_length) in zip(longest, caps, strict=True)
     ]
 
 
-def _length_chart(name: str, sizes: Array, limit: tuple[str, int] | None) -> Chart:
+def _length_chart(name: str, sizes: Array, limit: tuple[str, int] | None, rate: int | None = None) -> Chart:
+    """With a sample `rate`, the sizes are shown as seconds."""
+
+    def amount(size: int) -> str:
+        return f"{size / rate:,.2f} s" if rate else f"{size:,}"
+
+    unit = rate or 1
     shortest, median, most, longest = np.percentile(sizes, [0, 50, 99, 100], method="lower").tolist()
-    summary = f"shortest {shortest:,}, median {median:,}, 99% up to {most:,}, longest {longest:,}"
+    summary = (
+        f"shortest {amount(shortest)}, median {amount(median)}, 99% up to {amount(most)}, longest {amount(longest)}"
+    )
     bound = limit[1] if limit else longest
     end = max(longest, bound) + 1
     figure, axes = _new_axes()
-    if end > _FAR * max(most, 1):
+    if is_long := end > _FAR * max(most, 1) or longest > _LONG_TAIL * max(median, 1):
         # A length of 0 is drawn at 1.
         sizes, start = np.maximum(sizes, 1), max(shortest, 1)
         edges = np.geomspace(start, max(longest + 1, 2 * start), _BINS + 1).round()
@@ -107,17 +128,23 @@ def _length_chart(name: str, sizes: Array, limit: tuple[str, int] | None) -> Cha
         grain = max(int(np.gcd.reduce(sizes)), 1)  # Widths come in steps, and would leave gaps between finer bins.
         step = -(-end // (_BINS * grain)) * grain
         edges = np.arange(shortest // step * step, longest + step + 1, step)
-        axes.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True))
+        axes.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=not rate))
     edges = np.unique(edges)
     counts, over = np.histogram(sizes, edges)[0], np.histogram(sizes[sizes > bound], edges)[0]
-    axes.stairs(counts, edges, fill=True, color=_OVER, linewidth=0)
-    axes.stairs(counts - over, edges, fill=True, color=_BARS, linewidth=0)
-    axes.xaxis.set_major_formatter(_short_number)
+    axes.stairs(counts, edges / unit, fill=True, color=_OVER, linewidth=0)
+    axes.stairs(counts - over, edges / unit, fill=True, color=_BARS, linewidth=0)
+    axes.xaxis.set_major_formatter("{x:g} s" if rate else _short_number)
+    if is_high := counts.max() > _TOWERING * counts[counts > 0].min():
+        axes.set_yscale("symlog", linthresh=1)
+        axes.yaxis.set_major_formatter(_short_number)
+        axes.set_ylim(bottom=0)
+    if logs := " and ".join(["sizes"] * is_long + ["counts"] * bool(is_high)):
+        summary += f"; {logs} on a log scale"
     if limit:
-        axes.axvline(bound, color=_MARK, linestyle=(0, (4, 2)), linewidth=1)
-        leftmost = axes.transAxes.inverted().transform(axes.transData.transform((bound, 0)))[0] < 0.3
+        axes.axvline(at := bound / unit, color=_MARK, linestyle=(0, (4, 2)), linewidth=1)
+        leftmost = axes.transAxes.inverted().transform(axes.transData.transform((at, 0)))[0] < 0.3
         side = "left" if leftmost else "right"
-        axes.text(bound, 1.03, f"{limit[0]} {bound:,}", transform=axes.get_xaxis_transform(), ha=side, color=_MARK)
+        axes.text(at, 1.03, f"{limit[0]} {amount(bound)}", transform=axes.get_xaxis_transform(), ha=side, color=_MARK)
         if over.any():
             summary += f"; {count(int(over.sum()), 'sample')} over the limit"
     return Chart(f"Samples by {name}", summary, _url(figure))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 import numpy as np
@@ -15,6 +15,7 @@ from snugbatch.fields.marks import unmarked
 from snugbatch.fields.readers import Preview
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.report.pictures import picture_url
+from snugbatch.report.texts import ends_of
 
 #: (start, end) pairs, as shares of an entry's length.
 Stretches = list[tuple[float, float]]
@@ -25,7 +26,7 @@ Runs = list[tuple[str, bool]]
 
 _STRETCHES_IN_A_ROW = 120
 _QUOTED_RUNS, _QUOTED_TOKENS, _QUOTED_CHARACTERS = 4, 160, 160
-_PHOTO_SIDE = 320
+_PHOTO_SIDE, _THUMBNAIL_BOX = 320, (400, 48)
 _WAVE_POINTS = 250
 _LINE_BOX, _INSET_BOX = (1024, 48), (96, 56)
 
@@ -43,12 +44,14 @@ class Content:
 
 def read_content(data: object, entry: BatchPlan) -> Content:
     """`entry` is a batch plan of one entry."""
-    previews = _previews(data, entry)
+    previews, is_cut = _previews(data, entry), bool((entry.lengths < entry.sizes).any())
+    if getattr(data, "kind", None) == "preferences":
+        return Content(_answers(previews, entry.lengths.item()))
     if sound := next((preview.sound for preview in previews if preview.sound), None):
-        transcript = [run for preview in previews if preview.ids is not None for run in _text(preview)]
+        transcript = [run for preview in previews if preview.ids is not None for run in _text(preview, is_cut)]
         asides = [(f"  {preview.text}", False) for preview in previews if preview.ids is None and preview.text]
         return Content(transcript + asides, wave=_outline(sound()))
-    texts = list(filter(None, map(_text, previews)))
+    texts = list(filter(None, (_text(preview, is_cut) for preview in previews)))
     # What comes before the last plain text leads up to it, as a source does to its target.
     text = [run for runs in texts[:-1] for run in [*((piece, False) for piece, _ in runs), (" → ", False)]]
     text += texts[-1] if texts else []
@@ -61,16 +64,16 @@ def read_content(data: object, entry: BatchPlan) -> Content:
         return Content(text, failure=error.problems[0].message)
 
 
+def read_thumbnail(data: object, entry: BatchPlan) -> str | None:
+    picture = next((preview.picture for preview in _previews(data, entry, planned_only=True) if preview.picture), None)
+    try:
+        return None if picture is None else picture_url(picture(max(_THUMBNAIL_BOX)), _THUMBNAIL_BOX)
+    except DataError:
+        return None
+
+
 def has_picture(data: object, entry: BatchPlan) -> bool:
     return any(preview.picture for preview in _previews(data, entry, planned_only=True))
-
-
-def sound_column(data: object) -> tuple[int, int] | None:
-    """The first size column that is sound, with its sample rate."""
-    if not isinstance(data, BaseDataset):
-        return None
-    rates = [data._readers[name].sample_rate for name in data._sized for _ in data._readers[name].size_names]
-    return next(((column, rate) for column, rate in enumerate(rates) if rate), None)
 
 
 def read_mask(data: object, entry: BatchPlan) -> Stretches:
@@ -121,7 +124,16 @@ def _mask(ids: Array, entry: BatchPlan) -> Stretches:
     return [(start * scale, end * scale) for start, end in _runs(trained) if not trained[start]]
 
 
-def _text(preview: Preview) -> Runs:
+def _answers(previews: list[Preview], kept: int) -> Runs:
+    """Both rows of a preference pair, as far as they are kept."""
+    text: Runs = []
+    rows = ((preview, preview.ids) for preview in previews if preview.ids is not None)
+    for label, (preview, ids) in zip(("chosen: ", " | rejected: "), rows, strict=False):
+        text += [(label, False), *_text(replace(preview, ids=ids[:kept]), len(ids) > kept)]
+    return text
+
+
+def _text(preview: Preview, is_cut: bool) -> Runs:
     if (values := preview.ids) is None or preview.spell is None:
         return [] if preview.text is None else [(preview.text, True)]
     for inset in reversed(preview.insets):  # One token will do for an image.
@@ -129,6 +141,8 @@ def _text(preview: Preview) -> Runs:
     runs = _runs(values >= 0)
     shown = runs[:_QUOTED_RUNS]
     text = [(_quoted(preview.spell, unmarked(values[start:end])), bool(values[start] >= 0)) for start, end in shown]
+    if is_cut:  # A cut between tokens may fall inside a character.
+        text = [(words.strip("\ufffd"), trained) for words, trained in text]
     return text + [(" …", False)] * (len(runs) > _QUOTED_RUNS)
 
 
@@ -149,4 +163,4 @@ def _quoted(spell: Callable[[Array], str], ids: Array) -> str:
         return text
     # A cut between tokens may fall inside a character.
     head, tail = spelled(ids[:_QUOTED_TOKENS]).rstrip("\ufffd"), spelled(ids[-_QUOTED_TOKENS:]).lstrip("\ufffd")
-    return f"{head[: _QUOTED_CHARACTERS * 2 // 3]} … {tail[-_QUOTED_CHARACTERS // 3 :]}"
+    return ends_of(head, tail, _QUOTED_CHARACTERS)

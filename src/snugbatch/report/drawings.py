@@ -3,7 +3,7 @@
 Every list here has a cap, which is what keeps the page small whatever the store holds.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -11,17 +11,9 @@ from snugbatch.core.types import Array
 from snugbatch.fields.photos import crop_box
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.plan import Plan
-from snugbatch.report.contents import (
-    Content,
-    Insets,
-    Stretches,
-    has_picture,
-    read_content,
-    read_insets,
-    read_mask,
-    sound_column,
-)
-from snugbatch.report.losses import place_of
+from snugbatch.report.contents import Content, Insets, Stretches, has_picture, read_content, read_insets, read_mask
+from snugbatch.report.deliveries import batch_at, emptiest_batch
+from snugbatch.report.samples import number_of, pair_sizes, place_of, sound_column, true_width
 
 _ROWS, _PIECES_IN_A_ROW = 8, 100
 _BLOCK_ROWS, _BLOCK_COLUMNS = 32, 6
@@ -42,6 +34,8 @@ class Entry:
     insets: Insets
     content: Content
     place: str
+    true_width: int | None
+    """Of a line that is squeezed."""
 
     @property
     def is_piece(self) -> bool:
@@ -70,6 +64,7 @@ class Drawing:
     form: str
     """"rows", "blocks", "lines", "waves" or "photos"."""
     padding: list[float] = field(default_factory=list)
+    title: str = ""
     rows: list[Row] = field(default_factory=list)
     entries: list[Entry] = field(default_factory=list)
     photos: list[Photo] = field(default_factory=list)
@@ -83,12 +78,19 @@ class Drawing:
 
 
 def draw_batches(data: object, plan: Plan) -> list[Drawing]:
-    """The epoch's first batch, its last, where any shortfall ends up, and one halfway."""
-    last = len(plan) * plan.world_size - 1
-    batches = [plan.batch(*divmod(number, plan.world_size)) for number in sorted({0, last // 2, last}) if last >= 0]
-    if plan.strategy.packs:
-        return [_packed(data, batch) for batch in batches]
-    return [(_padded if plan.strategy.pads else _bucket)(data, batch) for batch in batches]
+    """The epoch's first batch, its last, where any shortfall ends up, one halfway, and the one that wastes most."""
+    last, worst = len(plan) * plan.world_size - 1, emptiest_batch(plan)
+    drawings = []
+    for number in sorted({0, last // 2, last, worst or 0}) if last >= 0 else ():
+        batch = batch_at(plan, number)
+        title = f"Step {batch.step:,}" + f", rank {batch.rank}" * (plan.world_size > 1)
+        drawings.append(draw_batch(data, batch, title + ", which wastes most" * (number == worst)))
+    return drawings
+
+
+def draw_batch(data: object, batch: BatchPlan, title: str) -> Drawing:
+    draw = _packed if batch.strategy.packs else _padded if batch.strategy.pads else _bucket
+    return replace(draw(data, batch), title=title)
 
 
 def _packed(data: object, batch: BatchPlan) -> Drawing:
@@ -104,7 +106,23 @@ def _packed(data: object, batch: BatchPlan) -> Drawing:
     return Drawing(batch, "rows", [padding], rows=rows, quotes=_with_text(rows[0].pieces))
 
 
+def _pairs(data: object, batch: BatchPlan, sizes: Array) -> Drawing:
+    """Each answer has a block of its own, and the two are padded alike."""
+    both = np.minimum(sizes, batch.lengths)
+    chosen = np.argsort(-batch.lengths[:, 0], kind="stable")[_spread(len(batch), _BLOCK_ROWS)]
+    entries = [
+        replace(entry, size=sizes[at].tolist(), lengths=both[at].tolist())
+        for entry, at in zip(_entries(data, batch, chosen, read=_QUOTES), chosen.tolist(), strict=True)
+    ]
+    padding = (1 - both.mean(axis=0) / batch.shape[0]).tolist()
+    return Drawing(
+        replace(batch, shape=batch.shape * 2), "blocks", padding, entries=entries, quotes=_with_text(entries)
+    )
+
+
 def _padded(data: object, batch: BatchPlan) -> Drawing:
+    if (sizes := pair_sizes(data, batch.indices)) is not None:
+        return _pairs(data, batch, sizes)
     columns = list(zip(batch.lengths.mean(axis=0).tolist(), batch.shape, strict=True))[:_BLOCK_COLUMNS]
     padding = [1 - mean / length if length else 0.0 for mean, length in columns]
     longest_first = np.argsort(-batch.lengths.sum(axis=1), kind="stable")
@@ -140,7 +158,7 @@ def _entries(data: object, batch: BatchPlan, chosen: Array, *, read: int, insets
     for at in chosen.tolist():
         one, sample, wanted = batch.take([at]), int(batch.indices[at]), len(entries) < read
         entry = Entry(
-            sample=sample,
+            sample=number_of(data, sample),
             size=one.sizes.reshape(-1)[:_BLOCK_COLUMNS].tolist(),
             lengths=one.lengths.reshape(-1)[:_BLOCK_COLUMNS].tolist(),
             start=0 if one.starts is None else one.starts.item(),
@@ -150,6 +168,7 @@ def _entries(data: object, batch: BatchPlan, chosen: Array, *, read: int, insets
             insets=read_insets(data, one, insets),
             content=read_content(data, one) if wanted else Content(),
             place=place_of(data, sample) if wanted else "",
+            true_width=true_width(data, sample),
         )
         entries.append(entry)
         insets -= len(entry.insets)

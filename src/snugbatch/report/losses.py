@@ -1,24 +1,28 @@
-"""All that does not reach the model whole and exactly once, and what the build met on the way."""
+"""All that does not reach the model as it is and exactly once, with the worst cases of each kind."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import chain, islice
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from snugbatch.core.problems import Problem
 from snugbatch.core.types import Array
-from snugbatch.datasets.base import BaseDataset
-from snugbatch.datasets.mix import Mix
-from snugbatch.datasets.stored import StoredDataset
 from snugbatch.planning.plan import Plan
 from snugbatch.planning.shapes import crop_fractions
-from snugbatch.planning.strategies import AspectBuckets
+from snugbatch.planning.strategies import AspectBuckets, Strategy
+from snugbatch.report.account import stores_in
+from snugbatch.report.contents import read_thumbnail
+from snugbatch.report.deliveries import alone, entries_of
+from snugbatch.report.samples import place_of, true_widths
 from snugbatch.report.verdict import not_drawn
 
-_LISTED_SAMPLES = 10
-_LISTED_PROBLEMS = 200
+LISTED_SAMPLES = 10
+MEANINGS = {
+    "too short": "under min_length, and left out",
+    "too long": "over the limit, and left out",
+    "truncated": "cut off at the limit",
+    "split": "delivered in pieces; no token is lost, but a piece does not see those before it",
+}
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,8 @@ class Example:
     sample: int
     size: list[int]
     place: str
+    effect: str = ""
+    picture: str | None = None
 
 
 @dataclass(frozen=True)
@@ -33,83 +39,118 @@ class Loss:
     name: str
     count: int
     meaning: str
-    examples: list[Example]
-    lost: bool
-    """Is something never trained on?"""
-
-
-@dataclass(frozen=True)
-class BuildProblems:
-    errors: int
-    warnings: int
-    first: list[Problem]
+    alters: bool = False
+    """Does the model get these samples changed, or not at all?"""
+    examples: list[Example] = field(default_factory=list)
+    samples: Array | None = None
+    """All of them, where they are known."""
 
 
 def losses(data: object, plan: Plan, found: dict[str, Any]) -> list[Loss]:
-    """Each way that this plan could lose or repeat something, with its count even where that is 0."""
-
-    def loss(name: str, meaning: str, which: Array | int, *, lost: bool = False) -> Loss:
-        if isinstance(which, int):
-            return Loss(name, which, meaning, [], lost)
-        first = which[:_LISTED_SAMPLES].tolist()
-        examples = [
-            Example(sample, plan.sizes[sample].reshape(-1).tolist(), place_of(data, sample)) for sample in first
-        ]
-        return Loss(name, len(which), meaning, examples, lost)
-
-    always = [loss("skipped", "too short or too long, and left out", plan.skipped, lost=True)]
-    if plan.strategy.resizes:
-        meaning = f"kept, though their bucket cuts away over {plan.strategy.max_crop:.0%}"
-        always.append(loss("over max_crop", meaning, _over_max_crop(plan, plan.strategy), lost=True))
+    """Each way that this plan could lose, alter or repeat something, with its count even where that is 0."""
+    strategy, lister = plan.strategy, _Lister(data, plan)
+    if strategy.resizes:
+        always, rarer = _of_images(lister, strategy)
     else:
-        meaning = f"cut off at the limit, losing {found['tokens_cut']:,} of their length"
-        always.append(loss("truncated", meaning, plan.truncated, lost=True))
-    always.append(loss("repeated", "come more than once in this epoch", plan.repeated))
-    always.append(loss("fillers", "repeats that only fill a slot and carry no loss", plan.fillers))
+        always, rarer = _of_lengths(lister, found)
+    always.append(lister.loss("repeated", "come more than once in this epoch", plan.repeated, alters=False))
+    always.append(lister.loss("fillers", "repeats that only fill a slot and carry no loss", plan.fillers, alters=False))
+    rarer.append(
+        lister.loss("not drawn", "have repeats below 1, and sit this epoch out", not_drawn(plan), alters=False)
+    )
+    return always + [each for each in [*rarer, *build_losses(data)] if each.count]
 
-    stores = list(stores_in(data))
-    left_out = sum(store._store.manifest.info.get("left_out", 0) for store in stores)
-    bad_records = sum(store._store.manifest.errors for store in stores)
-    rarer = [
-        loss("no target", "truncated so far that nothing is left to train on", found.get("no_target", 0), lost=True),
-        loss("no difference", "truncated before their answers differ", found.get("no_difference", 0), lost=True),
-        loss("split", "delivered in pieces, with no token lost", plan.split),
-        loss("not drawn", "have repeats below 1, and sit this epoch out", not_drawn(plan)),
-        loss("enlarged", "smaller than their bucket", found["enlarged"]),
-        loss("squeezed", "wider than max_width, and narrowed to fit", found.get("squeezed", 0)),
-        loss("left out", "in a folder whose multiply.txt says 0", left_out),
-        loss("bad records", "skipped by the build; see its problems below", bad_records, lost=True),
+
+def build_losses(data: object) -> list[Loss]:
+    """Records that never became samples."""
+    manifests = [store._store.manifest for store in stores_in(data)]
+    left_out, bad = sum(each.info.get("left_out", 0) for each in manifests), sum(each.errors for each in manifests)
+    return [
+        Loss("left out", left_out, "in a folder whose multiply.txt says 0"),
+        Loss("bad records", bad, "skipped by the build; see its problems below", alters=True),
     ]
-    return always + [each for each in rarer if each.count]
 
 
-def build_problems(data: object) -> BuildProblems | None:
-    """`None` for data that no build made. Errors come first."""
-    stores = list(stores_in(data))
-    if not stores:
-        return None
-    problems = list(chain.from_iterable(store.problems for store in stores))
-    errors, warnings = ([each for each in problems if each.severity == kind] for kind in ("error", "warning"))
-    return BuildProblems(len(errors), len(warnings), list(islice(chain(errors, warnings), _LISTED_PROBLEMS)))
+def altered(listed: Iterable[Loss]) -> int:
+    """How many samples are lost or changed. One that suffers in two ways counts once."""
+    altering = [loss for loss in listed if loss.alters]
+    known = [loss.samples for loss in altering if loss.samples is not None]
+    return len(np.unique(np.concatenate([[], *known]))) + sum(loss.count for loss in altering if loss.samples is None)
 
 
-def stores_in(data: object) -> Iterator[StoredDataset]:
-    """Each store once, though a mix may hold several subsets of it."""
-    if isinstance(data, Mix):
-        yield from {store.path: store for part in data.parts for store in stores_in(part)}.values()
-    elif isinstance(data, StoredDataset):
-        yield data
+def too_short(sizes: Array, strategy: Strategy) -> Array:
+    """For each of these sizes, `[n, k]`, whether it is skipped for that."""
+    short: Array = sizes.max(axis=1) < (0 if strategy.resizes else strategy.min_length)
+    return short
 
 
-def place_of(data: object, sample: int) -> str:
-    if not isinstance(data, BaseDataset):
-        return ""
-    file, line = data.place(sample)
-    return file if line is None else f"{file}:{line}"
+@dataclass(frozen=True)
+class _Lister:
+    data: object
+    plan: Plan
+
+    def loss(
+        self,
+        name: str,
+        meaning: str,
+        samples: Array,
+        harm: Array | None = None,
+        effect: str = "",
+        *,
+        alters: bool = True,
+        sizes: Array | None = None,
+    ) -> Loss:
+        """The samples with the most `harm` are listed first. `effect` is a format for that number."""
+        harm = np.zeros(len(samples)) if harm is None else harm
+        worst = np.argsort(-harm, kind="stable")[:LISTED_SAMPLES]
+        entries = entries_of(self.plan, samples[worst]) if effect and len(worst) else {}
+        examples = [
+            Example(
+                sample,
+                (self.plan.sizes if sizes is None else sizes)[sample].reshape(-1).tolist(),
+                place_of(self.data, sample),
+                effect.format(own),
+                read_thumbnail(self.data, entries[sample]) if sample in entries else None,
+            )
+            for sample, own in zip(samples[worst].tolist(), harm[worst].tolist(), strict=True)
+        ]
+        return Loss(name, len(samples), meaning, alters, examples, samples)
 
 
-def _over_max_crop(plan: Plan, strategy: AspectBuckets) -> Array:
-    assert plan.sample_shapes is not None
-    over = crop_fractions(plan.sizes, plan.sample_shapes) > strategy.max_crop + 1e-9
-    over[not_drawn(plan)] = False
-    return np.flatnonzero(over)
+def _of_lengths(lister: _Lister, found: dict[str, Any]) -> tuple[list[Loss], list[Loss]]:
+    """Those that are always stated, and the rarer ones."""
+    plan, sizes = lister.plan, lister.plan._sizes
+    is_short = too_short(sizes[plan.skipped], plan.strategy)
+    short, long, cut, split = plan.skipped[is_short], plan.skipped[~is_short], plan.truncated, plan.split
+    lost = (sizes[cut] - plan.truncated_lengths.reshape(-1, sizes.shape[1])).sum(axis=1)
+    truncated = f"{MEANINGS['truncated']}, losing {found['tokens_cut']:,} of their length"
+    always = [
+        lister.loss("too short", MEANINGS["too short"], short),
+        lister.loss("too long", MEANINGS["too long"], long, sizes[long].sum(axis=1)),
+        lister.loss("truncated", truncated, cut, lost, "loses {:,}"),
+    ]
+    rarer = [
+        Loss("no target", found.get("no_target", 0), "of those keep nothing to train on"),
+        Loss("no difference", found.get("no_difference", 0), "of those are cut before their answers differ"),
+        lister.loss("split", MEANINGS["split"], split, sizes[split].sum(axis=1)),
+    ]
+    if (lines := true_widths(lister.data)) is not None:
+        widths, squeezed = lines[0], np.flatnonzero(lines[0] > lines[1])
+        meaning, times = "wider than max_width, and narrowed to fit", widths[squeezed] / lines[1][squeezed]
+        always.append(lister.loss("squeezed", meaning, squeezed, times, "{:.2f} times too wide", sizes=widths))
+    return always, rarer
+
+
+def _of_images(lister: _Lister, strategy: AspectBuckets) -> tuple[list[Loss], list[Loss]]:
+    plan, shapes = lister.plan, lister.plan.sample_shapes
+    assert shapes is not None
+    crops, scales = crop_fractions(plan._sizes, shapes), (shapes / plan._sizes).max(axis=1)
+    absent = not_drawn(plan)
+    crops[absent] = scales[absent] = 0
+    over, enlarged = np.flatnonzero(crops > strategy.max_crop + 1e-9), np.flatnonzero(scales > 1)
+    meaning = f"kept, though their bucket cuts away over {strategy.max_crop:.0%}"
+    always = [
+        lister.loss("over max_crop", meaning, over, crops[over], "{:.0%} cropped"),
+        lister.loss("enlarged", "smaller than their bucket", enlarged, scales[enlarged], "{:.2f} times as large"),
+    ]
+    return always, [lister.loss("alone", "each make a batch of one image", alone(plan), alters=False)]

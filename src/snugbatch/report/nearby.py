@@ -22,6 +22,7 @@ from snugbatch.planning.strategies import (
     Strategy,
 )
 from snugbatch.report.commands import plan_options
+from snugbatch.report.samples import sound_column
 
 # A smaller gain is not worth a change of settings.
 _LEAST_GAIN = 0.02
@@ -33,6 +34,7 @@ _LARGER, _SMALLER = "larger batches", "smaller batches"
 class Setting:
     strategy: Strategy
     stats: Stats
+    idle: float
     price: str = ""
     """What the change costs, beside what the figures show."""
     eligible: bool = True
@@ -42,41 +44,48 @@ class Setting:
         """Padding, crop and waiting together."""
         return 1 - self.stats.fill * (1 - self.stats.crop) * (1 - self.idle)
 
-    @property
-    def idle(self) -> float:
-        return self.stats.idle_at(USUAL_CROSSOVER)
-
 
 def nearby_settings(data: object, plan: Plan) -> list[Setting]:
     """The plan's own setting, and then each neighbour that its samples fit into."""
-    settings = [Setting(plan.strategy, plan.stats)]
+    settings = [Setting(plan.strategy, plan.stats, idle_of(data, plan.stats))]
     if not len(plan) or plan._stretch:
         return settings
-    repeats, groups = _repeats(data, plan), plan._groups
-    for strategy, price in _neighbours(
-        plan, can_pack=isinstance(data, BaseDataset) and usual_strategies(data)[0].packs
-    ):
+    can_pack = isinstance(data, BaseDataset) and usual_strategies(data)[0].packs
+    for strategy, price in _neighbours(plan, can_pack=can_pack):
         with suppress(ValueError):  # The data, or the planner's own limits, may rule a neighbour out.
-            sizes, phases = plan.sizes, None
-            if isinstance(data, Dataset):
-                strategy = strategy_for(data, strategy)
-                sizes = epoch_sizes(data, strategy, seed=plan.seed, epoch=plan.epoch)
-                if (phases := epoch_phases(data, strategy, seed=plan.seed, epoch=plan.epoch)) is not None:
-                    repeats = epoch_repeats(data, strategy)
-            if all(strategy != known.strategy for known in settings) and not _refuses(strategy, sizes):
-                stats = planner.plan(
-                    sizes, strategy, repeats=repeats, groups=groups, phases=phases, **plan_options(plan)
-                ).stats
+            strategy = strategy_for(data, strategy) if isinstance(data, Dataset) else strategy
+            if all(strategy != known.strategy for known in settings) and (stats := replanned(data, plan, strategy)):
                 drawback = _drawback(stats, plan.stats, price)
-                settings.append(Setting(strategy, stats, drawback or price, eligible=not drawback))
+                settings.append(Setting(strategy, stats, idle_of(data, stats), drawback or price, not drawback))
     return settings
 
 
-def best_of(settings: list[Setting]) -> Setting:
-    """Of those that keep the batch size and give nothing up: the one that loses least, and then wastes least."""
+def replanned(data: object, plan: Plan, strategy: Strategy) -> Stats | None:
+    """Of the same epoch under another strategy; `None` if that refuses a sample."""
+    sizes, repeats, phases = plan.sizes, _repeats(data, plan), None
+    if isinstance(data, Dataset):
+        sizes = epoch_sizes(data, strategy, seed=plan.seed, epoch=plan.epoch)
+        if (phases := epoch_phases(data, strategy, seed=plan.seed, epoch=plan.epoch)) is not None:
+            repeats = epoch_repeats(data, strategy)
+    if _refuses(strategy, sizes):
+        return None
+    return planner.plan(
+        sizes, strategy, repeats=repeats, groups=plan._groups, phases=phases, **plan_options(plan)
+    ).stats
 
-    def merit(setting: Setting) -> tuple[int, int, float]:
-        return setting.stats.skipped, setting.stats.tokens_cut, setting.waste - _LEAST_GAIN * (setting is settings[0])
+
+def idle_of(data: object, stats: Stats) -> float:
+    """With attention counted, except for sound: a model makes one frame of hundreds of its samples."""
+    return stats.idle if sound_column(data) else stats.idle_at(USUAL_CROSSOVER)
+
+
+def best_of(settings: list[Setting]) -> Setting:
+    """Of those that keep the batch size and give nothing up: the one that loses, alters and wastes least, in turn."""
+
+    def merit(setting: Setting) -> tuple[int, int, bool, float]:
+        stats, own = setting.stats, settings[0].stats
+        alters_much = 2 * (stats.split + stats.over_max_crop) > own.split + own.over_max_crop
+        return stats.skipped, stats.tokens_cut, alters_much, setting.waste - _LEAST_GAIN * (setting is settings[0])
 
     return min((setting for setting in settings if setting.eligible), key=merit)
 

@@ -10,11 +10,13 @@ from snugbatch.core.types import Array
 from snugbatch.datasets.base import BaseDataset
 from snugbatch.datasets.mix import Mix
 from snugbatch.planning.baseline import random_batch_fill
-from snugbatch.planning.loads import USUAL_CROSSOVER
 from snugbatch.planning.plan import Plan
 from snugbatch.planning.planner import plan_rest
 from snugbatch.planning.shapes import crop_fractions
 from snugbatch.report.commands import as_python
+from snugbatch.report.deliveries import alone
+from snugbatch.report.nearby import idle_of, replanned
+from snugbatch.report.samples import pair_sizes, sound_column
 
 _NAMED_SAMPLES = 5
 # A smaller share of the ranks' time is not worth less mixed updates.
@@ -24,11 +26,15 @@ _WORTH_BALANCING = 0.03
 def figures(data: object, plan: Plan) -> dict[str, Any]:
     """The plan's stats, with what only the dataset knows, as plain JSON."""
     found = {**plan.stats.as_dict(), "random_fill": random_batch_fill(plan), "not_drawn": len(not_drawn(plan))}
-    found["idle_with_attention"] = idle = plan.stats.idle_at(USUAL_CROSSOVER)
-    if idle > _WORTH_BALANCING and idle - (balanced := _idle_if_balanced(plan)) > _WORTH_BALANCING:
+    found["idle_with_attention"] = idle = idle_of(data, plan.stats)
+    found["counts_attention"] = not plan.strategy.resizes and sound_column(data) is None
+    if idle > _WORTH_BALANCING and idle - (balanced := _idle_if_balanced(data, plan)) > _WORTH_BALANCING:
         found["idle_if_balanced"] = balanced
     if plan.strategy.resizes:
         found["square_crop"] = _square_crop(plan)
+        found["one_image_batches"] = len(alone(plan))
+    if (both := _share_of_both_rows(data, plan)) is not None:
+        found["fill_of_both_rows"] = both * found["fill"]
     if isinstance(data, BaseDataset):
         found |= {cost.name: cost.samples for cost in data._lead._costs(data, plan)}
         if len(data.size_columns) > 1 and not plan.strategy.resizes:
@@ -55,7 +61,7 @@ def in_words(found: dict[str, Any], plan: Plan) -> list[tuple[str, str]]:
     if plan.accumulation > 1:
         steps += f", in {count(found['steps'] // plan.accumulation, 'update')}"
     lines = [("strategy", as_python(plan.strategy)), ("steps", steps), ("samples", f"{found['samples']:,}")]
-    waste, random_waste = percent(1 - found["fill"]), percent(1 - found["random_fill"])
+    waste, random_waste = (percent(waste_of(found[key], found)) for key in ("fill", "random_fill"))
     if plan.strategy.resizes:
         crop, square_crop = percent(found["crop"]), percent(found["square_crop"])
         lines.append(("crop", f"{crop} of an image on average (plain random batches, cropped square: {square_crop})"))
@@ -66,7 +72,7 @@ def in_words(found: dict[str, Any], plan: Plan) -> list[tuple[str, str]]:
     for column, padding in zip(found.get("columns", ()), found["padding"], strict=False):
         lines.append((f"  {column}", f"{percent(padding)} is padding"))
     if plan.world_size > 1:
-        attention = "" if plan.strategy.resizes else f"; {percent(found['idle_with_attention'])} with attention counted"
+        attention = f"; {percent(found['idle_with_attention'])} with attention counted" * found["counts_attention"]
         lines.append(("idle", f"{percent(found['idle'])} of the ranks' time{attention}"))
     if "idle_if_balanced" in found:
         lines.append(("", f"--balance would make that {percent(found['idle_if_balanced'])}, with less mixed updates"))
@@ -81,21 +87,38 @@ def in_words(found: dict[str, Any], plan: Plan) -> list[tuple[str, str]]:
         "fillers": f"{found['fillers']:,}, which carry no loss",
         "over_max_crop": count(found["over_max_crop"], "image"),
         "enlarged": count(found["enlarged"], "image"),
+        "one_image_batches": f"{found.get('one_image_batches', 0):,}",
         "squeezed": f"{count(found.get('squeezed', 0), 'line')} wider than max_width",
     }
     return lines + [(name.replace("_", " "), words) for name, words in losses.items() if found.get(name)]
+
+
+def waste_of(fill: float, found: dict[str, Any]) -> float:
+    """What a `fill` of this data leaves empty. A pair's shorter answer is padded too, which no plan can help."""
+    both: float = found["fill_of_both_rows"] / found["fill"] if found.get("fill_of_both_rows") else 1
+    return 1 - fill * both
 
 
 def percent(share: float) -> str:
     return f"{share:.2%}" if 0 < share < 0.01 else f"{share:.1%}"
 
 
-def _idle_if_balanced(plan: Plan) -> float:
+def _share_of_both_rows(data: object, plan: Plan) -> float | None:
+    """For preference pairs: their tokens, against what they would have if both answers were as long as the longer."""
+    if getattr(data, "kind", None) != "preferences" or not plan.stats.tokens:
+        return None
+    pieces = plan._pieces
+    sizes = pair_sizes(data, pieces.samples_of(np.arange(len(pieces))))
+    return None if sizes is None else int(np.minimum(sizes, pieces.lengths).sum()) / (2 * plan.stats.tokens)
+
+
+def _idle_if_balanced(data: object, plan: Plan) -> float:
     if plan.strategy.resizes or plan.strategy.balance:
         return 1.0
     strategy = replace(plan.strategy, balance=True)
-    balanced = plan_rest(plan, 0, strategy, world_size=plan.world_size, accumulation=plan.accumulation)
-    return balanced.stats.idle_at(USUAL_CROSSOVER)
+    stats = None if plan._stretch else replanned(data, plan, strategy)
+    ranks = {"world_size": plan.world_size, "accumulation": plan.accumulation}
+    return idle_of(data, stats or plan_rest(plan, 0, strategy, **ranks).stats)
 
 
 def _square_crop(plan: Plan) -> float:

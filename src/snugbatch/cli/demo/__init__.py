@@ -2,11 +2,14 @@
 
 import tempfile
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from snugbatch.cli.output import print_spans, print_table, say
+
+if TYPE_CHECKING:
+    import snugbatch as sb
 
 
 def command(
@@ -19,7 +22,6 @@ def command(
     from snugbatch.cli.demo import script, steps
     from snugbatch.cli.demo.inputs import write_inputs
     from snugbatch.core.problems import count
-    from snugbatch.report.verdict import figures, in_words
 
     folder = (out or Path(tempfile.mkdtemp(prefix="snugbatch-demo-"))).expanduser().absolute()
     python = script.save(folder)
@@ -27,11 +29,10 @@ def command(
     say(f"Made-up data is in {folder}")
     for step in steps.ALL:
         loader = step(folder)
-        plan = loader.plan
         batches = list(loader)
         shapes = [f"{key} {list(value.shape)}" for key, value in batches[0].items() if getattr(value, "ndim", 0) > 1]
         rows = [
-            *in_words(figures(loader.data, plan), plan),
+            *_described(loader),
             ("iterated", f"{count(len(batches), 'batch', 'batches')}; the first has {', '.join(shapes)}"),
         ]
         say()
@@ -41,3 +42,16 @@ def command(
     print_spans([(f"The same in Python, saved as {script.NAME} in that folder:", "bold")])
     say()
     say(python)
+
+
+def _described(loader: "sb.Loader | sb.Stream") -> list[tuple[str, str]]:
+    import snugbatch as sb
+    from snugbatch.report.verdict import figures, in_words, percent
+
+    if isinstance(loader, sb.Loader):
+        return in_words(figures(loader.data, loader.plan), loader.plan)
+    shares = [
+        (name, f"{', then '.join(map(percent, one.shares))} of the tokens; {one.passes:.2f} passes")
+        for name, one in loader.stats.items()
+    ]
+    return [("updates", ", then ".join(str(phase.updates) for phase in loader.phases)), *shares]

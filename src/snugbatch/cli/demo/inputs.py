@@ -6,7 +6,7 @@ from random import Random
 
 from PIL import Image, ImageDraw, ImageFont
 
-_STORIES, _PAIRS, _PHOTOS, _LINES = 1500, 1500, 48, 160
+_STORIES, _PAIRS, _PHOTOS, _LINES, _REVIEWS = 1500, 1500, 48, 160, 300
 
 # English and Spanish
 _WHO = [
@@ -63,6 +63,9 @@ def write_inputs(folder: Path) -> None:
         ImageDraw.Draw(line).text((6, 2), label, chance.randint(0, 70), font)
         line.save(folder / f"lines/{number:03}.png")
     write("lines.tsv", [f"lines/{number:03}.png\t{label}" for number, label in enumerate(labels)])
+
+    reviews = [{"text": story["completion"].strip(), "stars": chance.randint(1, 5)} for story in stories[:_REVIEWS]]
+    write("reviews.jsonl", list(map(json.dumps, reviews)))
 
 
 def _sentence(chance: Random, clauses: int) -> tuple[str, str]:

@@ -20,7 +20,7 @@ loaders = []
 """
 _CLOSING = """\
 for loader in loaders:
-    print(f"{{len(loader)}} steps, {{loader.plan.stats.fill:.1%}} full")
+    print(f"{{len(loader)}} steps")
     for batch in loader:
         pass  # Your training step goes here.
 

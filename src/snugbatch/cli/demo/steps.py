@@ -34,4 +34,21 @@ def lines(folder: Path) -> sb.Loader:
     return sb.Loader(data, sb.Padded(batch_size=8))
 
 
-ALL = (tokens, pairs, photos, lines)
+def records(folder: Path) -> sb.Loader:
+    """Records: any fields, here a text and its rating"""
+    tokenizer = folder / "stores/tokenizer.json"
+    fields = {"text": sb.fields.Text(tokenizer=tokenizer), "stars": sb.fields.Value()}
+    data = sb.Records.build(folder / "inputs/reviews.jsonl", folder / "stores/records", fields=fields)
+    return sb.Loader(data, sb.Padded(1024))
+
+
+def stream(folder: Path) -> sb.Stream:
+    """A stream: a run counted in updates, whose mixture changes on the way"""
+    stories = sb.Tokens(folder / "stores/tokens")
+    sources = {"short": stories.select(stories.sizes() < 100), "long": stories.select(stories.sizes() >= 100)}
+    early = sb.Phase(12, sb.Packed(512, rows=4), weights={"short": 0.8, "long": 0.2})
+    late = sb.Phase(8, sb.Packed(1024, rows=2), weights={"short": 0.2, "long": 0.8})
+    return sb.Stream(sources, [early, late])
+
+
+ALL = (tokens, pairs, photos, lines, records, stream)
