@@ -204,3 +204,12 @@ def test_a_higher_max_crop_leaves_fewer_images_alone_as_advised():
     sizes = np.column_stack([np.geomspace(300, 1200, 12).astype(int), np.full(12, 600)])
     tight, loose = (sb.Report(sizes, sb.AspectBuckets(256, 4, multiple_of=8, max_crop=crop)) for crop in (0.02, 0.3))
     assert "would hold one image" in tight.html and "would hold one image" not in loose.html
+
+
+def test_a_cut_clip_is_said_to_spoil_its_transcript(tmp_path, cli):
+    clips = [{"audio": {"array": np.zeros(length), "sampling_rate": 8000}, "labels": "hi"} for length in (4000, 12_000)]
+    fields = {"audio": sb.fields.Audio(sample_rate=8000), "labels": sb.fields.Text(tokenizer="bytes")}
+    data, page = sb.Records.build(clips, tmp_path / "store", fields=fields), tmp_path / "report.html"
+    ran = cli("plan", data.path, "--budget", "1s", "--overlong", "truncate", "--html", page)
+    assert "1 of those have a transcript that no longer matches" in ran.out
+    assert all(words in page.read_text("utf-8") for words in ("no longer matches", "--budget 12000,none"))

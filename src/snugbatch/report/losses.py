@@ -14,7 +14,7 @@ from snugbatch.report.account import stores_in
 from snugbatch.report.contents import read_thumbnail
 from snugbatch.report.deliveries import alone, entries_of
 from snugbatch.report.samples import place_of, true_widths
-from snugbatch.report.verdict import not_drawn
+from snugbatch.report.verdict import COSTS_OF_TRUNCATION, not_drawn
 
 LISTED_SAMPLES = 10
 MEANINGS = {
@@ -130,8 +130,7 @@ def _of_lengths(lister: _Lister, found: dict[str, Any]) -> tuple[list[Loss], lis
         lister.loss("truncated", truncated, cut, lost, "loses {:,}"),
     ]
     rarer = [
-        Loss("no target", found.get("no_target", 0), "of those keep nothing to train on"),
-        Loss("no difference", found.get("no_difference", 0), "of those are cut before their answers differ"),
+        *(Loss(name.replace("_", " "), found.get(name, 0), words) for name, words in COSTS_OF_TRUNCATION.items()),
         lister.loss("split", MEANINGS["split"], split, sizes[split].sum(axis=1)),
     ]
     if (lines := true_widths(lister.data)) is not None:

@@ -18,6 +18,12 @@ from snugbatch.report.deliveries import alone
 from snugbatch.report.nearby import idle_of, replanned
 from snugbatch.report.samples import pair_sizes, sound_column
 
+COSTS_OF_TRUNCATION = {
+    "no_target": "of those keep nothing to train on",
+    "no_difference": "of those keep no difference between their answers",
+    "cut_clips": "of those have a transcript that no longer matches",
+    "lost_image": "of those lose a whole image",
+}
 _NAMED_SAMPLES = 5
 # A smaller share of the ranks' time is not worth less mixed updates.
 _WORTH_BALANCING = 0.03
@@ -79,8 +85,7 @@ def in_words(found: dict[str, Any], plan: Plan) -> list[tuple[str, str]]:
     lines.append(("skipped", _named(plan.skipped)))
     losses = {
         "truncated": f"{_named(plan.truncated)}, losing {found['tokens_cut']:,} of their length",
-        "no_target": f"{found.get('no_target', 0):,} of those keep nothing to train on",
-        "no_difference": f"{found.get('no_difference', 0):,} of those keep no difference between their answers",
+        **{name: f"{found.get(name, 0):,} {words}" for name, words in COSTS_OF_TRUNCATION.items()},
         "split": _named(plan.split),
         "repeated": _named(plan.repeated),
         "not_drawn": f"{count(found['not_drawn'], 'sample')} with repeats below 1, in this epoch",
