@@ -18,6 +18,7 @@ lint: .venv/.test
 benchmarks: .venv/.test
 	$(BIN)/pip install --quiet --group benchmarks
 	$(BIN)/pip install --quiet --no-deps megatron-core
+	$(BIN)/pip install --quiet --upgrade --no-deps --target build/tokenizers-1.0 tokenizers==1.0.0
 	$(BIN)/python -m benchmarks
 
 .venv/.core: pyproject.toml

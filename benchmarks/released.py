@@ -124,6 +124,7 @@ def _costs(name: str, sides: Mapping[str, ProcessPoolExecutor], folder: Path) ->
         for interpreter in sides.values():
             own = cleaning.enter_context(tempfile.TemporaryDirectory(dir=folder))
             interpreter.submit(_set_up, name, own).result()
+            interpreter.submit(_one_round).result()  # Untimed, since it may compile.
         for _ in range(row.rounds):
             for side, interpreter in sides.items():
                 seconds, found = interpreter.submit(_one_round).result()
