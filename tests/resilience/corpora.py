@@ -149,8 +149,9 @@ CORPORA = {
 
 
 def stored_bytes(store):
-    """Every file but the one that holds paths and times."""
-    return {path.name: path.read_bytes() for path in store.iterdir() if path.name != "sources.json"}
+    """Every file but those that hold paths and times. The problems are stored a second time, by the inputs' names."""
+    local = ("sources.json", "problems.jsonl")
+    return {path.name: path.read_bytes() for path in store.iterdir() if path.name not in local}
 
 
 def shards(store):

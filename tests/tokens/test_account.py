@@ -184,8 +184,11 @@ def test_the_shards_of_a_released_build_that_failed_are_not_kept(tmp_path):
 
 
 def test_quotes_taken_off_a_tsv_that_nobody_quoted_are_named(tmp_path):
-    (table := tmp_path / "t.tsv").write_text('text\tid\nplain\t1\n"Tea?""Yes."\t2\nmore\t3\n')
+    (table := tmp_path / "t.tsv").write_text('text\tid\nplain\t1\n"Tea?""Yes."\t2\nsay "no"\t3\n')
     with pytest.warns(sb.DataWarning, match="took the quotes off 1 cell, the first on line 3"):
         sb.Tokens.build(table, tmp_path / "typed", tokenizer="bytes")
-    table.write_text('"text"\t"id"\n"plain"\t"1"\n"more"\t"2"\n')
-    assert not sb.Tokens.build(table, tmp_path / "quoted", tokenizer="bytes").problems
+    table.write_text('text\tid\nplain\t1\n"Yes."\t2\n')
+    assert sb.Tokens.build(table, tmp_path / "needless", tokenizer="bytes").problems
+    for name, saved in enumerate(['"text"\t"id"\n"plain"\t"1"\n', 'text\tid\nplain\t1\n"say ""no"""\t2\n']):
+        table.write_text(saved)
+        assert not sb.Tokens.build(table, tmp_path / str(name), tokenizer="bytes").problems

@@ -117,7 +117,7 @@ class DelimitedSource(Source):
         yield replace(last, size=(self.size or 0) - counted, notices=self._notices())
 
     def _notices(self) -> tuple[Problem, ...]:
-        if not (self._warns and self._header and self._header.delimiter == "\t" and self.quoted.look_typed):
+        if not (self._warns and self.quoted.met_typed_quote and self.quoted.look_typed):
             return ()
         message = (
             f"took the quotes off {count(self.quoted.count, 'cell')}, the first on line {self.quoted.first_line}, as a"

@@ -27,6 +27,7 @@ Rows: TypeAlias = tuple[Array, pa.Table]  # The line of each row, and a column o
 
 CELL_OVERHEAD = 64  # Bytes that a Python string takes beyond its text.
 _BATCH_BYTES = 1 << 20
+_QUOTED_CELL = re.compile(rb'\t"((?:[^"]++|"")*+)"')
 
 
 def rows_below(
@@ -48,6 +49,8 @@ class QuotedCells:
     count: int = 0
     of: int = 0
     first_line: int | None = None
+    #: Whether a quote stands where a spreadsheet leaves none: within a bare cell, or round one that needs no quotes.
+    met_typed_quote: bool = False
 
     @property
     def look_typed(self) -> bool:
@@ -116,6 +119,8 @@ class TableReader:
             self.quoted.count += starts.count(b'\t"')
             if self.quoted.first_line is None and (first := starts.find(b'\t"')) >= 0:
                 self.quoted.first_line = numbers.start + rows.count(b"\n", 0, first)
+            if not self.quoted.met_typed_quote:
+                self.quoted.met_typed_quote = _has_typed_quote(starts)
 
     def _note_problems(self, line: float) -> None:
         if self._found:
@@ -150,6 +155,13 @@ class TableReader:
         else:
             return cells[:width] + [""] * (width - len(cells))
         return []
+
+
+def _has_typed_quote(cells: bytes) -> bool:
+    """`cells` has a tab before each cell, and in place of each line end."""
+    quoted = _QUOTED_CELL.findall(cells)
+    is_needless = any(b'"' not in text and b"\t" not in text and text for text in quoted)
+    return is_needless or cells.count(b'"') > sum(text.count(b'"') + 2 for text in quoted)
 
 
 def _merged(odd: dict[int, list[str]], ordinary: dict[range, bytes], header: Header) -> Rows:
