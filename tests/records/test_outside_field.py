@@ -85,3 +85,9 @@ def test_a_class_of_the_script_reaches_the_workers_and_is_not_needed_to_plan_or_
     assert "cdecde" in cli("show", tmp_path / "store").out
     with pytest.raises(ValueError, match="has a field of the class Doubled; import it"):
         sb.Records(tmp_path / "store")[0]
+
+
+def test_two_classes_of_one_name_are_not_confused_in_silence():
+    type("Namesake", (sb.Field,), {"__module__": "graphs"})
+    with pytest.warns(sb.DataWarning, match="graphs and meshes both have a field called Namesake"):
+        type("Namesake", (sb.Field,), {"__module__": "meshes"})

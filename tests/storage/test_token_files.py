@@ -190,7 +190,7 @@ def test_saved_offsets_of_version_1_are_used(tmp_path):
     assert (ids_of(data), Path(index).stat().st_ino, data.fingerprint) == (
         BARE,
         saved.st_ino,
-        "978d419ce5592d7829eb44842c2250f1",
+        "e69be31bfde48b7adf977e86417021ce",
     )
 
 

@@ -150,8 +150,7 @@ def begin(folder: Path, published: Manifest | None) -> None:
     listed = {entry.file for entry in published.shards} if published else set()
     _remove(folder / name for names in shards_by_key(folder).values() for name in names if name not in listed)
     if published is None:
-        with suppress(OSError):  # Without it, an interrupted build only starts again.
-            write_whole(folder / SOURCES, Sources(read_fields={"": {}}).to_bytes())
+        write_whole(folder / SOURCES, Sources(read_fields={"": {}}).to_bytes())
 
 
 def _remove(paths: Iterable[Path]) -> None:

@@ -15,7 +15,7 @@ import numpy as np
 from snugbatch import fields as own_fields
 from snugbatch.core import limits
 from snugbatch.core.checks import whole_number
-from snugbatch.core.problems import quote
+from snugbatch.core.problems import quote, warn
 from snugbatch.core.ragged import Values
 from snugbatch.core.types import Array, Batch
 from snugbatch.fields.findings import Findings
@@ -72,7 +72,12 @@ class Field:
         self.key = key
 
     def __init_subclass__(cls) -> None:
-        Field._types[cls._type_name()] = cls
+        earlier, Field._types[cls._type_name()] = Field._types.get(cls._type_name(), cls), cls
+        if earlier.__module__.replace("__mp_", "__") != cls.__module__.replace("__mp_", "__"):
+            warn(
+                f"{earlier.__module__} and {cls.__module__} both have a field called {cls.__name__}. A store names its"
+                " fields' classes without their modules, so the later one will read the stores of both; rename one"
+            )
 
     def __repr__(self) -> str:
         options = "".join(f", {name}={value!r}" for name, value in self._options().items())
