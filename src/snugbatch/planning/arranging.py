@@ -77,7 +77,9 @@ def _packed_updates(pieces: Pieces, rows: Bins, strategy: Packed, per_update: in
     if strategy.balance and per_update > 1:
         loads = row_loads(rows, pieces.lengths)
         order = balanced_order(order, loads, per_update * strategy.rows, shuffler, padded=False)
-    layout = layout_of_rows(rows.take(order), strategy, per_update)
+    rows = rows.take(order)
+    del order  # A plan's memory peaks next.
+    layout = layout_of_rows(rows, strategy, per_update)
     if strategy.rows > 1 and per_update > 1 and (shuffler.shuffle or strategy.balance):
         assert layout.batch_rows is not None
         costs = cost(row_loads(layout.bins, pieces.lengths))

@@ -53,7 +53,7 @@ class Bins:
         while (missing := min(wanted, len(self.entries)) - (len(offsets) - 1)) > 0:
             counts = np.diff(offsets)
             if from_the_end:
-                halved = np.flatnonzero(counts > 1)[-missing:]
+                halved = np.flatnonzero(counts > 1)[-missing:].copy()  # A view would hold on to them all.
             else:
                 largest = np.argsort(counts, kind="stable")[-missing:]
                 halved = np.sort(largest[2 * counts[largest] > max(2, counts[largest[-1]])])
