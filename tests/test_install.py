@@ -70,7 +70,7 @@ def home(tmp_path_factory):
 
 def test_the_demo_and_its_script_run(home):
     ran = run(home, "env/bin/python", "demo/snugbatch_demo.py")
-    assert (ran.returncode, ran.stdout.count(" steps, ")) == (0, 4), ran.stderr
+    assert (ran.returncode, ran.stdout.count(" steps\n")) == (0, 6), ran.stderr
 
 
 def test_the_wheel_holds_the_files_that_are_not_python(home):

@@ -20,7 +20,8 @@ def test_export_recreates_subfolders_with_true_metas(tmp_path):
     assert (tmp_path / "out/a/train.bin").read_bytes() == b'{"tokens": [5, 0, 8191]}\n{"tokens": [-10, 3]}\n'
     assert np.load(tmp_path / "out/a/train.bin.meta").tolist() == [[0, 3], [25, 2]]
     assert np.load(tmp_path / "out/b/c/train.bin.meta").shape == (0, 2)
-    assert sb.Tokens.build(tmp_path / "out", tmp_path / "again", shard_bytes=30).problems == []
+    [empty] = sb.Tokens.build(tmp_path / "out", tmp_path / "again", shard_bytes=30).problems
+    assert "b/c/train.bin: warning: no record is in this input" in str(empty)
     with pytest.raises(FileExistsError, match="overwrite"):
         sb.Tokens(tmp_path / "store").export(tmp_path / "out", format="internlm")
 
@@ -64,7 +65,8 @@ def test_labels_are_shifted_across_segments_and_packs(tmp_path):
 def test_grouping_matches_delvm(legacy, tmp_path):
     data = sb.Tokens.build(legacy / "input", tmp_path / "store", group=6)
     data.export(tmp_path / "out", format="internlm")
-    assert data.problems == []
+    [empty] = data.problems
+    assert "empty/train.bin: warning: no record is in this input" in str(empty)
     for shard in ("remainder", "exact", "short"):
         ours, theirs = tmp_path / "out" / shard, legacy / "grouped_6" / shard
         assert (ours / "train.bin").read_bytes() == (theirs / "train.bin").read_bytes()

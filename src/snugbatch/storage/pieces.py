@@ -45,7 +45,7 @@ class PieceReader:
         """uint8 `[rows, width]`: the first `lengths[i]` bytes of each row, and then zeros."""
         places, offsets = self._find(rows, np.zeros(len(rows), np.int64), lengths, whole=False)
         # Blocks of one size get each other's memory. Otherwise malloc keeps handing pages back, which doubles the time.
-        size = len(rows) * width
+        size = len(rows) * int(width)
         block = np.empty(1 << (size - 1).bit_length(), np.uint8)[:size].reshape(len(rows), width)
         if not _copy_bytes(self._addresses, places, offsets, block):
             raise ValueError(f"{self._name} does not fit {width:,} bytes; this batch was planned for other data")
