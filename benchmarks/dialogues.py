@@ -60,7 +60,7 @@ def _compare(records: list[dict], template: str | None) -> list[str]:
             shutil.rmtree(folder / "store", ignore_errors=True)  # A build would keep its shards.
             results["ours"] = sb.Tokens.build(file, folder / "store", tokenizer=tokenizer, jobs=1)
 
-        seconds = race({"ours": ours, "theirs": theirs}, rounds=2)
+        seconds = race({"ours": ours, "theirs": theirs})
         built, ids = results["ours"], results["theirs"]
         agree(all(np.array_equal(built[i]["tokens"], row) for i, row in enumerate(ids)), "the ids")
     return [f"{seconds['ours']:.2f} s", f"{seconds['theirs']:.2f} s", f"{seconds['theirs'] / seconds['ours']:.1f}"]
