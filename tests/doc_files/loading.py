@@ -2,5 +2,6 @@ import snugbatch as sb
 
 
 def prepare(folder):
-    records = [{"text": f"Record {number}. " * (1 + number % 9)} for number in range(400)]
-    sb.Tokens.build(records, folder / "store", tokenizer="bytes", jobs=1)
+    for name, line in [("books", "It was a dark night. "), ("code", "x += 1; ")]:
+        records = [{"text": line * (number % 10 + 1)} for number in range(200)]
+        sb.Tokens.build(records, folder / f"{name}.store", tokenizer="bytes")

@@ -1,4 +1,4 @@
-"""The saved position of a loader. This is a stored format: docs/formats.md describes it, and old states must load."""
+"""The saved position of a loader. This is a stored format, so old states must load."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,7 +1,7 @@
 """The index of sizes that lies beside an uploaded store, so that it can be planned without its shards.
 
 A shard's *outline* is all of it but the values within lists and texts. Those of a few shards in a row make one file,
-a compressed `.npz`, and `index-FINGERPRINT.json` lists these files. docs/formats.md describes both.
+a compressed `.npz`, and `index-FINGERPRINT.json` lists these files. Both are stored formats.
 """
 
 import io

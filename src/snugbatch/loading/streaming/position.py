@@ -1,4 +1,4 @@
-"""Where a stream is. This is a stored format: docs/formats.md describes it, and old states must load.
+"""Where a stream is. This is a stored format, so old states must load.
 
 A position says outright what has been taken from each source and not delivered. So going on from it takes neither the
 settings, nor the sources, nor the planner that led there.
