@@ -1,6 +1,7 @@
 """Each family against its real processor and a tiny model."""
 
 import json
+import warnings
 
 import numpy as np
 import pytest
@@ -61,6 +62,18 @@ def test_a_batch_without_an_image_trains_every_weight_that_others_do_and_learns_
     if family in FAMILIES:
         blank = {"llava": 16, "smolvlm": 4, "idefics3": 4}.get(family, 1)
         assert loader[0]["input_ids"].shape == (1, packed.capacity + max(blank - room, 0))
+
+
+def test_a_blank_image_that_passes_the_budget_is_one_warning(store):
+    text = sb.Tokens(store("llava").path).select([1, 1])
+    length = int(text.sizes()[0])
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        for roomy in (sb.Packed(length + 16), sb.Padded(2 * length + 16), sb.Padded(batch_size=2)):
+            list(sb.Loader(text, roomy, workers=0))
+        assert not caught
+        for tight in (sb.Packed(length + 15), sb.Padded(2 * length + 15), sb.Padded(batch_size=2, max_length=length)):
+            list(sb.Loader(sb.Tokens(text.path).select([1, 1]), tight, workers=0))
+    assert ["for its 16 tokens, a batch has grown past" in str(each.message) for each in caught] == [True] * 3
 
 
 SIDES = st.integers(1, 300)

@@ -7,11 +7,12 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 import numpy as np
 from PIL import Image
 
-from snugbatch.core.problems import DataError, Problem
+from snugbatch.core.problems import DataError, Problem, count, warn
 from snugbatch.core.ragged import Ragged
 from snugbatch.core.types import Array, Batch
 from snugbatch.engines.progress import Progress
@@ -33,6 +34,7 @@ IMAGES, COUNT, FILES, CALL = "images", "images.count", "images.files", "images.c
 
 # A processor is slow to make, and each subset or window of a stream has a reader of its own.
 _FAMILIES: dict[str, Family] = {}
+_WARNED_OF_BLANKS: WeakSet[Store] = WeakSet()
 
 
 class PlacedImage(NamedTuple):
@@ -96,6 +98,13 @@ class ImageIdsReader(IdsReader):
             self.family.add_images(collated := collate_text(batch), shown)
             return collated
         batch = _with_room(batch, needed := self.family.blank_length)
+        if _passes_budget(batch) and self._store not in _WARNED_OF_BLANKS:
+            _WARNED_OF_BLANKS.add(self._store)
+            warn(
+                "a batch without an image gets a blank one, so that every rank runs the vision tower; with too little"
+                f" padding for its {count(needed, 'token')}, a batch has grown past its limit, as later ones may. If"
+                " memory or the model's length has no such room, lower the limit by that much"
+            )
         padding = np.flatnonzero(rows.per_token(batch, np.zeros(len(batch)), padding=1))
         self.family.add_blank(collated := collate_text(batch), padding[-needed:])
         return collated
@@ -197,3 +206,12 @@ def _with_room(batch: BatchPlan, needed: int) -> BatchPlan:
     step = getattr(batch.strategy, "multiple_of", 1)
     lacking = max(needed - (height * width - int(batch.lengths.sum())), 0)
     return replace(batch, shape=(*batch.shape[:-1], width - (-lacking // (max(height, 1) * step)) * step))
+
+
+def _passes_budget(batch: BatchPlan) -> bool:
+    strategy, width = batch.strategy, batch.shape[-1]
+    if strategy.packs:
+        return width > strategy.capacity
+    assert strategy.pads
+    longest = strategy.padded(strategy.length_limits(1))[0]
+    return bool(width > longest or len(batch) * width > strategy.budgets(1)[0])
