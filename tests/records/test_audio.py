@@ -2,6 +2,7 @@ import io
 import json
 import pickle
 import struct
+import warnings
 
 import numpy as np
 import pytest
@@ -221,6 +222,19 @@ def test_whispers_decoder_gets_the_tokenizers_ids_with_one_start_token(tmp_path)
     start = json.loads((folder / "config.json").read_text())["decoder_start_token_id"]
     assert [start, *sample["labels"]] == sample["whole"].tolist() == tokenizer("Guten Tag").input_ids
     assert tokenizer.decode(sample["labels"]).startswith("<|de|><|transcribe|>")
+
+
+def test_whispers_tokenizer_without_a_language_and_a_task_is_a_warning(tmp_path):
+    from transformers import AutoTokenizer
+
+    folder = tokenizer_folder("openai/whisper-tiny")
+    for bare in (folder, AutoTokenizer.from_pretrained(folder, language="german")):
+        with pytest.warns(sb.DataWarning, match="both a language and a task.*from_pretrained"):
+            fields.Text(tokenizer=bare)
+    AutoTokenizer.from_pretrained(folder, language="german", task="transcribe").save_pretrained(tmp_path)
+    with warnings.catch_warnings(action="error", category=sb.DataWarning):
+        fields.Text(tokenizer=tmp_path)
+        fields.Text(tokenizer=tokenizer_folder("openai/whisper-tiny.en"))
 
 
 def test_a_stream_warns_once_of_what_truncation_costs(speech):

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, final
 
 import numpy as np
 
-from snugbatch.core.problems import count, encodable, quote
+from snugbatch.core.problems import count, encodable, quote, warn
 from snugbatch.core.ragged import Ragged, Values, merged
 from snugbatch.core.types import Array
 from snugbatch.fields.base import Field, StoredField
@@ -16,6 +16,9 @@ from snugbatch.fields.marks import IGNORED
 if TYPE_CHECKING:
     from snugbatch.fields.tokenizing.tokenization import Tokenization
     from snugbatch.inputs.block_records import BlockRecords
+
+_WHISPER_START = "<|startoftranscript|>"
+_ENGLISH_ONLY_START = 50257  # Its id in the models that were trained without a language and a task.
 
 
 @final
@@ -40,6 +43,7 @@ class Text(Field):
         super().__init__(key)
         self._tokenization = Tokenization.resolve(tokenizer, eos)
         self._pad_id = self._tokenization.pad_id if pad is None else self._tokenization.id_of("pad", pad)
+        _warn_of_bare_whisper(self._tokenization)
 
     def encode(self, value: Any) -> str | Array:
         if isinstance(value, str):
@@ -57,9 +61,9 @@ class Text(Field):
 
     def _framing(self) -> "Tokenization":
         """Whisper puts its start token before the labels itself, and would otherwise learn to write a second one."""
-        own, prefix = self._tokenization, self._tokenization.conventions.prefix
-        if self._name == "labels" and own.encoder and prefix[:1] == (own.encoder.token_id("<|startoftranscript|>"),):
-            return replace(own, conventions=replace(own.conventions, prefix=prefix[1:]))
+        own = self._tokenization
+        if self._name == "labels" and _has_in_prefix(own, 0, _WHISPER_START):
+            return replace(own, conventions=replace(own.conventions, prefix=own.conventions.prefix[1:]))
         return own
 
     def _take(self, records: "BlockRecords") -> dict[str, Values]:
@@ -104,4 +108,23 @@ class Text(Field):
             pad_id=stored.options["pad"],
             asset=["tokenizers", stored.info["tokenizer"]],
             **stored.info,
+        )
+
+
+def _has_in_prefix(tokenization: "Tokenization", place: int, *tokens: str) -> bool:
+    """Whether the tokenizer starts each text with one of these tokens in that place."""
+    encoder, prefix = tokenization.encoder, tokenization.conventions.prefix
+    return encoder is not None and place < len(prefix) and prefix[place] in map(encoder.token_id, tokens)
+
+
+def _warn_of_bare_whisper(tokenization: "Tokenization") -> None:
+    if (
+        _has_in_prefix(tokenization, 0, _WHISPER_START)
+        and tokenization.conventions.prefix[0] != _ENGLISH_ONLY_START
+        and not _has_in_prefix(tokenization, 2, "<|transcribe|>", "<|translate|>")
+    ):
+        warn(
+            "this Whisper tokenizer does not start a text with both a language and a task, as the model was trained"
+            " and as `generate` will; give AutoTokenizer.from_pretrained(NAME, language='german', task='transcribe')"
+            " with your language, or the folder that its save_pretrained writes"
         )
