@@ -92,3 +92,14 @@ def test_lines_keep_the_columns_of_an_annotation_file(tmp_path):
     (tmp_path / "labels.csv").write_text("path,label,writer\na.png,one,8\n")
     with pytest.raises(sb.DataError, match=r"labels\.csv: this input changed"):
         sb.Lines.build(tmp_path / "labels.csv", tmp_path / "store", keep=["writer"])
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_class_of_minus_one_is_a_warning(form, tmp_path):
+    records = [{"text": "a", "label": n, "offset": n, "soft_label": n + 0.0} for n in (1, -1, 0, -1)]
+    with pytest.warns(sb.DataWarning, match="'label' is -1 in 2 records, which is no class"):
+        data = sb.Tokens.build(
+            saved(form, tmp_path, records), tmp_path / "s", tokenizer="bytes", keep=[*records[0]][1:]
+        )
+    [problem] = data.problems
+    assert (problem.file, problem.line) == data.place(1)

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _WHOLE = re.compile(r"-?(0|[1-9][0-9]{0,17})")
 _REAL = re.compile(r"-?(0|[1-9][0-9]*)?\.[0-9]+([eE][+-]?[0-9]{1,2})?|-?[1-9][eE][+-][0-9]{1,2}")
 _WITH_COMMA = re.compile(r"-?[0-9.]+,[0-9.,]+")
+_CLASS_NAME = re.compile(r"(?i)(?<![a-z])(labels?|class(es)?)(?![a-z])")
 _BOOLEANS = {"true": True, "false": False}
 _TYPES = {bool: "bool", int: "int64", float: "float64", str: "str"}
 
@@ -55,6 +56,10 @@ class Value(Field):
         for kind, name in _TYPES.items():
             if len(own := np.flatnonzero(np.array([each is kind for each in kinds], bool) & records.sound)):
                 records.tally(f"{self._name}.types", name, int(own[0]), len(own), quote(values[own[0]]))
+        if _CLASS_NAME.search(f"{self._name} {self._key}"):
+            for number in np.flatnonzero(records.sound).tolist():
+                if values[number] == -1 and kinds[number] is int:
+                    records.tally("unlabelled", self._name, number)
         return {f"{self._name}.value": texts, f"{self._name}.number": values}
 
     def _typed(self, cells: list[Any], records: "BlockRecords") -> list[Any]:
@@ -84,13 +89,19 @@ class Value(Field):
                 f"{quote(self._key)} is a string in {count(first.count, 'record')}, the first {first.text}, and a"
                 f" number in {others:,}, so all are kept as strings; if they are meant as numbers, mend those records"
             )
-            found.problems.warning(first.file, first.line, message)
+            found.warn(first, message)
         if commas := found.tallies("commas").get(self._name):
             message = (
                 f"{quote(self._key)} is kept as strings, since a comma, as in {commas.text}, may mark decimals,"
                 " thousands or a list; if these are numbers, write them as in 1234.5"
             )
-            found.problems.warning(commas.file, commas.line, message)
+            found.warn(commas, message)
+        if widest == "int64" and (unlabelled := found.tallies("unlabelled").get(self._name)):
+            message = (
+                f"{quote(self._key)} is -1 in {count(unlabelled.count, 'record')}, which is no class, and often marks"
+                " a row without a label; to train or score, remove those, or number the classes from 0"
+            )
+            found.warn(unlabelled, message)
         found.info.setdefault("fields", {})[self._name] = {"type": widest}
 
     @classmethod
