@@ -212,4 +212,20 @@ def test_a_cut_clip_is_said_to_spoil_its_transcript(tmp_path, cli):
     data, page = sb.Records.build(clips, tmp_path / "store", fields=fields), tmp_path / "report.html"
     ran = cli("plan", data.path, "--budget", "1s", "--overlong", "truncate", "--html", page)
     assert "1 of those have a transcript that no longer matches" in ran.out
-    assert all(words in page.read_text("utf-8") for words in ("no longer matches", "--budget 12000,none"))
+    assert "no longer matches" in page.read_text("utf-8")
+
+
+def test_sound_is_listed_and_advised_in_seconds(tmp_path, show, cli):
+    clips = [{"audio": {"array": np.ones(length), "sampling_rate": 8000}, "labels": "hi"} for length in (4000, 12_000)]
+    fields = {"audio": sb.fields.Audio(sample_rate=8000), "labels": sb.fields.Text(tokenizer="bytes")}
+    data = sb.Records.build(clips, tmp_path / "store", fields=fields)
+    strategy = sb.Padded((9001, None), overlong="truncate")
+    page = show(sb.Report(data, strategy).html)
+    assert all(words in page.inner_text("main") for words in ("1.50 s / 2", "loses 0.37 s", "losing 0.37 s"))
+    assert advised_flags(page, "overlong") == ["--budget", "2s,none"]
+    assert "truncated" not in cli("plan", data.path, *advised_flags(page, "overlong")).out
+    _program, *words = shlex.split(page.inner_text("#command"))
+    assert "1.1251s,none" in words and "budget=('1.1251s', None)" in cli(*words).out
+    assert json.loads(cli(*words, "--json").out)["tokens_cut"] == 12_000 - 9001
+    page = show(sb.Report.from_stream(sb.Stream({"speech": data}, [sb.Phase(2, strategy)])).html)
+    assert "1.50 s / 2" in page.inner_text("main") and advised_flags(page, "overlong") == ["--budget", "2s,none"]

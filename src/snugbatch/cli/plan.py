@@ -101,7 +101,7 @@ def command(
     if as_json:
         print_json(found)
     else:
-        print_table(in_words(found, plan))
+        print_table(in_words(found, plan, data))
         _print_breakdowns(found)
     if html is not None:
         sb.Report(data, plan).save(html)

@@ -11,6 +11,7 @@ from snugbatch.planning.strategies import PaddedPairs, Strategy
 from snugbatch.report.account import Account
 from snugbatch.report.losses import Loss
 from snugbatch.report.samples import true_widths
+from snugbatch.report.seconds import Rates, as_times, sound_rates
 
 # If one line in a hundred is so many times as wide as all the others, it should not set the width for them.
 _OUTLYING = 2
@@ -21,12 +22,12 @@ def plan_advice(data: object, plan: Plan, losses: list[Loss]) -> Iterator[str]:
     if plan.strategy.resizes:
         yield from _for_images(plan, counts)
         return
-    yield from length_advice(plan.strategy, counts, plan._sizes.max(axis=0, initial=0).tolist())
+    yield from length_advice(plan.strategy, counts, plan._sizes.max(axis=0, initial=0).tolist(), sound_rates(data))
     if counts.get("squeezed"):
         yield _for_squeezed(data, plan, counts["squeezed"])
 
 
-def length_advice(strategy: Strategy, counts: dict[str, int], longest: list[int]) -> Iterator[str]:
+def length_advice(strategy: Strategy, counts: dict[str, int], longest: list[int], rates: Rates) -> Iterator[str]:
     """`counts` are those of the losses by name, and `longest` has a length for each column."""
     assert not strategy.resizes
     if counts.get("too short") and strategy.min_length > 1:
@@ -39,7 +40,7 @@ def length_advice(strategy: Strategy, counts: dict[str, int], longest: list[int]
             " `--method fit` keeps whole each one that fits a row."
         )
     elif overlong := sum(counts.get(name, 0) for name in ("too long", "truncated", "split")):
-        flags = " and ".join(f"`{flag}`" for flag in _flags_that_fit(strategy, longest))
+        flags = " and ".join(f"`{flag}`" for flag in _flags_that_fit(strategy, longest, rates))
         yield f"To keep the {count(overlong, 'overlong sample')} whole, give {flags}, if model and memory allow it."
 
 
@@ -63,7 +64,7 @@ def build_advice(account: Account | None, kind: str | None) -> Iterator[str]:
         yield f"Read the build's {count(account.warnings, 'warning')}, at the end of this page."
 
 
-def _flags_that_fit(strategy: Strategy, longest: list[int]) -> Iterator[str]:
+def _flags_that_fit(strategy: Strategy, longest: list[int], rates: Rates) -> Iterator[str]:
     """The caps that are too low, each raised to what the longest sample needs."""
     if strategy.packs:
         needed = -(-longest[0] // strategy.multiple_of) * strategy.multiple_of
@@ -75,9 +76,12 @@ def _flags_that_fit(strategy: Strategy, longest: list[int]) -> Iterator[str]:
             ("--budget", strategy.caps("budget", len(longest)), (rows * strategy.padded(np.array(longest))).tolist()),
             ("--max-length", strategy.caps("max_length", len(longest)), longest),
         ):
-            raised = tuple(cap and max(cap, need) for cap, need in zip(given, needs, strict=True))
-            if raised != tuple(given):
-                yield f"{flag} {','.join(map(str, raised)).lower()}"
+            raised = [
+                cap if cap is None or cap >= need else need + -need % rates.get(column, 1)  # Sound gets whole seconds.
+                for column, (cap, need) in enumerate(zip(given, needs, strict=True))
+            ]
+            if raised != given:
+                yield f"{flag} {','.join(map(str, as_times(raised, rates))).lower()}"
 
 
 def _for_squeezed(data: object, plan: Plan, squeezed: int) -> str:
@@ -86,7 +90,7 @@ def _for_squeezed(data: object, plan: Plan, squeezed: int) -> str:
     widest, most = min(int(lines[0].max()), WIDEST), int(np.percentile(lines[0], 99, method="lower"))
     advice = f"To keep the ratio of the {count(squeezed, 'squeezed line')}, build again with"
     advice += f" `--max-width {widest} --overwrite`"
-    if flags := " and ".join(f"`{flag}`" for flag in _flags_that_fit(plan.strategy, [widest])):
+    if flags := " and ".join(f"`{flag}`" for flag in _flags_that_fit(plan.strategy, [widest], {})):
         advice += f", and plan with {flags}"
     if widest > _OUTLYING * most:
         advice += f". Look at the widest first: 99% of the lines need no more than {most:,}"

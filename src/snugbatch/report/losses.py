@@ -1,6 +1,6 @@
 """All that does not reach the model as it is and exactly once, with the worst cases of each kind."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +14,7 @@ from snugbatch.report.account import stores_in
 from snugbatch.report.contents import read_thumbnail
 from snugbatch.report.deliveries import alone, entries_of
 from snugbatch.report.samples import place_of, true_widths
+from snugbatch.report.seconds import loss_in_words, sound_rates, total_loss_in_words
 from snugbatch.report.verdict import COSTS_OF_TRUNCATION, not_drawn
 
 LISTED_SAMPLES = 10
@@ -95,12 +96,12 @@ class _Lister:
         meaning: str,
         samples: Array,
         harm: Array | None = None,
-        effect: str = "",
+        effect: Callable[[int], str] | None = None,
         *,
         alters: bool = True,
         sizes: Array | None = None,
     ) -> Loss:
-        """The samples with the most `harm` are listed first. `effect` is a format for that number."""
+        """The samples with the most `harm` are listed first. `effect` words it for the one at a place in `samples`."""
         harm = np.zeros(len(samples)) if harm is None else harm
         worst = np.argsort(-harm, kind="stable")[:LISTED_SAMPLES]
         entries = entries_of(self.plan, samples[worst]) if effect and len(worst) else {}
@@ -109,10 +110,10 @@ class _Lister:
                 sample,
                 (self.plan.sizes if sizes is None else sizes)[sample].reshape(-1).tolist(),
                 place_of(self.data, sample),
-                effect.format(own),
+                effect(at) if effect else "",
                 read_thumbnail(self.data, entries[sample]) if sample in entries else None,
             )
-            for sample, own in zip(samples[worst].tolist(), harm[worst].tolist(), strict=True)
+            for sample, at in zip(samples[worst].tolist(), worst.tolist(), strict=True)
         ]
         return Loss(name, len(samples), meaning, alters, examples, samples)
 
@@ -122,12 +123,14 @@ def _of_lengths(lister: _Lister, found: dict[str, Any]) -> tuple[list[Loss], lis
     plan, sizes = lister.plan, lister.plan._sizes
     is_short = too_short(sizes[plan.skipped], plan.strategy)
     short, long, cut, split = plan.skipped[is_short], plan.skipped[~is_short], plan.truncated, plan.split
-    lost = (sizes[cut] - plan.truncated_lengths.reshape(-1, sizes.shape[1])).sum(axis=1)
-    truncated = f"{MEANINGS['truncated']}, losing {found['tokens_cut']:,} of their length"
+    lost, rates = sizes[cut] - plan.truncated_lengths.reshape(-1, sizes.shape[1]), sound_rates(lister.data)
+    truncated = f"{MEANINGS['truncated']}, losing {total_loss_in_words(plan, rates)} of their length"
     always = [
         lister.loss("too short", MEANINGS["too short"], short),
         lister.loss("too long", MEANINGS["too long"], long, sizes[long].sum(axis=1)),
-        lister.loss("truncated", truncated, cut, lost, "loses {:,}"),
+        lister.loss(
+            "truncated", truncated, cut, lost.sum(axis=1), lambda at: f"loses {loss_in_words(lost[at], rates)}"
+        ),
     ]
     rarer = [
         *(Loss(name.replace("_", " "), found.get(name, 0), words) for name, words in COSTS_OF_TRUNCATION.items()),
@@ -136,7 +139,11 @@ def _of_lengths(lister: _Lister, found: dict[str, Any]) -> tuple[list[Loss], lis
     if (lines := true_widths(lister.data)) is not None:
         widths, squeezed = lines[0], np.flatnonzero(lines[0] > lines[1])
         meaning, times = "wider than max_width, and narrowed to fit", widths[squeezed] / lines[1][squeezed]
-        always.append(lister.loss("squeezed", meaning, squeezed, times, "{:.2f} times too wide", sizes=widths))
+        always.append(
+            lister.loss(
+                "squeezed", meaning, squeezed, times, lambda at: f"{times[at]:.2f} times too wide", sizes=widths
+            )
+        )
     return always, rarer
 
 
@@ -149,7 +156,13 @@ def _of_images(lister: _Lister, strategy: AspectBuckets) -> tuple[list[Loss], li
     over, enlarged = np.flatnonzero(crops > strategy.max_crop + 1e-9), np.flatnonzero(scales > 1)
     meaning = f"kept, though their bucket cuts away over {strategy.max_crop:.0%}"
     always = [
-        lister.loss("over max_crop", meaning, over, crops[over], "{:.0%} cropped"),
-        lister.loss("enlarged", "smaller than their bucket", enlarged, scales[enlarged], "{:.2f} times as large"),
+        lister.loss("over max_crop", meaning, over, crops[over], lambda at: f"{crops[over[at]]:.0%} cropped"),
+        lister.loss(
+            "enlarged",
+            "smaller than their bucket",
+            enlarged,
+            scales[enlarged],
+            lambda at: f"{scales[enlarged[at]]:.2f} times as large",
+        ),
     ]
     return always, [lister.loss("alone", "each make a batch of one image", alone(plan), alters=False)]

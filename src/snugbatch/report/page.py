@@ -24,6 +24,7 @@ from snugbatch.report.drawings import draw_batch, draw_batches
 from snugbatch.report.losses import altered, build_losses, losses
 from snugbatch.report.nearby import best_of, nearby_settings
 from snugbatch.report.samples import ANSWERS, sound_column, true_widths
+from snugbatch.report.seconds import sizes_in_words, sound_rates, with_times
 from snugbatch.report.shares import Stretch, shares_over_epoch
 from snugbatch.report.streams import repeat_advice, survey
 from snugbatch.report.texts import clipped
@@ -95,6 +96,7 @@ def _epoch_context(data: object, plan: Plan) -> dict[str, Any]:
 
     common, settings = _common_context(data, data, plan), nearby_settings(data, plan)
     best, options, lost = best_of(settings), plan_options(plan), losses(data, plan, common["found"])
+    advised = with_times(best.strategy, sound_rates(data))
     return common | {
         "losses": lost,
         "advice": [*plan_advice(data, plan, lost), *build_advice(common["account"], common["kind"])],
@@ -104,8 +106,8 @@ def _epoch_context(data: object, plan: Plan) -> dict[str, Any]:
         "drawings": draw_batches(data, plan),
         "settings": settings,
         "best": best,
-        "command": as_command(data, best.strategy, options),
-        "call": as_call(best.strategy, options),
+        "command": as_command(data, advised, options),
+        "call": as_call(advised, options),
     }
 
 
@@ -135,7 +137,7 @@ def _stream_context(stream: Stream) -> dict[str, Any]:
 
 def _common_context(whole: object, data: object, plan: Plan) -> dict[str, Any]:
     """`plan` is of `data`, which is the `whole` or an excerpt of it."""
-    found = figures(data, plan)
+    found, rates = figures(data, plan), sound_rates(data)
     return {
         "version": __version__,
         "title": " + ".join(Path(store.path).absolute().name for store in stores_in(whole)) or "Your data",
@@ -146,6 +148,8 @@ def _common_context(whole: object, data: object, plan: Plan) -> dict[str, Any]:
         "block_names": ANSWERS if getattr(data, "kind", None) == "preferences" else columns,
         "found": found,
         "waste_of": partial(waste_of, found=found),
+        "as_python": lambda strategy: as_python(with_times(strategy, rates)),
+        "sizes_in_words": partial(sizes_in_words, rates=rates),
         "account": account_of(whole),
     }
 
@@ -172,7 +176,6 @@ def _templates() -> Any:
     )
     environment.filters |= {
         "altered": altered,
-        "as_python": as_python,
         "clip": clipped,
         "count": count,
         "number": "{:,}".format,

@@ -4,6 +4,7 @@ import numpy as np
 
 from snugbatch.core.types import Array
 from snugbatch.datasets.base import BaseDataset
+from snugbatch.report.seconds import sound_rates
 
 ANSWERS = ["chosen", "rejected"]
 
@@ -49,7 +50,4 @@ def pair_sizes(data: object, samples: Array) -> Array | None:
 
 def sound_column(data: object) -> tuple[int, int] | None:
     """The first size column that is sound, with its sample rate."""
-    if not isinstance(data, BaseDataset):
-        return None
-    rates = [data._readers[name].sample_rate for name in data._sized for _ in data._readers[name].size_names]
-    return next(((column, rate) for column, rate in enumerate(rates) if rate), None)
+    return next(iter(sound_rates(data).items()), None)

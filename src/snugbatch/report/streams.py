@@ -13,6 +13,7 @@ from snugbatch.planning.strategies import Packed, Padded
 from snugbatch.report.advice import length_advice
 from snugbatch.report.losses import LISTED_SAMPLES, MEANINGS, Example, Loss, too_short
 from snugbatch.report.samples import place_of
+from snugbatch.report.seconds import sound_rates
 
 _SAMPLES_AT_ONCE = 1 << 18
 
@@ -53,12 +54,13 @@ def survey(stream: Stream) -> Survey:
         examples = [Example(index, size, place_of(stream.sources[source], index)) for _, source, index, size in listed]
         return Loss(name, totals[name], MEANINGS[name], alters=True, examples=examples)
 
+    rates = sound_rates(stream._sources.kind)
     advice, concatenating = [], [strategy for strategy in counts if strategy.packs and strategy.method == "concat"]
     for strategy, own in counts.items():
         own["split"] += strategy in concatenating
         phases = [str(number) for number, span in enumerate(stream._spans, 1) if span.strategy == strategy]
         opening = f"Phase {', '.join(phases)}: " * (len(counts) > 1)
-        advice += [opening + each for each in length_advice(strategy, own, longest[strategy])]
+        advice += [opening + each for each in length_advice(strategy, own, longest[strategy], rates)]
     known = [name for name in MEANINGS if totals[name] or not (concatenating and name == "split")]
     return Survey(list(map(loss, known)), advice, bool(concatenating))
 

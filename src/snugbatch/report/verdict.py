@@ -17,6 +17,7 @@ from snugbatch.report.commands import as_python
 from snugbatch.report.deliveries import alone
 from snugbatch.report.nearby import idle_of, replanned
 from snugbatch.report.samples import pair_sizes, sound_column
+from snugbatch.report.seconds import sound_rates, total_loss_in_words, with_times
 
 COSTS_OF_TRUNCATION = {
     "no_target": "of those keep nothing to train on",
@@ -61,12 +62,20 @@ def not_drawn(plan: Plan) -> Array:
     return np.flatnonzero(absent)
 
 
-def in_words(found: dict[str, Any], plan: Plan) -> list[tuple[str, str]]:
-    """The figures as (what, how much) lines. Skips are always stated; other losses only if there are any."""
+def in_words(found: dict[str, Any], plan: Plan, data: object = None) -> list[tuple[str, str]]:
+    """The figures as (what, how much) lines. Skips are always stated; other losses only if there are any.
+
+    With the `data`, its sound is given in seconds.
+    """
     steps = f"{found['steps']:,}" + (f" on each of {plan.world_size:,} ranks" if plan.world_size > 1 else "")
     if plan.accumulation > 1:
         steps += f", in {count(found['steps'] // plan.accumulation, 'update')}"
-    lines = [("strategy", as_python(plan.strategy)), ("steps", steps), ("samples", f"{found['samples']:,}")]
+    rates = sound_rates(data)
+    lines = [
+        ("strategy", as_python(with_times(plan.strategy, rates))),
+        ("steps", steps),
+        ("samples", f"{found['samples']:,}"),
+    ]
     waste, random_waste = (percent(waste_of(found[key], found)) for key in ("fill", "random_fill"))
     if plan.strategy.resizes:
         crop, square_crop = percent(found["crop"]), percent(found["square_crop"])
@@ -84,7 +93,7 @@ def in_words(found: dict[str, Any], plan: Plan) -> list[tuple[str, str]]:
         lines.append(("", f"--balance would make that {percent(found['idle_if_balanced'])}, with less mixed updates"))
     lines.append(("skipped", _named(plan.skipped)))
     losses = {
-        "truncated": f"{_named(plan.truncated)}, losing {found['tokens_cut']:,} of their length",
+        "truncated": f"{_named(plan.truncated)}, losing {total_loss_in_words(plan, rates)} of their length",
         **{name: f"{found.get(name, 0):,} {words}" for name, words in COSTS_OF_TRUNCATION.items()},
         "split": _named(plan.split),
         "repeated": _named(plan.repeated),
