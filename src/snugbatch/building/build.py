@@ -20,6 +20,7 @@ from typing import Any, NoReturn, Self
 
 from snugbatch.building import changes, folder
 from snugbatch.building.account import settle_account, warn_of_empty
+from snugbatch.building.released import is_released
 from snugbatch.building.shards import Receipt, Schema, ShardMaker, refuse_changed
 from snugbatch.core.digests import digest_bytes, digest_json
 from snugbatch.core.files import local_path, stamp, sync_folder, write_whole
@@ -40,7 +41,6 @@ from snugbatch.storage.manifest import (
     FileEntry,
     Manifest,
     ShardEntry,
-    read_manifest,
 )
 from snugbatch.storage.sources import SOURCES, Sources, read_sources
 from snugbatch.storage.store import Store, with_paths
@@ -170,7 +170,7 @@ class Build:
         the inputs that changed; until then their results are empty.
         """
         guarded = self._old is not None and not self._overwrite
-        is_stale = self._old is not None and self._overwrite and _is_released(self.folder, self._old)
+        is_stale = self._old is not None and self._overwrite and is_released(self.folder, self._old)
         # The kept fields come first, so that the kind's own need not work on the records that those reject.
         all_fields = [] if fields is None else [*self._keep, *fields]
         maker = ShardMaker(
@@ -276,7 +276,7 @@ class Build:
         if (
             self._overwrite
             or self._old is None
-            or not _is_released(self.folder, self._old)
+            or not is_released(self.folder, self._old)
             or self._shards != self._old.shards
         ):
             return False
@@ -289,14 +289,15 @@ class Build:
     def _leave_as_it_is(self, store: Store) -> None:
         self.summary.unchanged = not self.summary.new_shards
         self._settle(store.problems, self.folder / folder.PROBLEMS)
-        if self._may_change is not None and _is_released(self.folder, store.manifest) and self._may_change(store):
+        if self._may_change is not None and is_released(self.folder, store.manifest) and self._may_change(store):
             warn(
-                f"{self.folder} was built by an earlier release, which read some inputs of this kind wrongly; pass"
-                " overwrite=True (--overwrite) to remake it, which may change its samples and its fingerprint"
+                f"{self.folder} has lost its {SOURCES}, or was built by an earlier release, which read some inputs of"
+                " this kind wrongly; pass overwrite=True (--overwrite) to remake it, which may change its samples and"
+                " its fingerprint"
             )
 
     def _changed_recipe(self, old: Manifest) -> Problems:
-        if (lacking := self._newer_options - old.options.keys()) and _is_released(self.folder, old):
+        if (lacking := self._newer_options - old.options.keys()) and is_released(self.folder, old):
             self._options = {name: value for name, value in self._options.items() if name not in lacking}
         return changes.changed_recipe(self.folder, old, self._kind, self._options)
 
@@ -397,20 +398,9 @@ class Build:
             warn(f"{listing(problems)}\n{closing_line}".strip())
 
 
-def keeps_released_store(out: StrPath, overwrite: bool) -> bool:
-    """Whether `out` holds a store of the first release that is to stay. The input must then be read as it was then."""
-    with suppress(DataError):
-        return not overwrite and _is_released(local_path(out), read_manifest(local_path(out)))
-    return False
-
-
 def refuse_changed_since(stamps: Mapping[str, str]) -> None:
     """For files that the driver has read to learn what the inputs are. Call it once the `Build` is made."""
     refuse_changed(path for path, was in stamps.items() if stamp(path) != was)
-
-
-def _is_released(store: Path, manifest: Manifest) -> bool:
-    return manifest.fingerprint not in read_sources(store).read_fields
 
 
 def _links_stamp(store: Store, root: Path) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from snugbatch.building.released import UNFINISHED, is_released
 from snugbatch.core.files import UNFINISHED_NAME, sync_folder, write_whole
 from snugbatch.core.launchers import launched_world_size
 from snugbatch.core.problems import DataError, Problem
@@ -143,14 +144,13 @@ def sweep(folder: Path, keep: Collection[str]) -> None:
 
 
 def begin(folder: Path, published: Manifest | None) -> None:
-    """Remove the unpublished shards of a release that read some records otherwise, and mark those to come as sound."""
-    sources = read_sources(folder)
-    if published.fingerprint in sources.read_fields if published else sources.read_fields:
+    """Remove any unpublished shards of the first release, and mark those to come as a later one's."""
+    if not is_released(folder, published):
         return
     listed = {entry.file for entry in published.shards} if published else set()
     _remove(folder / name for names in shards_by_key(folder).values() for name in names if name not in listed)
     if published is None:
-        write_whole(folder / SOURCES, Sources(read_fields={"": {}}).to_bytes())
+        write_whole(folder / SOURCES, UNFINISHED.to_bytes())
 
 
 def _remove(paths: Iterable[Path]) -> None:

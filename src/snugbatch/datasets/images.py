@@ -121,7 +121,8 @@ class Images(StoredDataset):
         Every photo is decoded, to find the bad ones. `quick` reads a file's header only, and knows it by its size and
         header; a cut-off photo is then found by `snugbatch check`, or else when it is loaded.
         """
-        from snugbatch.building.build import Build, keeps_released_store
+        from snugbatch.building.build import Build
+        from snugbatch.building.released import keeps_released_store
         from snugbatch.dialects.photos.folder import PhotoFolder
         from snugbatch.dialects.picture_records import holds_records
         from snugbatch.fields.image import Photo

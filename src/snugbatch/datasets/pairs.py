@@ -131,7 +131,8 @@ class Pairs(StoredDataset):
         stores other columns, as for `Tokens.build`. Two iterables of texts work like two files, and an iterable of
         records or a Hugging Face dataset like a table.
         """
-        from snugbatch.building.build import Build, keeps_released_store
+        from snugbatch.building.build import Build
+        from snugbatch.building.released import keeps_released_store
         from snugbatch.dialects.parallel.columns import Layout
         from snugbatch.dialects.parallel.opening import checked_fields, open_pairs
 

@@ -162,7 +162,7 @@ class StoredDataset(BaseDataset):
         return {saved["name"]: open_field(saved, self._store, self._table, self._root) for saved in described}
 
     def _account(self) -> dict[str, Any]:
-        """What the build read, left unread and guessed. A store of the first release has no account."""
+        """What the build read, left unread and guessed. Only `sources.json` has the first, so an upload lacks it."""
         read = self._store.sources.read_fields.get(self._store.manifest.fingerprint)
         account = {} if read is None else {"read_fields": read, "unused_fields": {}, "guesses": {}}
         return account | {key: self._info[key] for key in ("unused_fields", "guesses", "lost") if key in self._info}

@@ -1,6 +1,7 @@
 """`sources.json`: where the inputs were and how they looked, to tell at a glance that nothing has changed.
 
-It is a convenience. A store opens without it, and a build without it compares content instead.
+A store opens without it, and a build without it compares content instead. Since the first release it also has the
+counts of the fields that were read, by which `building/released.py` tells the stores of later releases.
 """
 
 import json
@@ -20,7 +21,7 @@ class Sources:
     paths: Mapping[str, str] = field(default_factory=dict)  # by input name, as the user gave them
     stamps: Mapping[str, str] = field(default_factory=dict)  # by input name
     earlier_roots: Mapping[str, str] = field(default_factory=dict)  # by fingerprint
-    #: By fingerprint, how many records had each field that was read. The first release wrote no such entry.
+    #: By fingerprint, how many records had each field that was read.
     read_fields: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
 
     def succeeding(self, earlier: "Sources", fingerprint: str) -> "Sources":
