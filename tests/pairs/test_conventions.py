@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import pickle
+import warnings
 
 import pytest
 
@@ -107,11 +108,29 @@ def test_quotes_that_are_taken_off_are_counted_with_the_option_that_keeps_them(b
     data = build(ROWS * 9 + odd)
     (problem,) = data.problems
     assert (problem.line, texts(data)[18][0], list(data.summary()["guesses"].values())) == (19, 'Tea?"Yes.', [2])
-    assert "took the quotes off 2 cells, as a spreadsheet would; pass quotes=False (--no-quotes)" in problem.message
+    assert (
+        "off 2 cells, the first on line 19, as a spreadsheet would; pass quotes=False (--no-quotes)" in problem.message
+    )
     plain = build(ROWS * 9 + odd, quotes=False)
     assert (texts(plain)[18:], plain.problems) == ([tuple(row.split("\t")) for row in odd.splitlines()], [])
     assert not build(ROWS * 9 + odd, quotes=True).problems
     assert not build('"a cat"\t"un gato"\n"a dog"\t"un perro"\n').problems
+
+
+@pytest.mark.parametrize(
+    ("row", "is_doubted"),
+    [
+        ('"Tea?""Yes."\tx', True),
+        ('"Yes."\tx', True),
+        ('"say ""no"""\t"No," he said', True),
+        ('"say ""no"""\t"5"" tall"', False),
+        ('"two\nlines"\tx', False),
+    ],
+)
+def test_pairs_and_tokens_doubt_the_same_quotes(row, is_doubted, build, tmp_path):
+    (table := tmp_path / "table.tsv").write_text(text := f"source\ttarget\n{ROWS * 9}{row}\n")
+    for data in (build(text), sb.Tokens.build(table, tmp_path / "tokens", tokenizer="bytes", field="source")):
+        assert sum("took the quotes off 1 cell" in problem.message for problem in data.problems) == is_doubted
 
 
 VOCAB = "<unk>\n<pad>\n<s>\n</s>\na\ncat\n"
@@ -217,3 +236,13 @@ def test_a_store_of_the_first_release_stays_until_it_is_overwritten(build, tmp_p
         again = build(content, "a.csv", overwrite=False, **options)  # Written anew, so known by its content.
     assert (again.built.unchanged, again.fingerprint) == (True, old.fingerprint)
     assert build(content, "a.csv", **options).describe(0) != old.describe(0)
+
+
+def test_a_store_that_lost_its_sources_is_not_taken_for_a_released_one(tmp_path):
+    (file := tmp_path / "alpaca.json").write_text(json.dumps(ALPACA))
+    first = sb.Pairs.build(file, None, tmp_path / "store")
+    (first.path / "sources.json").unlink()
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        again = sb.Pairs.build(file, None, first.path)
+    assert not [each for each in caught if "earlier release" in str(each.message)]
+    assert again.built.unchanged and again.summary() == first.summary()

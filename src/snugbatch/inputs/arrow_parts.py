@@ -9,14 +9,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from snugbatch.core.digests import digest_bytes
-from snugbatch.core.problems import Problem, Problems, count
+from snugbatch.core.problems import Problem, Problems
 from snugbatch.core.types import Array
 from snugbatch.inputs.blocks import ArrowBlock
 from snugbatch.inputs.compression import UnreadableError
 from snugbatch.inputs.decoding import TextStream
-from snugbatch.inputs.delimited import CELL_OVERHEAD, QuotedCells, Rows, TableReader
+from snugbatch.inputs.delimited import CELL_OVERHEAD, Rows, TableReader
 from snugbatch.inputs.files import InputFile
 from snugbatch.inputs.headers import Header
+from snugbatch.inputs.quotes import QuotedCells
 from snugbatch.inputs.sources import Cutting, Part, Source
 
 
@@ -95,7 +96,7 @@ class DelimitedSource(Source):
     ) -> None:
         super().__init__(file, cutting)
         self._stream, self._header, self._warns = stream, header, warns
-        #: Complete once all parts are made. If they look typed, the last part `warns` of them.
+        #: Complete once all parts are made. The last part then has their warning, if this source `warns`.
         self.quoted = QuotedCells()
 
     def parts(self) -> Iterator[ArrowPart]:
@@ -117,13 +118,8 @@ class DelimitedSource(Source):
         yield replace(last, size=(self.size or 0) - counted, notices=self._notices())
 
     def _notices(self) -> tuple[Problem, ...]:
-        if not (self._warns and self.quoted.met_typed_quote and self.quoted.look_typed):
-            return ()
-        message = (
-            f"took the quotes off {count(self.quoted.count, 'cell')}, the first on line {self.quoted.first_line}, as a"
-            ' spreadsheet would; to keep them, write "Yes" as """Yes""", or use JSON Lines'
-        )
-        return (Problem(self.file.name, None, message, "warning"),)
+        message = self._warns and self.quoted.warning('to keep them, write "Yes" as """Yes""", or use JSON Lines')
+        return (Problem(self.file.name, None, message, "warning"),) if message else ()
 
     def _first_cut(self, held_size: int, held_rows: int, sizes: Array) -> int:
         """How many further rows fill the part and end a group."""

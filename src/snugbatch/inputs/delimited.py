@@ -4,7 +4,6 @@ import math
 import re
 from collections import Counter, deque
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias
 
@@ -17,17 +16,15 @@ from snugbatch.core.types import Array
 from snugbatch.inputs.blocks import bytes_and_offsets
 from snugbatch.inputs.cells import count_quoted, next_row, ordinary_rows, split_ordinary
 from snugbatch.inputs.decoding import TextStream
-from snugbatch.inputs.headers import DELIMITER_NAMES, Header, find_header
+from snugbatch.inputs.headers import DELIMITER_NAMES, Header
 from snugbatch.inputs.names import list_fields
+from snugbatch.inputs.quotes import QuotedCells
 from snugbatch.inputs.text import Lines
-
-__all__ = ["CELL_OVERHEAD", "Header", "QuotedCells", "Rows", "TableReader", "find_header", "rows_below"]
 
 Rows: TypeAlias = tuple[Array, pa.Table]  # The line of each row, and a column of strings for each of the header's.
 
 CELL_OVERHEAD = 64  # Bytes that a Python string takes beyond its text.
 _BATCH_BYTES = 1 << 20
-_QUOTED_CELL = re.compile(rb'\t"((?:[^"]++|"")*+)"')
 
 
 def rows_below(
@@ -40,22 +37,6 @@ def rows_below(
             problems += reader.problems(line)
             yield line, cells
     problems += reader.problems()
-
-
-@dataclass
-class QuotedCells:
-    """How many cells of a TSV file lost their quotes, out `of` all that were read."""
-
-    count: int = 0
-    of: int = 0
-    first_line: int | None = None
-    #: Whether a quote stands where a spreadsheet leaves none: within a bare cell, or round one that needs no quotes.
-    met_typed_quote: bool = False
-
-    @property
-    def look_typed(self) -> bool:
-        """Unquoted text may have a cell in quotes by right. Where most cells have them, a program put them."""
-        return 0 < 2 * self.count < self.of
 
 
 class TableReader:
@@ -90,7 +71,9 @@ class TableReader:
             if text:
                 self._note_problems(numbers.start)
                 ordinary[numbers] = text
-                self._count_quoted(numbers, text, header)
+                self.quoted.of += len(numbers) * len(header.names)
+                if header.delimiter == "\t" and b'"' in text:
+                    self.quoted.note(numbers.start, text)
                 size += len(text)
             elif (line := next(self._lines, None)) is None:
                 break
@@ -106,21 +89,11 @@ class TableReader:
     def _odd_row(self, number: int, first: str, header: Header) -> list[str] | None:
         if not header.quoted:
             return first.split(header.delimiter)
+        cells = next_row(first, self._lines, header.delimiter, len(header.names))
         self.quoted.of += len(header.names)
-        if quoted := count_quoted(first, header.delimiter):
-            self.quoted.count += quoted
-            self.quoted.first_line = self.quoted.first_line or number
-        return next_row(first, self._lines, header.delimiter, len(header.names))
-
-    def _count_quoted(self, numbers: range, rows: bytes, header: Header) -> None:
-        self.quoted.of += len(numbers) * len(header.names)
-        if header.delimiter == "\t" and b'"' in rows:
-            starts = b"\t" + rows.replace(b"\n", b"\t")
-            self.quoted.count += starts.count(b'\t"')
-            if self.quoted.first_line is None and (first := starts.find(b'\t"')) >= 0:
-                self.quoted.first_line = numbers.start + rows.count(b"\n", 0, first)
-            if not self.quoted.met_typed_quote:
-                self.quoted.met_typed_quote = _has_typed_quote(starts)
+        if header.delimiter == "\t" and '"' in first and self._lines.number == number:
+            self.quoted.note(number, first.encode(), count_quoted(first, header.delimiter))
+        return cells
 
     def _note_problems(self, line: float) -> None:
         if self._found:
@@ -155,13 +128,6 @@ class TableReader:
         else:
             return cells[:width] + [""] * (width - len(cells))
         return []
-
-
-def _has_typed_quote(cells: bytes) -> bool:
-    """`cells` has a tab before each cell, and in place of each line end."""
-    quoted = _QUOTED_CELL.findall(cells)
-    is_needless = any(b'"' not in text and b"\t" not in text and text for text in quoted)
-    return is_needless or cells.count(b'"') > sum(text.count(b'"') + 2 for text in quoted)
 
 
 def _merged(odd: dict[int, list[str]], ordinary: dict[range, bytes], header: Header) -> Rows:

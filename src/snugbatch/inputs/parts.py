@@ -10,9 +10,9 @@ from snugbatch.core.types import StrPath
 from snugbatch.inputs.arrow_parts import DelimitedSource, TablesSource
 from snugbatch.inputs.compression import ByteStream
 from snugbatch.inputs.decoding import TextStream, checked_encoding
-from snugbatch.inputs.delimited import find_header
 from snugbatch.inputs.files import InputFile, find_inputs
 from snugbatch.inputs.formats import binary_format, format_of
+from snugbatch.inputs.headers import find_header
 from snugbatch.inputs.iterables import arrow_tables, items_of, mender_of, paths_or_records, undecoded
 from snugbatch.inputs.record_parts import RecordSource
 from snugbatch.inputs.sources import Cutting, Part, Source

@@ -7,9 +7,10 @@ from typing import Any
 from snugbatch.core.problems import Problems, quote
 from snugbatch.core.types import StrPath
 from snugbatch.inputs.decoding import TextStream
-from snugbatch.inputs.delimited import find_header, rows_below
+from snugbatch.inputs.delimited import rows_below
 from snugbatch.inputs.files import InputFile
 from snugbatch.inputs.formats import is_delimited
+from snugbatch.inputs.headers import find_header
 from snugbatch.inputs.names import find_field, list_fields
 from snugbatch.inputs.text import Lines
 

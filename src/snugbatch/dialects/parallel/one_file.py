@@ -45,7 +45,7 @@ class OneFile(PairInput):
         header, layout = table_header(stream, file, layout, self.found)
         table = DelimitedSource(file, self._cutting, stream, header, warns=False)
         yield from (_Part(self.files, part.size, part, layout) for part in table.parts())
-        if layout.quotes is None and header and header.delimiter == "\t":
+        if layout.quotes is None:
             account_for_quotes(table.quoted, file.name, self.found)
 
     def has_instructions(self) -> bool:

@@ -9,10 +9,11 @@ from snugbatch.dialects.parallel.columns import NAME_THEM, SIDE_NAMES, Layout, i
 from snugbatch.fields.findings import Findings
 from snugbatch.inputs.block_records import GUESSED
 from snugbatch.inputs.decoding import TextStream
-from snugbatch.inputs.delimited import QuotedCells, rows_below
+from snugbatch.inputs.delimited import rows_below
 from snugbatch.inputs.files import InputFile
 from snugbatch.inputs.headers import Header, find_header
 from snugbatch.inputs.names import list_fields
+from snugbatch.inputs.quotes import QuotedCells
 
 _ROWS_JUDGED = 50
 
@@ -32,12 +33,10 @@ def table_header(stream: TextStream, file: InputFile, layout: Layout, found: Fin
 
 
 def account_for_quotes(quoted: QuotedCells, name: str, found: Findings) -> None:
-    if quoted.look_typed:
+    if quoted.are_few:
         found.tally(GUESSED, "the quotes round a cell are not its text", name, quoted.first_line, quoted.count)
-        message = (
-            f"took the quotes off {count(quoted.count, 'cell')}, as a spreadsheet would; pass quotes=False"
-            " (--no-quotes) to keep them as typed, or quotes=True (--quotes) if that is right"
-        )
+    fix = "pass quotes=False (--no-quotes) to keep them as typed, or quotes=True (--quotes) if that is right"
+    if message := quoted.warning(fix):
         found.problems.warning(name, quoted.first_line, message)
 
 
