@@ -110,3 +110,11 @@ def test_a_path_that_fits_no_file_or_two_is_left_as_written(tmp_path):
     tree(tmp_path, "Ab.png", "aB.png")
     for written in ["ab.png", "no/such.png", "Ab.png/x", "a\0b", "z" * 5000]:
         assert locate(tmp_path, written) == tmp_path / written
+
+
+def test_an_arrow_file_that_a_folder_passes_over_is_named(tmp_path):
+    (tmp_path / "saved").mkdir()
+    for name in ("y.jsonl", "x.arrow", "saved/state.json", "saved/cache-1.arrow"):
+        (tmp_path / name).write_bytes(b"ARROW1\0\0" if name.endswith("arrow") else b"{}")
+    with pytest.warns(UserWarning, match="passed over 1 Arrow file, such as x.arrow; to read them, name them"):
+        assert [file.name for file in find_inputs(tmp_path)] == ["y.jsonl"]

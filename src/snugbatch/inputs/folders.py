@@ -81,7 +81,11 @@ def data_files(folder: str, *, skip: StrPath | None = None, media: bool = False)
     stem = partial(_TAR_OR_ITS_INDEX.sub, "")
     only_indexes = media and tars and set(map(stem, tars)).issuperset(map(stem, data))
     chosen = tars if only_indexes else data or texts or tars
-    for paths, noun, detail in [(texts, "text file", " without a data extension"), (tars, "tar archive", "")]:
+    for paths, noun, detail in [
+        (texts, "text file", " without a data extension"),
+        (tars, "tar archive", ""),
+        (_loose_arrow_files(top, others), "Arrow file", ""),
+    ]:
         if paths and paths is not chosen:
             warn(
                 f"{folder}: passed over {count(len(paths), noun)}{detail}, such as {paths[0]};"
@@ -129,6 +133,16 @@ def _by_extension(top: str, paths: list[str]) -> tuple[list[str], list[str]]:
         elif not _LEFTOVER_NAME.fullmatch(name):
             others.append(path)
     return data, others
+
+
+def _loose_arrow_files(top: str, paths: list[str]) -> list[str]:
+    """Those that are neither a store's shards nor what `save_to_disk` and `map` leave beside a saved dataset."""
+    arrows = (os.path.split(path) for path in paths if path.endswith(".arrow"))
+    return [
+        os.path.join(parent, name)
+        for parent, name in arrows
+        if not _SHARD_NAME.fullmatch(name) and not os.path.exists(os.path.join(top, parent, "state.json"))
+    ]
 
 
 def _saved_shards(top: str, paths: list[str]) -> set[str]:
