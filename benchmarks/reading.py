@@ -11,7 +11,7 @@ import orjson
 from benchmarks.harness import Table, agree, data, race, run, scratch
 from snugbatch.core.problems import Problems
 from snugbatch.inputs.blocks import TextBlock
-from snugbatch.inputs.parts import open_sources
+from snugbatch.inputs.opening import open_sources
 from snugbatch.inputs.texts import texts_of
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from snugbatch.core.problems import Problems
-from snugbatch.inputs.parts import open_sources
+from snugbatch.inputs.opening import open_sources
 from snugbatch.inputs.texts import texts_of
 
 COMPRESSORS = {

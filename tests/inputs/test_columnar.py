@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from snugbatch.inputs.parts import open_sources
+from snugbatch.inputs.opening import open_sources
 from tests.inputs.support import read, save
 
 

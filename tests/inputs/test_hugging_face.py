@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from snugbatch.core.problems import DataError, Problems
-from snugbatch.inputs.parts import open_sources
+from snugbatch.inputs.opening import open_sources
 from snugbatch.inputs.texts import string_table
 from tests.inputs.support import json_lines, read, save
 

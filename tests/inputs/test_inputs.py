@@ -6,7 +6,8 @@ import pytest
 
 import snugbatch as sb
 from snugbatch.core.problems import DataError, DataWarning
-from snugbatch.inputs.files import find_inputs, locate, walk
+from snugbatch.inputs.files import find_inputs, locate
+from snugbatch.inputs.folders import walk
 from tests.inputs.support import read, save
 
 NFD = unicodedata.normalize("NFD", "été")

@@ -10,7 +10,7 @@ from snugbatch.core.problems import Problems
 from snugbatch.inputs.blocks import JsonBlock
 from snugbatch.inputs.files import InputFile
 from snugbatch.inputs.jsontext import BrokenJsonError, parse_json
-from snugbatch.inputs.parts import open_sources
+from snugbatch.inputs.opening import open_sources
 from snugbatch.inputs.spans import as_array, find_records
 from snugbatch.inputs.texts import plain_texts, string_table, texts_of
 from tests.inputs import twins

@@ -16,7 +16,7 @@ UNDER_A_CAP = """
 import re, resource, sys
 from pathlib import Path
 from snugbatch.core.problems import DataError, Problems
-from snugbatch.inputs.parts import open_sources
+from snugbatch.inputs.opening import open_sources
 from snugbatch.inputs.text import read_lines, read_text
 
 def count_records(path, problems):

@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from snugbatch.core.problems import DataWarning, Problems
-from snugbatch.inputs.blocks import ArrowBlock, find_field
-from snugbatch.inputs.parts import find_sources, open_records, open_sources
+from snugbatch.inputs.blocks import ArrowBlock
+from snugbatch.inputs.names import find_field
+from snugbatch.inputs.opening import find_sources, open_records, open_sources
 from tests.inputs.support import read, save
 
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from snugbatch.core.problems import DataError, Problems
-from snugbatch.inputs.parts import open_sources
+from snugbatch.inputs.opening import open_sources
 from snugbatch.inputs.spans import as_array, find_records, invalid_utf8, is_utf8
 from tests.inputs import twins
 from tests.inputs.support import read, save

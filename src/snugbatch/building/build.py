@@ -32,7 +32,7 @@ from snugbatch.fields.base import Field, field_to_json, weight_of
 from snugbatch.fields.findings import Findings, ShardNotes
 from snugbatch.inputs.files import InputFile, stored_path
 from snugbatch.inputs.jobs import JobMaker, PartsJob, Task, tasks_of, total_size
-from snugbatch.inputs.parts import FoundSources
+from snugbatch.inputs.opening import FoundSources
 from snugbatch.inputs.weighing import WeighedSource
 from snugbatch.storage.listed import ListedFiles
 from snugbatch.storage.manifest import (
@@ -42,7 +42,7 @@ from snugbatch.storage.manifest import (
     Manifest,
     ShardEntry,
 )
-from snugbatch.storage.sources import SOURCES, Sources, read_sources
+from snugbatch.storage.sources import SOURCES, SourcesFile, read_sources
 from snugbatch.storage.store import Store, with_paths
 
 _INPUTS_IN_MANIFEST = 1000
@@ -216,7 +216,7 @@ class Build:
     def publish(self) -> None:
         """Make the store appear, with what was `found`, unless there are errors."""
         self._refuse_changed_inputs()
-        if self._keeps_released_store():
+        if self._is_released_and_unchanged():
             return
         warn_of_empty(self.found, sum(entry.rows for entry in self._shards if entry.table == "samples"), self._paths)
         read_fields = settle_account(self.found)
@@ -271,7 +271,7 @@ class Build:
             self._leave_as_it_is(store)
         return self.summary.unchanged
 
-    def _keeps_released_store(self) -> bool:
+    def _is_released_and_unchanged(self) -> bool:
         """Whether the input, compared by its content, is that of a store of the first release."""
         if (
             self._overwrite
@@ -370,7 +370,9 @@ class Build:
             self._write_if_new(manifest.assets[name].file, content)
         self._write_if_new(folder.PROBLEMS, folder.problem_lines(problems))
         links = {_LINKS: digest_json(self._links_stamps)} if self._links_stamps else {}
-        sources = Sources(manifest.fingerprint, self._root, self._paths, self._stamps | links, read_fields=read_fields)
+        sources = SourcesFile(
+            manifest.fingerprint, self._root, self._paths, self._stamps | links, read_fields=read_fields
+        )
         if self._old is not None:
             sources = sources.succeeding(read_sources(self.folder), self._old.fingerprint)
         self._write_if_new(SOURCES, sources.to_bytes())

@@ -14,7 +14,7 @@ from snugbatch.core.files import UNFINISHED_NAME, sync_folder, write_whole
 from snugbatch.core.launchers import launched_world_size
 from snugbatch.core.problems import DataError, Problem
 from snugbatch.storage.manifest import ASSET_NAME, MANIFEST, SHARD_NAME, ForeignManifestError, Manifest, read_manifest
-from snugbatch.storage.sources import SOURCES, Sources, read_sources
+from snugbatch.storage.sources import SOURCES, SourcesFile, read_sources
 
 PROBLEMS = "problems.jsonl"
 # Where a failed build lists its problems if `problems.jsonl` belongs to an earlier store.
@@ -115,7 +115,7 @@ def earlier_manifest(folder: Path, *, overwrite: bool) -> Manifest | None:
 
 def refuse_strangers(folder: Path) -> None:
     """For a folder with no readable manifest: a file of the user's must not be replaced because of its name."""
-    if shards_by_key(folder) or read_sources(folder) != Sources():
+    if shards_by_key(folder) or read_sources(folder) != SourcesFile():
         return
     for path in (folder / MANIFEST, folder / SOURCES, folder / PROBLEMS):
         if path.exists() and not (path.name == PROBLEMS and _lists_problems(path)):

@@ -7,10 +7,10 @@ from snugbatch.core.files import local_path
 from snugbatch.core.problems import DataError
 from snugbatch.core.types import StrPath
 from snugbatch.storage.manifest import Manifest, read_manifest
-from snugbatch.storage.sources import Sources, read_sources
+from snugbatch.storage.sources import SourcesFile, read_sources
 
 #: Stands in a folder until its first store is published, and says that the shards there are a later release's.
-UNFINISHED = Sources(read_fields={"": {}})
+UNFINISHED = SourcesFile(read_fields={"": {}})
 _NEWER_NOTES = ("stored_fields", "unused_fields", "guesses")
 
 

@@ -15,7 +15,7 @@ from snugbatch.datasets.base import BaseDataset, bookkeeping
 from snugbatch.datasets.stored import StoredDataset
 from snugbatch.fields.base import Field, named_fields
 from snugbatch.fields.captions import CaptionReader
-from snugbatch.fields.photos import Augmentation, PhotoReader
+from snugbatch.fields.image_reader import Augmentation, PhotoReader
 from snugbatch.fields.readers import FieldReader
 from snugbatch.fields.strings import String
 from snugbatch.fields.transforms import Transform, checked_transform
@@ -125,11 +125,12 @@ class Images(StoredDataset):
         from snugbatch.building.released import keeps_released_store
         from snugbatch.dialects.photos.folder import PhotoFolder
         from snugbatch.dialects.picture_records import holds_records
-        from snugbatch.fields.image import Photo
+        from snugbatch.fields.image import PhotoField
 
         if not isinstance(field, str | None):
             raise TypeError(f"field must be the name of a column, not {quote(field)}")
-        kept, fields = named_fields("keep", keep, taken=_OWN_KEYS), [Photo(quick=bool(quick)), String("caption")]
+        kept = named_fields("keep", keep, taken=_OWN_KEYS)
+        fields = [PhotoField(quick=bool(quick)), String("caption")]
         reading: dict[str, Any] = {"field": field, "encoding": checked_encoding(encoding)}
         options = {"quick": bool(quick), **reading}
         if one_of("folders", folders, (None, "plain", "kohya")):
@@ -263,7 +264,7 @@ def _from_records(
 ) -> "Build":
     from snugbatch.dialects.picture_records import name_photos
     from snugbatch.inputs.jobs import PartsJob
-    from snugbatch.inputs.parts import find_sources
+    from snugbatch.inputs.opening import find_sources
 
     found = find_sources(records, **reading, media=True)
     with start(found.files, root=root, links_files=True) as build:

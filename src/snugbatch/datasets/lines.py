@@ -26,10 +26,10 @@ from snugbatch.fields.alphabet import (
     tidy_alphabet,
 )
 from snugbatch.fields.base import Field, named_fields
+from snugbatch.fields.image_reader import data_url
 from snugbatch.fields.label import Label, LabelReader
 from snugbatch.fields.label_tokens import LabelTokens, LabelTokensReader
 from snugbatch.fields.line_image import LineImage, LineImageReader, LineScale
-from snugbatch.fields.photos import data_url
 from snugbatch.fields.readers import FieldReader
 from snugbatch.fields.sides import tokenizer_side
 from snugbatch.fields.strings import StringReader
@@ -303,7 +303,7 @@ def _from_records(
 ) -> "Build":
     from snugbatch.dialects.picture_records import name_lines
     from snugbatch.inputs.jobs import PartsJob
-    from snugbatch.inputs.parts import find_sources
+    from snugbatch.inputs.opening import find_sources
 
     found = find_sources(records, **reading, media=True)
     with start(found.files, root=root, links_files=True) as build:

@@ -73,7 +73,7 @@ class Preferences(StoredDataset):
         from snugbatch.dialects.preferences import read_pairs
         from snugbatch.fields.chat.dialogues import Dialogues
         from snugbatch.fields.tokenizing.tokenization import Tokenization
-        from snugbatch.inputs.parts import find_sources
+        from snugbatch.inputs.opening import find_sources
 
         kept = named_fields("keep", keep, taken=[*SIDES, LONGER, "prompt_length", *_KEYS])
         tokenization = Tokenization.resolve(tokenizer, eos)

@@ -72,7 +72,7 @@ class Records(StoredDataset):
         """
         from snugbatch.building.account import warn_of_unlisted
         from snugbatch.building.build import Build
-        from snugbatch.inputs.parts import find_sources
+        from snugbatch.inputs.opening import find_sources
 
         if not (chosen := named_fields("fields", fields, taken=())):
             raise ValueError("fields is empty; name at least one, as in {'text': fields.Text(tokenizer='bytes')}")

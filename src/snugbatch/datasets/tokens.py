@@ -30,7 +30,7 @@ from snugbatch.storage.store import Store
 
 if TYPE_CHECKING:
     from snugbatch.fields.vision.reader import ImageIdsReader
-    from snugbatch.inputs.parts import Document
+    from snugbatch.inputs.opening import Document
 
 
 class Tokens(StoredDataset):
@@ -137,7 +137,7 @@ class Tokens(StoredDataset):
         from snugbatch.fields.sequence import TokenSequence
         from snugbatch.fields.tokenizing.tokenization import Tokenization
         from snugbatch.inputs.jobs import tasks_of, total_size
-        from snugbatch.inputs.parts import find_sources
+        from snugbatch.inputs.opening import find_sources
 
         bare_ids.refuse_as_inputs(inputs)
         kept = named_fields("keep", keep, taken=["tokens", "loss_mask", "input_ids", *rows.EXTRAS])

@@ -24,7 +24,7 @@ from snugbatch.inputs.block_records import BlockRecords, KeysMet
 from snugbatch.inputs.blocks import ArrowBlock, Block, JsonBlock, TextBlock, keys_of_table
 from snugbatch.inputs.jobs import SMALL_BYTES, unpacked_by_workers
 from snugbatch.inputs.names import find_field, folded
-from snugbatch.inputs.parts import FoundSources
+from snugbatch.inputs.opening import FoundSources
 from snugbatch.inputs.sources import Cutting, Source
 from snugbatch.inputs.text_parts import TextSource
 from snugbatch.inputs.texts import plain_texts

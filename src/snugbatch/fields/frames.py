@@ -87,7 +87,7 @@ class FramesReader(FieldReader):
         first: Array = self._first_forms[indices]
         if not self._variants:
             return first
-        chance = uniforms(stream_key(seed, epoch, "feature variant"), self.table.rows(indices))
+        chance = uniforms(stream_key(seed, epoch, "feature variant"), self.table.store_rows(indices))
         if self._variants is True:
             low, high = (self._codes.searchsorted(first * _VARIANT_SPAN + step) for step in (1, _VARIANT_SPAN))
             return np.where(high > low, low + (chance * (high - low)).astype(np.int64), first)

@@ -13,7 +13,7 @@ from snugbatch.core.problems import count, quote
 from snugbatch.core.ragged import Values
 from snugbatch.fields.base import Field, StoredField
 from snugbatch.fields.findings import Findings
-from snugbatch.fields.photos import HEADER_BYTES, PhotoReader, checksum
+from snugbatch.fields.image_reader import HEADER_BYTES, PhotoReader, checksum
 from snugbatch.inputs.files import InputFile
 from snugbatch.inputs.images import check_image, read_size
 
@@ -35,7 +35,7 @@ class Picture(NamedTuple):
     checksum: int
 
 
-class _Picture(Field):
+class _ImageField(Field):
     """Each is decoded at build time, to find the bad ones, unless `_quick` says to read its header only."""
 
     _links_files = True
@@ -65,7 +65,7 @@ class _Picture(Field):
 
 
 @final
-class Image(_Picture):
+class Image(_ImageField):
     """A path, bytes, a Pillow image, a data URL or Hugging Face's struct. Its sizes are its upright width and height.
 
     A batch has float32 `[B, 3, H, W]`, from -1 to 1: cropped and resized under `AspectBuckets`, and otherwise at its
@@ -77,7 +77,7 @@ class Image(_Picture):
         return PhotoReader(stored.name, stored.store, stored.table, stored.root, prefix=f"{stored.name}.")
 
 
-class Photo(_Picture):
+class PhotoField(_ImageField):
     """The main field of `Images`."""
 
     _prefix = ""

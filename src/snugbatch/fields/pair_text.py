@@ -139,14 +139,14 @@ class PairTextReader(FieldReader):
         if self._dropout_rate == 1:
             return self._segmented(indices, seed, epoch)
         # The other side makes the same choice.
-        chances = uniforms(stream_key(seed, epoch, "dropout rate"), self.table.rows(indices))
+        chances = uniforms(stream_key(seed, epoch, "dropout rate"), self.table.store_rows(indices))
         chosen = np.flatnonzero(chances < self._dropout_rate)
         return with_rows(self.table.pieces(self.name, indices), chosen, self._segmented(indices[chosen], seed, epoch))
 
     def _segmented(self, indices: Array, seed: int, epoch: int) -> Ragged:
         text = self.table.pieces(f"{self.name}_text", indices)
         spans = text.values.astype(np.uint8), text.offsets[:-1], text.offsets[1:]
-        keys = draws(stream_key(seed, epoch, f"{self.name} dropout"), self.table.rows(indices))
+        keys = draws(stream_key(seed, epoch, f"{self.name} dropout"), self.table.store_rows(indices))
         ids = self.side.segment(*spans, self._tagged[indices], self._dropout, keys)
         if self.side.unk_id is None or self.side.unk_id not in ids.values:
             return ids

@@ -19,9 +19,6 @@ from snugbatch.inputs.arrow_values import record_mender
 from snugbatch.inputs.files import InputFile
 from snugbatch.inputs.json_tables import json_table
 from snugbatch.inputs.jsontext import BrokenJsonError, parse_json
-from snugbatch.inputs.names import find_field
-
-__all__ = ["BROKEN", "ArrowBlock", "Block", "JsonBlock", "RecordBlock", "TextBlock", "bytes_and_offsets", "find_field"]
 
 # Stands for a record that could not be parsed. None would not do: it is JSON's null.
 BROKEN: Any = object()

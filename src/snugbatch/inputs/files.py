@@ -14,9 +14,7 @@ from urllib.parse import quote_from_bytes, unquote_to_bytes
 
 from snugbatch.core.problems import DataError, quote
 from snugbatch.core.types import StrPath
-from snugbatch.inputs.folders import data_files, walk
-
-__all__ = ["InputFile", "find_inputs", "locate", "portable_name", "walk"]
+from snugbatch.inputs.folders import data_files
 
 _NUMBER_RANGE = re.compile(r"\{(\d{1,18})\.\.(\d{1,18})\}")
 

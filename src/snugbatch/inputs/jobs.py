@@ -10,7 +10,7 @@ from snugbatch.core.problems import Problems
 from snugbatch.inputs.block_records import BlockRecords
 from snugbatch.inputs.bundles import bundles
 from snugbatch.inputs.files import InputFile
-from snugbatch.inputs.parts import Part, Source
+from snugbatch.inputs.sources import Part, Source
 
 # With more small files than this, several share a shard. Otherwise each file has its own, which a change then spares.
 _MANY_FILES = 1000

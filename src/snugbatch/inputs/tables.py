@@ -51,7 +51,7 @@ def _table_rows(
 def _record_rows(
     file: InputFile, encoding: str | None, wanted: Collection[str], problems: Problems
 ) -> Iterator[tuple[int, dict[str, Any]]]:
-    from snugbatch.inputs.parts import open_file  # Loads Arrow and Numba, which a table does without.
+    from snugbatch.inputs.opening import open_file  # Loads Arrow and Numba, which a table does without.
     from snugbatch.inputs.sources import Cutting
 
     lines_before = 0

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from snugbatch.core.types import Array
-from snugbatch.fields.photos import crop_box
+from snugbatch.fields.image_reader import crop_box
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.plan import Plan
 from snugbatch.report.contents import Content, Insets, Stretches, has_picture, read_content, read_insets, read_mask

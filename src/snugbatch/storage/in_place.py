@@ -14,7 +14,7 @@ from snugbatch.core.types import Array
 from snugbatch.engines.progress import Progress
 from snugbatch.storage.manifest import Manifest, ShardEntry
 from snugbatch.storage.shards import Shard, map_file
-from snugbatch.storage.sources import Sources
+from snugbatch.storage.sources import SourcesFile
 from snugbatch.storage.store import Store
 
 # Saved states count in these shards, so this must never change.
@@ -46,7 +46,7 @@ class InPlaceStore(Store):
 
     def __init__(self, documents: Documents, info: dict[str, Any], assets: Mapping[str, Any]) -> None:
         self.documents, self.path, self._assets = documents, documents.path, assets
-        self.sources, self.problems = Sources(paths={documents.path.name: str(documents.path)}), []
+        self.sources, self.problems = SourcesFile(paths={documents.path.name: str(documents.path)}), []
         firsts = range(0, len(documents), _DOCUMENTS_A_SHARD)
         size = documents.ids.nbytes // max(len(firsts), 1)  # on average
         entries = [ShardEntry("", size, "samples", min(len(documents) - first, firsts.step), first) for first in firsts]

@@ -22,7 +22,7 @@ from snugbatch.storage.cache import Cache, Pin
 from snugbatch.storage.manifest import MANIFEST, FileEntry, ShardEntry, parse_manifest
 from snugbatch.storage.outlines import Outline, index_name, index_to_bytes, outline_files, parse_index, read_outline
 from snugbatch.storage.shards import Shard, UnreachableError
-from snugbatch.storage.sources import Sources
+from snugbatch.storage.sources import SourcesFile
 from snugbatch.storage.store import Store
 
 _TRANSFERS_AT_ONCE = 8
@@ -43,7 +43,7 @@ class RemoteStore(Store):
         self.path, self.cache, self._files = bucket.name, cache, _RemoteFiles(bucket, cache)  # type: ignore[assignment]
         self._bucket = bucket
         self._assets: dict[str, Any] = {}
-        self.sources = Sources()
+        self.sources = SourcesFile()
         if (content := bucket.read(MANIFEST)) is None:
             message = f"has no {MANIFEST}; check the URL, or if an upload was cut short, run it again"
             raise DataError.at(self.path, None, message)

@@ -15,7 +15,7 @@ _FORMAT = "snugbatch sources"
 
 
 @dataclass(frozen=True)
-class Sources:
+class SourcesFile:
     fingerprint: str = ""  # of the manifest that this describes
     root: str | None = None  # the folder that a kind's stored paths are relative to
     paths: Mapping[str, str] = field(default_factory=dict)  # by input name, as the user gave them
@@ -24,7 +24,7 @@ class Sources:
     #: By fingerprint, how many records had each field that was read.
     read_fields: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
 
-    def succeeding(self, earlier: "Sources", fingerprint: str) -> "Sources":
+    def succeeding(self, earlier: "SourcesFile", fingerprint: str) -> "SourcesFile":
         """This file is replaced just before the manifest, so after a crash it must still serve the earlier store."""
         if fingerprint == self.fingerprint:
             return self
@@ -33,24 +33,24 @@ class Sources:
         read = {fingerprint: earlier.read_fields[fingerprint]} if fingerprint in earlier.read_fields else {}
         return replace(self, earlier_roots=roots, read_fields={**read, **self.read_fields})
 
-    def seen_from(self, fingerprint: str) -> "Sources":
+    def seen_from(self, fingerprint: str) -> "SourcesFile":
         return replace(self, root=self.earlier_roots.get(fingerprint, self.root))
 
     def to_bytes(self) -> bytes:
         return json.dumps({"format": _FORMAT, **vars(self)}).encode() + b"\n"
 
 
-def read_sources(folder: Path) -> Sources:
+def read_sources(folder: Path) -> SourcesFile:
     """Empty if the file is missing or damaged."""
     try:
         document = json.loads((folder / SOURCES).read_bytes())
-        sources = Sources(**{key: value for key, value in document.items() if key != "format"})
+        sources = SourcesFile(**{key: value for key, value in document.items() if key != "format"})
         texts = [sources.fingerprint, "" if sources.root is None else sources.root]
         texts += [*sources.paths.values(), *sources.stamps.values(), *sources.earlier_roots.values()]
         if not all(type(number) is int for read in sources.read_fields.values() for number in read.values()):
-            return Sources()
+            return SourcesFile()
         if b"\0" in os.fsencode("".join(texts)):  # No path has one. Whatever is not text fails on the way.
-            return Sources()
+            return SourcesFile()
     except (OSError, ValueError, TypeError, AttributeError, RecursionError):
-        return Sources()
-    return sources if document.get("format") == _FORMAT else Sources()
+        return SourcesFile()
+    return sources if document.get("format") == _FORMAT else SourcesFile()

@@ -18,7 +18,7 @@ from snugbatch.core.types import StrPath
 from snugbatch.engines.progress import Progress
 from snugbatch.storage.manifest import REBUILD, FileEntry, Manifest, ShardEntry, read_manifest
 from snugbatch.storage.shards import Shard, UnreachableError, map_file
-from snugbatch.storage.sources import Sources, read_sources
+from snugbatch.storage.sources import SourcesFile, read_sources
 from snugbatch.storage.tables import Table
 
 # A quarter of the maps that Linux gives a process by default.
@@ -62,7 +62,7 @@ class Store:
         return json.loads(bytes(self.checked_content(self.manifest.assets[name])))
 
     @cached_property
-    def sources(self) -> Sources:
+    def sources(self) -> SourcesFile:
         return read_sources(self._absolute_path).seen_from(self.manifest.fingerprint)
 
     @property

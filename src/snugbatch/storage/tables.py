@@ -33,7 +33,7 @@ class Table:
         if all(table._selection is None for table in tables):
             return cls(shards)
         firsts = offsets_of([table._first_rows[-1] for table in tables])
-        rows = [first + table._rows(np.arange(len(table))) for first, table in zip(firsts, tables, strict=False)]
+        rows = [first + table._shard_rows(np.arange(len(table))) for first, table in zip(firsts, tables, strict=False)]
         return cls(shards, np.concatenate(rows))
 
     def __len__(self) -> int:
@@ -43,21 +43,21 @@ class Table:
         """These of its rows; all of them for `None`."""
         if indices is None:
             return self
-        subset = Table(self.shards, self._rows(indices))
+        subset = Table(self.shards, self._shard_rows(indices))
         subset._readers = self._readers
         subset._store_rows = None if self._store_rows is None else self._store_rows[indices]
         return subset
 
     def excerpt(self, indices: Array) -> "Table":
         """As `select`, but it touches only the shards that hold these rows, and lets them go when it is dropped."""
-        rows = self._rows(indices)
+        rows = self._shard_rows(indices)
         numbers = self.shards_of(indices)
         used = np.flatnonzero(np.bincount(numbers))
         shards = [self.lend(number) for number in used.tolist()]
         shifts = np.zeros(len(self.shards), np.int64)
         shifts[used] = self._first_rows[used] - offsets_of([len(shard) for shard in shards])[:-1]
         excerpt = Table(shards, rows - shifts[numbers])
-        excerpt._store_rows = self.rows(indices)
+        excerpt._store_rows = self.store_rows(indices)
         return excerpt
 
     def lend(self, number: int) -> Shard:
@@ -67,7 +67,7 @@ class Table:
 
     def shards_of(self, indices: Array) -> Array:
         """The number of the shard that holds each."""
-        return self._first_rows.searchsorted(self._rows(indices), "right") - 1
+        return self._first_rows.searchsorted(self._shard_rows(indices), "right") - 1
 
     def by_shard(self) -> tuple[Array, Array | None]:
         """The offsets of each shard's run in an order of the indices, and that order unless it is their own."""
@@ -76,9 +76,9 @@ class Table:
         numbers = self.shards_of(np.arange(len(self)))
         return offsets_of(np.bincount(numbers, minlength=len(self.shards))), np.argsort(numbers, kind="stable")
 
-    def rows(self, indices: Array) -> Array:
+    def store_rows(self, indices: Array) -> Array:
         """Their numbers in the store, which are the same in any subset."""
-        return self._rows(indices) if self._store_rows is None else self._store_rows[indices]
+        return self._shard_rows(indices) if self._store_rows is None else self._store_rows[indices]
 
     def has(self, name: str) -> bool:
         return any(len(shard) and shard.has(name) for shard in self.shards)
@@ -103,14 +103,14 @@ class Table:
 
     def pieces(self, name: str, indices: Array, starts: Array | None = None, lengths: Array | None = None) -> Ragged:
         """Many rows of a column of unsigned integers, booleans or `str` at once, as int64. Whole, without `lengths`."""
-        reader, rows = self._reader(name), self._rows(indices)
+        reader, rows = self._reader(name), self._shard_rows(indices)
         if lengths is None:
             return reader.read_whole(rows)
         return reader.read(rows, np.zeros(len(rows), np.int64) if starts is None else starts, lengths)
 
     def byte_rows(self, name: str, indices: Array, lengths: Array, width: int) -> Array:
         """uint8 `[indices, width]`: the first `lengths` of many rows of a column of `bytes`, each followed by zeros."""
-        return self._reader(name).read_bytes(self._rows(indices), lengths, width)
+        return self._reader(name).read_bytes(self._shard_rows(indices), lengths, width)
 
     def find(self, index: int) -> tuple[Shard, int]:
         """The shard that holds a row, and the row's number there."""
@@ -133,7 +133,7 @@ class Table:
 
     def cells(self, name: str, indices: Array) -> list[Array]:
         """`values` for many rows, in a fraction of the time."""
-        rows = self._rows(indices)
+        rows = self._shard_rows(indices)
         numbers = self._first_rows.searchsorted(rows, "right") - 1
         cells = []
         for number, row in zip(numbers.tolist(), (rows - self._first_rows[numbers]).tolist(), strict=True):
@@ -159,5 +159,5 @@ class Table:
             self._readers[name] = PieceReader(self.shards, self._first_rows, name)
         return self._readers[name]
 
-    def _rows(self, indices: Array) -> Array:
+    def _shard_rows(self, indices: Array) -> Array:
         return indices if self._selection is None else self._selection[indices]

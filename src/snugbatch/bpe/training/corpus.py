@@ -11,8 +11,10 @@ from snugbatch.bpe.training.counting import Counter, Words
 from snugbatch.core.problems import DataError, Problem, Problems
 from snugbatch.engines.progress import Progress
 from snugbatch.engines.tasks import run_tasks, worker_count
-from snugbatch.inputs.blocks import Block, RecordBlock, TextBlock, find_field
-from snugbatch.inputs.parts import Part, Source, open_records, open_sources
+from snugbatch.inputs.blocks import Block, RecordBlock, TextBlock
+from snugbatch.inputs.names import find_field
+from snugbatch.inputs.opening import open_records, open_sources
+from snugbatch.inputs.sources import Part, Source
 from snugbatch.inputs.texts import DEFAULT_FIELD, texts_of
 
 # This much text is counted in less time than it takes to start workers.

@@ -13,7 +13,8 @@ import numpy as np
 
 from snugbatch.core.extras import require
 from snugbatch.core.problems import DataError, quote
-from snugbatch.inputs.files import InputFile, find_inputs, locate, portable_name, walk
+from snugbatch.inputs.files import InputFile, find_inputs, locate, portable_name
+from snugbatch.inputs.folders import walk
 
 #: Gives a key's features: an array, or something with its `shape` and `dtype` that `np.array` can read.
 Reader: TypeAlias = Callable[[str], Any]

@@ -22,7 +22,7 @@ from snugbatch.inputs.decoding import TextStream
 from snugbatch.inputs.files import InputFile
 from snugbatch.inputs.formats import is_delimited
 from snugbatch.inputs.names import folded, list_fields
-from snugbatch.inputs.parts import open_file, open_records
+from snugbatch.inputs.opening import open_file, open_records
 from snugbatch.inputs.sources import Cutting, Part, Source
 from snugbatch.inputs.texts import NoTextError, utf8_of
 

@@ -17,7 +17,7 @@ from snugbatch.dialects.photos.captions import caption_in_name, read_note
 from snugbatch.dialects.photos.descriptions import Photo
 from snugbatch.dialects.photos.folder import PhotoFolder
 from snugbatch.dialects.photos.metadata import NEXT_SOURCE
-from snugbatch.fields.photos import HEADER_BYTES
+from snugbatch.fields.image_reader import HEADER_BYTES
 from snugbatch.inputs.block_records import BlockRecords
 from snugbatch.inputs.blocks import RecordBlock
 from snugbatch.inputs.bundles import bundles

@@ -18,7 +18,7 @@ from snugbatch.core.types import Array, Batch
 from snugbatch.engines.progress import Progress
 from snugbatch.fields import rows
 from snugbatch.fields.ids import IdsReader
-from snugbatch.fields.photos import file_as_built, guarded
+from snugbatch.fields.image_reader import file_as_built, guarded
 from snugbatch.fields.readers import FieldReader, Inset, Preview
 from snugbatch.fields.vision.family import Family, KnownFamily, Shown
 from snugbatch.fields.vision.opening import stored_family

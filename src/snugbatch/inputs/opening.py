@@ -15,12 +15,10 @@ from snugbatch.inputs.formats import binary_format, format_of
 from snugbatch.inputs.headers import find_header
 from snugbatch.inputs.iterables import arrow_tables, items_of, mender_of, paths_or_records, undecoded
 from snugbatch.inputs.record_parts import RecordSource
-from snugbatch.inputs.sources import Cutting, Part, Source
+from snugbatch.inputs.sources import Cutting, Source
 from snugbatch.inputs.spans import Unit
 from snugbatch.inputs.text_parts import Syntax, TextSource
 from snugbatch.inputs.webdataset import TarSource
-
-__all__ = ["DOCUMENTS", "Document", "Part", "Source", "find_sources", "open_file", "open_records", "open_sources"]
 
 Document: TypeAlias = Literal["line", "paragraph", "file"]
 DOCUMENTS = ("line", "paragraph", "file")
