@@ -13,7 +13,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import astuple, dataclass
-from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, NoReturn, Self
@@ -28,7 +27,8 @@ from snugbatch.core.problems import SHOWN_PROBLEMS, DataError, Problem, Problems
 from snugbatch.core.types import StrPath
 from snugbatch.engines.progress import Progress
 from snugbatch.engines.tasks import run_tasks, worker_count
-from snugbatch.fields.base import Field, field_to_json, weight_of
+from snugbatch.fields.base import Field
+from snugbatch.fields.chosen import field_to_json
 from snugbatch.fields.findings import Findings, ShardNotes
 from snugbatch.inputs.files import InputFile, stored_path
 from snugbatch.inputs.jobs import JobMaker, PartsJob, Task, tasks_of, total_size
@@ -210,7 +210,7 @@ class Build:
         """`run` on files of records, or records from Python, with an account of the fields that nobody takes."""
         sources = found.open()
         if self._copying:
-            sources = [WeighedSource(source, partial(weight_of, self._copying)) for source in sources]
+            sources = [WeighedSource(source, [field._weight for field in self._copying]) for source in sources]
         self.run(tasks_of(sources, self.workers, make_job), fields, counts_unread=True, total_bytes=total_size(sources))
 
     def publish(self) -> None:

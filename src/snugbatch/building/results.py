@@ -15,7 +15,7 @@ from snugbatch.building.shards import is_whole
 from snugbatch.core.digests import digest_bytes
 from snugbatch.core.problems import DataError, Problems
 from snugbatch.core.types import Array
-from snugbatch.fields.base import packed, unpacked
+from snugbatch.fields.value_bytes import packed, unpacked
 from snugbatch.inputs.block_records import BlockRecords
 from snugbatch.inputs.blocks import RecordBlock
 from snugbatch.inputs.files import InputFile

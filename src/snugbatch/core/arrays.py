@@ -1,4 +1,7 @@
-"""Arrays as stores and kernels want them."""
+"""Arrays as stores, kernels and batches want them."""
+
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,3 +19,16 @@ def frozen(array: Array, dtype: DTypeLike | None = None) -> Array:
 def narrowest(counts: Array) -> Array:
     """Numbers from 0 up, in the smallest type that holds them."""
     return counts.astype(np.min_scalar_type(int(counts.max(initial=0))))
+
+
+def stack_padded(arrays: Sequence[Array], length: int, *, axis: int, dtype: Any = None) -> Array:
+    """`[B, ...]`, with zeros up to `length` along each array's `axis`. No byte is written twice."""
+    if not arrays:
+        return np.empty((0, length), dtype)
+    shape, axis = list(arrays[0].shape), axis % arrays[0].ndim
+    shape[axis] = length
+    block = np.empty((len(arrays), *shape), dtype or np.result_type(*{array.dtype for array in arrays}))
+    for row, array in zip(block.swapaxes(1, axis + 1), arrays, strict=True):
+        filled = array.shape[axis]
+        row[:filled], row[filled:] = array.swapaxes(0, axis), 0
+    return block

@@ -29,7 +29,7 @@ from snugbatch.datasets.mix import Mix
 from snugbatch.datasets.protocol import Dataset
 from snugbatch.datasets.stored import StoredDataset
 from snugbatch.engines.progress import Progress
-from snugbatch.fields.base import named_fields
+from snugbatch.fields.chosen import named_fields
 from snugbatch.planning import planner
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.plan import Plan

@@ -13,8 +13,9 @@ from snugbatch.core.problems import count, quote, warn
 from snugbatch.core.types import Array, Batch, StrPath
 from snugbatch.datasets.base import BaseDataset, bookkeeping
 from snugbatch.datasets.stored import StoredDataset
-from snugbatch.fields.base import Field, named_fields
+from snugbatch.fields.base import Field
 from snugbatch.fields.captions import CaptionReader
+from snugbatch.fields.chosen import named_fields
 from snugbatch.fields.image_reader import Augmentation, PhotoReader
 from snugbatch.fields.readers import FieldReader
 from snugbatch.fields.strings import String

@@ -25,7 +25,8 @@ from snugbatch.fields.alphabet import (
     read_alphabet,
     tidy_alphabet,
 )
-from snugbatch.fields.base import Field, named_fields
+from snugbatch.fields.base import Field
+from snugbatch.fields.chosen import named_fields
 from snugbatch.fields.image_reader import data_url
 from snugbatch.fields.label import Label, LabelReader
 from snugbatch.fields.label_tokens import LabelTokens, LabelTokensReader

@@ -18,7 +18,8 @@ from snugbatch.datasets.base import BaseDataset, kept_keys
 from snugbatch.datasets.stored import StoredDataset
 from snugbatch.dialects import sltunet
 from snugbatch.dialects.parallel.parts import SIDES, Dialect, index_of_key
-from snugbatch.fields.base import Field, named_fields
+from snugbatch.fields.base import Field
+from snugbatch.fields.chosen import named_fields
 from snugbatch.fields.frames import FramesReader
 from snugbatch.fields.marks import IGNORED
 from snugbatch.fields.pair_text import PairText, PairTextReader

@@ -14,7 +14,8 @@ from snugbatch.core.ragged import joined, length_mask, padded
 from snugbatch.core.types import Array, Batch, StrPath
 from snugbatch.datasets.base import BaseDataset, Cost, bookkeeping, truncation_cost
 from snugbatch.datasets.stored import StoredDataset
-from snugbatch.fields.base import Field, named_fields
+from snugbatch.fields.base import Field
+from snugbatch.fields.chosen import named_fields
 from snugbatch.fields.ids import IdsReader
 from snugbatch.fields.marks import unmarked
 from snugbatch.fields.preference import LONGER, PROMPT, SHARED, SIDES, LongerSide, Preference

@@ -12,7 +12,8 @@ from snugbatch.core.types import Array, Batch, StrPath
 from snugbatch.datasets.base import BaseDataset, Cost, truncation_cost
 from snugbatch.datasets.stored import StoredDataset
 from snugbatch.datasets.wrapped import Collate, checked_collate, collated_by
-from snugbatch.fields.base import Field, named_fields
+from snugbatch.fields.base import Field
+from snugbatch.fields.chosen import named_fields
 from snugbatch.fields.readers import FieldReader
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.plan import Plan

@@ -13,7 +13,7 @@ from snugbatch.core.files import local_path
 from snugbatch.core.problems import DataError, Problem, count, quote, warn
 from snugbatch.core.types import Array, StrPath
 from snugbatch.datasets.base import BaseDataset
-from snugbatch.fields.base import open_field
+from snugbatch.fields.chosen import open_field
 from snugbatch.fields.readers import FieldReader
 from snugbatch.storage import remote
 from snugbatch.storage.buckets import Bucket, is_url

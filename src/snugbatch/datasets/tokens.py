@@ -17,7 +17,8 @@ from snugbatch.core.types import Array, Batch, StrPath
 from snugbatch.datasets.base import BaseDataset, Cost, truncation_cost
 from snugbatch.datasets.stored import StoredDataset
 from snugbatch.fields import rows
-from snugbatch.fields.base import Field, named_fields
+from snugbatch.fields.base import Field
+from snugbatch.fields.chosen import named_fields
 from snugbatch.fields.ids import IdsReader, first_with_id_from
 from snugbatch.fields.marks import IGNORED, unmarked
 from snugbatch.fields.masking import Masking

@@ -9,12 +9,14 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from snugbatch.core import limits
+from snugbatch.core.arrays import stack_padded
 from snugbatch.core.checks import whole_number
 from snugbatch.core.problems import quote
 from snugbatch.core.types import Array as NumPyArray
 from snugbatch.core.types import Batch
-from snugbatch.fields.base import Field, StoredField, ValuesReader, stack_padded, value_in
+from snugbatch.fields.base import Field, StoredField, ValuesReader
 from snugbatch.fields.marks import IGNORED
+from snugbatch.inputs.names import value_in
 from snugbatch.planning.batch import BatchPlan
 
 if TYPE_CHECKING:

@@ -13,9 +13,10 @@ from snugbatch.core.checks import whole_number
 from snugbatch.core.problems import count, quote
 from snugbatch.core.ragged import Values
 from snugbatch.core.types import Array
-from snugbatch.fields.base import Field, StoredField, ValuesReader, value_in
+from snugbatch.fields.base import Field, StoredField, ValuesReader
 from snugbatch.fields.findings import Findings
 from snugbatch.fields.readers import Preview
+from snugbatch.inputs.names import value_in
 from snugbatch.inputs.sound import SLACK_SECONDS, clip_of, read_clip
 from snugbatch.planning.batch import BatchPlan
 

@@ -2,24 +2,23 @@
 
 import copy
 import json
-import re
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from snugbatch import fields as own_fields
-from snugbatch.core import limits
+from snugbatch.core.arrays import stack_padded
 from snugbatch.core.checks import whole_number
 from snugbatch.core.problems import quote, warn
 from snugbatch.core.ragged import Values
 from snugbatch.core.types import Array, Batch
 from snugbatch.fields.findings import Findings
 from snugbatch.fields.readers import FieldReader, Preview
+from snugbatch.fields.value_bytes import packed, unpacked
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.storage.store import Store
 from snugbatch.storage.tables import Table
@@ -27,8 +26,7 @@ from snugbatch.storage.tables import Table
 if TYPE_CHECKING:
     from snugbatch.inputs.block_records import BlockRecords
 
-_NAME = re.compile(r"[^\W\d]\w*")
-_OWN_TYPE = "snugbatch."
+OWN_TYPE = "snugbatch."
 _SHOWN_VALUES = 24
 
 
@@ -169,7 +167,7 @@ class Field:
     @classmethod
     def _type_name(cls) -> str:
         """Without its module, which a script's own class changes with the way it is run."""
-        return _OWN_TYPE * cls.__module__.startswith(_OWN_TYPE) + cls.__name__
+        return OWN_TYPE * cls.__module__.startswith(OWN_TYPE) + cls.__name__
 
 
 class ValuesReader(FieldReader):
@@ -229,110 +227,3 @@ class ValuesReader(FieldReader):
 
     def preview(self, entry: BatchPlan) -> Preview:
         return Preview(text=f"{self.name}: {self.described(entry.indices.item())[self.name]}")
-
-
-class _NotImported(Field):
-    """Stands for a user's class that this process lacks. Plans, checks and exports need only what is stored."""
-
-    def __init__(self, type_name: str) -> None:
-        self.type_name = type_name
-
-    def decode(self, stored: Any) -> Any:
-        raise ValueError(f"this store has a field of the class {self.type_name}; import it before opening the store")
-
-
-def named_fields(option: str, given: Mapping[str, Field] | Iterable[str] | None, taken: Iterable[str]) -> list[Field]:
-    """The fields of `fields=` or `keep=`. A bare name stands for a `Value`. The names `taken` are refused."""
-    if not isinstance(given, Mapping):
-        given = {name: own_fields.Value() for name in ([given] if isinstance(given, str) else given or ())}
-    reserved = {*taken, "indices", "loss_weights", *(f"{name}_lengths" for name in given)}
-    for name, field in given.items():
-        if not isinstance(field, Field):
-            raise TypeError(f"{option}[{quote(name)}] must be a field such as fields.Value(), not {quote(field)}")
-        if not isinstance(name, str) or not _NAME.fullmatch(name) or name in reserved:
-            fault = "is taken in samples or batches" if name in reserved else "is not one word"
-            raise ValueError(
-                f"the name {quote(name)} in {option} {fault}; choose another, and give the record's key to the field,"
-                f" as in {{'my_name': fields.Value({quote(name)})}}"
-            )
-    return [field._named(name) for name, field in given.items()]
-
-
-def weight_of(fields: Sequence[Field], record: Any) -> float:
-    return sum(field._weight(record) for field in fields)
-
-
-def value_in(record: Any, keys: Iterable[str]) -> Any:
-    """Under the first of the keys that the record has. One without fields is itself the value."""
-    from snugbatch.inputs.names import find_field
-
-    if not isinstance(record, Mapping):
-        return record
-    return next((record[name] for key in keys if (name := find_field(record, key)) and record[name] is not None), None)
-
-
-def field_to_json(field: Field) -> dict[str, Any]:
-    try:
-        options = json.loads(json.dumps(field._options(), allow_nan=False))
-        if not field._type_name().startswith(_OWN_TYPE):  # Better now than when the store is opened.
-            type(field)(key=field._key, **options)
-    except (TypeError, ValueError) as error:
-        raise TypeError(
-            f"{type(field).__name__} cannot be made again from its attributes ({error}); give its __init__ a key, keep"
-            " each option as JSON under its own name, and start other attributes with an underscore"
-        ) from None
-    return {"name": field._name, "type": field._type_name(), "key": field._key, "options": options}
-
-
-def open_field(saved: Mapping[str, Any], store: Store, table: Table, root: Path | None) -> FieldReader:
-    """Undoes `field_to_json`. A class is looked up among those that are imported: a store never makes code run."""
-    stored, kind = StoredField(saved["name"], saved["key"], saved["options"], store, table, root), saved["type"]
-    if not kind.startswith(_OWN_TYPE):
-        return Field._types[kind]._open(stored) if kind in Field._types else ValuesReader(_NotImported(kind), stored)
-    own: Any = Field if kind == Field._type_name() else getattr(own_fields, kind.removeprefix(_OWN_TYPE), None)
-    if not hasattr(own, "_open"):
-        raise ValueError(f"{store.path} has a field of the type {quote(kind)}, which this release lacks; upgrade it")
-    reader: FieldReader = own._open(stored)
-    return reader
-
-
-def stack_padded(arrays: Sequence[Array], length: int, *, axis: int, dtype: Any = None) -> Array:
-    """`[B, ...]`, with zeros up to `length` along each array's `axis`. No byte is written twice."""
-    if not arrays:
-        return np.empty((0, length), dtype)
-    shape, axis = list(arrays[0].shape), axis % arrays[0].ndim
-    shape[axis] = length
-    block = np.empty((len(arrays), *shape), dtype or np.result_type(*{array.dtype for array in arrays}))
-    for row, array in zip(block.swapaxes(1, axis + 1), arrays, strict=True):
-        filled = array.shape[axis]
-        row[:filled], row[filled:] = array.swapaxes(0, axis), 0
-    return block
-
-
-def packed(stored: Any) -> tuple[bytes, str]:
-    """A value's bytes, and their form: "bytes", "json", or an array's type and shape."""
-    if isinstance(stored, np.ndarray) and stored.dtype.kind in "biufc":
-        content, form = stored.tobytes(), " ".join([stored.dtype.str, *map(str, stored.shape)])
-    elif isinstance(stored, bytes):
-        content, form = stored, "bytes"
-    else:
-        try:
-            content, form = json.dumps(stored.item() if isinstance(stored, np.generic) else stored).encode(), "json"
-        except TypeError:
-            raise TypeError(f"encode must give a NumPy array of numbers, bytes or JSON, not {quote(stored)}") from None
-    if len(content) > limits.MAX_RECORD_BYTES:
-        raise ValueError(f"it is larger than the limit of {limits.mebibytes(limits.MAX_RECORD_BYTES)}; split it")
-    return content, form
-
-
-def unpacked(content: Array, form: str) -> Any:
-    if form in ("bytes", "json"):
-        return content.tobytes() if form == "bytes" else json.loads(content.tobytes())
-    dtype, shape = _array_form(form)
-    return content.view(dtype).reshape(shape)
-
-
-@lru_cache(maxsize=4096)
-def _array_form(form: str) -> tuple[np.dtype[Any], tuple[int, ...]]:
-    dtype, *shape = form.split()
-    return np.dtype(dtype), tuple(map(int, shape))

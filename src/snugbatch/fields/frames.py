@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from snugbatch.core.arrays import stack_padded
 from snugbatch.core.problems import DataError
 from snugbatch.core.randomness import stream_key, uniforms
 from snugbatch.core.types import Array, Batch
-from snugbatch.fields.base import stack_padded
 from snugbatch.fields.pair_text import refuse_unplanned
 from snugbatch.fields.readers import FieldReader
 from snugbatch.planning.batch import BatchPlan

@@ -1,6 +1,7 @@
 """The names of a record's fields, as people spell them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from snugbatch.core.problems import quote
 
@@ -13,6 +14,13 @@ def find_field(names: Iterable[object], wanted: str) -> str | None:
     if wanted in texts:
         return wanted
     return next((name for name in texts if folded(name) == folded(wanted)), None)
+
+
+def value_in(record: Any, keys: Iterable[str]) -> Any:
+    """Under the first of the keys that the record has. One without fields is itself the value."""
+    if not isinstance(record, Mapping):
+        return record
+    return next((record[name] for key in keys if (name := find_field(record, key)) and record[name] is not None), None)
 
 
 def folded(name: str) -> str:

@@ -3,7 +3,7 @@
 A shard is made in memory, and a few megabytes of such lines may stand for many gigabytes.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
@@ -22,9 +22,9 @@ _FEWEST_RECORDS = 8
 
 
 class WeighedSource(Source):
-    def __init__(self, source: Source, weigh: Weigh) -> None:
+    def __init__(self, source: Source, weighers: Sequence[Weigh]) -> None:
         super().__init__(source.file, source.cutting)
-        self._source, self._weigh = source, weigh
+        self._source, self._weighers = source, weighers
 
     @property
     def sequential(self) -> bool:
@@ -53,7 +53,7 @@ class WeighedSource(Source):
     def _weights(self, block: Block) -> list[float]:
         weights = [0.0] * len(block)
         for number, record in replace(block, lines=np.arange(len(block))).records(Problems()):
-            weights[number] = self._weigh(record)
+            weights[number] = sum(weigh(record) for weigh in self._weighers)
         return weights
 
 

@@ -19,7 +19,7 @@ _BYTES_FOR_A_RECORD = 16 << 10
 
 def cut_for_images(source: Source) -> Source:
     """A line that names an image is as much work as many that do not, so such a file is cut into more shards."""
-    return WeighedSource(source, lambda _: _BYTES_FOR_A_RECORD) if isinstance(source, TextSource) else source
+    return WeighedSource(source, [lambda _: _BYTES_FOR_A_RECORD]) if isinstance(source, TextSource) else source
 
 
 def with_images(content: Content, record: Record) -> Content:
