@@ -13,6 +13,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import astuple, dataclass
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, NoReturn, Self
@@ -31,7 +32,7 @@ from snugbatch.fields.base import Field
 from snugbatch.fields.chosen import field_to_json
 from snugbatch.fields.findings import Findings, ShardNotes
 from snugbatch.inputs.files import InputFile, stored_path
-from snugbatch.inputs.jobs import JobMaker, PartsJob, Task, tasks_of, total_size
+from snugbatch.inputs.jobs import Dialect, PartsJob, Task, tasks_of, total_size
 from snugbatch.inputs.opening import FoundSources
 from snugbatch.inputs.weighing import WeighedSource
 from snugbatch.storage.listed import ListedFiles
@@ -98,7 +99,6 @@ class Build:
         self.folder = local_path(out)
         #: For what the driver finds itself. `run` adds what the jobs and the fields find.
         self.found = Findings()
-        self.problems = self.found.problems
         self.summary = BuildSummary()
         described = {"stored_fields": list(map(field_to_json, keep))} if keep else {}
         self._kind, self._options = kind, json.loads(json.dumps({**options, **described}, sort_keys=True))
@@ -206,12 +206,13 @@ class Build:
             field._finish(self.found)
         return finished
 
-    def run_sources(self, found: FoundSources, fields: Sequence[Field], make_job: JobMaker = PartsJob) -> None:
+    def run_sources(self, inputs: FoundSources, fields: Sequence[Field], dialect: Dialect | None = None) -> None:
         """`run` on files of records, or records from Python, with an account of the fields that nobody takes."""
-        sources = found.open()
+        sources = inputs.open()
         if self._copying:
             sources = [WeighedSource(source, [field._weight for field in self._copying]) for source in sources]
-        self.run(tasks_of(sources, self.workers, make_job), fields, counts_unread=True, total_bytes=total_size(sources))
+        tasks = tasks_of(sources, self.workers, partial(PartsJob, dialect=dialect))
+        self.run(tasks, fields, counts_unread=True, total_bytes=total_size(sources))
 
     def publish(self) -> None:
         """Make the store appear, with what was `found`, unless there are errors."""
@@ -220,7 +221,7 @@ class Build:
             return
         warn_of_empty(self.found, sum(entry.rows for entry in self._shards if entry.table == "samples"), self._paths)
         read_fields = settle_account(self.found)
-        named = with_paths(self.problems, {path: name for name, path in self._paths.items()})
+        named = with_paths(self.found.problems, {path: name for name, path in self._paths.items()})
         shown = with_paths(named, self._paths)
         errors = sum(problem.severity == "error" for problem in named)
         if errors and not self._skip_bad:
@@ -253,7 +254,7 @@ class Build:
 
     def refuse(self, problem: Problem, reason: str) -> NoReturn:
         """End the build on an error that `skip_bad` cannot skip, with all else that was found."""
-        shown = with_paths([problem, *self.problems], self._paths)
+        shown = with_paths([problem, *self.found.problems], self._paths)
         raise DataError(f"Nothing was published: {reason}. All is listed in {self._list_unpublished(shown)}.", shown)
 
     def _list_unpublished(self, problems: Sequence[Problem]) -> Path:
@@ -333,7 +334,7 @@ class Build:
         name = next(iter(result.digests), "")
         offset = lines_before[name]
         lines_before[name] += result.line_count
-        self.problems.extend(problem.shifted(offset) for problem in with_paths(result.problems, self._paths))
+        self.found.problems += (problem.shifted(offset) for problem in with_paths(result.problems, self._paths))
         self._shards.append(ShardEntry(result.file, result.bytes, result.table, result.rows, offset))
         if result.table == "samples":
             self.found.shards.append(ShardNotes(result.info, name, offset))

@@ -124,13 +124,19 @@ class ShardMaker:
                 for name, digest in noted.items()
             }
             if not (changed := [link.path for name, link in links.items() if link.digest != noted[name]]):
-                kept = _receipt(job, digests, path, links, kept=True)
-                if not self.schema.counts_unread or READ in kept.info:
-                    return kept
-                return _with_reading(kept, self.schema.plain_reading(list(job.read()), kept.rows))
+                return self._keep(job, digests, path, links)
         if self.allowed_keys is not None and (changed or key not in self.allowed_keys):
             return Receipt(job.table, digests, job.size, changed_links=changed)
+        return self._make(job, digests, key, before)
 
+    def _keep(self, job: Job, digests: Mapping[str, str], shard: Path, links: Mapping[str, Link]) -> Receipt:
+        kept = _receipt(job, digests, shard, links, kept=True)
+        if not self.schema.counts_unread or READ in kept.info:
+            return kept
+        return _with_reading(kept, self.schema.plain_reading(list(job.read()), kept.rows))
+
+    def _make(self, job: Job, digests: Mapping[str, str], key: str, before: dict[str, str]) -> Receipt:
+        """`before` has the stamps of the job's files from before they were hashed."""
         try:
             shard = self.schema.draft(job)
             links = dict(sorted(item for records in shard.blocks for item in records.links.items()))

@@ -264,15 +264,14 @@ def _from_records(
     **reading: Any,
 ) -> "Build":
     from snugbatch.dialects.picture_records import name_photos
-    from snugbatch.inputs.jobs import PartsJob
     from snugbatch.inputs.opening import find_sources
 
     found = find_sources(records, **reading, media=True)
     with start(found.files, root=root, links_files=True) as build:
         if not build.up_to_date:
-            build.run_sources(found, fields, partial(PartsJob, dialect=partial(name_photos, field=field, kept=kept)))
+            build.run_sources(found, fields, partial(name_photos, field=field, kept=kept))
             for bare in build.found.tallies("uncaptioned").values():
                 lack = f"no caption in {count(bare.count, 'record')}, so it is empty"
-                build.problems.warning(bare.file, bare.line, f"{lack}; name the captions with --field (field=)")
+                build.found.warn(bare, f"{lack}; name the captions with --field (field=)")
             build.publish()
     return build

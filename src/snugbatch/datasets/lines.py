@@ -291,9 +291,9 @@ def _from_file(given: StrPath, start: "partial[Build]", fields: list[Field], **r
         if not build.up_to_date:
             jobs, total_bytes = source.jobs(build.found)
             build.run(jobs, fields, total_bytes=total_bytes)
-            if not build.found.shards and not build.problems:
+            if not build.found.shards and not build.found.problems:
                 raise DataError.at(os.fspath(given), None, "there is no labelled image in it; check the path")
-            build.problems.sort(key=lambda problem: problem.line or 0)
+            build.found.problems.sort(key=lambda problem: problem.line or 0)
             build.found.info["source"] = source.file.name
             build.publish()
     return build
@@ -303,13 +303,12 @@ def _from_records(
     records: Any, start: "partial[Build]", fields: list[Field], *, root: StrPath | None, labelled: bool, **reading: Any
 ) -> "Build":
     from snugbatch.dialects.picture_records import name_lines
-    from snugbatch.inputs.jobs import PartsJob
     from snugbatch.inputs.opening import find_sources
 
     found = find_sources(records, **reading, media=True)
     with start(found.files, root=root, links_files=True) as build:
         if not build.up_to_date:
-            build.run_sources(found, fields, partial(PartsJob, dialect=partial(name_lines, labelled=labelled)))
+            build.run_sources(found, fields, partial(name_lines, labelled=labelled))
             build.publish()
     return build
 

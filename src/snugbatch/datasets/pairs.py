@@ -301,7 +301,9 @@ def _fill(build: "Build", corpus: "Corpus", *, engine: str, jobs: int | None) ->
         found.jobs(corpus, catalog), fields, counts_unread=text.has_fields, depends_on=digests, total_bytes=text.size
     )
     build.found.absorb(text.found)
-    build.problems.extend(doubts(sides["source"], sides["target"], text.files[0].name, corpus.dialect.source_prefix))
+    build.found.problems.extend(
+        doubts(sides["source"], sides["target"], text.files[0].name, corpus.dialect.source_prefix)
+    )
     if text.fatal:
         build.refuse(text.fatal, "any pair may be mismatched, so skipping bad ones would not help")
     build.publish()

@@ -157,13 +157,11 @@ class Tokens(StoredDataset):
                 raise ValueError(
                     "processor brings its own tokenizer, and joins no records; leave out tokenizer and group"
                 )
+            dialogues: Dialogues = ImageDialogues(processor, resolve, quick=bool(quick), **chat)
         elif quick:
             raise ValueError("quick is for dialogues with images; pass processor= (--processor), or leave it out")
-        dialogues = (
-            ImageDialogues(processor, resolve, quick=bool(quick), **chat)
-            if has_images
-            else Dialogues(resolve(tokenizer), **chat)
-        )
+        else:
+            dialogues = Dialogues(resolve(tokenizer), **chat)
         tokenization = dialogues.tokenization
         dialect = TokenDialect(
             checked_field(field), tokenization.encoder is not None, dialogues.has_template, has_images
@@ -180,25 +178,16 @@ class Tokens(StoredDataset):
         common |= {"root": root, "links_files": has_images}
         with Build(out, cls.kind, options, [*found.files, *metas.values()], keep=kept, **common) as build:
             if not build.up_to_date:
-                sources, workers = found.open(), build.workers
-                if has_images:
-                    sources = list(map(cut_for_images, sources))
-                tasks = tasks_of(
-                    sources, workers, own=internlm.job_makers(metas, added=int(tokenization.eos is not None))
-                )
-                compiled = (
-                    workers > 1
-                    and not (kept or has_images)
-                    and tokenization.is_compiled
-                    and dialect.is_work_for_kernels(sources, workers)
-                )
+                sources = list(map(cut_for_images, found.open())) if has_images else found.open()
+                of_internlm = internlm.job_makers(metas, added=int(tokenization.eos is not None))
+                may_compile = build.workers > 1 and not (kept or has_images) and tokenization.is_compiled
                 build.run(
-                    tasks,
+                    tasks_of(sources, build.workers, own=of_internlm),
                     [sequence],
                     group=group,
                     counts_unread=True,
                     total_bytes=total_size(sources),
-                    compiled=compiled,
+                    compiled=may_compile and dialect.is_work_for_kernels(sources, build.workers),
                 )
                 internlm.check_metas(metas, build.found)
                 build.publish()

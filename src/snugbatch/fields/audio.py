@@ -27,6 +27,14 @@ if TYPE_CHECKING:
 _USUAL_KEYS = ("audio", "audio_filepath", "file_name", "wav", "flac", "mp3", "ogg", "opus")
 _USUAL_SECONDS = 15
 _LOUDEST = 100  # Mixing may pass 1, but only samples on the scale of whole numbers come this far.
+#: What follows the first clip's name, with {} for the count.
+_DOUBTS = {
+    "shortened": (
+        ", so the rest is left out, as in {} in all; correct the durations, or give an offset of 0 if that is meant"
+    ),
+    "silent": " is pure silence, as in {} in all; remove it if a slip",
+    "loud": ", as in {} in all, but models expect sound from -1 to 1; divide 16-bit samples by 32,768",
+}
 _BARS, _BAR_COUNT = "▁▂▃▄▅▆▇█", 48
 _FULL_SCALE = np.float32(2**15)
 
@@ -79,16 +87,16 @@ class Audio(Field):
         source = _source(value)
         called = quote(source) if isinstance(source, str) else "the clip"
         if isinstance(source, str):
-            stretch = [_seconds(key, records.beside(key)) for key in ("offset", "duration")]
+            offset, duration = (_seconds(key, records.beside(key)) for key in ("offset", "duration"))
             path = str(records.linked_file(source).location)
         try:
             if isinstance(source, bytes):
                 clip = read_clip(io.BytesIO(source), self.sample_rate)
             elif isinstance(source, str):
                 with open(path, "rb") as file:  # noqa: PTH123
-                    clip = read_clip(file, self.sample_rate, *stretch)
-                if stretch[0] is None and len(clip.samples) / self.sample_rate < clip.source_seconds - SLACK_SECONDS:
-                    text = f"{called} lasts {clip.source_seconds:.2f} s, and its duration is {stretch[1]}"
+                    clip = read_clip(file, self.sample_rate, offset, duration)
+                if offset is None and len(clip.samples) / self.sample_rate < clip.source_seconds - SLACK_SECONDS:
+                    text = f"{called} lasts {clip.source_seconds:.2f} s, and its duration is {duration}"
                     records.tally(f"{self._name}.doubts", "shortened", records.current, text=text)
             else:
                 clip = clip_of(_frames(source["array"]), _rate(source.get("sampling_rate")), self.sample_rate)
@@ -116,21 +124,9 @@ class Audio(Field):
         sources = {name: tally.count for name, tally in sorted(found.tallies(f"{self._name}.sources").items())}
         found.info.setdefault("fields", {})[self._name] = {"sources": sources}
         doubts = found.tallies(f"{self._name}.doubts")
-        if first := doubts.get("shortened"):
-            message = (
-                f"{first.text}, so the rest is left out, as in {count(first.count, 'record')} in all; correct the"
-                " durations, or give an offset of 0 if that is meant"
-            )
-            found.problems.warning(first.file, first.line, message)
-        if first := doubts.get("silent"):
-            message = f"{first.text} is pure silence, as in {count(first.count, 'record')} in all; remove it if a slip"
-            found.problems.warning(first.file, first.line, message)
-        if first := doubts.get("loud"):
-            message = (
-                f"{first.text}, as in {count(first.count, 'record')} in all, but models expect sound from -1 to 1;"
-                " divide 16-bit samples by 32,768"
-            )
-            found.problems.warning(first.file, first.line, message)
+        for name, message in _DOUBTS.items():
+            if first := doubts.get(name):
+                found.warn(first, first.text + message.format(count(first.count, "record")))
 
     @classmethod
     def _open(cls, stored: StoredField) -> "AudioReader":

@@ -16,7 +16,7 @@ class CaptionReader(StringReader):
             self.join_key = None
 
     def read(self, batch: BatchPlan) -> list[str]:
-        captions = super().read(batch)
+        captions: list[str] = super().read(batch)
         if self._shuffle_tags:
             keys = draws(stream_key(batch.seed, batch.epoch, "shuffle tags"), batch.indices, batch.copies)
             captions = list(map(self._shuffled, captions, keys))

@@ -184,10 +184,10 @@ class IdsReader(FieldReader):
 
     def preview(self, entry: BatchPlan) -> Preview:
         if entry.lengths.item() <= _MOST_PREVIEWED:
-            return Preview(ids=self.read(entry).values, spell=self.spell)
-        return Preview(
-            ids=self._marked(entry.indices, entry.starts, np.array([_MOST_PREVIEWED])).values, spell=self.spell
-        )
+            ids = self.read(entry)
+        else:
+            ids = self._marked(entry.indices, entry.starts, np.array([_MOST_PREVIEWED]))
+        return Preview(ids=ids.values, spell=self.spell)
 
     def _marked(self, indices: Array, starts: Array | None, lengths: Array) -> Ragged:
         pieces = self.table.pieces(self._ids, indices, starts, lengths)

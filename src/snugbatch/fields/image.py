@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, final
 
 import numpy as np
 
-from snugbatch.core import limits
 from snugbatch.core.problems import count, quote
 from snugbatch.core.ragged import Values
 from snugbatch.fields.base import Field, StoredField
@@ -91,11 +90,8 @@ class PhotoField(_ImageField):
         own: dict[str, Any] = super()._take(records)
         for name in (key.removesuffix(".checksum") for key in records.encoded if key.endswith(".checksum")):
             width, height = (np.asarray(records.encoded[f"{name}.{side}"]) for side in ("width", "height"))
-            if len(
-                odd := np.flatnonzero(
-                    records.sound & ~np.isclose(width * own["height"], height * own["width"], rtol=0.05)
-                )
-            ):
+            is_alike = np.isclose(width * own["height"], height * own["width"], rtol=0.05)
+            if len(odd := np.flatnonzero(records.sound & ~is_alike)):
                 sizes = f"{width[odd[0]]} x {height[odd[0]]} beside {own['width'][odd[0]]} x {own['height'][odd[0]]}"
                 records.tally("other ratio", name, odd[0], len(odd), f"{sizes} for {quote(own['path'][odd[0]])}")
         return own
@@ -142,16 +138,6 @@ def image_source(value: Any) -> bytes | str:
     if not isinstance(value, bytes | str) or not value:
         raise ValueError(f"{quote(value)} is not an image; give a path, an image file's bytes or a Pillow image")
     return value
-
-
-def file_content(path: str) -> bytes:
-    try:
-        with open(path, "rb") as file:  # noqa: PTH123
-            if os.fstat(file.fileno()).st_size <= limits.MAX_RECORD_BYTES:
-                return file.read()
-    except OSError as error:
-        raise ValueError(f"cannot be read ({error.strerror}); mend it, or remove the line") from None
-    raise ValueError(f"the file is larger than the limit of {limits.mebibytes(limits.MAX_RECORD_BYTES)}; scale it down")
 
 
 def _as_png(levels: Any) -> bytes:

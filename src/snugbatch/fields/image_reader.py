@@ -32,6 +32,7 @@ from snugbatch.inputs.images import (
     read_resized,
     read_size,
     resize_bicubic,
+    shrunk_size,
 )
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.storage.manifest import REBUILD
@@ -105,13 +106,11 @@ class PhotoReader(FieldReader):
         return {self.name: pixels} | ({} if batch.strategy.resizes else {f"{self.name}_lengths": batch.lengths.copy()})
 
     def value(self, index: int, max_side: int | None = None) -> Image.Image:
-        width, height = self.size(index)
-        scale, background = 1.0 if max_side is None else max_side / max(width, height), self.augmentation.background
+        small, background = shrunk_size(self.size(index), max_side), self.augmentation.background
         with self._content(index) as content:
-            if scale >= 1:
+            if small is None:
                 return read_image(content, background=background)
-            size = max(round(width * scale), 1), max(round(height * scale), 1)
-            return read_resized(content, size, background=background)
+            return read_resized(content, small, background=background)
 
     def exported(self, index: int) -> str:
         if name := self.stored_name(index):

@@ -10,8 +10,7 @@ from snugbatch.core.types import Batch
 from snugbatch.fields.alphabet import FIRST_CHARACTER, MASK, PAD, Alphabet, Normalization, normalized
 from snugbatch.fields.findings import Findings
 from snugbatch.fields.marks import marked, unmarked
-from snugbatch.fields.readers import FieldReader, Preview
-from snugbatch.fields.strings import String
+from snugbatch.fields.strings import String, StringReader
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.storage.tables import Table
 
@@ -37,11 +36,11 @@ class Label(String):
         found.info["alphabet"] = learnt if self._alphabet is None else self._alphabet.characters
 
 
-class LabelReader(FieldReader):
+class LabelReader(StringReader):
     """Reads start, characters and end. A character that is to be masked comes marked."""
 
     def __init__(self, table: Table, alphabet: Alphabet, mask_prob: float) -> None:
-        super().__init__("labels", table)
+        super().__init__("labels", table, "label")
         self._alphabet, self._mask_prob = alphabet, mask_prob
         self.join_key = None if mask_prob else alphabet.characters
 
@@ -61,9 +60,3 @@ class LabelReader(FieldReader):
         """`targets` are the labels before masking."""
         ids = padded(values, int(values.lengths.max(initial=0)), PAD)
         return {"labels": np.where(ids < 0, MASK, ids), "targets": unmarked(ids), "label_lengths": values.lengths}
-
-    def value(self, index: int) -> str:
-        return self.table.text("label", index)
-
-    def preview(self, entry: BatchPlan) -> Preview:
-        return Preview(text=self.value(entry.indices.item()))

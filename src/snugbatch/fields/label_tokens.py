@@ -14,8 +14,8 @@ from snugbatch.fields.findings import Findings
 from snugbatch.fields.ids import tally_unknown, warn_of_unknown
 from snugbatch.fields.label import Label
 from snugbatch.fields.marks import IGNORED
-from snugbatch.fields.readers import FieldReader, Preview
 from snugbatch.fields.sides import Side
+from snugbatch.fields.strings import StringReader
 from snugbatch.fields.tokenizing.encoders import PythonEncoder
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.storage.store import Store
@@ -44,9 +44,9 @@ class LabelTokens(Label):
         found.info["unknown"] = warn_of_unknown(found, "label")
 
 
-class LabelTokensReader(FieldReader):
+class LabelTokensReader(StringReader):
     def __init__(self, store: Store, table: Table) -> None:
-        super().__init__("labels", table)
+        super().__init__("labels", table, "label")
         self._store, self.join_key = store, store.manifest.options["tokenizer"]
 
     @cached_property
@@ -75,9 +75,3 @@ class LabelTokensReader(FieldReader):
         labels = padded(values, int(values.lengths.max(initial=0)), IGNORED)
         labels[batch.filler] = IGNORED
         return {"labels": labels, "label_lengths": values.lengths}
-
-    def value(self, index: int) -> str:
-        return self.table.text("label", index)
-
-    def preview(self, entry: BatchPlan) -> Preview:
-        return Preview(text=self.value(entry.indices.item()))

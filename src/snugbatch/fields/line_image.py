@@ -1,5 +1,6 @@
 """The image of a text line: kept as it came, and at training size."""
 
+import os
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -7,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from PIL import Image
 
+from snugbatch.core import limits
 from snugbatch.core.checks import whole_number
 from snugbatch.core.ragged import Values
 from snugbatch.core.types import Array, Batch
 from snugbatch.fields.base import Field
-from snugbatch.fields.image import file_content, image_source
+from snugbatch.fields.image import image_source
 from snugbatch.fields.readers import FieldReader, Preview
 from snugbatch.fields.transforms import Transform, transform_seeds, transformed
 from snugbatch.inputs.colours import WHITE
@@ -154,3 +156,13 @@ class LineImageReader(FieldReader):
 
 def _grey(planes: Array) -> Array:
     return np.asarray(Image.fromarray(planes.transpose(1, 2, 0)).convert("L"))[None]
+
+
+def file_content(path: str) -> bytes:
+    try:
+        with open(path, "rb") as file:  # noqa: PTH123
+            if os.fstat(file.fileno()).st_size <= limits.MAX_RECORD_BYTES:
+                return file.read()
+    except OSError as error:
+        raise ValueError(f"cannot be read ({error.strerror}); mend it, or remove the line") from None
+    raise ValueError(f"the file is larger than the limit of {limits.mebibytes(limits.MAX_RECORD_BYTES)}; scale it down")

@@ -34,7 +34,7 @@ class StringReader(FieldReader):
         self._column, self._folder = column, folder
         self.join_key = (column, folder)
 
-    def read(self, batch: BatchPlan) -> list[str]:
+    def read(self, batch: BatchPlan) -> Any:
         return list(map(self.value, batch.indices.tolist()))
 
     def value(self, index: int) -> str:

@@ -88,7 +88,7 @@ class Text(Field):
         warn_of_unknown(found, self._name)
         if empty := found.tallies("empty").get(self._name):
             message = f"{quote(self._key)} is empty in {count(empty.count, 'record')}; remove them if that is a slip"
-            found.problems.warning(empty.file, empty.line, message)
+            found.warn(empty, message)
         tokenization, encoder = self._tokenization, self._tokenization.encoder
         closing = tokenization.suffix or [token for token in [tokenization.eos_id] if token is not None]
         found.info.setdefault("fields", {})[self._name] = {"closing": closing, "tokenizer": encoder and encoder.digest}

@@ -137,11 +137,6 @@ class ValueReader(FieldReader):
 def _number_in(cell: Any) -> Any:
     if not isinstance(cell, str):
         return cell
-    text = cell.strip()
-    return (
-        int(text)
-        if _WHOLE.fullmatch(text)
-        else float(text)
-        if _REAL.fullmatch(text)
-        else _BOOLEANS.get(text.lower(), cell)
-    )
+    if _WHOLE.fullmatch(text := cell.strip()):
+        return int(text)
+    return float(text) if _REAL.fullmatch(text) else _BOOLEANS.get(text.lower(), cell)

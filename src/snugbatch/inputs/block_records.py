@@ -120,9 +120,8 @@ class BlockRecords:
         values: list[Any] = [None] * len(self)
         for number, record in self.records():
             if not isinstance(record, Mapping):
-                values[number] = (record if isinstance(record, list | tuple) and len(record) == 2 else [record, None])[
-                    position
-                ]
+                pair = record if isinstance(record, list | tuple) and len(record) == 2 else (record, None)
+                values[number] = pair[position]
                 continue
             names = (find_field(record, key) for key in keys)
             if name := next((name for name in names if name and record[name] is not None), None):

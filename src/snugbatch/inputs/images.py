@@ -80,6 +80,13 @@ def read_resized(content: bytes, size: Size, *, box: Box | None = None, backgrou
         return picture.upright(to_srgb(resized))
 
 
+def shrunk_size(size: Size, max_side: int | None) -> Size | None:
+    """The size of a thumbnail with no side above `max_side`; `None` if the image will do as it is."""
+    if max_side is None or (scale := max_side / max(size)) >= 1:
+        return None
+    return max(round(size[0] * scale), 1), max(round(size[1] * scale), 1)
+
+
 def resize_bicubic(image: Image.Image, size: Size, box: Box) -> Image.Image:
     """Pillow's resize, always across first. Its releases differ in that, and the order moves pixels by 20 levels."""
     left, top, right, bottom = box

@@ -17,8 +17,7 @@ Rates: TypeAlias = Mapping[int, int]
 def sound_rates(data: object) -> Rates:
     if not isinstance(data, BaseDataset):
         return {}
-    rates = [data._readers[name].sample_rate for name in data._sized for _ in data._readers[name].size_names]
-    return {column: rate for column, rate in enumerate(rates) if rate}
+    return {column: data._rates[name] for column, name in enumerate(data.size_columns) if name in data._rates}
 
 
 def sizes_in_words(sizes: Iterable[int], rates: Rates) -> list[str]:

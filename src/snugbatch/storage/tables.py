@@ -50,13 +50,12 @@ class Table:
 
     def excerpt(self, indices: Array) -> "Table":
         """As `select`, but it touches only the shards that hold these rows, and lets them go when it is dropped."""
-        rows = self._shard_rows(indices)
-        numbers = self.shards_of(indices)
+        numbers, places = self._found(indices)
         used = np.flatnonzero(np.bincount(numbers))
         shards = [self.lend(number) for number in used.tolist()]
-        shifts = np.zeros(len(self.shards), np.int64)
-        shifts[used] = self._first_rows[used] - offsets_of([len(shard) for shard in shards])[:-1]
-        excerpt = Table(shards, rows - shifts[numbers])
+        firsts = np.zeros(len(self.shards), np.int64)
+        firsts[used] = offsets_of([len(shard) for shard in shards])[:-1]
+        excerpt = Table(shards, firsts[numbers] + places)
         excerpt._store_rows = self.store_rows(indices)
         return excerpt
 
@@ -133,10 +132,8 @@ class Table:
 
     def cells(self, name: str, indices: Array) -> list[Array]:
         """`values` for many rows, in a fraction of the time."""
-        rows = self._shard_rows(indices)
-        numbers = self._first_rows.searchsorted(rows, "right") - 1
-        cells = []
-        for number, row in zip(numbers.tolist(), (rows - self._first_rows[numbers]).tolist(), strict=True):
+        (numbers, places), cells = self._found(indices), []
+        for number, row in zip(numbers.tolist(), places.tolist(), strict=True):
             lists = self.shards[number].lists(name)
             cells.append(lists.values[lists.offsets.item(row) : lists.offsets.item(row + 1)])
         return cells
@@ -153,6 +150,12 @@ class Table:
             names, lengths = shard.runs("sources")
             name = names[int(np.cumsum(lengths).searchsorted(row, "right"))]
         return name, shard.entry.line_offset + line if line else None
+
+    def _found(self, indices: Array) -> tuple[Array, Array]:
+        """As `find`, for many: the number of each one's shard, and its number there."""
+        rows = self._shard_rows(indices)
+        numbers = self._first_rows.searchsorted(rows, "right") - 1
+        return numbers, rows - self._first_rows[numbers]
 
     def _reader(self, name: str) -> PieceReader:
         if name not in self._readers:

@@ -15,7 +15,7 @@ from snugbatch.core.problems import Problems, quote
 from snugbatch.dialects.lines.annotations import Annotation
 from snugbatch.dialects.vietocr import Record, list_images, read_records
 from snugbatch.fields.findings import Findings
-from snugbatch.fields.image import file_content
+from snugbatch.fields.line_image import file_content
 from snugbatch.inputs.block_records import READ, UNREAD, BlockRecords
 from snugbatch.inputs.blocks import RecordBlock
 from snugbatch.inputs.bundles import bundles

@@ -22,7 +22,7 @@ from snugbatch.fields.image_reader import file_as_built, guarded
 from snugbatch.fields.readers import FieldReader, Inset, Preview
 from snugbatch.fields.vision.family import Family, KnownFamily, Shown
 from snugbatch.fields.vision.opening import stored_family
-from snugbatch.inputs.images import check_image, read_image, read_resized
+from snugbatch.inputs.images import check_image, read_image, read_resized, shrunk_size
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.strategies import Strategy
 from snugbatch.storage.store import Store
@@ -120,11 +120,10 @@ class ImageIdsReader(IdsReader):
     def picture(self, index: int, number: int, max_side: int | None = None) -> Image.Image:
         """One image of a sample, upright and in RGB."""
         image = self.images(index)[number]
-        scale = 1.0 if max_side is None else max_side / max(image.width, image.height)
         with self._content(index, number) as content:
-            if scale >= 1:
-                return read_image(content, profile=False)  # Nor does transformers apply one, when the model is used.
-            return read_resized(content, (max(round(image.width * scale), 1), max(round(image.height * scale), 1)))
+            if small := shrunk_size((image.width, image.height), max_side):
+                return read_resized(content, small)
+            return read_image(content, profile=False)  # Nor does transformers apply one, when the model is used.
 
     def described(self, index: int) -> dict[str, Any]:
         """Its "spans" have a few words in place of each image's tokens, and each of its "images" names that span."""
