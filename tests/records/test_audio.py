@@ -225,6 +225,7 @@ def test_whispers_decoder_gets_the_tokenizers_ids_with_one_start_token(tmp_path)
 
 
 def test_whispers_tokenizer_without_a_language_and_a_task_is_a_warning(tmp_path):
+    from tokenizers import Tokenizer, models, processors
     from transformers import AutoTokenizer
 
     folder = tokenizer_folder("openai/whisper-tiny")
@@ -232,9 +233,15 @@ def test_whispers_tokenizer_without_a_language_and_a_task_is_a_warning(tmp_path)
         with pytest.warns(sb.DataWarning, match="both a language and a task.*from_pretrained"):
             fields.Text(tokenizer=bare)
     AutoTokenizer.from_pretrained(folder, language="german", task="transcribe").save_pretrained(tmp_path)
-    with warnings.catch_warnings(action="error", category=sb.DataWarning):
+    frame = {"<|startoftranscript|>": 50257, "<|notimestamps|>": 50362}  # as in whisper-tiny.en
+    english = Tokenizer(models.WordLevel({"a": 0, **frame}, "a"))
+    english.post_processor = processors.TemplateProcessing([*frame, "$A"], special_tokens=list(frame.items()))
+    with warnings.catch_warnings(record=True, action="always") as caught:
         fields.Text(tokenizer=tmp_path)
-        fields.Text(tokenizer=tokenizer_folder("openai/whisper-tiny.en"))
+        [sample] = sb.Records.build(
+            [{"labels": "a"}], tmp_path / "s", fields={"labels": fields.Text(tokenizer=english)}
+        )
+    assert sample["labels"].tolist() == [50362, 0] and not any("Whisper" in str(each.message) for each in caught)
 
 
 def test_a_stream_warns_once_of_what_truncation_costs(speech):
