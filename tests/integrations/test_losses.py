@@ -136,11 +136,23 @@ def test_data_that_the_model_would_misread_is_refused(stores, tmp_path, model, o
 def test_sound_goes_to_the_model_as_it_is_without_an_extractor_and_never_at_another_rate(stores, tmp_path):
     data, model = sb.Records(stores / "speech"), wav2vec2("sum").eval()
     alone = [model(torch.tensor(one["audio"])[None], labels=torch.tensor(one["labels"])[None]).loss for one in data]
-    metrics = Trainer(model, arguments(tmp_path)).evaluate(sb.Loader(data, PADDED))
+    with pytest.warns(sb.DataWarning, match="Wav2Vec2ForCTC gets the audio as it is stored, .* processing_class="):
+        metrics = Trainer(model, arguments(tmp_path)).evaluate(sb.Loader(data, PADDED))
     assert metrics["eval_loss"] == pytest.approx(sum(alone).item(), rel=1e-5)
     extractor = transformers.Wav2Vec2FeatureExtractor(sampling_rate=8000)
     with pytest.raises(ValueError, match="audio has 16,000 samples a second, but the feature extractor takes 8,000"):
         Trainer(model, arguments(tmp_path), processing_class=extractor).evaluate(sb.Loader(data, PADDED))
+
+
+@pytest.mark.filterwarnings("error::snugbatch.DataWarning")
+@pytest.mark.parametrize(
+    ("name", "extractor"), [("audio", transformers.Wav2Vec2FeatureExtractor()), ("input_values", None)]
+)
+def test_sound_with_an_extractor_or_under_the_models_own_name_is_no_warning(tmp_path, name, extractor):
+    records = [{name: {"array": np.sin(np.arange(4000)), "sampling_rate": 16_000}, "labels": [1, 2]}]
+    data = sb.Records.build(records, tmp_path / "s", fields={name: sb.fields.Audio(), "labels": sb.fields.Text()})
+    trainer = Trainer(wav2vec2("sum"), arguments(tmp_path), processing_class=extractor)
+    assert np.isfinite(trainer.evaluate(sb.Loader(data, PADDED))["eval_loss"])
 
 
 def test_a_classifier_on_records_does_not_attend_to_padding(tmp_path):

@@ -115,7 +115,7 @@ def check_fit(loader: Loader | Stream, trainer: Any) -> None:
                 f"{own_pad}, and would score the padding; open the data with pad_id={own_pad}"
             )
         _check_vocabulary(data, trainer.model)
-        _check_sample_rate(data, trainer.processing_class)
+        _check_sound(data, model, trainer.processing_class)
 
 
 def check_generation(trainer: Any) -> None:
@@ -162,13 +162,19 @@ def _check_sample(data: Any, sample: int, sizes: dict[str, int]) -> None:
             raise DataError.at(file, line, message)
 
 
-def _check_sample_rate(data: Any, processor: Any) -> None:
+def _check_sound(data: Any, model: Any, processor: Any) -> None:
     wanted = getattr(getattr(processor, "feature_extractor", processor), "sampling_rate", None)
+    takes_waveforms = getattr(model, "main_input_name", None) == "input_values"
     for name, reader in getattr(data, "_readers", {}).items():
         if wanted and reader.sample_rate not in (None, wanted):
             raise ValueError(
                 f"{name} has {reader.sample_rate:,} samples a second, but the feature extractor takes {wanted:,}; "
                 f"build the store with Audio(sample_rate={wanted})"
+            )
+        if name == "audio" and reader.sample_rate and not wanted and takes_waveforms:
+            warn(
+                f"{type(model).__name__} gets the audio as it is stored, though most such models expect it normalised;"
+                " pass its feature extractor as processing_class=, or name the field 'input_values' if it needs none"
             )
 
 
