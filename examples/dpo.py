@@ -1,6 +1,8 @@
-"""DPO with TRL, from JSON Lines in which each record has a "prompt", a "chosen" and a "rejected".
+"""DPO with TRL, from JSON Lines in which each record has a "prompt", a "chosen" and a "rejected" in plain text.
 
 python examples/dpo.py [FILE]
+
+Dialogues would need a tokenizer with a chat template, which this one lacks.
 """
 
 import copy
