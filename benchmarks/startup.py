@@ -25,7 +25,7 @@ import sys
 from snugbatch.cli.demo import steps
 from snugbatch.cli.main import main
 steps.ALL = (steps.tokens, steps.pairs, steps.photos, steps.lines)
-main(["demo", "--out", sys.argv[1]])
+sys.exit(main())
 """
 
 
@@ -59,7 +59,7 @@ def first_run() -> Table:
         def demo(source: Path) -> None:
             out, kernels = (tempfile.mkdtemp(dir=folder) for _ in range(2))
             variables = {"PYTHONPATH": str(source), "NUMBA_CACHE_DIR": kernels}
-            _runner(folder, sys.executable, "-c", FOUR_KINDS, out, **variables)()
+            _runner(folder, sys.executable, "-c", FOUR_KINDS, "demo", "--out", out, **variables)()
 
         runners = {RELEASE: partial(demo, release), "now": partial(demo, ROOT / "src")}
         seconds = race(runners, clock=lambda: sum(os.times()[2:4]))

@@ -2,7 +2,11 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+
+from snugbatch.core.jit import kernel
+from snugbatch.core.jit.compiler import CAN_SHORTEN
 
 KERNEL = """
 from parts import FACTOR, offset
@@ -83,3 +87,40 @@ def test_the_library_works_without_numbas_private_parts(run, tmp_path):
     (tmp_path / "main.py").write_text(WITHOUT_HOOKS)
     assert run(1) == ["6", "1"]
     assert not list(tmp_path.rglob("*.nbi"))
+
+
+def test_this_numba_has_all_that_the_short_compiler_needs():
+    assert CAN_SHORTEN
+
+
+def _move(source, target, signed, unsigned):
+    for i in range(len(signed)):
+        target[signed[i], unsigned[i], -1] = source[unsigned[i], signed[i]]
+        target[0][1][signed[i]] = source[-2][unsigned[i]]
+
+
+@pytest.mark.parametrize(
+    ("source", "dtype"),
+    [
+        (np.arange(-9, 11, dtype=np.int8).reshape(4, 5), np.int64),
+        (np.arange(236, 256, dtype=np.uint8).reshape(4, 5), np.float32),
+        (np.arange(20).reshape(4, 5) % 3 == 0, np.int32),
+        (np.arange(20).reshape(5, 4).T % 3, np.bool_),
+    ],
+)
+def test_items_are_read_and_written_as_numpy_does(source, dtype):
+    signed, unsigned = np.array([0, -1, 2, -5, 3], np.int8), np.array([3, 0, 1, 2, 2], np.uint64)
+    found, wanted = np.zeros((2, 5, 4, 6), dtype)
+    kernel(_move)(source, found, signed, unsigned)
+    _move(source, wanted, signed, unsigned)
+    assert wanted.any()
+    assert (found == wanted).all()
+
+
+def test_bounds_are_checked_when_numba_is_asked_to(run, tmp_path):
+    (tmp_path / "main.py").write_text(
+        "import numpy as np\nfrom snugbatch.core.jit import kernel\n"
+        "@kernel\ndef third(values):\n    return values[2]\n"
+        "try:\n    print(third(np.arange(3)[:2]))\nexcept IndexError:\n    print('refused')"
+    )
+    assert run(1, NUMBA_BOUNDSCHECK="1") == ["refused"]

@@ -1,5 +1,7 @@
 """The entry point: finds the command, and turns errors into a message and an exit status."""
 
+import atexit
+import gc
 import os
 import sys
 import warnings
@@ -53,6 +55,7 @@ def _root(
 def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is None:  # Run as a program, not called from one.
         always_announce()
+        atexit.register(gc.freeze)  # The last collections would walk all that Numba made, for up to a second.
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):  # A terminal that cannot show a script gets escapes, not a crash.
             stream.reconfigure(errors="backslashreplace")
