@@ -11,8 +11,11 @@ from hypothesis import strategies as st
 import snugbatch as sb
 from snugbatch.bpe import tokenizer as tokenizer_module
 from snugbatch.bpe.encoder import cache
+from snugbatch.bpe.encoder.encoder import merge_each
+from snugbatch.bpe.encoder.pair_table import new_pair_table
+from snugbatch.bpe.encoder.tables import tables_of
 from snugbatch.bpe.encoding import encode_spans
-from snugbatch.bpe.spans import spans_of_texts
+from snugbatch.bpe.spans import spans_of, spans_of_texts
 from snugbatch.bpe.splitting.patterns import SPLITS
 from tests.bpe import twins
 from tests.bpe.samples import (
@@ -182,3 +185,19 @@ def test_decode_takes_any_sequence_of_ids():
 def test_bad_calls_are_explained(call, error, message):
     with pytest.raises(error, match=message):
         call(trained("none"))
+
+
+@pytest.mark.parametrize("first_id", [0, (1 << 20) - 128, 1 << 20])
+def test_the_cache_gives_back_any_number_of_ids_of_any_size(first_id):
+    tables = tables_of(trained()._model)
+    alphabet = np.arange(first_id, first_id + 256, dtype=np.int32)
+    tables = tables._replace(ranks=new_pair_table(0), spelling=tables.spelling._replace(alphabet=alphabet))
+    words = [text.encode()[:length] for text in ("abcdefghijk", "aéÿÿbcdef") for length in range(1, 12)] * 2
+    rows = merge_each(tables, *spans_of(words))
+    assert [row.tolist() for row in rows] == [[first_id + byte for byte in word] for word in words]
+
+
+@pytest.mark.parametrize("lines", [[], [""], ["", "é", ""] * 50, ["a\0b", "\0", "c"]])
+def test_a_batch_may_have_empty_texts_and_zero_bytes(lines):
+    rows = trained().encode_batch(lines)
+    assert [row.tolist() for row in rows] == [trained().encode(line).tolist() for line in lines]

@@ -15,6 +15,8 @@ from tests.bpe import twins
 from tests.bpe.samples import corpus, texts
 
 PATTERNS = SPLITS | PUBLISHED_SPLITS | {"digits": DIGITS_THEN_GPT2, "separated": SEPARATED}
+# With this much after it, a text is scanned 64 bytes at a time.
+ROOM_AHEAD = "é" * 32
 
 
 def split_each(pattern, strings):
@@ -33,7 +35,8 @@ def split(pattern, text):
 @given(texts)
 def test_each_split_cuts_as_its_pattern_does(text):
     for pattern in PATTERNS.values():
-        assert split(pattern, text) == twins.split(pattern, text)
+        wanted = twins.split(pattern, text)
+        assert split_each(pattern, [text, ROOM_AHEAD, text])[::2] == [wanted, wanted]
 
 
 @pytest.mark.parametrize("name", PATTERNS)
@@ -71,9 +74,9 @@ def test_character_classes_are_those_of_hugging_face():
     assert split(pattern, text) == [word for word, _ in theirs]
 
 
-def test_damaged_utf8_is_cut_within_its_span():
-    strings = [b"a\xf0", b"\xff\xff\xff\xff", b"\x80 \xe0\xb0", b"\xc3"]
-    spans = spans_of(strings)
+@pytest.mark.parametrize("rest", [b"a", b"\x80" * 200])
+def test_damaged_utf8_is_cut_within_its_span(rest):
+    spans = spans_of([b"a\xf0", b"\xff\xff\xff\xff", b"\x80 \xe0\xb0", b"\xc3", rest])
     assert [row[-1] for row in word_ends(SPLITS["words"], *spans)] == spans[2].tolist()
 
 

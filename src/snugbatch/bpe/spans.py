@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TypeAlias
 
 import numpy as np
@@ -14,6 +15,7 @@ from snugbatch.core.types import Array
 Spans: TypeAlias = tuple[Array, Array, Array]
 
 _CHARACTERS_AT_ONCE = 1 << 15
+_TEXTS_AT_ONCE = 64
 
 
 def utf8(text: object, name: str) -> bytes:
@@ -56,7 +58,18 @@ def spans_of(strings: Sequence[bytes]) -> Spans:
 
 
 def spans_of_texts(texts: Sequence[str]) -> Spans:
+    """Each starts where the one before it ends."""
     try:
         return spans_of(list(map(str.encode, texts)))
     except (TypeError, UnicodeEncodeError):
         return spans_of([utf8(text, f"texts[{number}]") for number, text in enumerate(texts)])
+
+
+def spans_with_gaps(texts: Sequence[str]) -> Spans:
+    """Twice as fast for short texts, since no object is made for each: a zero byte marks where they end."""
+    with suppress(TypeError, UnicodeEncodeError):
+        groups = (texts[start : start + _TEXTS_AT_ONCE] for start in range(0, len(texts), _TEXTS_AT_ONCE))
+        data = np.frombuffer(b"\0".join([*("\0".join(group).encode() for group in groups), b""]), np.uint8)
+        if len(ends := np.flatnonzero(data == 0)) == len(texts):
+            return data, frozen(np.append(0, ends + 1)[:-1], np.int64), frozen(ends, np.int64)
+    return spans_of_texts(texts)

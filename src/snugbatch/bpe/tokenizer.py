@@ -14,7 +14,7 @@ from snugbatch.bpe.encoder.encoder import Encoder
 from snugbatch.bpe.encoder.words import NO_KEYS
 from snugbatch.bpe.formats import files as formats
 from snugbatch.bpe.model import SPACE_MARK, Model
-from snugbatch.bpe.spans import span_of, spans_of, spans_of_texts, utf8
+from snugbatch.bpe.spans import span_of, spans_of, spans_with_gaps, utf8
 from snugbatch.bpe.splitting.patterns import PUBLISHED_SPLITS, SPLITS
 from snugbatch.core import limits
 from snugbatch.core.arrays import frozen
@@ -154,7 +154,7 @@ class Tokenizer:
         """A row of ids for each text, made on up to `jobs` threads. Each row has dropout draws of its own."""
         if isinstance(texts, str | bytes):
             raise TypeError(f"texts must be several strings, not the one {quote(texts)}; use encode for that")
-        data, starts, ends = spans_of_texts(list(texts))
+        data, starts, ends = spans_with_gaps(list(texts))
         dropout, keys = _dropout(dropout, seed, len(starts))
         threads = min(worker_count("local", jobs), len(data) // _BYTES_A_THREAD)
         encoder = self._encoder

@@ -47,6 +47,20 @@ def _store(_: Any, array: Any, index: Any, bits: Any) -> Any:
     return types.void(array, types.int64, types.uint64), generate
 
 
+def _unpack_six(_: Any, source: Any, start: Any, out: Any, at: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        sixteen, eight = ir.VectorType(ir.IntType(8), 16), ir.VectorType(ir.IntType(32), 8)
+        packed = builder.load(_item(context, builder, source, arguments[0], arguments[1], sixteen), align=1)
+        picks = ir.VectorType(ir.IntType(32), 32)(
+            [(20 * lane // 8 + byte) % 16 for lane in range(8) for byte in range(4)]
+        )
+        lanes = builder.bitcast(builder.shuffle_vector(packed, packed, picks), eight)
+        numbers = builder.and_(builder.lshr(lanes, eight([0, 4] * 4)), eight([0xFFFFF] * 8))
+        builder.store(numbers, _item(context, builder, out, arguments[2], arguments[3], eight), align=1)
+
+    return types.void(source, types.int64, out, types.int64), generate
+
+
 def _least_of_sixteen(_: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         sixteen = ir.VectorType(ir.IntType(32), 16)
@@ -56,6 +70,15 @@ def _least_of_sixteen(_: Any, array: Any, index: Any) -> Any:
         return builder.sext(builder.call(least, [items]), _WORD)
 
     return types.int64(array, types.int64), generate
+
+
+def _character_starts(_: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        line = ir.VectorType(ir.IntType(8), 64)
+        items = builder.load(_item(context, builder, array, arguments[0], arguments[1], line), align=1)
+        return builder.bitcast(builder.icmp_signed(">", items, line([-0x41] * 64)), _WORD)
+
+    return types.uint64(array, types.int64), generate
 
 
 def _prefetch(_: Any, address: Any) -> Any:
@@ -95,8 +118,12 @@ address_of: Callable[[Array, int], int] = intrinsic(_address_of)
 #: The eight bytes that start at `array[index]`, as one little-endian number.
 load_eight: Callable[[Array, int], np.uint64] = intrinsic(_load)
 store_eight: Callable[[Array, int, np.uint64], None] = intrinsic(_store)
+#: Six numbers of 20 bits from `source[start]` on, as int32 from `out[at]` on. Two more items are overwritten.
+unpack_six: Callable[[Array, int, Array, int], None] = intrinsic(_unpack_six)
 #: `min(array[index : index + 16])`, of int32.
 least_of_sixteen: Callable[[Array, int], int] = intrinsic(_least_of_sixteen)
+#: A bit for each of the 64 bytes from `array[index]` on, set unless the byte continues a character of UTF-8.
+character_starts: Callable[[Array, int], np.uint64] = intrinsic(_character_starts)
 #: Start to fetch the 64 bytes at an address, which will be needed soon. No address can make it fail.
 prefetch: Callable[[int], None] = intrinsic(_prefetch)
 #: 64 if no bit is set.

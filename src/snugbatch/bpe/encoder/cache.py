@@ -1,6 +1,7 @@
 """The ids of recent words. The cache has a fixed size, and starts afresh when it is full.
 
-A slot holds up to four ids, or else where they start in `ids`. Its top byte is their number plus one.
+A slot holds up to six ids of 20 bits, and their number plus one in its top byte. For others, that byte is `_ELSEWHERE`,
+and the slot says where in `ids` they start and how many they are.
 """
 
 from typing import NamedTuple
@@ -8,17 +9,18 @@ from typing import NamedTuple
 import numpy as np
 
 from snugbatch.bpe.word_table import BYTES, SLOT, WORDS, WordTable, new_word_table, slot_of
-from snugbatch.core.intrinsics import keep_apart, load_eight, store_eight
+from snugbatch.core.intrinsics import keep_apart, load_eight, store_eight, unpack_six
 from snugbatch.core.jit import i64, subroutine, tight_loop, u64
 from snugbatch.core.types import Array
 
 LONGEST_CACHED = 240
-# Ids are copied four at a time, so an array of them needs this many to spare.
-SPARE_IDS = 4
+# Ids are written up to eight at a time, so an array of them needs this many to spare.
+SPARE_IDS = 8
 _SLOTS = 1 << 18
 _TEXT_BYTES = 8 << 20
 _IDS = 2 << 20
-_BELOW_TOP_BYTE = u64((1 << 56) - 1)
+_IN_SLOT = 6
+_ELSEWHERE = u64(0xFF << 56)
 
 
 class Cache(NamedTuple):
@@ -46,13 +48,12 @@ def recall(
         if end - start > LONGEST_CACHED:
             break
         slot = slot_of(cache.words, data, start, end)
-        first, second = slots[slot + u64(2)], slots[slot + u64(3)]
-        count = i64(second >> u64(56)) - 1
-        if u64(count) <= u64(4):
-            store_eight(out, at, first)
-            store_eight(out, at + 2, second & _BELOW_TOP_BYTE)
-        elif count > 4:
-            _copy(cache.ids, i64(first), out, at, count)
+        count = i64(slots[slot + u64(3)] >> u64(56)) - 1
+        if u64(count) <= u64(_IN_SLOT):
+            unpack_six(slots, i64(slot) + 2, out, at)
+        elif count > 0:
+            count = i64(slots[slot + u64(3)] ^ _ELSEWHERE)
+            _copy(cache.ids, i64(slots[slot + u64(2)]), out, at, count)
         else:
             break
         start, word, at = end, word + 1, at + count
@@ -62,12 +63,16 @@ def recall(
 @subroutine
 def remember(cache: Cache, slot: np.uint64, out: Array, at: int, count: int) -> None:
     slots, text, used = cache.words
-    first, second = load_eight(out, at), load_eight(out, at + 2)
-    if count > 4:
-        first = u64(cache.ids_used[0])
+    first = second = all_bits = u64(0)
+    for i in range(count):
+        id_ = u64(out[u64(at + count - 1 - i)])
+        first, second, all_bits = first << u64(20) | id_, second << u64(20) | first >> u64(44), all_bits | id_
+    second |= u64(count + 1) << u64(56)
+    if count > _IN_SLOT or all_bits >> u64(20):
+        first, second = u64(cache.ids_used[0]), u64(count) | _ELSEWHERE
         _copy(out, at, cache.ids, cache.ids_used[0], count)
         cache.ids_used[0] += count
-    slots[slot + u64(2)], slots[slot + u64(3)] = first, second & _BELOW_TOP_BYTE | u64(count + 1) << u64(56)
+    slots[slot + u64(2)], slots[slot + u64(3)] = first, second
     if (
         used[WORDS] * SLOT * 8 > len(slots) * 5
         or used[BYTES] + 2 * LONGEST_CACHED > len(text)  # The next word, and a piece of it.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from snugbatch.bpe.encoder.pair_table import ABSENT, look_up
+from snugbatch.bpe.encoder.pair_table import ABSENT, PairTable, look_up
 from snugbatch.bpe.encoder.spelling import spell
 from snugbatch.bpe.encoder.tables import ATTACHED_MARK, NO_MARK, SEPARATE_MARK, Tables
 from snugbatch.core.jit import i64, subroutine, u64
@@ -136,7 +136,7 @@ def _merge(tables: Tables, scratch: Scratch, count: int, dropout: float, key: np
 
 
 @subroutine
-def _entry(ranks: Array, symbols: Array, place: int, right: int, count: int) -> int:
+def _entry(ranks: PairTable, symbols: Array, place: int, right: int, count: int) -> int:
     if right >= count:
         return _NO_MERGE
     return look_up(ranks, i64(symbols[u64(place)]), i64(symbols[u64(right)])) << 32 | place

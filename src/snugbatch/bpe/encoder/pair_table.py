@@ -10,32 +10,42 @@ from snugbatch.core.jit import i64, subroutine, u64
 from snugbatch.core.problems import DataError
 from snugbatch.core.types import Array
 
-# An entry is left, right and value in one int64, so that the table stays in the processor's cache.
+# An entry is left, right and value in one int64, which keeps the table small.
 _BITS = 21
 ABSENT = (1 << _BITS) - 1
 _FREE = -1
 _ODD = u64(0x9E3779B97F4A7C15)
 
 
-def new_pair_table(pairs: int) -> Array:
-    """Room for that many pairs. It stays sparse, since most look-ups find nothing."""
+class PairTable(NamedTuple):
+    entries: Array
+    # A byte for each two entries, in which each pair that belongs there sets two bits. Most look-ups find nothing,
+    # and learn so from this, which is small enough to stay in the processor's cache.
+    filter: Array
+
+
+def new_pair_table(pairs: int) -> PairTable:
+    """Room for that many pairs."""
     _check_size(pairs)
-    return np.full(2 << (2 * pairs).bit_length(), _FREE, np.int64)
+    size = 1 << pairs.bit_length()
+    return PairTable(np.full(2 * size, _FREE, np.int64), np.zeros(size, np.uint8))
 
 
-def insert(table: Array, lefts: ArrayLike, rights: ArrayLike, values: ArrayLike) -> Array:
+def insert(pairs: PairTable, lefts: ArrayLike, rights: ArrayLike, values: ArrayLike) -> PairTable:
     """Add pairs that differ from each other and from those present."""
-    columns = np.array([lefts, rights, values], np.int64)
+    table, columns = pairs.entries, np.array([lefts, rights, values], np.int64)
     _check_size(columns.max(initial=0))
     keys = columns[0] << _BITS | columns[1]
-    entries, slots = keys << _BITS | columns[2], (keys.view(u64) * _ODD >> u64(36)).view(np.int64)
+    hashes = (keys.view(u64) * _ODD >> u64(30)).view(np.int64)
+    entries, slots = keys << _BITS | columns[2], hashes >> 6 & len(table) - 1
+    np.bitwise_or.at(pairs.filter, slots >> 1, (1 << (hashes & 7) | 1 << (hashes >> 3 & 7)).astype(np.uint8))
     while len(entries):
         slots &= len(table) - 1
         free = table[slots] == _FREE
         table[slots[free]] = entries[free]
         waiting = table[slots] != entries
         entries, slots = entries[waiting], slots[waiting] + 1
-    return table
+    return pairs
 
 
 def _check_size(number: int) -> None:
@@ -44,11 +54,15 @@ def _check_size(number: int) -> None:
 
 
 @subroutine
-def look_up(table: Array, left: int, right: int) -> int:
+def look_up(pairs: PairTable, left: int, right: int) -> int:
+    table, bits = pairs
     key = i64(left) << _BITS | i64(right)
-    mask = u64(len(table) - 1)
-    slot = u64(key) * _ODD >> u64(36) & mask
-    # Negative if the slot is free and small if it has the key: one test, which nearly always comes out the same way.
+    mask, hashed = u64(len(table) - 1), u64(key) * _ODD >> u64(30)
+    slot = hashed >> u64(6) & mask
+    byte = u64(bits[slot >> u64(1)])
+    if not byte >> (hashed & u64(7)) & byte >> (hashed >> u64(3) & u64(7)) & u64(1):
+        return ABSENT
+    # Negative if the slot is free and small if it has the key, so one test does for both.
     while table[slot] ^ key << _BITS > ABSENT:
         slot = slot + u64(1) & mask
     value: int = table[slot] & ABSENT
@@ -56,7 +70,7 @@ def look_up(table: Array, left: int, right: int) -> int:
 
 
 class Trie(NamedTuple):
-    children: Array  # A pair table from (node, byte) to node. The root is node 0.
+    children: PairTable  # From (node, byte) to node. The root is node 0.
     values: Array  # For each node; -1 if no string ends there.
 
 

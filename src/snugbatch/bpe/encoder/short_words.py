@@ -6,7 +6,7 @@ takes half the time of `merging`'s tree on such words, and a first run need not 
 
 import numpy as np
 
-from snugbatch.bpe.encoder.pair_table import ABSENT, look_up
+from snugbatch.bpe.encoder.pair_table import ABSENT, PairTable, look_up
 from snugbatch.core.intrinsics import keep_apart, least_of_sixteen
 from snugbatch.core.jit import i64, tight_loop, u64
 from snugbatch.core.types import Array
@@ -25,7 +25,9 @@ def new_links() -> Array:
 
 
 @tight_loop
-def merge_short(ranks: Array, results: Array, symbols: Array, links: Array, count: int, out: Array, at: int) -> int:
+def merge_short(
+    ranks: PairTable, results: Array, first_result: int, symbols: Array, links: Array, count: int, out: Array, at: int
+) -> int:
     """Merge `symbols[1 : count + 1]`, write the ids from `out[at]` on, and return where they end."""
     keep_apart()
     before, after, entries = links[_BEFORE], links[_AFTER], links[_ENTRIES]
@@ -43,7 +45,8 @@ def merge_short(ranks: Array, results: Array, symbols: Array, links: Array, coun
             best, start = least if least < best else best, start + 16
         if best >= _NO_MERGE:
             break
-        place, symbol = u64(best & _PLACE), i64(results[u64(best >> _PLACE_BITS)])
+        place, rank = u64(best & _PLACE), best >> _PLACE_BITS
+        symbol = first_result + rank if first_result else i64(results[u64(rank)])
         left, gone = u64(before[place]), u64(after[place])
         right = u64(after[gone])
         symbols[place], after[place], before[right], entries[gone] = symbol, right, place, _NO_MERGE

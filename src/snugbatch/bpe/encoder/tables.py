@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from snugbatch.bpe.encoder.pair_table import Trie, insert, new_pair_table, trie_of
+from snugbatch.bpe.encoder.pair_table import PairTable, Trie, insert, new_pair_table, trie_of
 from snugbatch.bpe.encoder.seams import NO_SEAMS
 from snugbatch.bpe.encoder.spelling import Spelling, spelling_of
 from snugbatch.bpe.model import Model
@@ -17,8 +17,9 @@ _MARKS = {None: NO_MARK, "attached": ATTACHED_MARK, "separate": SEPARATE_MARK}
 
 class Tables(NamedTuple):
     spelling: Spelling
-    ranks: Array  # A pair table.
+    ranks: PairTable
     results: Array  # For each rank.
+    first_result: int  # Where `results` just counts up, as after training, this spares reading it. Otherwise 0.
     whole_words: Trie
     seams: Array
     marking: int
@@ -42,6 +43,7 @@ def tables_of(model: Model) -> Tables:
         spelling=spelling_of(model),
         ranks=insert(new_pair_table(len(results)), lefts, rights, np.arange(len(results))),
         results=np.array(results, np.int32),
+        first_result=int(results[0]) if len(results) and (np.diff(results) == 1).all() else 0,
         whole_words=trie_of({}),
         seams=NO_SEAMS,
         marking=_MARKS[model.word_end],

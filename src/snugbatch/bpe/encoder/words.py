@@ -155,7 +155,7 @@ def _encode_new(
                 if length > LONGEST_SHORT:
                     return -i64(length)
                 count = spell(tables.spelling, data, position, seam[0], symbols, i64(1), left_out) - 1
-                stop = merge_short(tables.ranks, tables.results, symbols, links, count, out, at)
+                stop = merge_short(tables.ranks, tables.results, tables.first_result, symbols, links, count, out, at)
             else:
                 if length >= len(scratch.symbols):
                     return -i64(length)

@@ -142,7 +142,7 @@ def _last_merges(
 ) -> Array:
     """The merge that completes each token: the two pieces that the merges of all shorter tokens leave of it."""
     table, results = new_pair_table(len(tokens)), np.zeros(max(len(model.tokens), len(model.merges)), np.int32)
-    tables = tables_of(model)._replace(ranks=table, results=results)
+    tables = tables_of(model)._replace(ranks=table, results=results, first_result=0)
     workspace = new_workspace()
     merges: dict[int, tuple[int, int, int]] = {}
     for _, group in groupby(sorted(tokens, key=lambda id_: len(tokens[id_])), key=lambda id_: len(tokens[id_])):

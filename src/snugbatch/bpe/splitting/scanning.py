@@ -3,7 +3,7 @@
 import numpy as np
 
 from snugbatch.bpe.splitting.automaton import MOST_OPEN_CUTS, Scanner
-from snugbatch.core.intrinsics import keep_apart, load_eight
+from snugbatch.core.intrinsics import character_starts, keep_apart, load_eight, trailing_zeros
 from snugbatch.core.jit import i64, subroutine, tight_loop, u64
 from snugbatch.core.types import Array
 
@@ -12,6 +12,10 @@ _WORDS_AT_ONCE = 1024
 # After a character beyond ASCII, this many bytes are taken a character at a time.
 _MIXED_BYTES = 48
 _HIGH_BITS = u64(0x8080808080808080)
+
+# By the first four bits of a character: how to cut its code point out of the bits of four bytes.
+_SHIFTS = np.array([18] * 12 + [12, 12, 6, 0], np.uint8)
+_MASKS = np.array([0x7F] * 12 + [0x7FF, 0x7FF, 0xFFFF, 0x1FFFFF], np.uint32)
 
 
 def room_for_cuts() -> Array:
@@ -32,6 +36,14 @@ def character_at(data: Array, position: int, end: int) -> tuple[int, int]:
         return code, position + 3
     code = (code & 0x7FFF) << 6 | data[u64(position + 3)] & 0x3F
     return (code if code < 0x110000 else 0), position + 4
+
+
+@subroutine
+def _code_in(four: int) -> int:
+    """The code point that four bytes start with. No branch, since in Vietnamese none could be foreseen."""
+    bits = (four & 0xFF) << 18 | (four & 0x3F00) << 4 | four >> 10 & 0xFC0 | four >> 24 & 0x3F
+    code: int = bits >> _SHIFTS[four >> 4 & 15] & _MASKS[four >> 4 & 15]
+    return code if code < 0x110000 else 0
 
 
 @tight_loop
@@ -55,14 +67,21 @@ def find_words(scanner: Scanner, data: Array, position: int, end: int, cuts: Arr
                 state = u64(successors[cell])
             position += 8
             continue
-        pause = min(end, position + _MIXED_BYTES)
-        while position < pause:
-            code, following = character_at(data, position, end)
-            cell = state + u64(classes[u64(code)])
-            pointer += moves[cell + cell]
-            cuts[u64(pointer)] = position
-            state = u64(successors[cell])
-            position = following
+        if position + 64 <= len(data):
+            starts, offset, pause = character_starts(data, position) | u64(1), 0, min(end - position, _MIXED_BYTES)
+            while offset < pause:
+                cell = state + u64(classes[u64(_code_in(i64(load_eight(data, position + offset))))])
+                pointer += moves[cell + cell]
+                cuts[u64(pointer)] = position + offset
+                state, starts = u64(successors[cell]), starts & starts - u64(1)
+                offset = trailing_zeros(starts)
+            position += offset
+            continue
+        code, following = character_at(data, position, end)  # Too near the end of the data to read ahead.
+        cell = state + u64(classes[u64(code)])
+        pointer += moves[cell + cell]
+        cuts[u64(pointer)] = position
+        state, position = u64(successors[cell]), following
     cell = state + u64(end_class)
     pointer += moves[cell + cell]
     cuts[u64(pointer)] = end
