@@ -191,7 +191,9 @@ def test_bad_calls_are_explained(call, error, message):
 def test_the_cache_gives_back_any_number_of_ids_of_any_size(first_id):
     tables = tables_of(trained()._model)
     alphabet = np.arange(first_id, first_id + 256, dtype=np.int32)
-    tables = tables._replace(ranks=new_pair_table(0), spelling=tables.spelling._replace(alphabet=alphabet))
+    tables = tables._replace(
+        ranks=new_pair_table(0), spelling=tables.spelling._replace(by_character=False, alphabet=alphabet)
+    )
     words = [text.encode()[:length] for text in ("abcdefghijk", "aéÿÿbcdef") for length in range(1, 12)] * 2
     rows = merge_each(tables, *spans_of(words))
     assert [row.tolist() for row in rows] == [[first_id + byte for byte in word] for word in words]
