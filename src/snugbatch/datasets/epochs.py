@@ -53,10 +53,35 @@ def plan(
         return planned
 
     data, strategy = sizes, strategy_for(sizes, strategy)
-    drawn = epoch_sizes(data, strategy, seed=seed, epoch=epoch)
-    if repeats is None and shuffle:
-        repeats, options["phases"] = epoch_repeats(data, strategy), epoch_phases(data, strategy, seed=seed, epoch=epoch)
-    return _reviewed_by(data, lambda: planner.plan(drawn, strategy, repeats=repeats, groups=groups_of(data), **options))
+    return _reviewed_by(data, lambda: plan_epoch(data, strategy, repeats=repeats, **options))
+
+
+def plan_epoch(
+    data: Dataset,
+    strategy: Strategy,
+    *,
+    seed: int = 0,
+    epoch: int = 0,
+    shuffle: bool = True,
+    repeats: ArrayLike | None = None,
+    head_starts: Sequence[float] = (),
+    version: int = planner.PLANNER_VERSION,
+    **ranks: int,
+) -> Plan:
+    """The planner's plan of what the dataset gives for this epoch. `repeats` take the place of its own."""
+    is_own = repeats is None and shuffle
+    return planner.plan(
+        epoch_sizes(data, strategy, seed=seed, epoch=epoch),
+        strategy,
+        seed=seed,
+        epoch=epoch,
+        shuffle=shuffle,
+        repeats=epoch_repeats(data, strategy, version) if is_own else repeats,
+        phases=_phases(data, strategy, seed, epoch, head_starts) if is_own and version > 1 else None,
+        groups=groups_of(data),
+        version=version,
+        **ranks,
+    )
 
 
 def check_epochs(
@@ -116,9 +141,9 @@ def usual_strategies(data: BaseDataset) -> list[Strategy]:
     return list(allowed.values())
 
 
-def epoch_repeats(data: Dataset, strategy: Strategy) -> Array | None:
-    """The dataset's repeats. Those of a mix make up for what the strategy cuts and skips."""
-    return data._repeats_under(strategy) if isinstance(data, Mix) else data.repeats()
+def epoch_repeats(data: Dataset, strategy: Strategy, version: int = planner.PLANNER_VERSION) -> Array | None:
+    """The dataset's repeats. Since planner 2, those of a mix make up for what the strategy cuts and skips."""
+    return data._repeats_under(strategy) if isinstance(data, Mix) and version > 1 else data.repeats()
 
 
 def passes_an_epoch(data: Dataset, strategy: Strategy) -> tuple[float, ...]:
@@ -126,9 +151,7 @@ def passes_an_epoch(data: Dataset, strategy: Strategy) -> tuple[float, ...]:
     return tuple(data._passes_an_epoch(strategy)) if isinstance(data, Mix) else ()
 
 
-def epoch_phases(
-    data: Dataset, strategy: Strategy, *, seed: int, epoch: int, head_starts: Sequence[float] = ()
-) -> Array | None:
+def _phases(data: Dataset, strategy: Strategy, seed: int, epoch: int, head_starts: Sequence[float]) -> Array | None:
     """For a mix, the planner's `phases`. `head_starts` are the passes that other weights have put each source ahead."""
     if not isinstance(data, Mix):
         return None

@@ -9,7 +9,7 @@ import numpy as np
 from snugbatch.core.digests import Hasher
 from snugbatch.core.problems import DataError
 from snugbatch.core.types import Array
-from snugbatch.datasets.epochs import draws_sizes, epoch_phases, epoch_repeats, epoch_sizes, groups_of, passes_an_epoch
+from snugbatch.datasets.epochs import draws_sizes, epoch_repeats, epoch_sizes, passes_an_epoch, plan_epoch
 from snugbatch.datasets.protocol import Dataset
 from snugbatch.loading.state import PartialEpoch, Passes, Settings, Stretch
 from snugbatch.planning import planner
@@ -107,17 +107,15 @@ class Epoch:
     def _replay(self) -> Iterator[Plan]:
         """The plan of each stretch in turn, and last the present one."""
         first, *later = *(stretch.settings for stretch in self.earlier), self.settings
-        plan = planner.plan(
-            epoch_sizes(self.data, first.strategy, seed=self.seed, epoch=self.number),
+        plan = plan_epoch(
+            self.data,
             first.strategy,
             world_size=first.world_size,
             accumulation=first.accumulation,
             seed=self.seed,
             epoch=self.number,
             shuffle=self.shuffle,
-            repeats=self._repeats(),
-            phases=self._phases(),
-            groups=groups_of(self.data),
+            head_starts=self.head_starts,
             version=self.planner_version,
         )
         yield plan
@@ -135,15 +133,7 @@ class Epoch:
             yield plan
 
     def _repeats(self) -> Array | None:
-        if not self.shuffle:
-            return None
-        return self.data.repeats() if self.planner_version == 1 else epoch_repeats(self.data, self._first.strategy)
-
-    def _phases(self) -> Array | None:
-        if not self.shuffle or self.planner_version == 1:
-            return None
-        strategy = self._first.strategy
-        return epoch_phases(self.data, strategy, seed=self.seed, epoch=self.number, head_starts=self.head_starts)
+        return epoch_repeats(self.data, self._first.strategy, self.planner_version) if self.shuffle else None
 
     def _sizes_under(self, strategy: Strategy) -> Array | None:
         """A drawn size that new limits make overlong falls back, as it would have in an epoch begun under them."""

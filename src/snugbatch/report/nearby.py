@@ -9,7 +9,7 @@ import numpy as np
 
 from snugbatch.core.types import Array
 from snugbatch.datasets.base import BaseDataset
-from snugbatch.datasets.epochs import epoch_phases, epoch_repeats, epoch_sizes, strategy_for, usual_strategies
+from snugbatch.datasets.epochs import epoch_sizes, plan_epoch, strategy_for, usual_strategies
 from snugbatch.datasets.protocol import Dataset
 from snugbatch.planning import planner
 from snugbatch.planning.loads import USUAL_CROSSOVER
@@ -62,16 +62,11 @@ def nearby_settings(data: object, plan: Plan) -> list[Setting]:
 
 def replanned(data: object, plan: Plan, strategy: Strategy) -> Stats | None:
     """Of the same epoch under another strategy; `None` if that refuses a sample."""
-    sizes, repeats, phases = plan.sizes, _repeats(data, plan), None
-    if isinstance(data, Dataset):
-        sizes = epoch_sizes(data, strategy, seed=plan.seed, epoch=plan.epoch)
-        if (phases := epoch_phases(data, strategy, seed=plan.seed, epoch=plan.epoch)) is not None:
-            repeats = epoch_repeats(data, strategy)
-    if _refuses(strategy, sizes):
-        return None
-    return planner.plan(
-        sizes, strategy, repeats=repeats, groups=plan._groups, phases=phases, **plan_options(plan)
-    ).stats
+    options = {"repeats": _given_repeats(data, plan), **plan_options(plan)}
+    if not isinstance(data, Dataset):
+        return None if _refuses(strategy, plan.sizes) else planner.plan(plan.sizes, strategy, **options).stats
+    sizes = epoch_sizes(data, strategy, seed=plan.seed, epoch=plan.epoch)
+    return None if _refuses(strategy, sizes) else plan_epoch(data, strategy, **options).stats
 
 
 def idle_of(data: object, stats: Stats) -> float:
@@ -90,11 +85,11 @@ def best_of(settings: list[Setting]) -> Setting:
     return min((setting for setting in settings if setting.eligible), key=merit)
 
 
-def _repeats(data: object, plan: Plan) -> Array | None:
-    """The dataset's own; or, as a plan does not keep the repeats it was given, how often it drew each sample."""
-    repeats, pieces = data.repeats() if isinstance(data, Dataset) else None, plan._pieces
-    if repeats is not None or pieces.samples is None or pieces.copies is None:
-        return repeats
+def _given_repeats(data: object, plan: Plan) -> Array | None:
+    """A plan does not keep them, so this is how often it drew each sample. `None` if the data has its own."""
+    pieces = plan._pieces
+    if pieces.samples is None or pieces.copies is None or (isinstance(data, Dataset) and data.repeats() is not None):
+        return None
     drawn = np.zeros(len(plan.sizes), np.int32)
     np.maximum.at(drawn, pieces.samples, pieces.copies + 1)
     drawn[plan.skipped] = 1
