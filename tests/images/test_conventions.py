@@ -93,8 +93,8 @@ def test_json_beside_a_photo_serves_field_and_keep_and_an_edit_is_noticed(build)
 def test_json_that_gives_no_caption_is_named(build):
     data = build({"a_1.jpg": PNG, "a_1.json": '{"url": "u"}', "b_1.jpg": PNG, "b_1.json": '{\n"caption": '})
     assert list(captions(data).values()) == ["a", "b"]
-    assert "a_1.json: warning: no 'text' in 1 row (found: 'url'); name the captions with" in str(data.problems[0])
-    assert "b_1.json:2: warning: broken JSON" in str(data.problems[1])
+    assert "a_1.json: warning: no 'text' in 1 row (found: 'url'); name the captions with" in str(data.problems[1])
+    assert "b_1.json:2: warning: broken JSON" in str(data.problems[0])
 
 
 def test_coco_in_the_folder_or_as_the_input(build, tmp_path):
@@ -134,6 +134,16 @@ def test_metadatas_fields_are_accounted_for(build):
     assert (summary["read_fields"], summary["unused_fields"]) == ({"file_name": 1, "text": 1}, {"id": 1, "weight": 1})
     (warning,) = messages(data)
     assert "'weight' is not read, in 1 record" in warning
+
+
+def test_quotes_taken_off_a_caption_are_a_warning(build):
+    rows = 'file_name\ttext\na.png\t"Tea?" she asked\nb.png\t"Yes."\n'
+    data = build({"a.png": PNG, "b.png": PNG, "metadata.tsv": rows})
+    assert captions(data) == {"a.png": '"Tea?" she asked', "b.png": "Yes."}
+    (warning,) = data.problems
+    assert "metadata.tsv:3: warning: took the quotes off 1 cell" in str(warning)
+    mended = build({"metadata.tsv": rows.replace('"Yes."', '"""Yes."""').replace('"Tea?" ', "")}, out="mended")
+    assert (captions(mended)["b.png"], mended.problems) == ('"Yes."', [])
 
 
 KOHYA = {"10_red fox/IMG_1.jpg": PNG, "10_red fox/more/IMG_2.jpg": PNG, "10_red fox/more/IMG_2.txt": "own"}

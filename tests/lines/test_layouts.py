@@ -86,6 +86,14 @@ def test_swapped_columns_are_named(build, row):
         build(row)
 
 
+def test_quotes_taken_off_a_label_are_a_warning(build):
+    data = build('path\tlabel\na.png\t"Tea?" she asked\nb.png\t"Yes."\n')
+    assert labels(data) == {"a.png": '"Tea?" she asked', "b.png": "Yes."}
+    (warning,) = data.problems
+    assert "labels.txt:3: warning: took the quotes off 1 cell" in str(warning)
+    assert not build('"path"\t"label"\n"a.png"\t"Yes."\n', out="saved").problems
+
+
 def test_a_tables_columns_are_accounted_for(build):
     data = build("id,path,text,weight\n1,a.png,x,0\n2,b.png,y,1\n")
     assert data.summary()["read_fields"] == {"path": 2, "text": 2}

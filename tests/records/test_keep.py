@@ -103,3 +103,15 @@ def test_a_class_of_minus_one_is_a_warning(form, tmp_path):
         )
     [problem] = data.problems
     assert (problem.file, problem.line) == data.place(1)
+
+
+@pytest.mark.parametrize("form", ["jsonl", "csv", "parquet", "iterator"])
+def test_tokens_are_cut_into_shards_by_the_files_that_they_keep(form, tmp_path):
+    for n in range(32):
+        np.save(tmp_path / f"{n}.npy", np.full(4, n))
+    records = saved(form, tmp_path, [{"text": f"text {n}", "vector": f"{n}.npy"} for n in range(32)])
+    options = {"keep": {"vector": fields.Array()}, "root": tmp_path, "shard_bytes": 100_000, "jobs": 1}
+    data = sb.Tokens.build(records, tmp_path / "store", tokenizer="bytes", **options)
+    assert data.summary()["shards"] == 4
+    found = [(data.describe(n)["text"], data[n]["vector"][0], data.place(n)[1] - (form == "csv")) for n in range(32)]
+    assert found == [(f"text {n}", n, n + 1) for n in range(32)]

@@ -21,6 +21,7 @@ from typing import Any, NoReturn, Self
 from snugbatch.building import changes, folder
 from snugbatch.building.account import settle_account, warn_of_empty
 from snugbatch.building.released import is_released
+from snugbatch.building.remarks import unremarked_info, unremarked_problems
 from snugbatch.building.shards import Receipt, Schema, ShardMaker, refuse_changed
 from snugbatch.core.digests import digest_bytes, digest_json
 from snugbatch.core.files import local_path, stamp, sync_folder, write_whole
@@ -34,9 +35,11 @@ from snugbatch.fields.findings import Findings, ShardNotes
 from snugbatch.inputs.files import InputFile, stored_path
 from snugbatch.inputs.jobs import Dialect, PartsJob, Task, tasks_of, total_size
 from snugbatch.inputs.opening import FoundSources
+from snugbatch.inputs.sources import Source
 from snugbatch.inputs.weighing import WeighedSource
 from snugbatch.storage.listed import ListedFiles
 from snugbatch.storage.manifest import (
+    DATA_FINGERPRINT,
     FORMAT_VERSION,
     MANIFEST,
     FileEntry,
@@ -121,6 +124,7 @@ class Build:
         self._old: Manifest | None = None
         self._digests: dict[str, list[str]] = defaultdict(list)
         self._shards: list[ShardEntry] = []
+        self._unremarked_shards: list[ShardEntry] = []
         self._held_back = False
         self._lock = ExitStack()
 
@@ -208,11 +212,14 @@ class Build:
 
     def run_sources(self, inputs: FoundSources, fields: Sequence[Field], dialect: Dialect | None = None) -> None:
         """`run` on files of records, or records from Python, with an account of the fields that nobody takes."""
-        sources = inputs.open()
-        if self._copying:
-            sources = [WeighedSource(source, [field._weight for field in self._copying]) for source in sources]
+        sources = self.weighed(inputs.open())
         tasks = tasks_of(sources, self.workers, partial(PartsJob, dialect=dialect))
         self.run(tasks, fields, counts_unread=True, total_bytes=total_size(sources))
+
+    def weighed(self, sources: Sequence[Source]) -> Sequence[Source]:
+        """Cut further by the files that the kept fields copy, since a shard is made in memory."""
+        weighers = [field._weight for field in self._copying]
+        return [WeighedSource(source, weighers) for source in sources] if weighers else sources
 
     def publish(self) -> None:
         """Make the store appear, with what was `found`, unless there are errors."""
@@ -223,29 +230,14 @@ class Build:
         read_fields = settle_account(self.found)
         named = with_paths(self.found.problems, {path: name for name, path in self._paths.items()})
         shown = with_paths(named, self._paths)
-        errors = sum(problem.severity == "error" for problem in named)
-        if errors and not self._skip_bad:
+        if self.found.problems.errors and not self._skip_bad:
             self._settle(shown, self._list_unpublished(shown))
 
-        inputs = self._inputs()
-        listed_apart = len(inputs) > _INPUTS_IN_MANIFEST
-        values = {
-            **self.found.assets,
-            "problems": [astuple(problem) for problem in named] or None,
-            "inputs": inputs if listed_apart else None,
-        }
-        contents = {name: json.dumps(value).encode() for name, value in values.items() if value is not None}
-        manifest = Manifest(
-            self._kind,
-            self._options,
-            {} if listed_apart else inputs,
-            json.loads(json.dumps(self.found.info)),
-            errors,
-            len(named) - errors,
-            {name: FileEntry(f"{name}-{digest_bytes(data)}.json", len(data)) for name, data in contents.items()},
-            self._shards,
-        )
-        if self._old not in (None, manifest) and not self._overwrite:
+        info, counted = self.found.info, unremarked_problems(named)
+        if (unremarked := (unremarked_info(info), counted, self._unremarked_shards)) != (info, named, self._shards):
+            info = {**info, DATA_FINGERPRINT: self._manifest(*unremarked)[0].fingerprint}
+        manifest, contents = self._manifest(info, named, self._shards)
+        if self._old is not None and self._old.data_fingerprint != manifest.data_fingerprint and not self._overwrite:
             raise self._needs_overwrite(complete=True)
         self._write(manifest, contents, shown, {manifest.fingerprint: read_fields})
         self.summary.unchanged = self._old == manifest and not self.summary.new_shards
@@ -256,6 +248,31 @@ class Build:
         """End the build on an error that `skip_bad` cannot skip, with all else that was found."""
         shown = with_paths([problem, *self.found.problems], self._paths)
         raise DataError(f"Nothing was published: {reason}. All is listed in {self._list_unpublished(shown)}.", shown)
+
+    def _manifest(
+        self, info: Mapping[str, Any], problems: Sequence[Problem], shards: list[ShardEntry]
+    ) -> tuple[Manifest, dict[str, bytes]]:
+        """With the content of its assets."""
+        errors = sum(problem.severity == "error" for problem in problems)
+        inputs = self._inputs()
+        listed_apart = len(inputs) > _INPUTS_IN_MANIFEST
+        values = {
+            **self.found.assets,
+            "problems": [astuple(problem) for problem in problems] or None,
+            "inputs": inputs if listed_apart else None,
+        }
+        contents = {name: json.dumps(value).encode() for name, value in values.items() if value is not None}
+        manifest = Manifest(
+            self._kind,
+            self._options,
+            {} if listed_apart else inputs,
+            json.loads(json.dumps(info)),
+            errors,
+            len(problems) - errors,
+            {name: FileEntry(f"{name}-{digest_bytes(data)}.json", len(data)) for name, data in contents.items()},
+            shards,
+        )
+        return manifest, contents
 
     def _list_unpublished(self, problems: Sequence[Problem]) -> Path:
         listed = self.folder / (folder.UNPUBLISHED_PROBLEMS if self._old else folder.PROBLEMS)
@@ -336,6 +353,8 @@ class Build:
         lines_before[name] += result.line_count
         self.found.problems += (problem.shifted(offset) for problem in with_paths(result.problems, self._paths))
         self._shards.append(ShardEntry(result.file, result.bytes, result.table, result.rows, offset))
+        file, size = result.unremarked or (result.file, result.bytes)
+        self._unremarked_shards.append(ShardEntry(file, size, result.table, result.rows, offset))
         if result.table == "samples":
             self.found.shards.append(ShardNotes(result.info, name, offset))
         if result.links_stamp is not None:

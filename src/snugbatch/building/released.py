@@ -6,12 +6,12 @@ from pathlib import Path
 from snugbatch.core.files import local_path
 from snugbatch.core.problems import DataError
 from snugbatch.core.types import StrPath
-from snugbatch.storage.manifest import Manifest, read_manifest
+from snugbatch.storage.manifest import DATA_FINGERPRINT, Manifest, read_manifest
 from snugbatch.storage.sources import SourcesFile, read_sources
 
 #: Stands in a folder until its first store is published, and says that the shards there are a later release's.
 UNFINISHED = SourcesFile(read_fields={"": {}})
-_NEWER_NOTES = ("stored_fields", "unused_fields", "guesses")
+_NEWER_NOTES = ("stored_fields", DATA_FINGERPRINT)
 
 
 def is_released(folder: Path, published: Manifest | None) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from snugbatch.building.remarks import unremarked_notes, unremarked_problems
 from snugbatch.core.arrays import narrowest
 from snugbatch.core.digests import digest_file, digest_json
 from snugbatch.core.files import stamp
@@ -94,6 +95,8 @@ class Receipt:
     line_count: int = 0
     problems: Sequence[Problem] = ()
     info: Mapping[str, Any] = field(default_factory=dict)
+    #: The `file` and `bytes` that the shard would have without its remarks, if it has any.
+    unremarked: tuple[str, int] | None = None
     #: Of the files that the records name: a hash of their stamps, and those that are no longer what the shard holds.
     links_stamp: str | None = None
     changed_links: Sequence[Path] = ()
@@ -149,15 +152,16 @@ class ShardMaker:
         plain = self.schema.plain_reading(shard.blocks, rows)
         if {key: tally["count"] for key, tally in shard.info.setdefault(READ, {}).items()} == plain:
             del shard.info[READ]
-        names = {file.location or file.name: file.name for file in job.files}
+        problems = with_paths(shard.problems, {file.location or file.name: file.name for file in job.files})
         receipt = {
             "info": shard.info,
             "line_count": shard.blocks[0].block.line_count if len(shard.blocks) == 1 else 0,
-            "problems": [astuple(problem) for problem in with_paths(shard.problems, names)],
+            "problems": list(map(astuple, problems)),
             "rows": rows,
         }
-        made = _receipt(job, digests, write_shard(self.folder, key, shard.columns, receipt), links, kept=False)
-        return _with_reading(made, plain)
+        unremarked = {"info": unremarked_notes(shard), "problems": list(map(astuple, unremarked_problems(problems)))}
+        path = write_shard(self.folder, key, shard.columns, receipt, receipt | unremarked)
+        return _with_reading(_receipt(job, digests, path, links, kept=False), plain)
 
 
 def refuse_changed(paths: Iterable[str | Path]) -> None:

@@ -50,7 +50,7 @@ class StoredDataset(BaseDataset):
         if manifest.kind != self.kind:
             message = f"this store holds {quote(manifest.kind)}, not {quote(self.kind)}; open it with open_store"
             raise DataError.at(self.path, None, message)
-        super().__init__(len(self._store.table()), manifest.fingerprint)
+        super().__init__(len(self._store.table()), manifest.data_fingerprint)
         self._info, self._options = manifest.info, manifest.options
         self._given_root = None if root is None else Path(root).expanduser().absolute()
         #: What the build did, on the dataset that `build` returned.

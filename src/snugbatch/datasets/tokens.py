@@ -178,7 +178,7 @@ class Tokens(StoredDataset):
         common |= {"root": root, "links_files": has_images}
         with Build(out, cls.kind, options, [*found.files, *metas.values()], keep=kept, **common) as build:
             if not build.up_to_date:
-                sources = list(map(cut_for_images, found.open())) if has_images else found.open()
+                sources = build.weighed(list(map(cut_for_images, found.open())) if has_images else found.open())
                 of_internlm = internlm.job_makers(metas, added=int(tokenization.eos is not None))
                 may_compile = build.workers > 1 and not (kept or has_images) and tokenization.is_compiled
                 build.run(

@@ -118,7 +118,7 @@ class DelimitedSource(Source):
         yield replace(last, size=(self.size or 0) - counted, notices=self._notices())
 
     def _notices(self) -> tuple[Problem, ...]:
-        message = self._warns and self.quoted.warning('to keep them, write "Yes" as """Yes""", or use JSON Lines')
+        message = self._warns and self.quoted.warning()
         return (Problem(self.file.name, None, message, "warning"),) if message else ()
 
     def _first_cut(self, held_size: int, held_rows: int, sizes: Array) -> int:

@@ -37,6 +37,8 @@ def rows_below(
             problems += reader.problems(line)
             yield line, cells
     problems += reader.problems()
+    if message := reader.quoted.warning():
+        problems.warning(name, reader.quoted.first_line, message)
 
 
 class TableReader:

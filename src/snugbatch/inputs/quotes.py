@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from snugbatch.core.problems import count
 
 _QUOTED_CELL = re.compile(rb'\t"((?:[^"]++|"")*+)"')
+_KEEP_THEM = 'to keep them, write "Yes" as """Yes""", or use JSON Lines'
 
 
 @dataclass
@@ -37,7 +38,7 @@ class QuotedCells:
         """Unquoted text may have a cell in quotes by right. Where most cells have them, a program put them."""
         return 0 < 2 * self.count < self.of
 
-    def warning(self, fix: str) -> str | None:
+    def warning(self, fix: str = _KEEP_THEM) -> str | None:
         """What to tell the user, unless the file is plainly a program's."""
         if not self.are_few or (self._met_saved and not self._met_typed):
             return None

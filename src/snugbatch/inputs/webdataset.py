@@ -43,7 +43,8 @@ class _TarPart(Part):
 
     def digest(self) -> str:
         layout = [(each.key, each.fault, list(each.contents), each.size) for each in self.records]
-        notes = (self.encoding, layout, [(problem.line, problem.message) for problem in self.problems])
+        faults = [(each.line, each.severity == "error" and each.message) for each in self.problems]
+        notes = (self.encoding, layout, faults)
         contents = [content for each in self.records for content in each.contents.values()]
         return digest_bytes(b"tar", repr(notes).encode(), np.array(list(map(len, contents)), np.int64), *contents)
 

@@ -15,6 +15,7 @@ T = TypeVar("T")
 MANIFEST = "manifest.json"
 FORMAT = "snugbatch store"
 FORMAT_VERSION = 1
+DATA_FINGERPRINT = "data_fingerprint"
 REBUILD = "build the store again with overwrite=True (--overwrite)"
 
 # A store's files are named by these patterns alone, so a manifest cannot point outside its folder.
@@ -66,6 +67,11 @@ class Manifest:
     @cached_property
     def fingerprint(self) -> str:
         return digest_json(self._content())
+
+    @property
+    def data_fingerprint(self) -> str:
+        """What saved states know the samples by. It leaves out what the build only remarked on."""
+        return str(self.info.get(DATA_FINGERPRINT, self.fingerprint))
 
     def to_bytes(self) -> bytes:
         header = {"format": FORMAT, "format_version": FORMAT_VERSION, "fingerprint": self.fingerprint}

@@ -26,23 +26,35 @@ class UnreachableError(OSError):
     """A file could not be fetched or mapped, which is no fault of its content."""
 
 
-def write_shard(folder: Path, key: str, columns: Mapping[str, Any], receipt: Mapping[str, Any]) -> Path:
+def write_shard(
+    folder: Path,
+    key: str,
+    columns: Mapping[str, Any],
+    receipt: Mapping[str, Any],
+    unremarked: Mapping[str, Any] | None = None,
+) -> Path:
     """Write and sync a shard, and name it by `key` and its content. Doing so twice at once does no harm.
 
-    A column is a NumPy array, a `Ragged`, an Arrow array, or a list of `str` or of `bytes`.
+    A column is a NumPy array, a `Ragged`, an Arrow array, or a list of `str` or of `bytes`. If the receipt differs from
+    the `unremarked` one, it also gets the name and size that the shard would have with that.
     """
-    batch = pa.record_batch(
-        [_to_arrow(column) for column in columns.values()],
-        names=list(columns),
-        metadata={_RECEIPT: json.dumps(receipt, sort_keys=True, allow_nan=False)},
-    )
-    texts = {_TEXT + name.encode(): _text_checksum(batch[name]) for name in columns if _is_text(batch[name])}
-    batch = batch.replace_schema_metadata({**batch.schema.metadata, _OUTLINE: _outline(batch), **texts})
+    batch = pa.record_batch([_to_arrow(column) for column in columns.values()], names=list(columns))
+    if unremarked is not None and unremarked != receipt:
+        receipt = {**receipt, "unremarked": _write(None, key, batch, unremarked)}
     with unfinished_file(folder) as unfinished:
-        sink = _HashingSink(unfinished.file)
-        with pa.ipc.new_file(sink, batch.schema) as writer:
-            writer.write_batch(batch)
-        return unfinished.finish(f"{key}-{sink.hash.hexdigest()}.arrow")
+        name, _ = _write(unfinished.file, key, batch, receipt)
+        return unfinished.finish(name)
+
+
+def _write(file: BinaryIO | None, key: str, batch: pa.RecordBatch, receipt: Mapping[str, Any]) -> tuple[str, int]:
+    """Gives the shard's name and size."""
+    batch = batch.replace_schema_metadata({_RECEIPT: json.dumps(receipt, sort_keys=True, allow_nan=False)})
+    texts = {_TEXT + name.encode(): _text_checksum(batch[name]) for name in batch.schema.names if _is_text(batch[name])}
+    batch = batch.replace_schema_metadata({**batch.schema.metadata, _OUTLINE: _outline(batch), **texts})
+    sink = _HashingSink(file)
+    with pa.ipc.new_file(sink, batch.schema) as writer:
+        writer.write_batch(batch)
+    return f"{key}-{sink.hash.hexdigest()}.arrow", sink.size
 
 
 def _to_arrow(column: Any) -> pa.Array:
@@ -82,13 +94,15 @@ def _text_checksum(column: pa.Array) -> bytes:
 class _HashingSink:
     closed = False
 
-    def __init__(self, file: BinaryIO) -> None:
+    def __init__(self, file: BinaryIO | None) -> None:
         self._file = file
-        self.hash = Hasher()
+        self.hash, self.size = Hasher(), 0
 
     def write(self, content: Any) -> None:
         self.hash.update(content)
-        self._file.write(content)
+        self.size += len(content)
+        if self._file is not None:
+            self._file.write(content)
 
 
 def map_file(path: Path) -> pa.Buffer:

@@ -53,9 +53,12 @@ class Descriptions:
         self.read |= {file: stamp(file.location) for file in metadata}
         for file in sorted(metadata, key=lambda file: METADATA_NAMES.index(file.base_name.lower())):
             rows: dict[str, list[Photo]] = defaultdict(list)
+            start = len(self._problems)
             for path, line, row in read_metadata(file.path, self._files.root, self._problems, encoding=self._encoding):
                 image = self._files.at(path)
                 rows[image.name].append(self._of_row(image, file, line, row))
+            self.rows.warn_of_rows_without()
+            self._problems[start:] = sorted(self._problems[start:], key=lambda problem: problem.line or 0)
             if again := [name for name in rows if name in listed]:
                 images = f"{count(len(again), 'image')}, such as {quote(again[0])}"
                 message = f"another metadata file lists {images}, and its rows apply; remove them from one of the two"

@@ -54,7 +54,6 @@ class PhotoFolder:
 
         photos = self._photos(given, as_first_released) if coco is None else self._described.in_coco(coco)
         self._described.rows.warn_of_rows_without()
-        self.found.problems.sort(key=lambda problem: (problem.file, problem.line or 0))
         photos.sort(key=lambda photo: photo.image.name)
         self.multipliers = self.files.called([MULTIPLY])
         self.read |= {file: stamp(file.location) for file in self.multipliers}

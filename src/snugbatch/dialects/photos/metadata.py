@@ -37,6 +37,7 @@ class RowCaptions:
 
     def __init__(self, found: Findings, field: str | None, kept: Collection[str]) -> None:
         self._found, self._field, self._kept = found, field, kept
+        self._warned: set[str] = set()
 
     def take(self, row: Mapping[str, Any], file: str, line: int | None, *, by_name: bool = False) -> str | None:
         """`by_name` is for a file that need not be about captions at all: its only text is not taken for one."""
@@ -57,7 +58,11 @@ class RowCaptions:
             self._found.tally(READ if name in read else UNREAD, name, file, line)
 
     def warn_of_rows_without(self) -> None:
-        for rows in self._found.tallies("no caption").values():
+        """Of those that were met since the last call."""
+        for name, rows in self._found.tallies("no caption").items():
+            if name in self._warned:
+                continue
+            self._warned.add(name)
             lack = f"no {quote(self._field or _CAPTION_FIELDS[0])} in {count(rows.count, 'row')} (found: {rows.text})"
             self._found.warn(rows, f"{lack}; name the captions with --field (field=), or else {NEXT_SOURCE}")
 
