@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from snugbatch.core.problems import DataError, quote, warn
-from snugbatch.core.ragged import Ragged
+from snugbatch.core.ragged import Ragged, offsets_of
 from snugbatch.inputs.jsontext import parse_json
 from snugbatch.inputs.text import read_text
 
@@ -61,6 +61,9 @@ class Alphabet:
         self.characters = characters
         self.form = form
         self._ids = {character: FIRST_CHARACTER + i for i, character in enumerate(characters)}
+        # The last entry stands for all higher code points.
+        self._ids_by_code = np.full(max(map(ord, characters), default=0) + 2, -1, np.int32)
+        self._ids_by_code[list(map(ord, self._ids))] = list(self._ids.values())
 
     def __len__(self) -> int:
         return FIRST_CHARACTER + len(self.characters)
@@ -74,13 +77,13 @@ class Alphabet:
 
     def encode(self, labels: Sequence[str]) -> Ragged:
         """The ids of normalised labels, each between start and end."""
-        ids, lengths = [], [len(label) + 2 for label in labels]
-        try:
-            for label in labels:
-                ids += [START, *map(self._ids.__getitem__, label), END]
-        except KeyError:
-            raise ValueError(next(filter(None, map(self.objection, labels)))) from None
-        return Ragged.from_lengths(np.fromiter(ids, np.int64, len(ids)), lengths)
+        codes = np.frombuffer(f" {'  '.join(labels)} ".encode("utf-32-le", "surrogatepass"), np.uint32)
+        offsets = offsets_of(np.array([len(label) + 2 for label in labels], np.int64))
+        ids = self._ids_by_code.take(codes[: offsets[-1]], mode="clip").astype(np.int64)
+        ids[offsets[:-1]], ids[offsets[1:] - 1] = START, END
+        if (ids < 0).any():
+            raise ValueError(next(filter(None, map(self.objection, labels))))
+        return Ragged(ids, offsets)
 
     def decode(self, ids: Iterable[int]) -> str:
         """The text up to the first end id. Pad and start give nothing, and a mask gives "*"."""

@@ -132,11 +132,12 @@ class Table:
 
     def cells(self, name: str, indices: Array) -> list[Array]:
         """`values` for many rows, in a fraction of the time."""
-        (numbers, places), cells = self._found(indices), []
-        for number, row in zip(numbers.tolist(), places.tolist(), strict=True):
-            lists = self.shards[number].lists(name)
-            cells.append(lists.values[lists.offsets.item(row) : lists.offsets.item(row + 1)])
-        return cells
+        numbers, rows = (found.tolist() for found in self._found(indices))
+        lists = {number: self.shards[number].lists(name) for number in set(numbers)}
+        return [
+            each.values[each.offsets.item(row) : each.offsets.item(row + 1)]
+            for each, row in zip(map(lists.__getitem__, numbers), rows, strict=True)
+        ]
 
     def text(self, name: str, index: int) -> str:
         return self.values(name, index).tobytes().decode(errors="replace")
