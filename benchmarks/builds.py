@@ -25,7 +25,7 @@ import psutil
 
 import snugbatch as sb
 from benchmarks import offline_ray
-from benchmarks.harness import Table, agree, race, run, scratch
+from benchmarks.harness import Table, Timing, agree, race, run, scratch, take_turns
 from benchmarks.large_inputs import WORKLOADS, gpt2_beside
 from snugbatch.core.digests import digest_bytes
 from snugbatch.loading.prefetch import Prefetcher
@@ -103,7 +103,7 @@ def _prefetcher_that_plans_nothing(*arguments: Any, **options: Any) -> Prefetche
 
 
 def cores() -> Table:
-    size, rounds = 1000 * MB, range(2)
+    size, rounds = 1000 * MB, range(3)
     with scratch(3 * size / 1e9) as folder:
         inputs, warm_up = TOKENS.write(folder / "inputs", size), TOKENS.write(folder / "warm-up", 40e6)
         os.sync()
@@ -116,8 +116,9 @@ def cores() -> Table:
 
             call(importable, warm_up, engine="ray")
             on_ray = [call(importable, inputs, engine="ray") for _ in rounds]
-    (one, first), (two, second), (ray, third) = *map(min, zip(*local, strict=True)), min(on_ray)
-    agree(first == second == third, "the stores of one job, two jobs and Ray")
+    ways = [*zip(*local, strict=True), on_ray]
+    agree(len({fingerprint for way in ways for _, fingerprint in way}) == 1, "the stores of one job, two jobs and Ray")
+    one, two, ray = (Timing([seconds for seconds, _ in way]) for way in ways)
     table = Table([f"tokenizing {_megabytes(size)}", "seconds", "MB/s", "ratio"])
     for name, seconds, ratio in [
         ("1 job", one, ""),
@@ -138,15 +139,22 @@ def timed_build(inputs: Path, **options: Any) -> tuple[float, str]:
 
 def peers() -> Table:
     os.environ["TOKENIZERS_PARALLELISM"] = "false"  # Two processes of one thread each, as ours are.
-    size, seconds, outputs = 50 * MB, {}, set()
+    size, outputs = 50 * MB, set()
+    ways = {"datasets `map`": _datasets, "datatrove": _datatrove, "snugbatch": _snugbatch}
     with scratch(8 * size / 1e9) as folder:
         inputs, warm_up = TOKENS.write(folder / "inputs", size), TOKENS.write(folder / "warm-up", 1e6)
-        for name, tokenize in {"datasets `map`": _datasets, "datatrove": _datatrove, "snugbatch": _snugbatch}.items():
-            tokenize(warm_up, folder / f"{name} warm-up")
+
+        def one_round(tokenize: Callable[[Path, Path], Callable[[], Any]]) -> float:
             start = time.perf_counter()
-            read_ids = tokenize(inputs, folder / name)
-            seconds[name] = time.perf_counter() - start
+            read_ids = tokenize(inputs, folder / "out")
+            seconds = time.perf_counter() - start
             outputs.add(digest_bytes(*(np.asarray(ids, np.uint16) for ids in read_ids())))
+            shutil.rmtree(folder / "out")
+            return seconds
+
+        for name, tokenize in ways.items():
+            tokenize(warm_up, folder / f"{name} warm-up")
+        seconds = take_turns({name: partial(one_round, tokenize) for name, tokenize in ways.items()}, 3)
     agree(len(outputs) == 1, "the token ids")
     ours = seconds["snugbatch"]
     table = Table([f"tokenizing {_megabytes(size)}", "seconds", "MB/s", "snugbatch is faster by"])

@@ -81,18 +81,18 @@ def cold_store():
         sb.Tokens.build(folder / "ids.arrow", folder / "store", jobs=1)
         (folder / "ids.arrow").unlink()
 
-        def best(steps, rounds):
+        def medians(steps, rounds):
             unadvised = partial(mock.patch.object, Pager, "is_needed", lambda pager: False)
             runs = {nullcontext: [], unadvised: []}
             for way in list(runs) * rounds:
                 with way():
                     runs[way].append(cold_run(folder / "store", steps))
-            ours, theirs = (np.min(each, axis=0) for each in runs.values())
+            ours, theirs = (np.median(each, axis=0) for each in runs.values())
             agree(ours[2] == theirs[2], "the batches differ")
             return ours, theirs
 
-        table.add("the first 20 batches: bytes read for each one used", *(f"{each[0]:,.0f}" for each in best(20, 1)))
-        table.add("a whole epoch, planning included", *(f"{each[1]:.1f} s" for each in best(None, 2)))
+        table.add("the first 20 batches: bytes read for each one used", *(f"{each[0]:,.0f}" for each in medians(20, 1)))
+        table.add("a whole epoch, planning included", *(f"{each[1]:.1f} s" for each in medians(None, 3)))
     return table
 
 

@@ -170,7 +170,7 @@ def dropout_speed():
             "the same, with each draw made twice": partial(ours, elsewhere),
             "subword-nmt segmenting the lines": theirs,
         }
-        seconds = race(runners, rounds=2)
+        seconds = race(runners)
     agree(abs(pieces["ours"] / pieces["theirs"] - 1) < 0.005, f"the counts of pieces are {pieces}")
     table = Table(["Multi30k, dropout 0.1", "seconds", "times as fast"])
     for name, taken in seconds.items():

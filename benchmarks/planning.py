@@ -168,7 +168,7 @@ def padding():
 
     def add(title, runs):
         *shares, seconds = np.transpose([figures(*epochs) for epochs in runs])
-        table.add(title, *(f"{max(share):.1%}" for share in shares), f"{1000 * min(seconds):,.0f}")
+        table.add(title, *(f"{max(share):.1%}" for share in shares), f"{1000 * np.median(seconds):,.0f}")
 
     for title, options in [
         ("`Padded(16384)`", {}),

@@ -152,7 +152,8 @@ def stream_start() -> Table:
             store_of(folder / name, shards, repeated=repeated)
             _sparse_pair(folder / f"{name}-pair", np.concatenate(shards), repeated)
         for kind, suffix in {"a store": "", "Megatron's files": "-pair.idx"}.items():
-            small, large = (min(_fresh_start(folder / f"{name}{suffix}") for _ in range(2)) for name in ("1", "100"))
+            rounds = [[_fresh_start(folder / f"{name}{suffix}") for name in ("1", "100")] for _ in range(5)]
+            small, large = np.median(rounds, axis=0)
             table.add(f"{kind}, seconds", f"{small[0]:.2f}", f"{large[0]:.2f}", f"{large[0] / small[0]:.2f}")
             table.add(f"{kind}, peak MB", f"{small[1]:.0f}", f"{large[1]:.0f}", f"{large[1] / small[1]:.2f}")
         data = sb.Tokens(folder / "100")
@@ -160,8 +161,8 @@ def stream_start() -> Table:
         _skip_to_near_the_end(stream, int(0.9 * len(data)))
         drain(islice(stream, 10))
         (folder / "state.json").write_text(json.dumps(stream.state_dict()))
-        pairs = [(_fresh_start(folder / "100"), _fresh_start(folder / "100", folder / "state.json")) for _ in range(2)]
-        start, resume = (min(times)[0] for times in zip(*pairs, strict=True))
+        pairs = [(_fresh_start(folder / "100"), _fresh_start(folder / "100", folder / "state.json")) for _ in range(5)]
+        start, resume = np.median(pairs, axis=0)[:, 0]
         table.add("a resume after 90M samples, seconds", "", f"{resume:.2f}", f"{resume / start:.2f} of a start")
     return table
 

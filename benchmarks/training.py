@@ -19,7 +19,7 @@ import trl
 from transformers.trainer_pt_utils import get_length_grouped_indices
 
 import snugbatch as sb
-from benchmarks.harness import DOCS, Table, agree, data, run, scratch
+from benchmarks.harness import DOCS, Table, Timing, agree, data, run, scratch
 from snugbatch.integrations.transformers import Trainer
 
 VOCABULARY = 1024
@@ -166,14 +166,14 @@ def throughput(updates: int = GROUPED_BATCHES, rounds: int = 3) -> Table:
             for name in names:
                 trainer = trainer_for(name, small_gpt(128, 0), samples, 0, num_train_epochs=1)
                 runs.append((name, Meter().measure(trainer)))
-    best = {name: min((run for of, run in runs if of == name), key=lambda run: run.seconds) for name in names}
-    agree({meter.tokens for meter in best.values()} == {quantiles.sum()}, "the runs saw different tokens")
-    agree(abs(best[DEFAULT].padding - default_padding(lengths)) < 0.01, "the default pads unlike on all the lengths")
-    speeds = {name: meter.tokens / meter.seconds for name, meter in best.items()}
+    meters = {name: [run for of, run in runs if of == name] for name in names}
+    agree({run.tokens for _, run in runs} == {quantiles.sum()}, "the runs saw different tokens")
+    agree(abs(meters[DEFAULT][0].padding - default_padding(lengths)) < 0.01, "the default pads unlike on all lengths")
+    speeds = {name: own[0].tokens / Timing([run.seconds for run in own]) for name, own in meters.items()}
     best_peer = max(speed for name, speed in speeds.items() if name not in (PADDED, PACKED))
     against = ["against default", "against the best peer"]
     table = Table(["batches", "tokens an update", "padding", "real tokens a second", *against, "waiting"])
-    for name, meter in best.items():
+    for name, (meter, *_) in meters.items():
         agree(abs(meter.updates / updates - 1) < 0.05, f"{name} has updates of another size")
         table.add(
             name,
@@ -182,7 +182,7 @@ def throughput(updates: int = GROUPED_BATCHES, rounds: int = 3) -> Table:
             f"{speeds[name]:,.0f}",
             f"{speeds[name] / speeds[DEFAULT]:.2f}×",
             f"{speeds[name] / best_peer:.2f}×",
-            f"{meter.waiting / meter.wall_seconds:.2%}",
+            f"{np.median([run.waiting / run.wall_seconds for run in meters[name]]):.2%}",
         )
     return table
 

@@ -69,7 +69,7 @@ def vision_build() -> Table:
             "build, every image checked": lambda: build(quick=False),
             "build with `quick`": lambda: build(quick=True),
         }
-        seconds = race(runners, rounds=2)
+        seconds = race(runners)
         for quick in (False, True):
             built = sb.Tokens(folder / f"store{quick}")
             images = [built.describe(index)["images"][0] for index in range(len(built))]
