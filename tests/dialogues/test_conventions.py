@@ -3,11 +3,14 @@
 import csv
 import json
 
+import datasets
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import snugbatch as sb
 from tests.dialogues.templates import assistant, tool, trained, user, warnings_of
-from tests.tokens.twins import samples_of
+from tests.tokens.twins import samples_of, write_jsonl
 
 SYSTEM = {"role": "system", "content": "Be brief."}
 HI, HELLO, WHY, BECAUSE = user("Hi"), assistant("Hello"), user("Why?"), assistant("Because.")
@@ -119,9 +122,29 @@ def test_alpaca_and_sharegpt_read_the_same_from_a_table(build, tmp_path):
     assert samples_of(build(file)) == samples_of(build(records))
 
 
-@pytest.mark.parametrize("beside", [SAME["Alpaca"][0], SAME["ShareGPT"][0]])
-def test_a_record_with_a_text_is_still_read_from_it(build, beside):
-    assert build([{**beside, "text": "As it was"}]).describe(0)["text"] == "As it was"
+@pytest.mark.parametrize("beside", [SAME["Alpaca"][0], {"conversations": SAME["ShareGPT"][0]["conversations"]}])
+def test_a_record_with_a_text_is_still_read_from_it_with_a_warning(build, beside):
+    data = build(records := [{**beside, "text": "As it was"}] * 2)
+    [warning] = warnings_of(data)
+    assert data.describe(0)["text"] == "As it was"
+    assert "is not read, in 2 records" in warning and "remove 'text' to train on the dialogue" in warning
+    assert warnings_of(build(records, field="text")) == warnings_of(build(records, False)) == []
+
+
+@pytest.mark.parametrize("form", ["parquet", "datasets"])
+def test_uneven_dialogues_give_the_same_samples_from_arrow(build, form, tmp_path):
+    shares = {"name": "shares", "arguments": {"ticker": "ACME"}}
+    records = [{"messages": [HI, calling(OSLO)]}, {"messages": [HI, calling(shares), SNOW, HELLO | {"weight": 0}]}]
+    expected, file = samples_of(build(records)), write_jsonl(tmp_path / "in.jsonl", records)
+    if form == "parquet":
+        pq.write_table(pa.Table.from_pylist(records), given := tmp_path / "in.parquet")
+    else:
+        given = datasets.Dataset.from_json(str(file), cache_dir=str(tmp_path / "cache"))
+    data = build(given)
+    assert samples_of(data) == expected
+    assert trained(data, 1) == [
+        '<tool_call>\n{"name": "shares", "arguments": {"ticker": "ACME"}}\n</tool_call><|im_end|>'
+    ]
 
 
 @pytest.mark.parametrize("weight", [{"weight": 0}, {"loss_weight": 0.0}, {"train": False}])

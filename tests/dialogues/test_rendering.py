@@ -33,6 +33,11 @@ CALL = '<|tool_call>call:findweather{city:<|"|>Oslo<|"|>}<tool_call|><|tool_resp
         ("phi3", [Q, A], ["Very.<|end|>"]),
         ("llama3_1_v2", [Q, A], ["Very.<|eot_id|>"]),
         ("smolvlm", [Q, A], [" Very.<end_of_utterance>"]),
+        (
+            "smolvlm",
+            [turn | {"content": [{"type": "text", "text": turn["content"]}]} for turn in (Q, A)],
+            [" Very.<end_of_utterance>"],
+        ),
         ("gptoss", [Q, A, Q, A], [f"<|channel|>final<|message|>Very.{stop}" for stop in ("<|end|>", "<|return|>")]),
         (
             "gptoss",

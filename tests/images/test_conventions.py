@@ -3,6 +3,7 @@
 import io
 import json
 import shutil
+import warnings
 
 import numpy as np
 import pyarrow as pa
@@ -255,3 +256,17 @@ def test_caption_draws_depend_on_the_seed_alone(build):
     assert drawn(sb.Mix([sb.Images(path, caption_dropout=1), sb.Images(path)])) == [""] * 200 + [TAGS] * 200
     with pytest.raises(ValueError, match="caption_dropout"):
         sb.Images(path, caption_dropout=10)
+
+
+@pytest.mark.parametrize(
+    "options", [{"flip": 0.5}, {"crop": "random"}, {"caption_dropout": 0.1}, {"shuffle_tags": True}]
+)
+def test_augmentation_in_an_evaluation_is_a_warning(build, options):
+    plain, strategy = build({"a fox.png": PNG}), sb.AspectBuckets(64, 1)
+    augmented = sb.Images(plain.path, **options)
+    for data in (augmented, sb.Mix([plain, augmented.select([0])])):
+        with pytest.warns(sb.DataWarning, match="shuffle=False is for evaluation, but this data has augmentation"):
+            sb.Loader(data, strategy, shuffle=False)
+    with warnings.catch_warnings(action="error", category=sb.DataWarning):
+        sb.Loader(plain, strategy, shuffle=False)
+        sb.Loader(augmented, strategy)

@@ -110,3 +110,8 @@ def test_real_lines_make_a_full_epoch(outside_data, tmp_path):
     data = sb.Lines.build(annotations, tmp_path, jobs=1, normalize=None)
     labels = [label for batch in epoch(data, sb.Padded(batch_size=32)) for label in data.decode(batch["labels"])]
     assert sorted(labels) == sorted(line.split("\t")[1] for line in annotations.read_text("utf-8").splitlines())
+
+
+def test_masked_labels_in_an_evaluation_are_a_warning(build):
+    with pytest.warns(sb.DataWarning, match="shuffle=False is for evaluation, but this data has augmentation"):
+        sb.Loader(sb.Lines(build("a.png\tx").path, mask_prob=0.1), sb.Padded(batch_size=1), shuffle=False)

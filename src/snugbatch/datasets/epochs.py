@@ -107,10 +107,11 @@ def _reviewed_by(data: Dataset, make_plan: Callable[[], Plan]) -> Plan:
     for cost in data._lead._costs(data, planned):
         if cost.warning:
             warn(cost.warning)
-    if not planned.shuffle and draws_sizes(data):
+    if not planned.shuffle and any(reader.draws or reader.augments for reader in data._readers.values()):
         warn(
-            "shuffle=False is for evaluation, but these pairs have dropout or variants, which are still drawn in each"
-            " epoch; open the store without those options, and split or select it again if this is a part"
+            "shuffle=False is for evaluation, but this data has augmentation, such as flip, dropout, variants or"
+            " mask_prob, which is still drawn in each epoch; open the store without those options, and split or select"
+            " it again if this is a part"
         )
     return planned
 

@@ -169,6 +169,7 @@ class Images(StoredDataset):
     def _photos(self) -> PhotoReader:
         photos = PhotoReader("pixel_values", self._store, self._table, self.root, prefix="")
         photos.augmentation = self._augmentation
+        photos.augments = bool(self._augmentation.flip or self._augmentation.random_crop)
         return photos
 
     @cached_property

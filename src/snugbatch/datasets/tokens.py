@@ -190,6 +190,7 @@ class Tokens(StoredDataset):
                     compiled=may_compile and dialect.is_work_for_kernels(sources, build.workers),
                 )
                 internlm.check_metas(metas, build.found)
+                dialect.warn_of_unread_dialogues(build.found)
                 build.publish()
         return cls._from_build(build)
 

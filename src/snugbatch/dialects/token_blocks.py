@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from snugbatch.core.problems import BadRecordError, Problems, quote
+from snugbatch.core.problems import BadRecordError, Problems, count, quote
 from snugbatch.core.ragged import Ragged
 from snugbatch.core.types import Array
 from snugbatch.dialects.arrow_ids import id_keys, ids_of_table
@@ -19,8 +19,9 @@ from snugbatch.dialects.record import Record
 from snugbatch.dialects.token_records import BESIDE_IDS, USUAL_FIELDS, read_record
 from snugbatch.dialects.token_scanner import scan_lines
 from snugbatch.fields.contents import Content
+from snugbatch.fields.findings import Findings
 from snugbatch.fields.sequence import BlockContents
-from snugbatch.inputs.block_records import BlockRecords, KeysMet
+from snugbatch.inputs.block_records import READ, UNREAD, BlockRecords, KeysMet
 from snugbatch.inputs.blocks import ArrowBlock, Block, JsonBlock, TextBlock, keys_of_table
 from snugbatch.inputs.jobs import SMALL_BYTES, unpacked_by_workers
 from snugbatch.inputs.names import find_field, folded
@@ -59,6 +60,19 @@ class TokenDialect:
                     by_key[key, key in record.read].append(number)
         records.keys_met = met + [(str(key), is_read, np.array(own)) for (key, is_read), own in by_key.items()]
         return contents
+
+    def warn_of_unread_dialogues(self, found: Findings) -> None:
+        """A record's `text` comes first, though beside a dialogue it is mostly that dialogue in some other format."""
+        if self.field is not None or not self.has_template or "text" not in map(folded, found.tallies(READ)):
+            return
+        for name, tally in found.tallies(UNREAD).items():
+            if folded(name) in ("instruction", "conversations"):
+                message = (
+                    f"{quote(name)} is not read, in {count(tally.count, 'record')}, but looks like a dialogue's: the"
+                    " 'text' is taken instead, with no chat template and with loss on all of it; remove 'text' to train"
+                    " on the dialogue, or pass field='text' (--field text) if this is meant"
+                )
+                found.warn(tally, message)
 
     def may_change(self, found: FoundSources, store: Store) -> bool:
         """Whether the first release may have misread this input: dialogues, or ids with masks that it passed over.

@@ -13,7 +13,7 @@ class CaptionReader(StringReader):
         super().__init__("captions", table, "caption")
         self._dropout, self._shuffle_tags, self._keep_tags = dropout, shuffle_tags, keep_tags
         if dropout or shuffle_tags:
-            self.join_key = None
+            self.join_key, self.augments = None, True
 
     def read(self, batch: BatchPlan) -> list[str]:
         captions: list[str] = super().read(batch)

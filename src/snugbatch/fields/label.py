@@ -42,7 +42,7 @@ class LabelReader(StringReader):
     def __init__(self, table: Table, alphabet: Alphabet, mask_prob: float) -> None:
         super().__init__("labels", table, "label")
         self._alphabet, self._mask_prob = alphabet, mask_prob
-        self.join_key = None if mask_prob else alphabet.characters
+        self.join_key, self.augments = None if mask_prob else alphabet.characters, bool(mask_prob)
 
     def traits(self) -> dict[str, object]:
         return {"alphabet": self._alphabet.characters}

@@ -55,6 +55,8 @@ class FieldReader(DropsCaches, ABC):
     sample_rate: int | None = None
     #: Whether `sizes` depends on the seed and the epoch.
     draws = False
+    #: Whether it alters samples by chance in a way that is for training only, and leaves their sizes.
+    augments = False
     #: Readers with one key read alike and draw nothing, so one of them can read all their tables joined.
     join_key: Hashable | None = None
 
@@ -158,7 +160,7 @@ class _Dispatcher(FieldReader):
         self._selection: Array | None = None
         self.name, self.size_names, self.resizable = self._lead.name, self._lead.size_names, self._lead.resizable
         self.truncatable, self.draws = self._lead.truncatable, any(reader.draws for reader in readers)
-        self.sample_rate = self._lead.sample_rate
+        self.sample_rate, self.augments = self._lead.sample_rate, any(reader.augments for reader in readers)
 
     def __len__(self) -> int:
         return int(self._firsts[-1]) if self._selection is None else len(self._selection)
