@@ -1,3 +1,5 @@
+import warnings
+
 import pytest
 
 from tests.integrations.losses import build_stores
@@ -11,4 +13,6 @@ def store(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def stores(tmp_path_factory):
-    return build_stores(tmp_path_factory.mktemp("losses"))
+    with warnings.catch_warnings():  # The first test to ask may be one that makes errors of warnings.
+        warnings.filterwarnings("ignore", ".*'WordLevel', so Hugging Face's runs this tokenizer")
+        return build_stores(tmp_path_factory.mktemp("losses"))
