@@ -27,6 +27,7 @@ ONLY_OURS = {
     "qwen3": r"\n|[\w ,]+\.\n</think>\n\n",  # What follows `<think>\n`, with which the generation prompt starts.
     "deepseekv4": r"</think>",  # Likewise.
     "laguna": r"<think>\n[\w ,]+\.\n</think>",  # Reasoning, which their mask leaves out unless thinking is on.
+    "minicpm": r"[\w ,]+\.\n</think>\n\n",  # Likewise.
     "diffusion_gemma": r"<\|turn>model\n",  # A header after a tool's result, where the generation prompt has none.
 }
 
