@@ -15,7 +15,7 @@ from snugbatch.bpe.encoder.encoder import merge_each
 from snugbatch.bpe.encoder.pair_table import new_pair_table
 from snugbatch.bpe.encoder.tables import tables_of
 from snugbatch.bpe.encoding import encode_spans
-from snugbatch.bpe.spans import spans_of, spans_of_texts
+from snugbatch.bpe.spans import span_of, spans_of, spans_of_texts
 from snugbatch.bpe.splitting.patterns import SPLITS
 from tests.bpe import twins
 from tests.bpe.samples import (
@@ -155,6 +155,14 @@ def test_a_long_text_comes_back_and_a_surrogate_in_it_is_placed():
     assert trained().decode(trained().encode(text)) == text
     with pytest.raises(sb.DataError, match=r"text has the lone surrogate U\+D800 at position 100000"):
         trained().encode(text + "\ud800")
+
+
+def test_a_long_text_has_the_utf8_that_python_gives():
+    narrow = "".join(map(chr, [*range(0xD800), *range(0xE000, 1 << 16)]))
+    text = narrow + "a" * 70_000 + "\U00010000\U0010ffff" + narrow[::-1] * 2
+    assert span_of(text)[0].tobytes() == text.encode()
+    with pytest.raises(sb.DataError, match=rf"U\+D83D at position {len(narrow)}"):
+        span_of(narrow + "\ud83d\ude00")
 
 
 def test_decode_takes_any_sequence_of_ids():
