@@ -54,6 +54,15 @@ def test_a_full_cache_is_done_without_and_leaves_no_index_to_older_code(run, tmp
     assert [run(1, FULL="1"), run(1), run(1)] == [["40", "0"], ["40", "0"], ["40", "1"]]
 
 
+def test_a_cached_kernel_does_not_wait_for_numbas_extensions(run, tmp_path):
+    (tmp_path / "extension.py").write_text("def init():\n    print('extended')")
+    (installed := tmp_path / "extension-1.dist-info").mkdir()
+    (installed / "entry_points.txt").write_text("[numba_extensions]\ninit = extension:init")
+    (tmp_path / "main.py").write_text(KERNEL + "import numba\nnumba.njit(lambda: 0)()")
+    run(1)
+    assert run(1) == ["4", "1", "extended"]
+
+
 WITHOUT_HOOKS = """
 import numba.core.caching, numba.core.codegen, numba.core.compiler_lock, numba.core.cpu, numba.core.runtime
 

@@ -20,6 +20,8 @@ def keep_on_disk(dispatcher: Any) -> None:
     if _FunctionCache:
         with suppress(RuntimeError):  # Neither the install nor the home folder can hold the cache.
             dispatcher._cache = _KernelCache(dispatcher.py_func)
+    # Before it looks in the cache, Numba imports every package that extends it, such as Awkward. No kernel uses one.
+    dispatcher._compilation_chain_init_hook = lambda: None
 
 
 class _KernelCache(_FunctionCache or object):  # type: ignore[misc]
