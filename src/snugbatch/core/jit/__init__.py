@@ -1,23 +1,18 @@
-"""How hot loops are compiled."""
+"""Decorators that compile hot loops with Numba."""
 
-import threading
+import os
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
 from numba.core import event
+from numba.core.compiler_lock import global_compiler_lock
 
 from snugbatch.core.compiling import announce
-from snugbatch.core.jit.cache import keep_on_disk
-from snugbatch.core.jit.compiler import CAN_SHORTEN, ShortCompiler
-from snugbatch.core.jit.private import private
+from snugbatch.core.jit.cache import cache_on_disk
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-#: Held by whichever thread is compiling.
-compiler_lock = private("compiler_lock:global_compiler_lock") or threading.RLock()
-_KNOWN_OPTIONS = private("cpu:CPUTargetOptions")
 
 # An unsigned index spares Numba's test for a negative one.
 u64 = np.uint64
@@ -30,31 +25,30 @@ def kernel(function: F) -> F:
 
     Kernels check no bounds. They cannot allocate either, and so passing an array costs no atomic reference count.
     """
-    dispatcher = _compiled(function, nogil=True)
-    keep_on_disk(dispatcher)
+    dispatcher = _jit(function, nogil=True)
+    cache_on_disk(dispatcher)
     return cast(F, dispatcher)
 
 
 def subroutine(function: F) -> F:
-    """A function that only kernels may call: it is compiled as a part of each."""
-    return cast(F, _compiled(function, no_cpython_wrapper=True, forceinline=True))
+    """Compile a function that only kernels may call, and inline it into each."""
+    return cast(F, _jit(function, no_cpython_wrapper=True, forceinline=True))
 
 
 def tight_loop(function: F) -> F:
-    """A subroutine that starts with `keep_apart()`. Inside a large kernel its loop would run out of registers."""
-    return cast(F, _compiled(function, no_cpython_wrapper=True, forceinline=False))
+    """Compile a subroutine that is not inlined, because in a large kernel its loop would run out of registers.
+
+    It must start with `keep_apart()`.
+    """
+    return cast(F, _jit(function, no_cpython_wrapper=True, forceinline=False))
 
 
-def _compiled(function: Callable[..., Any], *, nogil: bool = False, **tuning: bool) -> Any:
-    """`tuning` changes only the speed, so an option that this release of Numba lacks is left out."""
-    tuning |= {"no_cfunc_wrapper": True, "_nrt": False}
-    known = {name: value for name, value in tuning.items() if hasattr(_KNOWN_OPTIONS, name)}
-    pipeline = {"pipeline_class": ShortCompiler} if CAN_SHORTEN else {}
-    return numba.njit(nogil=nogil, error_model="numpy", **known, **pipeline)(function)
+def _jit(function: Callable[..., Any], **options: bool) -> Any:
+    return numba.njit(error_model="numpy", no_cfunc_wrapper=True, _nrt=False, **options)(function)
 
 
 class _CompileListener(event.Listener):  # type: ignore[misc]
-    """Numba sends this event only for code that it has not found in its cache."""
+    """Tells the user when one of our kernels is compiled. Loading one from the cache sends no event."""
 
     def on_start(self, started: Any) -> None:
         if str(started.data["dispatcher"].py_func.__module__).startswith("snugbatch."):
@@ -65,3 +59,10 @@ class _CompileListener(event.Listener):  # type: ignore[misc]
 
 
 event.register("numba:compile", _CompileListener())
+
+# A child forked while another thread compiles would inherit this lock, with no thread left to release it.
+os.register_at_fork(
+    before=global_compiler_lock.acquire,
+    after_in_parent=global_compiler_lock.release,
+    after_in_child=global_compiler_lock.release,
+)
