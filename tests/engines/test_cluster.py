@@ -133,7 +133,7 @@ def test_the_command_joins_the_cluster_and_names_what_a_node_cannot_see(on_ray, 
     status, message = on_ray(remote.shell, f"unshare --mount sh -c '{script} -o store --engine ray'")
     assert status == 1
     assert f"error: {tmp_path}/store/" in message
-    assert f"cannot see this (nor {tmp_path}/ids.jsonl)" in message
+    assert "cannot see this, or has another file of that name" in message
     assert "a file system that every node mounts at the same path" in message
 
 

@@ -77,16 +77,15 @@ def test_a_slow_task_holds_back_a_bounded_number_of_results():
         def result(self, timeout=None):
             return Outcome(len(submitted), None, "", [])
 
-    class Pool:
-        def submit(self, task):
-            submitted.append(task)
-            future = Future() if task else StuckOnFirst()
-            if task:
-                future.set_result(Outcome(None, None, "", []))
-            return future
+    def submit(task):
+        submitted.append(task)
+        future = Future() if task else StuckOnFirst()
+        if task:
+            future.set_result(Outcome(None, None, "", []))
+        return future
 
     submitted = []
-    assert next(tasks._in_order(Pool(), range(10_000), 4)) == 32
+    assert next(tasks._in_order(submit, range(10_000), 4)) == 32
 
 
 def test_warnings_and_errors_arrive_in_turn_and_output_does_not(capfd):
@@ -106,7 +105,8 @@ def test_warnings_and_errors_arrive_in_turn_and_output_does_not(capfd):
     [
         ("unpicklable", RuntimeError, "PickyError: 1 and 2"),
         ("die", ChildProcessError, "died twice on the same task: .* memory; try fewer jobs"),
-        ("exit", ChildProcessError, "exit status 3; with one job"),
+        ("exit", ChildProcessError, "exit status 3; try fewer jobs, or one job"),
+        ("die while answering", ChildProcessError, "died twice on the same task: it was killed"),
     ],
 )
 def test_a_task_that_cannot_answer_is_explained(how, error, message):

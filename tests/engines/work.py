@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import time
 import warnings
 from pathlib import Path
@@ -33,6 +34,11 @@ class PickyError(Exception):
         super().__init__(f"{first} and {second}")
 
 
+def die_after_a_write(frame, event, function):
+    if event == "c_return" and function is os.write:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
 def misbehave(_, how):
     if how == "bad data":
         raise DataError.at("corpus.txt", 7, "is wrong")
@@ -44,6 +50,9 @@ def misbehave(_, how):
         print("chatter")
     if how == "die":
         os.kill(os.getpid(), signal.SIGKILL)
+    if how == "die while answering":
+        sys.setprofile(die_after_a_write)
+        return bytes(1 << 20)  # so long that its length is written first, alone
     if how == "exit":
         os._exit(3)
     return how

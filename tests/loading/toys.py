@@ -67,4 +67,4 @@ def saved(loader):
 
 def workers_alive():
     running = [*threading.enumerate(), *multiprocessing.active_children()]
-    return [worker.name for worker in running if worker.name.startswith(("snugbatch-loader", "snugbatch-planner"))]
+    return [worker.name for worker in running if worker.name.startswith("snugbatch-")]

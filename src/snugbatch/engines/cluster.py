@@ -20,7 +20,7 @@ _HOW_TO_START = (
 
 
 def connect() -> Any:
-    """The `ray` module, joined to the running cluster. A connection that the user has made is used as it is."""
+    """Join the running cluster, unless the user has done so, and return the `ray` module."""
     # Read when Ray is imported. Under `uv run` it would otherwise upload the current folder, corpus and all.
     os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
     ray = require("ray", extra="ray", purpose="The Ray engine")
@@ -40,15 +40,16 @@ def connect() -> Any:
 
 
 def cores() -> int:
+    """Count the cluster's CPUs."""
     return int(connect().cluster_resources().get("CPU", 0))
 
 
 class ClusterPool:
-    """Each task takes one CPU of the cluster. Ray runs it again elsewhere if its worker or its node is lost."""
+    """Runs each task on one CPU of the cluster. Ray runs it again elsewhere if its worker or its node is lost."""
 
     def __init__(self, work: Callable[[Any], Any]) -> None:
         self._ray = connect()
-        self._remote = self._ray.remote(num_cpus=1, max_retries=_RETRIES)(_answer)
+        self._remote = self._ray.remote(num_cpus=1, max_retries=_RETRIES)(_run_task)
         self._work = self._ray.put(pack(work))
         self._folder = Path.cwd()
         self._running: set[Any] = set()
@@ -57,7 +58,7 @@ class ClusterPool:
         outcome: Future[Outcome] = Future()
         reference = self._remote.remote(self._work, pack(task), self._folder)
         self._running.add(reference)
-        reference.future().add_done_callback(partial(self._deliver, reference, outcome))
+        reference.future().add_done_callback(partial(self._set_outcome, reference, outcome))
         return outcome
 
     def close(self) -> None:
@@ -65,7 +66,7 @@ class ClusterPool:
             for reference in self._running.copy():
                 self._ray.cancel(reference, force=True)
 
-    def _deliver(self, reference: Any, outcome: Future[Outcome], answer: Future[Outcome]) -> None:
+    def _set_outcome(self, reference: Any, outcome: Future[Outcome], answer: Future[Outcome]) -> None:
         self._running.discard(reference)
         if (error := answer.exception()) is None:
             outcome.set_result(answer.result())
@@ -75,8 +76,8 @@ class ClusterPool:
             outcome.set_exception(lost)
 
 
-def _answer(work: bytes, task: bytes, folder: Path) -> Outcome:
-    with _as_on_the_driver(folder):
+def _run_task(work: bytes, task: bytes, folder: Path) -> Outcome:
+    with _driver_environment(folder):
         return outcome_of(lambda: _unpack_once(work)(unpack(task)))
 
 
@@ -84,8 +85,8 @@ _unpack_once = lru_cache(maxsize=1)(unpack)
 
 
 @contextmanager
-def _as_on_the_driver(folder: Path) -> Iterator[None]:
-    """Relative paths start at the driver's folder. All is put back, since the worker may run the user's tasks too."""
+def _driver_environment(folder: Path) -> Iterator[None]:
+    """Enter the driver's folder and limit threads. Undo both afterwards: the worker may run the user's tasks too."""
     added = {name: value for name, value in ONE_THREAD.items() if name not in os.environ}
     with ExitStack() as undo:
         with suppress(OSError):  # Then no input is below it, or the nodes would have been refused.

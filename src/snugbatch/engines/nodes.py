@@ -1,17 +1,15 @@
-"""Asking each node of a Ray cluster, before any work, whether it can do its share."""
+"""Checking, before any work, that each node of a Ray cluster has our release and sees our files."""
 
 import errno
 import os
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import Any
 
 from snugbatch.engines.cluster import connect
 
 # Of more paths than this, an even sample is tried: every node would otherwise ask the file server about every one.
 _PATHS_TRIED = 10_000
-_PATHS_NAMED = 5
 
 
 def check_nodes(paths: Sequence[Path]) -> None:
@@ -20,8 +18,8 @@ def check_nodes(paths: Sequence[Path]) -> None:
     on_node = import_module("ray.util.scheduling_strategies").NodeAffinitySchedulingStrategy
     tried = [str(path.absolute()) for path in paths[:: len(paths) // _PATHS_TRIED + 1]]
 
-    def look(paths: list[str]) -> tuple[str | None, list[int | None]]:
-        """Nested, so that it travels by value to a node that lacks snugbatch."""
+    def probe(paths: list[str]) -> tuple[str | None, list[int | None]]:
+        """Return the release and the files' sizes. Nested, so that Ray can send it to a node without snugbatch."""
         try:
             release = import_module("snugbatch").__version__
         except ImportError:
@@ -30,40 +28,26 @@ def check_nodes(paths: Sequence[Path]) -> None:
         sizes = [os.path.getsize(path) * os.path.isfile(path) if os.access(path, os.R_OK) else None for path in paths]  # noqa: PTH113, PTH202
         return release, sizes
 
-    remote_look, shared_paths = ray.remote(num_cpus=0)(look), ray.put(tried)
+    remote_probe, shared_paths = ray.remote(num_cpus=0)(probe), ray.put(tried)
     answers = [
-        (node, remote_look.options(scheduling_strategy=on_node(node["NodeID"], soft=False)).remote(shared_paths))
+        (node, remote_probe.options(scheduling_strategy=on_node(node["NodeID"], soft=False)).remote(shared_paths))
         for node in ray.nodes()
         if node["Alive"] and node["Resources"].get("CPU")
     ]
-    our_release, our_sizes = look(tried)
+    our_release, our_sizes = probe(tried)
     for node, answer in answers:
         try:
             release, sizes = ray.get(answer)
         except ray.exceptions.RayError:  # The node has just left, so it will get no task.
             continue
+        name = f"Ray node {node['NodeManagerHostname']} ({node['NodeManagerAddress']})"
         if release != our_release:
             has = f"has snugbatch {release}" if release else "lacks snugbatch"
-            raise ChildProcessError(f"{_name(node)} {has}; install snugbatch {our_release} on every node")
-        if unseen := [
-            path for path, ours, theirs in zip(tried, our_sizes, sizes, strict=True) if _differ(ours, theirs)
-        ]:
-            raise _not_shared(node, unseen)
-
-
-def _differ(ours: int | None, theirs: int | None) -> bool:
-    return ours is not None and ours != theirs
-
-
-def _name(node: dict[str, Any]) -> str:
-    return f"Ray node {node['NodeManagerHostname']} ({node['NodeManagerAddress']})"
-
-
-def _not_shared(node: dict[str, Any], paths: Sequence[str]) -> FileNotFoundError:
-    first, *others = paths
-    named = ", ".join(others[:_PATHS_NAMED]) + (" and more" if len(others) > _PATHS_NAMED else "")
-    message = (
-        f"{_name(node)} cannot see this{f' (nor {named})' if others else ''}, or has another file of that name;"
-        " keep the inputs and the output on a file system that every node mounts at the same path"
-    )
-    return FileNotFoundError(errno.ENOENT, message, first)
+            raise ChildProcessError(f"{name} {has}; install snugbatch {our_release} on every node")
+        for path, our_size, size in zip(tried, our_sizes, sizes, strict=True):
+            if our_size is not None and size != our_size:
+                message = (
+                    f"{name} cannot see this, or has another file of that name;"
+                    " keep the inputs and the output on a file system that every node mounts at the same path"
+                )
+                raise FileNotFoundError(errno.ENOENT, message, path)

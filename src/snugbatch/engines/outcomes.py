@@ -26,6 +26,8 @@ class WorkerError(Exception):
 
 @dataclass(frozen=True)
 class Outcome:
+    """What a task returned or raised, and the warnings that it gave, each with its file and line."""
+
     value: Any
     error: Exception | None
     traceback: str
@@ -41,15 +43,16 @@ class Outcome:
 
 
 def outcome_of(call: Callable[[], Any]) -> Outcome:
+    """Make the call, and record its result or error and its warnings."""
     value, error, trace = None, None, ""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")  # The caller's filters decide.
         try:
             value = call()
         except Exception as raised:  # noqa: BLE001
-            error, trace = _portable(raised, RuntimeError), traceback.format_exc()
-    heard = [(_portable(warning.message, UserWarning), warning.filename, warning.lineno) for warning in caught]
-    return Outcome(value, error, trace, heard)
+            error, trace = _picklable(raised, RuntimeError), traceback.format_exc()
+    warned = [(_picklable(warning.message, UserWarning), warning.filename, warning.lineno) for warning in caught]
+    return Outcome(value, error, trace, warned)
 
 
 def pack(value: object) -> bytes:
@@ -57,14 +60,14 @@ def pack(value: object) -> bytes:
 
 
 def unpack(message: bytes) -> Any:
-    """Only for what `pack` made in a process of the same job, never for what a file holds."""
+    """Unpickle what `pack` made in a process of the same job. Never use this on what a file holds."""
     return pickle.loads(message)  # noqa: S301
 
 
-def _portable(error: Any, stand_in: type[Exception]) -> Any:
-    """Not every exception survives pickling. One that does not is replaced by its name and text."""
+def _picklable(error: Any, fallback: type[Exception]) -> Any:
+    """Return the exception if it survives pickling, or else a `fallback` with its name and text."""
     try:
         unpack(pack(error))
     except Exception:  # noqa: BLE001
-        return stand_in(f"{type(error).__name__}: {error}")
+        return fallback(f"{type(error).__name__}: {error}")
     return error

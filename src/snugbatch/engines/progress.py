@@ -7,7 +7,7 @@ _QUIET_SECONDS = 0.25
 
 
 class Progress:
-    """Silent in a pipe or a log and for short work, and wiped when the work ends."""
+    """A progress bar that is erased when the work ends. It is silent in a pipe or a log, and for short work."""
 
     def __init__(self, label: str, total: int | None = None, unit: str = "bytes") -> None:
         self._bar: Any = None

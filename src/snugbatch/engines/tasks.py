@@ -8,7 +8,7 @@ from contextlib import closing
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 from snugbatch.core.checks import one_of, whole_number
 from snugbatch.engines import cluster
@@ -24,7 +24,7 @@ ENGINES = ("local", "ray")
 # Less input than this is done before a worker would have started.
 SMALL_INPUT_BYTES = 8 << 20
 # More threads would queue for the interpreter. More processes make up for their slow start only on a long input.
-_MOST_THREADS = 8
+_MAX_THREADS = 8
 _LONG_INPUT_BYTES = 2 << 30
 # A task may carry its input, so few are unfinished for each worker. Results are small, so for each of those tasks
 # several may wait behind a slow one before the other workers have to.
@@ -32,13 +32,8 @@ _UNFINISHED_TASKS = 2
 _UNDELIVERED_RESULTS = 8
 
 
-class _Pool(Protocol):
-    def submit(self, task: object) -> Future[Outcome]: ...
-    def close(self) -> None: ...
-
-
 def worker_count(engine: str, jobs: int | None) -> int:
-    """How many tasks run at once: `jobs`, or else one for each core of this machine or of the cluster."""
+    """Return how many tasks run at once: `jobs`, or else one for each core of this machine or of the cluster."""
     one_of("engine", engine, ENGINES)
     if jobs is not None:
         return whole_number("jobs", jobs)
@@ -75,8 +70,8 @@ def run_tasks(
     size = math.inf if input_bytes is None else input_bytes
     if workers == 1 or size < SMALL_INPUT_BYTES:
         return (work(task) for task in tasks)
-    if compiled and (workers <= _MOST_THREADS or size < _LONG_INPUT_BYTES):
-        return _on_this_machine(ThreadPool, work, iter(tasks), min(workers, _MOST_THREADS))
+    if compiled and (workers <= _MAX_THREADS or size < _LONG_INPUT_BYTES):
+        return _on_this_machine(ThreadPool, work, iter(tasks), min(workers, _MAX_THREADS))
     return _on_this_machine(ProcessPool, work, iter(tasks), workers)
 
 
@@ -87,7 +82,7 @@ def _on_cluster(
     # Ray runs whatever it is given if it has the room, so a queue forms only once the cluster is full.
     unfinished = workers if workers < cluster.cores() else _UNFINISHED_TASKS * workers
     with closing(cluster.ClusterPool(work)) as pool:
-        yield from _in_order(pool, tasks, unfinished)
+        yield from _in_order(pool.submit, tasks, unfinished)
 
 
 def _on_this_machine(
@@ -98,24 +93,26 @@ def _on_this_machine(
         yield from map(work, first)
         return
     with closing(pool_type(work, workers)) as pool:
-        yield from _in_order(pool, _put_back(first, tasks), _UNFINISHED_TASKS * workers)
+        yield from _in_order(pool.submit, _put_back(first, tasks), _UNFINISHED_TASKS * workers)
 
 
 def _put_back(first: deque[T], rest: Iterator[T]) -> Iterator[T]:
+    """Chain the two without keeping the first tasks, which may carry their input, in memory."""
     while first:
         yield first.popleft()
     yield from rest
 
 
-def _in_order(pool: _Pool, tasks: Iterable[object], most_unfinished: int) -> Iterator[Any]:
+def _in_order(submit: Callable[[T], Future[Outcome]], tasks: Iterable[T], max_unfinished: int) -> Iterator[Any]:
+    """Submit the tasks and yield their results in order, with a bounded number unfinished or undelivered."""
     undelivered: deque[Future[Outcome]] = deque()
     unfinished: set[Future[Outcome]] = set()
-    for future in map(pool.submit, tasks):
+    for future in map(submit, tasks):
         undelivered.append(future)
         unfinished.add(future)
-        if len(unfinished) >= most_unfinished:
+        if len(unfinished) >= max_unfinished:
             unfinished = wait(unfinished, return_when=FIRST_COMPLETED).not_done
-        while undelivered and (undelivered[0].done() or len(undelivered) >= _UNDELIVERED_RESULTS * most_unfinished):
+        while undelivered and (undelivered[0].done() or len(undelivered) >= _UNDELIVERED_RESULTS * max_unfinished):
             yield undelivered.popleft().result().unwrap()
     while undelivered:
         yield undelivered.popleft().result().unwrap()
