@@ -132,15 +132,15 @@ def test_what_upload_refuses(local, url, tmp_path):
     [(lambda content: content[:100], "100 bytes came"), (lambda content: content[::-1], "does not match its hash")],
 )
 def test_a_bad_download_is_tried_again_and_then_names_the_shard(local, url, tmp_path, damage, cause):
-    first, bad = local._table.shards[0].entry.file, [True] * 5
+    bad = [True] * 5
 
     def after(name, content):
-        return damage(content) if name == first and bad and bad.pop() else content
+        return damage(content) if name.endswith(".arrow") and bad and bad.pop() else content
 
     data = sb.Tokens(url, cache=tmp_path / "cache", storage_options={"after": after})
-    with pytest.raises(OSError, match=f"{cause}.*tried 3 times.*{url}/{first}"):
+    with pytest.raises(OSError, match=rf"{cause}.*tried 3 times.*{url}/[^/]+\.arrow"):
         data[0]
-    assert not list((tmp_path / "cache").glob("*.part"))
+    assert not list((tmp_path / "cache").glob("*.partial"))
     assert (data[0]["tokens"].tolist(), bad) == (local[0]["tokens"].tolist(), [])
 
 
@@ -173,10 +173,11 @@ def test_the_cache_makes_room_from_what_nobody_uses_and_from_nothing_else(local,
     monkeypatch.setattr(cache, "_PATIENCE_SECONDS", 0)
     (folder := tmp_path / "cache").mkdir()
     (folder / "mine").write_text("not the cache's")
-    limit = 3 * max(shard.entry.bytes for shard in local._table.shards)
-    data = sb.Tokens(url, cache=folder, cache_limit=limit)
-    for index in range(0, 400, 10):
-        assert ids_of(data._excerpt(np.array([index]))) == ids_of(local.select([index]))
+    limit = 3 * max(path.stat().st_size for path in local.path.glob("*.arrow"))
+    for index in range(0, 400, 20):
+        data = sb.Tokens(url, cache=folder, cache_limit=limit)
+        gc.collect()
+        assert data[index]["tokens"].tolist() == local[index]["tokens"].tolist()
         assert 0 < bytes_in(folder) <= limit
     with pytest.raises(OSError, match="all that is in the cache is in use; raise the limit"):
         ids_of(data)
@@ -190,10 +191,49 @@ def test_a_killed_process_leaves_nothing_in_the_way(local, url, tmp_path):
         "data[0]"
     )
     ran = subprocess.run([sys.executable, "-c", script, url, tmp_path / "cache"], cwd=FIXTURES.parent.parent)
-    [half] = (tmp_path / "cache").glob("*.part")
+    [half] = (tmp_path / "cache").glob("*.partial")
     half.write_bytes(bytes(half.stat().st_size))
     data = sb.Tokens(url, cache=tmp_path / "cache", cache_limit=2 * half.stat().st_size)
     assert (ran.returncode, data[0]["tokens"].tolist()) == (-signal.SIGKILL, local[0]["tokens"].tolist())
+
+
+def read_every_shard(url, folder, limit):
+    """One at a time, so that each may be evicted for the next."""
+    for index in range(0, 400, 20):
+        sb.Tokens(url, cache=folder, cache_limit=limit)[index]
+        gc.collect()
+
+
+def test_another_process_keeps_its_shards_until_it_is_killed_even_if_its_child_exits(local, url, tmp_path):
+    script = (
+        "import os, sys, snugbatch as sb, tests.storage.buckets\n"
+        "data = sb.Tokens(sys.argv[1], cache=sys.argv[2]); data[0]\n"
+        "os.wait() if os.fork() else sys.exit()\n"
+        "print(flush=True); input()"
+    )
+    folder, limit = tmp_path / "cache", 3 * max(path.stat().st_size for path in local.path.glob("*.arrow"))
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": FIXTURES.parent.parent}
+    with subprocess.Popen([sys.executable, "-c", script, url, folder], **pipes) as other:
+        assert other.stdout.readline() == b"\n"
+        [held] = (path for path in folder.glob("*.whole") if any(local.path.glob(f"*{path.stem}.arrow")))
+        read_every_shard(url, folder, limit)
+        assert held.exists()
+        other.kill()
+    read_every_shard(url, folder, limit)
+    assert not held.exists()
+
+
+def test_a_cache_that_was_deleted_is_made_again(local, url, tmp_path):
+    data = sb.Tokens(url, cache=tmp_path / "cache")
+    data[0]
+    shutil.rmtree(tmp_path / "cache")
+    assert ids_of(data) == ids_of(local)
+
+
+def test_a_folder_that_cannot_be_a_cache_is_named(url, tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(OSError, match=r"cannot keep a cache here .* choose another folder with cache=.*file"):
+        sb.Tokens(url, cache=tmp_path / "file")[0]
 
 
 def test_the_commands_take_a_url(local, tmp_path, cli):

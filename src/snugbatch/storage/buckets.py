@@ -1,4 +1,4 @@
-"""A folder in object storage, through fsspec: whole files, tried again on failure, and no credential in a message."""
+"""Reading and writing whole files in object storage through fsspec, with retries, and no credential in a message."""
 
 import errno
 import os
@@ -16,7 +16,7 @@ from snugbatch.storage.shards import UnreachableError
 T = TypeVar("T")
 
 _URL = re.compile(r"(\w+::)*[A-Za-z][\w+.-]+://")
-# What stands before a host, and a query.
+# A URL's user and password, and its query.
 _CREDENTIALS = re.compile(r"(?<=://)[^/]*@|\?.*")
 _SECRET_NAME = re.compile("key|secret|token|password|credential|auth|header|connection_string", re.IGNORECASE)
 _PAUSES = (0.25, 0.5, 1, 2, 4, 8)
@@ -31,6 +31,8 @@ def without_credentials(path: str) -> str:
 
 
 class Bucket:
+    """The folder at a URL."""
+
     def __init__(self, url: str, options: Mapping[str, Any] | None) -> None:
         self._url, self._options = url, dict(options or {})
         self.name = without_credentials(url)
@@ -41,9 +43,9 @@ class Bucket:
         return type(self), (self._url, self._options)
 
     def read(self, name: str) -> bytes | None:
-        """`None` if there is no such file."""
+        """A file's content, or None if there is no such file."""
         try:
-            return self._persist("fetch", name, lambda system, path: bytes(system.cat_file(path)))
+            return self._with_retries("fetch", name, lambda system, path: bytes(system.cat_file(path)))
         except FileNotFoundError:
             return None
 
@@ -57,7 +59,7 @@ class Bucket:
             return content
 
         try:
-            return self._persist("fetch", entry.file, fetch)
+            return self._with_retries("fetch", entry.file, fetch)
         except FileNotFoundError:
             message = "this file of the store is missing; upload the store again"
             raise UnreachableError(errno.ENOENT, message, f"{self.name}/{entry.file}") from None
@@ -69,16 +71,16 @@ class Bucket:
             system.pipe_file(path, content)
 
         try:
-            self._persist("write", name, send)
+            self._with_retries("write", name, send)
         except FileNotFoundError:
             raise UnreachableError(
                 errno.ENOENT, "there is no such bucket or folder; make it first", self.name
             ) from None
 
     def sizes(self) -> dict[str, int]:
-        """Of the files that are there, by name."""
+        """The size of each file in the folder, by name."""
         try:
-            listed = self._persist("list", "", lambda system, path: system.ls(path, detail=True, refresh=True))
+            listed = self._with_retries("list", "", lambda system, path: system.ls(path, detail=True, refresh=True))
         except FileNotFoundError:
             return {}
         return {file["name"].rpartition("/")[2]: file["size"] for file in listed if file["type"] == "file"}
@@ -94,8 +96,8 @@ class Bucket:
                 raise ValueError(f"{self.name} cannot be opened: {self._without_secrets(error)}") from None
         return self._connections[os.getpid()]
 
-    def _persist(self, verb: str, name: str, act: Callable[[Any, str], T]) -> T:
-        """Each client has errors of its own, so all are tried again but those that plainly will not mend."""
+    def _with_retries(self, verb: str, name: str, act: Callable[[Any, str], T]) -> T:
+        """Call `act(file system, path)` with exponential backoff. Only a missing file or a refusal is not retried."""
         system, root = self._connect()
         folder, mark, query = root.partition("?")
         for tries, pause in enumerate((*_PAUSES, None), 1):
@@ -104,12 +106,11 @@ class Bucket:
             except FileNotFoundError:
                 raise FileNotFoundError from None
             except Exception as error:  # noqa: BLE001
-                cause = self._without_secrets(error)
+                cause = self._without_secrets(error) + (f"; tried {tries} times" if tries > 1 else "")
                 if pause is None or isinstance(error, PermissionError):
-                    cause += f"; tried {tries} times" * (tries > 1)
                     break
             time.sleep(pause)
-        # Outside the handler, or a traceback would show the client's own words.
+        # Raised outside the handler, or the traceback would show the client's message, secrets and all.
         raise UnreachableError(errno.EIO, f"cannot {verb} it ({cause})", f"{self.name}/{name}")
 
     def _without_secrets(self, error: Exception) -> str:
@@ -121,10 +122,10 @@ class Bucket:
         return re.sub(r"(?<=://)[^/\s]*@|\?\S*=\S*", "", text)
 
 
-def _secrets_in(options: Mapping[Any, Any], *, all_are: bool = False) -> Iterator[str]:
+def _secrets_in(options: Mapping[Any, Any], *, all_secret: bool = False) -> Iterator[str]:
     for name, value in options.items():
-        is_secret = all_are or bool(_SECRET_NAME.search(str(name)))
+        is_secret = all_secret or bool(_SECRET_NAME.search(str(name)))
         if isinstance(value, Mapping):
-            yield from _secrets_in(value, all_are=is_secret)
+            yield from _secrets_in(value, all_secret=is_secret)
         elif is_secret and isinstance(value, str):
             yield value

@@ -1,22 +1,20 @@
-"""A folder of fetched files that the processes of one machine share, with no daemon and no shared memory.
+"""A folder of downloaded files that the processes of one machine share, with no daemon and no shared memory.
 
-They agree through locks on single bytes of one empty file, which the system drops when a process dies. Each cached
-file has two such bytes: a shared lock on the first *pins* it, and an exclusive one on the second says that it is being
-fetched. Whatever nobody pins may be removed, so what a killed process leaves is only ever in the way of room.
+A file that is in use is *pinned* by an empty marker file, and any other may be evicted to make room. Each process keeps
+its markers in a folder that it locks for life, so the pins of a killed process lapse with its lock.
 """
 
 import errno
-import fcntl
 import os
 import re
-import threading
+import shutil
 import time
 import weakref
-from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any
+from uuid import uuid4
 
 import pyarrow as pa
 
@@ -26,31 +24,42 @@ from snugbatch.core.types import StrPath
 from snugbatch.storage.manifest import FileEntry
 from snugbatch.storage.shards import UnreachableError, map_file
 
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
+
 # A file is named by its hash alone, so stores that have a shard in common share it. Other files are left alone.
-_CACHED_NAME = re.compile(r"(?P<digest>[0-9a-f]{32})\.(whole|part)")
-_LOCKS = ".snugbatch.locks"
-_ROOM_BYTE = 0
+_CACHED_NAME = re.compile(r"(?P<digest>[0-9a-f]{32})\.(whole|partial)")
 _POLL_SECONDS = 0.005
 _PATIENCE_SECONDS = 300
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
+
+# The folder of pins of each process and cache, and the locks on them, which are held until the process ends.
+_pin_folders: dict[tuple[int, Path], Path] = {}
+_held_locks: list[object] = []
 
 
 class Pin:
     """Keeps a file in the cache, once it is there, for as long as this object lives."""
 
-    def __init__(self, locks: "_Locks", digest: str) -> None:
-        while not locks.take(_pin_byte(digest), shared=True):
-            time.sleep(_POLL_SECONDS)
-        weakref.finalize(self, locks.release, _pin_byte(digest))
+    def __init__(self, folder: Path, digest: str) -> None:
+        marker, process = folder / f"{digest}.{uuid4().hex}", os.getpid()
+        marker.touch()
+
+        def unpin() -> None:
+            if os.getpid() == process:  # A forked child must leave its parent's pins alone.
+                marker.unlink(missing_ok=True)
+
+        weakref.finalize(self, unpin)
 
 
 class Cache:
-    """Its files never take more than `limit` bytes together: room is made before a file is begun."""
+    """Keeps downloads within `limit` bytes, by evicting the least recently used before a new one is begun."""
 
     def __init__(self, folder: StrPath | None, limit: int | str | None) -> None:
         usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "snugbatch", "shards")
         self.folder = Path(usual if folder is None else folder).expanduser().resolve()
-        self.limit = None if limit is None else _bytes(limit)
+        self.limit = None if limit is None else _parse_limit(limit)
+        self._locks = self.folder / "snugbatch-locks"
 
     def check_room(self, needed: int, reason: str) -> None:
         if self.limit is not None and needed > self.limit:
@@ -58,46 +67,53 @@ class Cache:
             raise ValueError(f"the cache in {self.folder} {lack}; {reason}")
 
     def pin(self, entry: FileEntry) -> Pin:
-        return Pin(_Locks.of(self.folder), entry.digest)
+        try:
+            return Pin(self._own_pin_folder(), entry.digest)
+        except OSError as error:
+            message = f"cannot keep a cache here ({error.strerror}); choose another folder with cache="
+            raise UnreachableError(error.errno, message, str(self.folder)) from None
 
     def content(self, entry: FileEntry, download: Callable[[FileEntry], bytes]) -> pa.Buffer:
-        """The file, which stays pinned while it is mapped. Only one process of the machine downloads it."""
+        """Map a file, which stays pinned while it is mapped. If it is missing, one process downloads it for all."""
         pin, whole = self.pin(entry), self.folder / f"{entry.digest}.whole"
-        with _Locks.of(self.folder).exclusive(_pin_byte(entry.digest) + 1):
-            if _size(whole) != entry.bytes:
-                whole.unlink(missing_ok=True)
-                self._fetch(entry, download, whole)
-            os.utime(whole)
+        with self._lock("room"):  # waits for an eviction that began before the pin
+            is_cached = _size(whole) == entry.bytes
+        if not is_cached:
+            self._fetch(entry, download, whole)
+        os.utime(whole)
         mapped = map_file(whole)
         return pa.foreign_buffer(mapped.address, mapped.size, (mapped, pin))
 
     def _fetch(self, entry: FileEntry, download: Callable[[FileEntry], bytes], whole: Path) -> None:
-        part = whole.with_suffix(".part")
-        part.unlink(missing_ok=True)
+        partial = whole.with_suffix(".partial")
         try:
-            self._reserve(part, entry.bytes)
-            content = download(entry)
-            with part.open("r+b") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            with _Locks.of(self.folder).exclusive(_ROOM_BYTE):  # or a count of the room might miss both names
-                part.replace(whole)
+            with self._lock(entry.digest), ExitStack() as cleanup:
+                if _size(whole) == entry.bytes:  # Another process or thread was first.
+                    return
+                whole.unlink(missing_ok=True)
+                partial.unlink(missing_ok=True)
+                cleanup.callback(partial.unlink, missing_ok=True)
+                self._reserve(partial, entry.bytes)
+                content = download(entry)
+                with partial.open("r+b") as file:
+                    file.write(content)
+                    file.flush()
+                    os.fsync(file.fileno())
+                with self._lock("room"):  # or a count of the room might miss both names
+                    partial.replace(whole)
         except OSError as error:
             if isinstance(error, UnreachableError):
                 raise
             message = f"cannot write to this cache ({error.strerror}); set cache_limit, or choose another with cache="
             raise UnreachableError(error.errno, message, str(self.folder)) from None
-        finally:
-            part.unlink(missing_ok=True)
 
-    def _reserve(self, part: Path, size: int) -> None:
-        """Make the file at its full size. A rank that is ahead may have to wait for the others to let go of theirs."""
+    def _reserve(self, partial: Path, size: int) -> None:
+        """Create the file at its full size. A rank that is ahead may have to wait until the others unpin theirs."""
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while True:
-            with _Locks.of(self.folder).exclusive(_ROOM_BYTE):
-                if self.limit is None or self._shrink_to(self.limit - size):
-                    with part.open("wb") as file:
+            with self._lock("room"):
+                if self.limit is None or self._evict_down_to(self.limit - size):
+                    with partial.open("wb") as file:
                         file.truncate(size)
                     return
             if time.monotonic() > deadline or size > self.limit:
@@ -108,93 +124,54 @@ class Cache:
                 raise UnreachableError(errno.ENOSPC, message, str(self.folder))
             time.sleep(10 * _POLL_SECONDS)
 
-    def _shrink_to(self, most: int) -> bool:
-        """Remove files that nobody pins, the longest unused first."""
+    def _evict_down_to(self, most: int) -> bool:
+        """Evict unpinned files, the least recently used first, until `most` bytes are left. Says if that worked."""
         found = []
         for file in os.scandir(self.folder):
             if name := _CACHED_NAME.fullmatch(file.name):
                 with suppress(FileNotFoundError):
                     found.append((file.stat().st_mtime_ns, file.stat().st_size, file.name, name["digest"]))
-        total, locks = sum(size for _, size, _, _ in found), _Locks.of(self.folder)
+        total = sum(size for _, size, _, _ in found)
+        if total <= most:
+            return True
+        self._drop_lapsed_pins()
+        pinned = {marker.stem for marker in self._locks.glob("*.pins/*")}
         for _, size, file_name, digest in sorted(found):
-            if total > most and locks.take(_pin_byte(digest), shared=False):
-                try:
-                    (self.folder / file_name).unlink(missing_ok=True)
-                finally:
-                    locks.release(_pin_byte(digest))
+            if total > most and digest not in pinned:
+                (self.folder / file_name).unlink(missing_ok=True)
+                (self._locks / digest).unlink(missing_ok=True)  # Nobody takes this lock without a pin.
                 total -= size
         return total <= most
 
+    def _own_pin_folder(self) -> Path:
+        """This process's folder of pins. It is made on first use, and again if the cache has been deleted."""
+        key = os.getpid(), self.folder
+        if key not in _pin_folders or not _pin_folders[key].exists():
+            name = f"{uuid4().hex}.pins"  # Containers that share a cache may have the same process ids.
+            with self._lock("room"):
+                self._drop_lapsed_pins()
+                _held_locks.append(self._lock(f"{name}/owner").acquire())
+            _pin_folders[key] = self._locks / name
+        return _pin_folders[key]
 
-class _Locks:
-    """Locks on the bytes of a file. The system knows only processes, so this tells their threads apart.
+    def _drop_lapsed_pins(self) -> None:
+        """Delete the pins of processes that have ended."""
+        for folder in self._locks.glob("*.pins"):
+            with suppress(TimeoutError, PermissionError), self._lock(f"{folder.name}/owner").acquire(blocking=False):
+                shutil.rmtree(folder)
 
-    No lock is waited for in the system, which would take threads that wait for each other's process for a deadlock.
-    """
+    def _lock(self, name: str) -> "BaseFileLock":
+        """A file lock. "room" guards eviction and the count of bytes, and a file's digest guards its download."""
+        from filelock import FileLock
 
-    # Never closed: closing any descriptor of a file drops all of the process's locks on it.
-    _by_file: ClassVar[dict[tuple[int, int, int], "_Locks"]] = {}
-
-    def __init__(self, path: Path) -> None:
-        self._descriptor, self._process = os.open(path, os.O_RDWR | os.O_CREAT, 0o666), os.getpid()
-        self._mutex = threading.RLock()  # A pin may be collected while its own thread is in here.
-        self._holders: Counter[int] = Counter()  # -1 for an exclusive one
-
-    @classmethod
-    def of(cls, folder: Path) -> "_Locks":
-        def key(status: os.stat_result) -> tuple[int, int, int]:
-            return os.getpid(), status.st_dev, status.st_ino
-
-        try:
-            with suppress(FileNotFoundError, KeyError):
-                return cls._by_file[key((folder / _LOCKS).stat())]
-            folder.mkdir(parents=True, exist_ok=True)
-            locks = cls(folder / _LOCKS)
-        except OSError as error:
-            message = f"cannot keep a cache here ({error.strerror}); choose another folder with cache="
-            raise UnreachableError(error.errno, message, str(folder)) from None
-        return cls._by_file.setdefault(key(os.fstat(locks._descriptor)), locks)
-
-    def take(self, byte: int, *, shared: bool) -> bool:
-        with self._mutex:
-            if self._holders[byte] < 0 or (self._holders[byte] and not shared):
-                return False
-            self._holders[byte] += 1 if shared else -1
-            try:
-                fcntl.lockf(self._descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB, 1, byte)
-            except (BlockingIOError, PermissionError):
-                self.release(byte)
-                return False
-            return True
-
-    def release(self, byte: int) -> None:
-        if self._process != os.getpid():  # A forked child has its parent's pins, but none of its locks.
-            return
-        with self._mutex:
-            self._holders[byte] -= 1
-            if self._holders[byte] <= 0:
-                del self._holders[byte]
-                fcntl.lockf(self._descriptor, fcntl.LOCK_UN, 1, byte)
-
-    @contextmanager
-    def exclusive(self, byte: int) -> Iterator[None]:
-        while not self.take(byte, shared=False):
-            time.sleep(_POLL_SECONDS)
-        try:
-            yield
-        finally:
-            self.release(byte)
-
-
-def _pin_byte(digest: str) -> int:
-    return 2 + 2 * int(digest[:15], 16)
+        return FileLock(self._locks / name, poll_interval=_POLL_SECONDS, thread_local=False)
 
 
 def _size(path: Path) -> int | None:
     return path.stat().st_size if path.exists() else None
 
 
-def _bytes(limit: Any) -> int:
+def _parse_limit(limit: Any) -> int:
     if not isinstance(limit, str):
         return whole_number("cache_limit", int(limit) if isinstance(limit, float) and limit.is_integer() else limit)
     if not (found := re.fullmatch(r"(\d+(?:\.\d+)?) ?((?:[kmgt]i?)?)b", limit.lower())):
