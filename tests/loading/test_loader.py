@@ -74,7 +74,7 @@ def test_moving_the_position_under_a_loop_is_an_error():
     batches = iter(loader)
     next(batches)
     loader.set_epoch(4)
-    with pytest.raises(RuntimeError, match="set_epoch or load_state_dict was called during this iteration"):
+    with pytest.raises(RuntimeError, match="moved during this iteration, by set_epoch"):
         next(batches)
     assert (loader.epoch, loader.step) == (4, 0)
 

@@ -27,6 +27,11 @@ def resumed(state, *arguments, **options):
     return loader
 
 
+def signed(state):
+    """With a checksum that matches."""
+    return state | {"checksum": state_format._checksum({key: state[key] for key in state if key != "checksum"})}
+
+
 def test_the_state_counts_batches_handed_over_not_those_read_ahead():
     strategy = sb.Padded(batch_size=5)
     whole = plain(toy_loader(strategy))
@@ -200,8 +205,8 @@ def test_a_state_survives_json_writers_that_drop_a_decimal_point():
         (lambda state: state | {"format": 99}, "format version 99, but this snugbatch knows versions up to 2; upgrade"),
         (lambda state: state | {"planner": 99}, "planner version 99"),
         (lambda state: state | {"epoch": 1}, "damaged: it does not match its checksum"),
-        (lambda state: state | {"epoch": -1}, "damaged: epoch must be at least 0, not -1"),
-        (lambda state: state | {"begun": {}}, "damaged: begun lacks seed, shuffle, sizes, stretches"),
+        (lambda state: signed(state | {"epoch": -1}), "damaged: epoch must be at least 0, not -1"),
+        (lambda state: signed(state | {"begun": {}}), "damaged: it lacks 'stretches'"),
     ],
 )
 def test_a_bad_state_is_explained(change, message):
@@ -240,8 +245,7 @@ def test_no_damage_to_a_state_crashes_or_goes_unnoticed():
 
             # Whoever writes a matching checksum may get another position, but no crash.
             try:
-                damaged["checksum"] = state_format._checksum({k: v for k, v in damaged.items() if k != "checksum"})
-                loader.load_state_dict(damaged)
+                loader.load_state_dict(signed(damaged))
             except (ValueError, TypeError):
                 continue
             assert loader.remaining == len(list(loader)) <= len(LENGTHS)

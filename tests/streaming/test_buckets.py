@@ -41,6 +41,10 @@ def local(tmp_path_factory):
     return sb.Tokens(numbered(tmp_path_factory.mktemp("local") / "store", lengths, shard_bytes=4500).path, pad_id=PAD)
 
 
+def shard_count(data):
+    return len(list(data.path.glob("*.arrow")))
+
+
 def test_two_processes_share_a_cache_of_just_the_room_that_was_asked_for(local, tmp_path):
     url, cache = local.upload(f"watched://{tmp_path}/bucket").url, tmp_path / "cache"
     data = sb.Tokens(url, cache=cache, cache_limit=20_000)
@@ -60,7 +64,7 @@ def test_two_processes_share_a_cache_of_just_the_room_that_was_asked_for(local, 
         fetched = [entry for rank in (first, second) for entry in json.loads(rank.stdout.readline())]
     assert updates == contents(run({"a": local}, PHASES, shuffle_shards=3, world_size=2)[0])
     shards = Counter(name for name, _ in fetched if name.endswith(".arrow"))
-    assert (set(shards.values()), len(shards) > 0.9 * len(local._table.shards)) == ({1}, True)
+    assert (set(shards.values()), len(shards) > 0.9 * shard_count(local)) == ({1}, True)
     assert limit / 2 < max(size for _, size in fetched) <= limit
 
 
@@ -78,10 +82,7 @@ def test_a_stream_maps_a_few_groups_of_shards_at_a_time(local, monkeypatch, tmp_
         (tmp_path / file.name).hardlink_to(file)
     stream = sb.Stream({"a": sb.Tokens(tmp_path)}, [sb.Phase(100, sb.Packed(256, overlong="split"))], shuffle_shards=2)
     assert (
-        0
-        < max(Path("/proc/self/maps").read_text().count(str(tmp_path)) for _ in stream)
-        <= 12
-        < len(local._table.shards) / 3
+        0 < max(Path("/proc/self/maps").read_text().count(str(tmp_path)) for _ in stream) <= 12 < shard_count(local) / 3
     )
 
 

@@ -193,7 +193,7 @@ def test_a_state_is_small_at_any_update(large, method, world_size):
         phase = sb.Phase(10**6, sb.Packed(2048, rows=4, method=method, overlong="split"), weights=weights)
         stream = sb.Stream(large, [phase], rank=0, world_size=world_size, workers=0)
         stream.samples_at(0)
-        own = stream._window = stream._asked
+        own = stream._window = stream._inspected
         for update in np.linspace(0, own.stop, 5, dtype=int).tolist():
             stream._step = update
             assert len(json.dumps(stream.state_dict())) < 100_000

@@ -192,7 +192,7 @@ def test_iterations_copies_and_threads(stores):
     first.append(next(stale))
     copied = pickle.loads(pickle.dumps(stream))
     rest = list(islice(stream, 52))
-    with pytest.raises(RuntimeError, match="another iteration has moved this stream"):
+    with pytest.raises(RuntimeError, match=r"moved during this iteration, by .* another iteration"):
         next(stale)
     assert contents([first + rest]) == contents([first + list(copied)]) == contents([list(sb.Stream(sources, BOTH))])
     assert (list(stream), threading.active_count()) == ([], before)

@@ -10,7 +10,7 @@ from snugbatch.core.types import Batch
 from snugbatch.integrations.weighing import Reduction, checked_reduction, parts_in_place, updates, with_own_mean
 from snugbatch.loading.loader import Loader
 from snugbatch.loading.streaming.stream import Stream
-from snugbatch.loading.tensors import TorchTensors
+from snugbatch.loading.tensors import Tensors
 
 require("lightning", extra="lightning", purpose="Training with Lightning")
 
@@ -48,7 +48,7 @@ class DataModule(LightningDataModule):  # type: ignore[misc]
         self._reduction = checked_reduction(loss_reduction)
         self._callback = _Callback()
         self._state: dict[str, Any] | None = None  # after the last whole update, once the loader has gone past it
-        self._tensors = TorchTensors(None)
+        self._tensors = Tensors("torch")
 
     def setup(self, stage: str) -> None:
         trainer, loader = self.trainer, self.train_loader
@@ -60,10 +60,10 @@ class DataModule(LightningDataModule):  # type: ignore[misc]
         sharing = trainer.distributed_sampler_kwargs or {"rank": 0, "num_replicas": 1}
         ranks = {"rank": sharing["rank"], "world_size": sharing["num_replicas"]}
         if self.val_loader is not None:
-            self.val_loader._regroup(**ranks, accumulation=self.val_loader.accumulation)
+            self.val_loader._set_ranks(**ranks, accumulation=self.val_loader.accumulation)
         if stage != "fit":
             return
-        loader._regroup(**ranks, accumulation=max(loader.accumulation, trainer.accumulate_grad_batches))
+        loader._set_ranks(**ranks, accumulation=max(loader.accumulation, trainer.accumulate_grad_batches))
         if trainer.lightning_module.automatic_optimization:
             trainer.accumulate_grad_batches = loader.accumulation
         trainer.reload_dataloaders_every_n_epochs = 1  # It would otherwise read the length of one epoch for all.

@@ -52,7 +52,7 @@ class BatchSampler(Schedule):
         self._last_pass: tuple[Epoch, int] | None = None
 
     def __iter__(self) -> Iterator[list[int]]:
-        epoch, start = self._last_pass = self._pass_start()
+        epoch, start = self._last_pass = self._iteration_start()
         _refuse_pieces(epoch.plan)
         batches = (epoch.batch(step, self._rank).indices.tolist() for step in range(start, epoch.length))
         yield from self._hand_over(batches, epoch, start, self._whole_epoch(epoch.number + 1))

@@ -12,7 +12,6 @@ from snugbatch.core.launchers import process_group
 from snugbatch.core.types import Batch
 from snugbatch.datasets.protocol import Dataset
 from snugbatch.fields.marks import IGNORED
-from snugbatch.loading.collating import collate
 from snugbatch.loading.loader import Loader
 from snugbatch.loading.streaming.stream import Stream
 from snugbatch.planning.batch import BatchPlan
@@ -47,8 +46,8 @@ def parts_of(loader: Loader | Stream, reduction: Reduction | None) -> Generator[
 
 def parts_in_place(loader: Loader, plan: Plan, reduction: Reduction | None) -> Generator[Part]:
     """This rank's batches of a plan, for an evaluation. The loader's position stays as it is."""
-    with closing(loader._batches(plan)) as batches:
-        for batch, own in zip(batches, plan.batches(loader.rank), strict=True):
+    with closing(loader._batches_of(plan)) as batches:
+        for _, own, batch in batches:
             yield _without_fillers(loader, loader.data, Part(batch, own), reduction)
 
 
@@ -82,7 +81,7 @@ def updates(loader: Loader | Stream, *, loss_reduction: Reduction) -> Iterator[l
     ranks as DDP does, the gradient is that of the update's samples in one batch. Fillers weigh nothing.
     """
     reduction = one_of("loss_reduction", loss_reduction, ("tokens", "samples", "sum"))
-    if loader.step % loader.accumulation and (isinstance(loader, Stream) or loader._resuming):
+    if loader.step % loader.accumulation and loader._resuming:
         raise ValueError("the position is in the middle of an update; stop, or save the state, after an optimizer step")
     with closing(parts_of(loader, reduction)) as parts:
         while update := [with_own_mean(part, reduction) for part in islice(parts, loader.accumulation)]:
@@ -110,12 +109,11 @@ def _without_fillers(loader: Loader | Stream, data: Dataset, part: Part, reducti
 
     A batch of nothing else stays, and counts for 0: it must go through the model, or the other ranks would wait.
     """
-    batch, plan = part
+    plan = part.plan
     if reduction is None or part.samples in (0, len(plan)) or (reduction == "tokens" and _has_inert_fillers(part)):
         return part
     plan = plan.take(~plan.filler)
-    batch = loader._tensors.move(loader._tensors.convert(collate(data, plan)))
-    return Part(batch, plan)
+    return Part(loader._collate(data, plan), plan)
 
 
 def _has_inert_fillers(part: Part) -> bool:

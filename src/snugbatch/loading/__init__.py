@@ -1,1 +1,1 @@
-"""The loader: position in the epoch, resume state and prefetching."""
+"""`Loader` and `Stream`: the position in a run, its saved state, and prefetching."""

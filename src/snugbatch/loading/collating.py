@@ -12,14 +12,15 @@ _LISTED_SAMPLES = 64
 
 
 def collate(data: Dataset, batch: BatchPlan) -> Batch:
+    """Collate a batch. An error keeps its class where it can, and gains the number of the sample at fault."""
     try:
         return data.collate(batch)
     except UnreachableError:  # No sample is at fault, and a search for one would only wait again.
         raise
     except Exception as error:
-        suspects = _suspects(data, batch, error)
-        own_words = getattr(data, "_in_words", None)  # of a dataset whose sample numbers are not the user's
-        place = own_words(suspects) if own_words else f"{listed(suspects)} in epoch {batch.epoch}"
+        failing = _failing_samples(data, batch, error)
+        describe = getattr(data, "_describe_batch", None)  # of a dataset whose sample numbers are not the user's
+        place = describe(failing) if describe else f"{listed(failing)} in epoch {batch.epoch}"
         raise _with_place(error, f"while loading {place}") from error
 
 
@@ -30,8 +31,8 @@ def listed(batch: BatchPlan) -> str:
     return f"sample {numbers}" if len(batch) == 1 else f"the batch of samples {numbers}"
 
 
-def _suspects(data: Dataset, batch: BatchPlan, error: Exception) -> BatchPlan:
-    """The first sample that fails alone as the batch did, or else all of them."""
+def _failing_samples(data: Dataset, batch: BatchPlan, error: Exception) -> BatchPlan:
+    """Find the first sample that fails alone with the same error. If there is none, give the whole batch."""
     for entry in range(len(batch)):
         try:
             data.collate(batch.take([entry]))
@@ -42,7 +43,7 @@ def _suspects(data: Dataset, batch: BatchPlan, error: Exception) -> BatchPlan:
 
 
 def _with_place(error: Exception, place: str) -> Exception:
-    """An error of the same class, so that the caller's handlers still apply, if that class takes a message."""
+    """Add `place` to an error's message. Its class is kept if possible, so that the caller's handlers still apply."""
     if type(error) is DataError:
         return DataError(f"{error.summary} ({place})".lstrip(), error.problems)
     if not isinstance(error, StopIteration):  # which would pass for the end of the epoch

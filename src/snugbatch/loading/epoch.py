@@ -1,4 +1,4 @@
-"""One epoch, as it is run: perhaps begun under other settings, and finished under the present ones."""
+"""One epoch of a loader, which may have been begun under other settings."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -27,7 +27,7 @@ class _Planned(NamedTuple):
 
 @dataclass
 class Epoch:
-    """Plans itself on first use. Two are equal if they give the same batches.
+    """The batches of one epoch, planned on first use. Two epochs are equal if they give the same batches.
 
     Steps are numbered through the whole epoch. Each update of an `earlier` stretch counts as one of the present
     accumulation, so that an update still ends wherever the number of steps is a multiple of it.
@@ -51,7 +51,7 @@ class Epoch:
 
     @property
     def plan(self) -> Plan:
-        """What the earlier stretches left, under the present settings."""
+        """The plan of what the earlier stretches left, under the present settings."""
         return self._planned().plan
 
     @property
@@ -69,8 +69,8 @@ class Epoch:
             update -= _updates(stretch)
         raise AssertionError("the earlier stretches cover all steps before the first")
 
-    def begun(self, step: int) -> PartialEpoch | None:
-        """What to save once `step` steps are done."""
+    def progress_at(self, step: int) -> PartialEpoch | None:
+        """What a state holds of this epoch once `step` steps are done. None if it has not begun."""
         own_steps = step - self.first_step
         stretches = (*self.earlier, Stretch(self.settings, own_steps)) if own_steps else self.earlier
         if not stretches:
@@ -121,7 +121,7 @@ class Epoch:
         yield plan
         for stretch, settings in zip(self.earlier, later, strict=True):
             if stretch.steps >= len(plan):
-                raise mismatch(self.number)
+                raise changed_sizes_error(self.number)
             plan = planner.plan_rest(
                 plan,
                 stretch.steps,
@@ -136,7 +136,7 @@ class Epoch:
         return epoch_repeats(self.data, self._first.strategy, self.planner_version) if self.shuffle else None
 
     def _sizes_under(self, strategy: Strategy) -> Array | None:
-        """A drawn size that new limits make overlong falls back, as it would have in an epoch begun under them."""
+        """The epoch's random sizes, if it has any, as they would have been drawn under this strategy's limits."""
         if not draws_sizes(self.data):
             return None
         return epoch_sizes(self.data, strategy, seed=self.seed, epoch=self.number)
@@ -145,7 +145,7 @@ class Epoch:
         return {**self.__dict__, "_result": None}
 
 
-def mismatch(epoch: int) -> DataError:
+def changed_sizes_error(epoch: int) -> DataError:
     return DataError(
         f"the state was saved within epoch {epoch} under other sizes or repeats, such as another dropout rate or mix "
         "weight; finish that epoch with the old ones, or resume from a state saved between epochs"
@@ -157,7 +157,7 @@ def _updates(stretch: Stretch) -> int:
 
 
 def _digest(sizes: Array, repeats: Array | None) -> str:
-    """Saved states hold this hash, so the method must never change."""
+    """Hash an epoch's sizes and repeats. Saved states hold the result, so the method must never change."""
     state = Hasher()
     for chunk in _chunks(sizes):
         width = np.min_scalar_type(chunk.max()).itemsize  # the same for any dtype, and less to hash

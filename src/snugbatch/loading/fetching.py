@@ -1,4 +1,4 @@
-"""What a loader does for stores at a URL: it shuffles over all of their shards, so it needs them all."""
+"""Downloading the shards of stores at a URL for a `Loader`, which shuffles over all of them and so needs them all."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -11,7 +11,7 @@ from snugbatch.planning.plan import Plan
 from snugbatch.storage import remote
 from snugbatch.storage.shards import Shard
 
-# After so many batches, the shards that none has named yet follow in their own order.
+# The shards of this many batches are fetched in the order of need, and the others in the store's order.
 _BATCHES_LOOKED_AT = 256
 
 

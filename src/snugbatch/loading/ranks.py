@@ -6,7 +6,7 @@ from snugbatch.core.problems import warn
 
 
 def find_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
-    """What is not given comes from torch.distributed, then from the launcher, and is otherwise 0 of 1."""
+    """The rank and world size: as given, or from torch.distributed, or from the launcher, or else 0 of 1."""
     group = process_group()
     world_size = whole_number("world_size", launched_world_size() if world_size is None else world_size)
     if rank is None:
@@ -17,7 +17,7 @@ def find_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
     return rank, world_size
 
 
-def check_guess(rank: int, world_size: int) -> None:
+def warn_of_wrong_rank(rank: int, world_size: int) -> None:
     """Warn if ranks that were left to their defaults are not those of a process group that has started since."""
     if (group := process_group()) and (rank, world_size) != (group.get_rank(), group.get_world_size()):
         warn(

@@ -1,15 +1,14 @@
 """A position in a run of planned epochs, which can be saved and restored."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
 from typing import Any, TypeVar
 
 from snugbatch.core.checks import one_of, whole_number
 from snugbatch.core.problems import DataError, count, quote, warn
 from snugbatch.datasets.epochs import check_epochs, passes_an_epoch, strategy_for
 from snugbatch.datasets.protocol import Dataset
-from snugbatch.loading.epoch import Epoch, mismatch
-from snugbatch.loading.ranks import check_guess, find_rank
+from snugbatch.loading.base import BaseLoader
+from snugbatch.loading.epoch import Epoch, changed_sizes_error
 from snugbatch.loading.state import PartialEpoch, Passes, Settings, State, state_from_json, state_to_json
 from snugbatch.planning.plan import Plan
 from snugbatch.planning.strategies import Strategy
@@ -17,41 +16,24 @@ from snugbatch.planning.strategies import Strategy
 T = TypeVar("T")
 
 
-class Schedule:
-    """What a loader and a batch sampler share: they differ only in what they hand over at each step."""
+class Schedule(BaseLoader):
+    """The epochs of a `Loader` or a `BatchSampler`, which differ only in what they hand over at each step."""
 
-    def __init__(
-        self,
-        data: Dataset,
-        strategy: Strategy,
-        *,
-        seed: int,
-        shuffle: bool,
-        rank: int | None,
-        world_size: int | None,
-        accumulation: int,
-    ) -> None:
-        self._data = data
-        self._seed = whole_number("seed", seed, minimum=None)
+    def __init__(self, data: Dataset, strategy: Strategy, *, shuffle: bool, **options: Any) -> None:
+        super().__init__(**options)
+        self._data, self._strategy = data, strategy_for(data, strategy)
         self._shuffle = bool(one_of("shuffle", shuffle, (False, True)))
-        self._guessed_ranks = rank is None and world_size is None
-        self._rank, world_size = find_rank(rank, world_size)
-        strategy, accumulation = strategy_for(data, strategy), whole_number("accumulation", accumulation)
-        self._settings = Settings(strategy, world_size, accumulation)
         # Bad data is found now. A plan waits until it is needed, since a resume may go to another epoch.
-        check_epochs(
-            data, strategy, world_size=world_size, accumulation=accumulation, seed=self._seed, shuffle=self._shuffle
-        )
+        ranks = {"world_size": self._world_size, "accumulation": self._accumulation}
+        check_epochs(data, self._strategy, seed=self._seed, shuffle=self._shuffle, **ranks)
 
         # The passes by which epochs under other weights have put each source of a mix ahead.
-        self._head_starts = (0.0,) * len(passes_an_epoch(data, strategy))
+        self._head_starts = (0.0,) * len(passes_an_epoch(data, self._strategy))
         self._epoch = self._whole_epoch(0)
-        self._step = 0
-        self._resuming = False  # The position was loaded, and no batch has been handed over since.
-        self._seeks = 0  # Lets an iterator notice that the position was moved under it.
+        self._resuming = False  # True from `load_state_dict` until a batch is handed over.
         self._lengths: dict[int, int] = {}  # of whole epochs
         self._resumed_lengths: dict[int, int] = {}  # of epochs that were begun under other settings
-        self._lengths_told: set[int] = set()  # by `len`, which a training loop may have kept
+        self._reported_lengths: set[int] = set()  # by `len`, which a training loop may have kept
 
     @property
     def data(self) -> Dataset:
@@ -59,29 +41,12 @@ class Schedule:
 
     @property
     def strategy(self) -> Strategy:
-        return self._settings.strategy
-
-    @property
-    def rank(self) -> int:
-        return self._rank
-
-    @property
-    def world_size(self) -> int:
-        return self._settings.world_size
-
-    @property
-    def accumulation(self) -> int:
-        return self._settings.accumulation
+        return self._strategy
 
     @property
     def epoch(self) -> int:
         """The current epoch. It advances when its last batch is handed over."""
         return self._epoch.number
-
-    @property
-    def step(self) -> int:
-        """The batches of the current epoch that have been handed over. An update ends at each `accumulation`."""
-        return self._step
 
     @property
     def remaining(self) -> int:
@@ -95,7 +60,7 @@ class Schedule:
 
     def __len__(self) -> int:
         """The batches of the whole current epoch on each rank."""
-        self._lengths_told.add(length := self._epoch.length)
+        self._reported_lengths.add(length := self._epoch.length)
         return length
 
     def set_epoch(self, epoch: int) -> None:
@@ -136,30 +101,30 @@ class Schedule:
         passes = saved.passes or Passes(rates, (0.0,) * len(rates))
         if len(passes.rates) != len(rates):
             raise DataError(f"the state is of a mix of {len(passes.rates)} sources, and this data has {len(rates)}")
-        going_on = None if saved.begun is None else self._continuation(saved.epoch, saved.begun, passes.head_starts)
+        continuation = None if saved.begun is None else self._continuation(saved.epoch, saved.begun, passes.head_starts)
         head_starts = passes.head_starts_for(rates, saved.epoch + bool(saved.begun))
         if head_starts != self._head_starts:
             self._head_starts, self._lengths = head_starts, {}
-        if going_on is None:
+        if continuation is None:
             self._seek(self._reuse(self._whole_epoch(saved.epoch)), 0, resuming=True)
         else:
-            self._seek(*going_on, resuming=True)
+            self._seek(*continuation, resuming=True)
             self._resumed_lengths[saved.epoch] = len(self)
 
-    def _regroup(self, *, rank: int, world_size: int, accumulation: int) -> None:
-        """For a trainer whose own arguments decide these. A loaded position is kept."""
-        self._rank, self._guessed_ranks = rank, False
-        if (settings := replace(self._settings, world_size=world_size, accumulation=accumulation)) == self._settings:
-            return
+    @property
+    def _settings(self) -> Settings:
+        return Settings(self._strategy, self._world_size, self._accumulation)
+
+    def _replan(self, world_size: int, accumulation: int) -> None:
         loaded = self._state_at(self._epoch, self._step) if self._resuming else None
-        self._settings, self._lengths = settings, {}
+        self._world_size, self._accumulation, self._lengths = world_size, accumulation, {}
         if loaded is None:
             self.set_epoch(self.epoch)
         else:
             self.load_state_dict(loaded)
 
     def _state_at(self, epoch: Epoch, step: int) -> dict[str, Any]:
-        state = State(self._data.fingerprint, self.strategy.name, epoch.number, epoch.begun(step), epoch.passes)
+        state = State(self._data.fingerprint, self.strategy.name, epoch.number, epoch.progress_at(step), epoch.passes)
         return state_to_json(state)
 
     def _continuation(self, number: int, begun: PartialEpoch, head_starts: tuple[float, ...]) -> tuple[Epoch, int]:
@@ -182,19 +147,18 @@ class Schedule:
             Epoch(self._data, number, begun.seed, begun.shuffle, self._settings, earlier, begun.planner, head_starts)
         )
         if epoch.sizes_digest != begun.sizes_digest or (steps and steps >= len(epoch.plan)):
-            raise mismatch(number)
+            raise changed_sizes_error(number)
         return epoch, epoch.first_step + steps
 
-    def _pass_start(self) -> tuple[Epoch, int]:
-        """Where an iteration that begins now starts."""
-        if self._guessed_ranks:
-            check_guess(self._rank, self.world_size)
+    def _iteration_start(self) -> tuple[Epoch, int]:
+        """The epoch and step at which a new iteration starts."""
+        self._check_ranks()
         self._warn_of_stale_length()
         return (self._epoch, self._step) if self._resuming else (self._whole_current_epoch(), 0)
 
     def _warn_of_stale_length(self) -> None:
-        """Called when the position is given up."""
-        if self._step and self._step in self._lengths_told and not self._resuming:
+        """Warn if the epoch is being left after just as many steps as `len` gave for another one."""
+        if self._step and self._step in self._reported_lengths and not self._resuming:
             warn(
                 f"epoch {self.epoch} was left after {self._step:,} of its {self._epoch.length:,} steps, which is what "
                 "len(loader) gave for another epoch: the training loop seems to keep a stale length, and loses the "
@@ -202,14 +166,12 @@ class Schedule:
             )
 
     def _hand_over(self, items: Iterable[T], epoch: Epoch, start: int, following: Epoch) -> Iterator[T]:
-        """Passes on an item for each step from `start`, moving the position along, and with the last to `following`."""
+        """Yield an item for each step from `start`, and advance the position: with the last item, to `following`."""
         seeks, length = self._seeks, epoch.length
         if start == length:
             self._move(following, 0)
         for done, item in enumerate(items, start + 1):
-            if self._seeks != seeks:
-                raise RuntimeError("set_epoch or load_state_dict was called during this iteration; start a new one")
-            self._handed = epoch, done - 1
+            self._check_unmoved(seeks)
             if done < length:
                 self._move(epoch, done)
             else:
@@ -231,7 +193,7 @@ class Schedule:
         return self._reuse(self._whole_epoch(self.epoch))
 
     def _reuse(self, epoch: Epoch) -> Epoch:
-        """The current epoch if it is the same, since that one may be planned already."""
+        """Swap `epoch` for the current one if they are equal, since that one may be planned already."""
         return self._epoch if epoch == self._epoch else epoch
 
     def _length_of(self, number: int) -> int:

@@ -10,7 +10,7 @@ from typing import Any
 
 
 class SharedEpoch:
-    """A number that the process which made it sets, and that its DataLoader workers read.
+    """The current epoch's number in shared memory, which a loader sets and its DataLoader workers read.
 
     Persistent workers copy a loader once. Without this they would serve its first epoch for ever.
     """

@@ -1,14 +1,17 @@
 """The saved position of a loader. This is a stored format, so old states must load."""
 
-from collections.abc import Mapping
+import zlib
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
-from snugbatch.core.checks import real_number, whole_number
+from snugbatch.core.checks import one_of, real_number, whole_number
 from snugbatch.core.digests import digest_json
 from snugbatch.core.problems import DataError, quote
 from snugbatch.planning.planner import PLANNER_VERSION
 from snugbatch.planning.strategies import Strategy, strategy_from_json, strategy_to_json
+
+T = TypeVar("T")
 
 FORMAT_VERSION = 2
 
@@ -18,7 +21,7 @@ _MOST_PASSES = 2.0**80
 
 @dataclass(frozen=True)
 class Settings:
-    """What may change within an epoch."""
+    """The options that a resume may change within an epoch."""
 
     strategy: Strategy
     world_size: int
@@ -56,7 +59,7 @@ class Passes:
     head_starts: tuple[float, ...]
 
     def head_starts_for(self, rates: tuple[float, ...], epoch: int) -> tuple[float, ...]:
-        """Those with which other rates take over, from that epoch on, just where these have come to."""
+        """The head starts with which new `rates` go on from where the old ones are at the start of `epoch`."""
         each = zip(self.head_starts, self.rates, rates, strict=True)
         return tuple(ahead + (before - after) * epoch for ahead, before, after in each)
 
@@ -84,19 +87,24 @@ def state_to_json(state: State) -> dict[str, Any]:
 
 
 def state_from_json(value: Any) -> State:
-    """Undoes `state_to_json`, and leaves `value` alone. Anything else is a DataError."""
-    if not isinstance(value, Mapping) or "format" not in value:
-        raise DataError(f"not a loader's state: {quote(value)}; pass the dict that state_dict() returned")
-    for name, newest in (("format", FORMAT_VERSION), ("planner", PLANNER_VERSION)):
-        if type(version := value.get(name)) is int and version > newest:
+    return read_state(value, _parse, owner="loader", newest={"format": FORMAT_VERSION, "planner": PLANNER_VERSION})
+
+
+def read_state(value: Any, parse: Callable[[Mapping[str, Any]], T], *, owner: str, newest: Mapping[str, int]) -> T:
+    """Parse a loader's or a stream's state, or raise a DataError. `newest` has the known versions, by their keys."""
+    if not isinstance(value, Mapping) or not newest.keys() <= value.keys():
+        raise DataError(f"not a {owner}'s state: {quote(value)}; pass the dict that state_dict() returned")
+    for name, known in newest.items():
+        if type(version := value[name]) is int and version > known:
             raise DataError(
-                f"the loader's state has {name} version {version}, but this snugbatch knows versions up to {newest}; "
-                "upgrade snugbatch"
+                f"the {owner}'s state has {name.removesuffix('_version')} version {version}, but this snugbatch knows "
+                f"versions up to {known}; upgrade snugbatch"
             )
     try:
-        return _parse(value)
-    except (TypeError, ValueError, OverflowError, RecursionError) as error:
-        raise DataError(f"the loader's state is damaged: {error}; resume from another checkpoint") from None
+        return parse(value)
+    except (zlib.error, ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise DataError(f"the {owner}'s state is damaged: {cause}; resume from another checkpoint") from None
 
 
 def _begun_to_json(begun: PartialEpoch) -> dict[str, Any]:
@@ -114,42 +122,34 @@ def _begun_to_json(begun: PartialEpoch) -> dict[str, Any]:
 
 def _parse(value: Mapping[str, Any]) -> State:
     names = _FIELDS_OF_FORMAT_1 + (("passes",) if whole_number("format", value["format"]) > 1 else ())
-    checksum, _, planner, fingerprint, strategy_type, epoch, begun, *passes = _fields("it", value, "checksum", *names)
-    planner = whole_number("planner", planner)
-    state = State(
-        fingerprint=_of_type("fingerprint", fingerprint, str),
-        strategy_type=_of_type("strategy_type", strategy_type, str),
-        epoch=whole_number("epoch", epoch, minimum=0),
-        begun=None if begun is None else _parse_begun(begun, planner, strategy_type),
-        passes=None if passes in ([], [None]) else _parse_passes(*passes),
-    )
-    if checksum != _checksum({name: value[name] for name in names}):
+    content = {name: value[name] for name in names}
+    if value["checksum"] != _checksum(content):
         raise ValueError("it does not match its checksum")
-    return state
+    planner, begun, passes = whole_number("planner", content["planner"]), content["begun"], content.get("passes")
+    return State(
+        fingerprint=content["fingerprint"],
+        strategy_type=content["strategy_type"],
+        epoch=whole_number("epoch", content["epoch"], minimum=0),
+        begun=None if begun is None else _parse_begun(begun, planner, content["strategy_type"]),
+        passes=None if passes is None else _parse_passes(passes),
+    )
 
 
 def _parse_begun(value: Any, planner: int, strategy_type: str) -> PartialEpoch:
-    seed, shuffle, sizes, listed = _fields("begun", value, "seed", "shuffle", "sizes", "stretches")
-    if not isinstance(listed, list | tuple) or not listed:
-        raise ValueError(f"stretches must be a list of one or more, not {quote(listed)}")
-    stretches = tuple(map(_parse_stretch, listed))
-    if any(stretch.settings.strategy.name != strategy_type for stretch in stretches):
-        raise ValueError(f"a stretch's strategy is not {quote(strategy_type)}")
+    stretches = tuple(map(_parse_stretch, value["stretches"]))
+    if {stretch.settings.strategy.name for stretch in stretches} != {strategy_type}:
+        raise ValueError(f"it needs one or more stretches, all under the strategy {quote(strategy_type)}")
     if any(stretch.steps % stretch.settings.accumulation for stretch in stretches[:-1]):
         raise ValueError("an earlier stretch ends in the middle of an update")
-    return PartialEpoch(
-        planner=planner,
-        seed=whole_number("seed", seed, minimum=None),
-        shuffle=_of_type("shuffle", shuffle, bool),
-        sizes_digest=_of_type("sizes", sizes, str),
-        stretches=stretches,
-    )
+    seed = whole_number("seed", value["seed"], minimum=None)
+    shuffle = bool(one_of("shuffle", value["shuffle"], (False, True)))
+    return PartialEpoch(planner, seed, shuffle, value["sizes"], stretches)
 
 
 def _parse_passes(value: Any) -> Passes:
     rates, head_starts = (
-        tuple(real_number("each of passes", number, minimum=-_MOST_PASSES, maximum=_MOST_PASSES) for number in numbers)
-        for numbers in _fields("passes", value, "rates", "head_starts")
+        tuple(real_number(name, number, minimum=-_MOST_PASSES, maximum=_MOST_PASSES) for number in value[name])
+        for name in ("rates", "head_starts")
     )
     if len(rates) != len(head_starts):
         raise ValueError(f"passes has {len(rates)} rates and {len(head_starts)} head starts")
@@ -157,31 +157,12 @@ def _parse_passes(value: Any) -> Passes:
 
 
 def _parse_stretch(value: Any) -> Stretch:
-    strategy, ranks, accumulation, steps = _fields(
-        "a stretch", value, "strategy", "world_size", "accumulation", "steps"
-    )
-    settings = Settings(
-        strategy_from_json(strategy), whole_number("world_size", ranks), whole_number("accumulation", accumulation)
-    )
-    return Stretch(settings, whole_number("steps", steps))
-
-
-def _fields(what: str, value: Any, *names: str) -> list[Any]:
-    if not isinstance(value, Mapping):
-        raise TypeError(f"{what} must be a dict, not {quote(value)}")
-    if missing := [name for name in names if name not in value]:
-        raise ValueError(f"{what} lacks {', '.join(missing)}")
-    return [value[name] for name in names]
-
-
-def _of_type(name: str, value: Any, kind: type) -> Any:
-    if not isinstance(value, kind):
-        raise TypeError(f"{name} must be a {kind.__name__}, not {quote(value)}")
-    return value
+    ranks, accumulation, steps = (whole_number(name, value[name]) for name in ("world_size", "accumulation", "steps"))
+    return Stretch(Settings(strategy_from_json(value["strategy"]), ranks, accumulation), steps)
 
 
 def _checksum(content: Mapping[str, Any]) -> str:
-    """A changed digit would give a valid state that repeats or skips data, so the state vouches for itself."""
+    """Hash a state. Without this, a changed digit would give a valid state that repeats or skips data."""
 
     def canonical(value: Any) -> Any:
         if isinstance(value, Mapping):

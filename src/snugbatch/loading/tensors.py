@@ -3,7 +3,6 @@
 from collections import UserDict
 from collections.abc import Callable
 from copy import copy
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -14,24 +13,22 @@ from snugbatch.core.problems import quote
 from snugbatch.core.types import Batch
 
 
-class NumpyArrays:
-    """Leaves batches as they are."""
+class Tensors:
+    """Applies a loader's `tensors` and `device` options to its batches."""
 
-    def convert(self, batch: Batch) -> Batch:
-        return batch
-
-    def move(self, batch: Batch) -> Batch:
-        return batch
-
-
-class TorchTensors:
-    def __init__(self, device: Any) -> None:
-        torch = require("torch", extra="torch", purpose='tensors="torch"')
-        self._device = None if device is None else _checked_device(torch, device)
+    def __init__(self, tensors: str, device: Any = None) -> None:
+        self._is_torch = one_of("tensors", tensors, ("numpy", "torch")) == "torch"
+        if self._is_torch:
+            require("torch", extra="torch", purpose='tensors="torch"')
+        elif device is not None:
+            raise ValueError(f'device={quote(device)} needs tensors="torch"')
+        self._device = None if device is None else _checked_device(device)
         self._pins = self._device is not None and self._device.type == "cuda"
 
     def convert(self, batch: Batch) -> Batch:
-        """The work that a worker can do ahead: make tensors, in pinned memory if they are bound for a GPU."""
+        """Turn arrays into tensors, in pinned memory if they are bound for a GPU. A worker can do this ahead."""
+        if not self._is_torch:
+            return batch
         import torch
 
         def tensor(array: Any) -> Any:
@@ -47,7 +44,7 @@ class TorchTensors:
         return batch
 
     def move(self, batch: Batch) -> Batch:
-        """Done at the last moment, so that prefetched batches take no memory on the device."""
+        """Move tensors to the device. Do this last, so that prefetched batches take no memory there."""
         if self._device is None:
             return batch
         import torch
@@ -55,14 +52,9 @@ class TorchTensors:
         return _map_leaves(lambda tensor: tensor.to(self._device, non_blocking=self._pins), batch, torch.Tensor)
 
 
-def tensors_for(tensors: str, device: Any) -> NumpyArrays | TorchTensors:
-    """From the two options of a loader."""
-    if one_of("tensors", tensors, ("numpy", "torch")) == "numpy" and device is not None:
-        raise ValueError(f'device={quote(device)} needs tensors="torch"')
-    return TorchTensors(device) if tensors == "torch" else NumpyArrays()
+def _checked_device(given: Any) -> Any:
+    import torch
 
-
-def _checked_device(torch: ModuleType, given: Any) -> Any:
     try:
         device = torch.device(given)
     except RuntimeError as error:

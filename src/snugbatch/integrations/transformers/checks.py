@@ -42,7 +42,7 @@ def place_loader(name: str, loader: object, trainer: Any, *, replicas: int) -> N
         )
     if loader.rank != (rank if loader.world_size == ranks else args.process_index):
         raise ValueError(f"{name} has rank={loader.rank} in process {args.process_index}; leave rank to its default")
-    loader._regroup(rank=rank, world_size=ranks, accumulation=loader.accumulation)
+    loader._set_ranks(rank=rank, world_size=ranks, accumulation=loader.accumulation)
     if any(getattr(_first_part(data), "layout", None) == "internlm" for data in loader._datasets):
         raise ValueError(f"{name} has layout='internlm', whose labels transformers would shift again; use layout=None")
 

@@ -9,13 +9,13 @@ from snugbatch.core.types import Batch
 from snugbatch.fields.marks import IGNORED
 from snugbatch.integrations.transformers import trl
 from snugbatch.integrations.transformers.models import key_filter, unwrapped
-from snugbatch.loading.tensors import TorchTensors
+from snugbatch.loading.tensors import Tensors
 
 _SOUND_INPUTS = ("input_values", "input_features")
 
 
 def batch_adapter(trainer: Any) -> Callable[[Batch], Batch]:
-    tensors, model = TorchTensors(None), unwrapped(trainer.model)
+    tensors, model = Tensors("torch"), unwrapped(trainer.model)
     loss_is_outside = trainer.compute_loss_func is not None or trainer.label_smoother is not None
     kept = [*trainer.label_names, *(["labels"] if loss_is_outside else [])]
     accepted = trl.pair_filter(trainer) if trl.compares_pairs(trainer) else key_filter(trainer.model, keep=kept)

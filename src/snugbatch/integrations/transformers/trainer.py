@@ -94,7 +94,7 @@ class TrainerMixin(_Host):  # type: ignore[misc]
             checks.check_training(loader, self.args)
             steps = max(loader.accumulation, self.args.gradient_accumulation_steps)
             self.args.gradient_accumulation_steps = steps
-            loader._regroup(rank=loader.rank, world_size=loader.world_size, accumulation=steps)
+            loader._set_ranks(rank=loader.rank, world_size=loader.world_size, accumulation=steps)
         super().create_accelerator_and_postprocess()
 
     def _prepare_dataset(self, dataset: Any, *args: Any, **kwargs: Any) -> Any:

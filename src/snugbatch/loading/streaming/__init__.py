@@ -1,1 +1,1 @@
-"""`Stream`: endless sources in an order of their own, planned a window at a time."""
+"""`Stream`: a weighted mixture of endless sources, planned a window of updates at a time."""

@@ -17,12 +17,12 @@ from snugbatch.core.types import Array
 from snugbatch.datasets.stored import StoredDataset
 from snugbatch.loading.streaming.position import Cursor
 
-# Of passes, and of groups: a window may span two, and what it carries may lie in a third.
-_REMEMBERED = 3
+# The passes, and the groups, that are cached: a window may span two, and its leftovers may lie in a third.
+_CACHE_SIZE = 3
 
 
 class Group(NamedTuple):
-    """Shards whose samples are mixed. These take the places from `first` to `stop`."""
+    """Shards whose samples are shuffled together, and fill the places from `first` to `stop`."""
 
     first: int
     stop: int
@@ -31,24 +31,24 @@ class Group(NamedTuple):
 
 
 class Order:
-    """Takes memory for a few groups, however large the source."""
+    """Maps places in a source's order to its samples, in memory for a few groups, however large the source."""
 
     def __init__(self, data: StoredDataset) -> None:
         self.data = data
         self._offsets, self._by_shard = data._table.by_shard()
         self._counts = np.diff(self._offsets)
-        #: The numbers of those that hold any of the samples.
+        #: The numbers of the shards that hold any of the samples.
         self.shards = np.flatnonzero(self._counts)
         self._passes: dict[Hashable, Any] = {}
         self._groups: dict[Hashable, Any] = {}
 
     def indices(self, cursor: Cursor, places: Array) -> Array:
-        """The samples at these places, which rise."""
+        """The samples at these places, which must be in rising order."""
         indices, done = np.empty(len(places), np.int64), 0
         while done < len(places):
             group = self.group_at(cursor, int(places[done]))
             stop = int(places.searchsorted(group.stop))
-            indices[done:stop], done = self._mixed(group)[places[done:stop] - group.first], stop
+            indices[done:stop], done = self._shuffled_samples(group)[places[done:stop] - group.first], stop
         return indices
 
     def group_at(self, cursor: Cursor, place: int) -> Group:
@@ -61,7 +61,7 @@ class Order:
             bounds = np.arange(groups + 1) * len(shards) // groups
             return shards, bounds, offsets_of(self._counts[shards])[bounds]
 
-        shards, bounds, firsts = _remembered(self._passes, (cursor.key, number, seed, most), cut_into_groups)
+        shards, bounds, firsts = _cached(self._passes, (cursor.key, number, seed, most), cut_into_groups)
         group = int(firsts.searchsorted(within, "right")) - 1
         first, stop = (firsts[group : group + 2] + (place - within)).tolist()
         key = stream_key(seed, number, f"stream/{cursor.key}/{most}/{group}")
@@ -73,27 +73,27 @@ class Order:
             first = group.stop
 
     def in_runs(self, samples: int) -> Iterator[Array]:
-        """All the indices, in runs of whole shards that have about so many."""
+        """All sample numbers, in runs of whole shards with about `samples` in each run."""
         cuts = np.unique(
             self._offsets[self._offsets.searchsorted([*range(0, len(self.data), samples), len(self.data)])]
         )
         for first, stop in pairwise(cuts.tolist()):
             yield np.arange(first, stop) if self._by_shard is None else self._by_shard[first:stop]
 
-    def _mixed(self, group: Group) -> Array:
-        def mix() -> Array:
+    def _shuffled_samples(self, group: Group) -> Array:
+        def shuffle() -> Array:
             own = ranges(self._offsets[group.shards], self._counts[group.shards])
             return narrowest(own if self._by_shard is None else self._by_shard[own])[permutation(group.key, len(own))]
 
-        indices: Array = _remembered(self._groups, group.key, mix)
+        indices: Array = _cached(self._groups, group.key, shuffle)
         return indices
 
 
-def _remembered(memory: dict[Hashable, Any], key: Hashable, make: Callable[[], Any]) -> Any:
-    """Threads may share `memory`: at worst they make a value twice."""
-    if (value := memory.pop(key, None)) is None:
+def _cached(cache: dict[Hashable, Any], key: Hashable, make: Callable[[], Any]) -> Any:
+    """Look up a key in a small LRU cache. Threads may share it: at worst they make a value twice."""
+    if (value := cache.pop(key, None)) is None:
         value = make()
-    memory[key] = value
-    for old in list(memory)[:-_REMEMBERED]:
-        memory.pop(old, None)
+    cache[key] = value
+    for old in list(cache)[:-_CACHE_SIZE]:
+        cache.pop(old, None)
     return value

@@ -10,10 +10,10 @@ from snugbatch.planning.strategies import Packed, Padded
 
 @dataclass(frozen=True)
 class Phase:
-    """So many optimizer updates, under one strategy and one mixture.
+    """A number of optimizer updates under one strategy and one mixture.
 
     `weights` are each source's share of the tokens that are delivered, by name. They need not add up to 1, and a source
-    that is left out rests. With a single source they are not needed.
+    that is left out is not read. With a single source they are not needed.
     """
 
     updates: int
@@ -37,7 +37,7 @@ class Phase:
 
 @dataclass(frozen=True)
 class Span:
-    """A phase in its place in a run: from update `first` to `stop`. Its shares are above 0, and add up to 1."""
+    """A phase, placed in its run from update `first` to `stop`. Its shares are above 0, and add up to 1."""
 
     first: int
     stop: int

@@ -1,7 +1,7 @@
-"""Where a stream is. This is a stored format, so old states must load.
+"""The saved position of a stream. This is a stored format, so old states must load.
 
-A position says outright what has been taken from each source and not delivered. So going on from it takes neither the
-settings, nor the sources, nor the planner that led there.
+A position lists what has been taken from each source but not delivered. So a resume needs neither the settings, nor
+the sources, nor the planner that led to it.
 """
 
 import base64
@@ -14,19 +14,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from snugbatch.core.problems import DataError, quote
 from snugbatch.core.types import Array
+from snugbatch.loading.state import read_state
 
 FORMAT = "snugbatch stream"
 FORMAT_VERSION = 1
 
-# Past so many amounts, the oldest two stretches become one, which keeps a state small.
+# Beyond this many amounts in all cursors, the oldest two stretches are merged, which keeps a state small.
 _MOST_AMOUNTS = 2000
 _MOST_STATE_BYTES = 1 << 28
 
 
 class Shuffle(NamedTuple):
-    """What decides a source's order, from one pass on."""
+    """The seed and `shuffle_shards` that order a source from `first_pass` on."""
 
     first_pass: int
     seed: int
@@ -59,7 +59,7 @@ class Cursor:
 
     @cached_property
     def open_places(self) -> Array:
-        """Those of which anything is still due, rising."""
+        """The places that are taken but not wholly delivered, in rising order."""
         return np.union1d(self.due, self.rests[:, 0]) if len(self.rests) else self.due
 
     @property
@@ -70,7 +70,7 @@ class Cursor:
         return next(shuffle for shuffle in reversed(self.shuffles) if shuffle.first_pass <= number)
 
     def shuffled_by(self, seed: int, shards: int) -> "Cursor":
-        """With these for each pass that has not begun. What only finished passes went by is forgotten."""
+        """Use this seed and `shuffle_shards` for the passes not yet begun, and drop the shuffles of finished ones."""
         samples = max(self.samples, 1)
         oldest, unbegun = int(self.open_places.min(initial=self.place)) // samples, -(-self.place // samples)
         kept = [shuffle for shuffle in self.shuffles if shuffle.first_pass < unbegun]
@@ -81,15 +81,15 @@ class Cursor:
 
 @dataclass(frozen=True, eq=False)
 class Position:
-    """After so many updates. A *stretch* is updates in a row under one `mixture`, and is known by its first."""
+    """Each source's cursor after `update` updates. `stretches` has the first update of each mixture so far."""
 
     update: int = 0
     cursors: Mapping[str, Cursor] = field(default_factory=dict)
     stretches: tuple[int, ...] = ()
     mixture: str = ""
 
-    def under(self, mixture: str) -> "Position":
-        """With a new stretch begun, unless the last is of that mixture."""
+    def with_mixture(self, mixture: str) -> "Position":
+        """Begin a new stretch, unless the last one has that mixture."""
         if mixture == self.mixture:
             return self
         merge = len(self.stretches) > 1 and len(self.stretches) * len(self.cursors) > _MOST_AMOUNTS
@@ -102,7 +102,7 @@ class Position:
 
     @cached_property
     def text(self) -> str:
-        """As JSON. Two positions are the same if this is."""
+        """The position as canonical JSON, by which positions are also compared."""
         cursors = {name: _cursor_to_json(cursor) for name, cursor in self.cursors.items()}
         content = {"update": self.update, "stretches": self.stretches, "mixture": self.mixture, "cursors": cursors}
         return json.dumps(content, sort_keys=True, separators=(",", ":"))
@@ -110,7 +110,7 @@ class Position:
 
 @dataclass(frozen=True)
 class BegunUpdate:
-    """An update of which each rank has had some `batches`. `digest` stands for all its batches, in order."""
+    """An unfinished update, of which each rank has had `batches`. `digest` is the hash of all its batches."""
 
     batches: int
     world_size: int
@@ -121,7 +121,7 @@ class BegunUpdate:
 @dataclass(frozen=True)
 class State:
     position: Position
-    #: Where the window began that `position` lies within. Planning it again gives the very same updates.
+    #: The start of the window that `position` lies in. Planning it again gives the very same updates.
     window: Position | None = None
     begun: BegunUpdate | None = None
 
@@ -134,25 +134,20 @@ def state_to_json(state: State) -> dict[str, Any]:
 
 
 def state_from_json(value: Any) -> State:
-    """Undoes `state_to_json`, and leaves `value` alone. Anything else is a DataError."""
-    if not isinstance(value, Mapping) or value.get("format") != FORMAT:
-        raise DataError(f"not a stream's state: {quote(value)}; pass the dict that Stream.state_dict() returned")
-    if (version := value.get("format_version")) != FORMAT_VERSION:
-        raise DataError(
-            f"the stream's state has format version {quote(version)}, but this snugbatch knows versions up to"
-            f" {FORMAT_VERSION}; upgrade snugbatch"
-        )
-    try:
-        unpacker = zlib.decompressobj()  # Its checksum vouches for the content.
-        content = unpacker.decompress(base64.b64decode(value["position"], validate=True), _MOST_STATE_BYTES)
-        if not unpacker.eof:
-            raise ValueError("it is cut off")
-        position, window, begun = json.loads(content)
-        state = State(_position(position), window and _position(window), begun and BegunUpdate(*begun))
-        if state.position.update != value["update"]:
-            raise ValueError("its update is not that of its position")
-    except (zlib.error, ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
-        raise DataError(f"the stream's state is damaged ({error}); resume from another checkpoint") from None
+    return read_state(value, _parse, owner="stream", newest={"format_version": FORMAT_VERSION})
+
+
+def _parse(value: Mapping[str, Any]) -> State:
+    if (value["format"], value["format_version"]) != (FORMAT, FORMAT_VERSION):
+        raise ValueError("its format is unknown")
+    unpacker = zlib.decompressobj()  # zlib has a checksum of its own.
+    content = unpacker.decompress(base64.b64decode(value["position"], validate=True), _MOST_STATE_BYTES)
+    if not unpacker.eof:
+        raise ValueError("it is cut off")
+    position, window, begun = json.loads(content)
+    state = State(_parse_position(position), window and _parse_position(window), begun and BegunUpdate(*begun))
+    if state.position.update != value["update"]:
+        raise ValueError("its update is not that of its position")
     return state
 
 
@@ -168,7 +163,7 @@ def _cursor_to_json(cursor: Cursor) -> dict[str, Any]:
     }
 
 
-def _position(value: Any) -> Position:
+def _parse_position(value: Any) -> Position:
     cursors = {}
     for name, saved in value["cursors"].items():
         rests = np.array(saved["rests"], np.int64).reshape(3, -1).T.copy()

@@ -14,7 +14,7 @@ from snugbatch.loading.streaming.window import Window
 from snugbatch.storage import remote
 from snugbatch.storage.shards import Shard
 
-# The one in use, the next near its end, and what the one before has left over.
+# The current window, the next one as it nears, and the leftovers of the one before.
 _WINDOWS_IN_USE = 2.5
 
 
@@ -29,21 +29,21 @@ class OpenWindows:
         self._lock = threading.Lock()
 
     def at(self, update: int, *, done: int) -> Window:
-        """Lets go of those that end within the updates that are `done`."""
+        """The window of `update`, planned by the first thread to ask. Those that end within `done` are released."""
         done = min(done, update)  # The stream may have been moved under this iteration.
         with self._lock:
             while not self._open or self._open[-1][0].stop <= update:
                 window = self._next if isinstance(self._next, Window) else self._plan(self._next)
                 if window.stop > done:
-                    self._open.append((window, _held_shards(self._sources, window, self._spans)))
+                    self._open.append((window, _hold_shards(self._sources, window, self._spans)))
                 self._next = window.end
             while len(self._open) > 1 and self._open[0][0].stop <= done:
                 self._open.popleft()
             return next(window for window, _ in self._open if update < window.stop)
 
 
-def _held_shards(sources: Sources, window: Window, spans: Sequence[Span]) -> list[Shard]:
-    """Those that the window reads, and for each source the group that comes next. Remote ones are fetched in order."""
+def _hold_shards(sources: Sources, window: Window, spans: Sequence[Span]) -> list[Shard]:
+    """Hold the shards that the window reads and each source's next group, and start fetching the remote ones."""
     needed: list[Shard] = []
     following: list[Shard] = []
     later = {name for span in spans if span.first >= window.span.stop for name in span.shares}
@@ -66,7 +66,7 @@ def _held_shards(sources: Sources, window: Window, spans: Sequence[Span]) -> lis
 def check_room(
     sources: Sources, spans: Sequence[Span], trial: Callable[[Span], Window], shuffle_shards: int, updates_ahead: int
 ) -> None:
-    """A source needs the groups that the windows in use span, and the next. `trial` plans a window of a phase."""
+    """Raise unless the cache holds the groups of the windows in use, and the next. `trial` plans a phase's window."""
     stores = {name: order.data._store for name, order in sources.orders.items()}
     in_use: dict[str, float] = {}
     for span in spans:

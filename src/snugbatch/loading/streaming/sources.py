@@ -29,6 +29,8 @@ _NOTHING = np.empty(0, np.int64)
 
 
 class Sources:
+    """A stream's stores by name, each with its order."""
+
     def __init__(self, given: Mapping[str, StoredDataset]) -> None:
         if not isinstance(given, Mapping) or not given or not all(isinstance(name, str) for name in given):
             raise TypeError(f"sources must be stores by name, as in {{'web': web, 'code': code}}, not {quote(given)}")
@@ -41,7 +43,7 @@ class Sources:
         self.orders = {name: Order(data) for name, data in given.items()}
         self._empty = {name: data._excerpt(_NOTHING) for name, data in given.items()}
         try:
-            #: No samples, but what the sources have in common.
+            #: An empty excerpt, which has the fields and options that the sources share.
             self.kind = self.excerpt({})
         except ValueError as error:
             named = re.sub(r"\bpart (\d+)", lambda part: quote(self.names[int(part[1])]), str(error))
@@ -53,22 +55,24 @@ class Sources:
         return Excerpt(self._empty | parts, [indices.get(name, _NOTHING) for name in self.names], firsts)
 
     def fitted(self, phase: Phase) -> Packed | Padded:
-        """Its strategy as this kind of data must have it."""
+        """The phase's strategy, adapted to this kind of data."""
         return cast(Packed | Padded, strategy_for(self.kind, phase.strategy))
 
     def survey(self, name: str, strategy: Packed | Padded, most: int | None = None) -> tuple[int, int]:
-        """What a pass delivers, and of how many samples that is known: all, or about `most`. Refuses overlong ones."""
+        """Count the tokens that a pass delivers and its samples, up to about `most`. Raises for an overlong one."""
         amount = samples = 0
         at_once = min(most or _SURVEYED_AT_ONCE, _SURVEYED_AT_ONCE)
         for indices in islice(self.orders[name].in_runs(at_once), most and most // at_once):
             data = self.excerpt({name: indices})
             sizes = data._sizes(data._sized).reshape(len(data), -1)
-            amount += int(counted(data, data.admitted(Pieces(sizes), sizes, strategy)[0].lengths).sum(dtype=np.int64))
+            amount += int(
+                counted(data, data.within_limits(Pieces(sizes), sizes, strategy)[0].lengths).sum(dtype=np.int64)
+            )
             samples += len(data)
         return amount, samples
 
     def adopt(self, saved: Position, seed: int, shuffle_shards: int) -> Position:
-        """The position with a cursor for each of these sources. Those of absent ones are kept for their return."""
+        """Give a saved position a cursor for each of these sources. An absent source keeps its own for its return."""
         cursors = dict(saved.cursors)
         for name, order in self.orders.items():
             fingerprint = order.data.fingerprint
@@ -88,7 +92,7 @@ class Sources:
 
 
 class Excerpt(Mix):
-    """Some samples of each source. What it shows to the user has the sources' own sample numbers."""
+    """Some samples of each source as one dataset. Its batches and messages give the sources' own sample numbers."""
 
     def __init__(self, parts: Mapping[str, StoredDataset], indices: list[Array], firsts: Array) -> None:
         super().__init__(parts, by="samples")
@@ -104,12 +108,12 @@ class Excerpt(Mix):
         return collated
 
     def drawn_sizes(self, strategy: Packed | Padded, seed: int, epoch: int) -> Array:
-        """`[n, k]`"""
+        """The sizes to plan from, `[n, k]`, with any random ones drawn for this seed and epoch."""
         sizes = epoch_sizes(self, strategy_for(self, strategy), seed=seed, epoch=epoch)
         return sizes.reshape(len(self), -1).astype(np.int32 if sizes.max() < 2**30 else np.int64)
 
-    def admitted(self, pieces: Pieces, sizes: Array, strategy: Packed | Padded) -> tuple[Pieces, Array]:
-        """As `within_limits`. Overlong samples are named for the first source that has any."""
+    def within_limits(self, pieces: Pieces, sizes: Array, strategy: Packed | Padded) -> tuple[Pieces, Array]:
+        """Fit pieces to the strategy's limits. An error lists the overlong samples of the first source with any."""
         try:
             return within_limits(pieces, sizes, strategy)
         except OverlongError as error:
@@ -127,6 +131,6 @@ class Excerpt(Mix):
         file, line = self._place(index)
         return f"{file}:{line} (sample {self.indices[index]} of {quote(self.names[self.sources[index]])})"
 
-    def _in_words(self, batch: BatchPlan) -> str:
+    def _describe_batch(self, batch: BatchPlan) -> str:
         first = f"sample {self.indices[batch.indices[0]]} of {quote(self.names[self.sources[batch.indices[0]]])}"
         return first if len(batch) == 1 else f"the batch that starts with {first}"

@@ -19,7 +19,7 @@ class SourceStats:
     shares: tuple[float, ...]
     #: How often the run goes through the source. Above 1, samples repeat.
     passes: float
-    #: These three are of the run so far.
+    #: These three count only the updates delivered so far.
     passes_done: float
     skipped: int
     truncated: int
@@ -29,9 +29,10 @@ def run_stats(
     names: Sequence[str],
     spans: Sequence[Span],
     now: Position,
-    amount_an_update: Callable[[Span], float],
-    amount_a_pass: Callable[[str, Packed | Padded], int],
+    amount_per_update: Callable[[Span], float],
+    amount_per_pass: Callable[[str, Packed | Padded], int],
 ) -> dict[str, SourceStats]:
+    """Add the forecast for the updates after `now` to the counts of those before."""
     amounts = {name: [0.0] * len(spans) for name in now.cursors}
     passes = {name: cursor.passes for name, cursor in now.cursors.items()}
     for number, span in enumerate(spans):
@@ -41,10 +42,10 @@ def run_stats(
                 for name, cursor in now.cursors.items():
                     amounts[name][number] += cursor.amounts[stretch] * common / (stop - first)
         if (to_come := span.stop - max(now.update, span.first)) > 0:
-            total = to_come * amount_an_update(span)
+            total = to_come * amount_per_update(span)
             for name, share in span.shares.items():
                 amounts[name][number] += share * total
-                passes[name] += share * total / amount_a_pass(name, span.strategy)
+                passes[name] += share * total / amount_per_pass(name, span.strategy)
     totals = [sum(column) or 1 for column in zip(*amounts.values(), strict=True)]
     return {
         name: SourceStats(

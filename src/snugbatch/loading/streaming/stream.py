@@ -1,7 +1,7 @@
 """The stream: a position in a run of phases, and the batches from there on."""
 
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import cache
 from itertools import accumulate
@@ -10,28 +10,24 @@ from typing import Any, Literal
 from snugbatch.core.checks import position, whole_number
 from snugbatch.core.problems import DataError, count, quote, warn
 from snugbatch.core.types import Batch
-from snugbatch.datasets.protocol import Dataset
 from snugbatch.datasets.stored import StoredDataset
-from snugbatch.loading.collating import collate
-from snugbatch.loading.prefetch import Prefetcher, batches_ahead
-from snugbatch.loading.ranks import check_guess, find_rank
+from snugbatch.loading.base import BaseLoader
+from snugbatch.loading.prefetch import batches_ahead
 from snugbatch.loading.streaming.phases import Phase, Span
 from snugbatch.loading.streaming.position import BegunUpdate, Position, State, state_from_json, state_to_json
 from snugbatch.loading.streaming.shards import OpenWindows, check_room
 from snugbatch.loading.streaming.sources import Sources
 from snugbatch.loading.streaming.stats import SourceStats, run_stats
 from snugbatch.loading.streaming.window import Piece, Settings, Window
-from snugbatch.loading.tensors import tensors_for
-from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.strategies import Packed, Padded
 
-# So many samples are searched for overlong ones before the first batch, which takes no longer for a larger corpus.
+# The search for overlong samples stops after this many, so that a larger corpus takes no longer to start.
 _SAMPLES_SEARCHED = 1 << 21
-# How full a phase's updates are is judged from windows with so many samples in all.
-_SAMPLES_A_FORECAST = 1000
+# The tokens in a phase's updates are forecast from trial windows with at least this many samples in all.
+_FORECAST_SAMPLES = 1000
 
 
-class Stream:
+class Stream(BaseLoader):
     """This rank's batches of a run that is counted in updates, from `sources` of any size.
 
     The `phases` follow one another, and each has exactly its updates. A source's shards come in a random order, with
@@ -39,11 +35,9 @@ class Stream:
     may change the weights, the phases, the ranks and the sources. The other options are as for `Loader`.
     """
 
-    _step: int
-    #: The window of the last batch, that batch, and the window that `samples_at` was last asked about.
+    #: The window of the last batch, and the one that `samples_at` was last asked about.
     _window: Window | None
-    _handed: BatchPlan | None
-    _asked: Window | None
+    _inspected: Window | None
 
     def __init__(
         self,
@@ -62,19 +56,20 @@ class Stream:
         self._sources = Sources(sources)
         self._spans = _spans(phases, self._sources)
         self._phases = tuple(phases)
-        self._guessed_ranks = rank is None and world_size is None
-        self._rank, world_size = find_rank(rank, world_size)
-        self._settings = Settings(
-            whole_number("seed", seed, minimum=None),
-            whole_number("shuffle_shards", shuffle_shards),
-            world_size,
-            whole_number("accumulation", accumulation),
+        self._datasets = tuple(sources.values())
+        self._strategies = tuple(span.strategy for span in self._spans)
+        self._shuffle_shards = whole_number("shuffle_shards", shuffle_shards)
+        super().__init__(
+            seed=seed,
+            rank=rank,
+            world_size=world_size,
+            accumulation=accumulation,
+            workers=workers,
+            tensors=tensors,
+            device=device,
         )
-        self._workers = whole_number("workers", workers, minimum=0)
-        self._tensors = tensors_for(tensors, device)
-        self._amounts_a_pass: dict[tuple[str, Packed | Padded], int] = {}
-        self._costs_told: set[str] = set()
-        self._seeks = 0  # Lets an iterator notice that the position was moved under it.
+        self._amounts_per_pass: dict[tuple[str, Packed | Padded], int] = {}
+        self._warned_costs: set[str] = set()
         self._seek(self._adopted(Position()), None, 0)
         self._search_for_overlong()
         self._check_room()
@@ -88,40 +83,23 @@ class Stream:
         return self._phases
 
     @property
-    def rank(self) -> int:
-        return self._rank
-
-    @property
-    def world_size(self) -> int:
-        return self._settings.world_size
-
-    @property
-    def accumulation(self) -> int:
-        return self._settings.accumulation
-
-    @property
-    def step(self) -> int:
-        """The batches of the whole run that have been handed over. An update ends at each `accumulation`."""
-        return self._step
-
-    @property
     def stats(self) -> dict[str, SourceStats]:
         """For each source, its share of each phase and its passes. The first call reads the sizes of all samples."""
         now = self._position()
 
         @cache
-        def amount_an_update(strategy: Packed | Padded, shares: tuple[tuple[str, float], ...], updates: int) -> float:
+        def amount_per_update(strategy: Packed | Padded, shares: tuple[tuple[str, float], ...], updates: int) -> float:
             window = self._trial(Span(0, updates, strategy, dict(shares)))
             samples = len(window.data)
-            while window.stop < updates and samples < _SAMPLES_A_FORECAST:
+            while window.stop < updates and samples < _FORECAST_SAMPLES:
                 window = Window(self._sources, window.end, window.span, self._settings)
                 samples += len(window.data)
             return sum(cursor.amounts[-1] for cursor in window.end.cursors.values()) / window.stop
 
         def of_span(span: Span) -> float:
-            return amount_an_update(span.strategy, tuple(span.shares.items()), span.stop - span.first)
+            return amount_per_update(span.strategy, tuple(span.shares.items()), span.stop - span.first)
 
-        return run_stats(self._sources.names, self._spans, now, of_span, self._amount_a_pass)
+        return run_stats(self._sources.names, self._spans, now, of_span, self._amount_per_pass)
 
     def __len__(self) -> int:
         """The batches of the whole run on each rank."""
@@ -136,42 +114,20 @@ class Stream:
 
     def __iter__(self) -> Generator[Batch]:
         """From `step` to the end of the run."""
-        if self._guessed_ranks:
-            check_guess(self._rank, self.world_size)
-        self._seeks = seeks = self._seeks + 1
-
-        accumulation, steps = self.accumulation, range(self._step, len(self))
+        self._check_ranks()
+        self._seeks = seeks = self._seeks + 1  # An older iterator would repeat this one's batches.
         windows = OpenWindows(self._sources, self._spans, self._window_from, self._window or self._origin)
 
-        def made_from(window: Window, plan: BatchPlan) -> tuple[Window, BatchPlan, Batch]:
-            return window, plan, self._tensors.convert(collate(window.data, plan))
+        def window_at(step: int) -> Window:
+            return windows.at(step // self.accumulation, done=self._step // self.accumulation)
 
-        def make(step: int) -> tuple[Window, BatchPlan, Batch]:
-            """The worker that comes to a window first plans it, while the loop has the batches that are ready."""
-            window = windows.at(step // accumulation, done=self._step // accumulation)
-            return made_from(window, window.plan.batch(step - window.start.update * accumulation, self._rank))
-
-        def make_here() -> Iterator[tuple[Window, BatchPlan, Batch]]:
-            while self._step < steps.stop:
-                window = windows.at(update := self._step // accumulation, done=update)
-                plans = window.plan.batches(self._rank, start=self._step - window.start.update * accumulation)
-                yield from (made_from(window, plan) for plan in plans)
-
-        with ExitStack() as stack:
-            made: Iterable[tuple[Window, BatchPlan, Batch]] = make_here()
-            if self._workers:
-                prefetcher = Prefetcher(make, steps, workers=self._workers, halfway=lambda: None)
-                made = stack.enter_context(closing(prefetcher))
-            for window, plan, batch in made:
+        with closing(self._batches(range(self._step, len(self)), window_at)) as batches:
+            for window, plan, batch in batches:
                 if window is not self._window:
                     self._warn_of_costs(window)
-                batch = self._tensors.move(batch)
-                self._window, self._handed, self._step = window, plan, self._step + 1
-                if self._step == steps.stop:
-                    stack.close()  # so that it does not matter whether anyone asks for more
+                self._window, self._last_batch, self._step = window, (window.data, plan), self._step + 1
                 yield batch
-                if self._seeks != seeks:
-                    raise RuntimeError("load_state_dict or another iteration has moved this stream; iterate anew")
+                self._check_unmoved(seeks)
 
     def samples_at(self, update: int) -> list[Piece]:
         """The `(source, sample, start, length)` of each piece of that update on all ranks, sorted. No sample is read.
@@ -179,7 +135,7 @@ class Stream:
         It plans its way there: from the present update, or else from the start.
         """
         update = position("update", update, self._spans[-1].stop)
-        known = [window for window in (self._window, self._asked) if window and window.start.update <= update]
+        known = [window for window in (self._window, self._inspected) if window and window.start.update <= update]
         if known:
             window = max(known, key=lambda window: window.start.update)
         elif self._origin.update <= update:
@@ -188,7 +144,7 @@ class Stream:
             window = self._window_before_origin(update)
         while window.stop <= update:
             window = self._window_from(self._origin if window.stop <= self._origin.update <= update else window.end)
-        self._asked = window
+        self._inspected = window
         return window.pieces_at(update)
 
     def state_dict(self) -> dict[str, Any]:
@@ -211,7 +167,7 @@ class Stream:
                 f"the state was saved after {count(now.update, 'update')}, but the phases have only"
                 f" {self._spans[-1].stop:,}; phases count from the start of the run, so keep those that are over"
             )
-        window = self._window_around(saved, now) if saved.window or begun else None
+        window = self._replanned_window(saved, now) if saved.window or begun else None
         if begun and not (
             window
             and (begun.world_size, begun.accumulation) == (self.world_size, self.accumulation)
@@ -227,64 +183,52 @@ class Stream:
         )
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy plans its window again, as the shards that one holds are this process's."""
-        return {**vars(self), "_window": None, "_asked": None, "_handed": None, "_state": self.state_dict()}
+        """Leave out the windows, which hold open shards. A copy plans them again from the state."""
+        return {**super().__getstate__(), "_window": None, "_inspected": None, "_state": self.state_dict()}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         vars(self).update(attributes)
         self.load_state_dict(vars(self).pop("_state"))
 
-    # What trainers need of a stream, as of a loader
-
-    @property
-    def _datasets(self) -> tuple[Dataset, ...]:
-        return tuple(self.sources.values())
-
-    @property
-    def _strategies(self) -> tuple[Packed | Padded, ...]:
-        return tuple(span.strategy for span in self._spans)
-
-    def _last_handed(self) -> tuple[Dataset, BatchPlan]:
-        """What the batch just handed over was made from."""
-        assert self._window is not None and self._handed is not None
-        return self._window.data, self._handed
-
-    def _regroup(self, *, rank: int, world_size: int, accumulation: int) -> None:
-        """For a trainer whose own arguments decide these. The position is kept."""
-        self._rank, self._guessed_ranks = rank, False
-        if (settings := replace(self._settings, world_size=world_size, accumulation=accumulation)) != self._settings:
-            state, self._settings = self.state_dict(), settings
-            self.load_state_dict(state)
-            self._check_room()
+    def _replan(self, world_size: int, accumulation: int) -> None:
+        state = self.state_dict()
+        self._world_size, self._accumulation = world_size, accumulation
+        self.load_state_dict(state)
+        self._check_room()
 
     # Windows
 
+    @property
+    def _settings(self) -> Settings:
+        return Settings(self._seed, self._shuffle_shards, self._world_size, self._accumulation)
+
     def _seek(self, origin: Position, window: Window | None, step: int) -> None:
-        """From `origin` on, the present settings hold."""
+        """Move to `step`. `origin` is the earliest position from which the present settings are known to apply."""
         self._origin, self._window, self._step = origin, window, step
-        self._asked = self._handed = None
+        self._inspected = self._last_batch = None
         self._seeks += 1
 
     def _position(self) -> Position:
-        """After the last whole update."""
+        """The position after the last whole update."""
         return self._window.position_at(self._step // self.accumulation) if self._window else self._origin
 
     def _adopted(self, saved: Position) -> Position:
-        return self._sources.adopt(saved, self._settings.seed, self._settings.shuffle_shards)
+        return self._sources.adopt(saved, self._seed, self._shuffle_shards)
 
     def _window_from(self, start: Position) -> Window:
         span = next(span for span in self._spans if start.update < span.stop)
         return Window(self._sources, start, span, self._settings)
 
-    def _window_around(self, saved: State, now: Position) -> Window | None:
-        """The saved window as the present settings plan it, if that leads to the saved position."""
-        with suppress(DataError):  # which may be about samples that are behind us
+    def _replanned_window(self, saved: State, now: Position) -> Window | None:
+        """Plan the saved window under the present settings. None unless that leads to the saved position."""
+        with suppress(DataError):  # which may be about samples that are delivered already
             window = self._window_from(self._adopted(saved.window or saved.position))
             if now.update < window.stop and window.position_at(now.update).text == now.text:
                 return window
         return None
 
     def _window_before_origin(self, update: int) -> Window:
+        """Replay the run from its start to find an update before the last resume. Raises if it went otherwise."""
         found = window = self._window_from(self._adopted(Position()))
         while window.stop < self._origin.update:
             window = self._window_from(window.end)
@@ -297,16 +241,16 @@ class Stream:
         return found
 
     def _trial(self, span: Span) -> Window:
-        """A window of that phase, as if it began here."""
+        """Plan a window of that phase, as if the phase began at the present position."""
         start = replace(self._position(), update=span.first, mixture="")
         return Window(self._sources, start, span, self._settings)
 
     # Checks
 
-    def _amount_a_pass(self, name: str, strategy: Packed | Padded) -> int:
-        if (name, strategy) not in self._amounts_a_pass:
-            self._amounts_a_pass[name, strategy] = self._sources.survey(name, strategy)[0]
-        return self._amounts_a_pass[name, strategy]
+    def _amount_per_pass(self, name: str, strategy: Packed | Padded) -> int:
+        if (name, strategy) not in self._amounts_per_pass:
+            self._amounts_per_pass[name, strategy] = self._sources.survey(name, strategy)[0]
+        return self._amounts_per_pass[name, strategy]
 
     def _search_for_overlong(self) -> None:
         refusing = (span for span in self._spans if span.strategy.overlong == "error" and not span.strategy.splits)
@@ -323,17 +267,17 @@ class Stream:
             )
 
     def _warn_of_costs(self, window: Window) -> None:
-        """What a `Loader` says of its epoch before it starts, a stream says once, in the first window that has it."""
+        """Warn of each harm that truncation does, once, in the first window where it occurs."""
         if window.span.strategy.overlong != "truncate":
             return
         for cost in window.data._lead._costs(window.data, window.plan):
-            if cost.warning and cost.name not in self._costs_told:
-                self._costs_told.add(cost.name)
+            if cost.warning and cost.name not in self._warned_costs:
+                self._warned_costs.add(cost.name)
                 warn(f"in updates {window.start.update:,} to {window.stop - 1:,} alone, {cost.warning}")
 
     def _check_room(self) -> None:
         updates_ahead = 1 + -(-batches_ahead(self._workers) // self.accumulation)  # A rank may lag by one.
-        check_room(self._sources, self._spans, self._trial, self._settings.shuffle_shards, updates_ahead)
+        check_room(self._sources, self._spans, self._trial, self._shuffle_shards, updates_ahead)
 
 
 def _spans(phases: Sequence[Phase], sources: Sources) -> list[Span]:
