@@ -91,7 +91,7 @@ def _epoch(kind: str, folder: Path) -> list[float]:
     sb.plan([1, 2], sb.Padded(8))  # Numba's own memory is not the plan's.
     unplanned, steps, planned = _own_megabytes(process), len(loader), _own_megabytes(process)
     peak, loaded = planned, 0
-    with mock.patch("snugbatch.loading.loader.Prefetcher", _prefetcher_that_plans_nothing):
+    with mock.patch("snugbatch.loading.base.Prefetcher", _prefetcher_that_plans_nothing):
         for _ in loader:
             loaded, peak = loaded + 1, max(peak, _own_megabytes(process))
     agree(loaded == steps, "the batches planned and those loaded")
