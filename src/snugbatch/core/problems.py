@@ -72,6 +72,9 @@ class DataError(ValueError):
 class BadRecordError(ValueError):
     """The message says what is wrong and how to mend it. The caller knows the place."""
 
+    #: How many of the record's own line ends come before the fault.
+    lines_in = 0
+
 
 class DataWarning(UserWarning):
     """Something about the data that the user should know, though work goes on."""

@@ -1,9 +1,7 @@
 """Rows of unequal length in two flat arrays."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain
-from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -66,39 +64,6 @@ def ranges(starts: Array, lengths: Array) -> Array:
     offsets = offsets_of(lengths)
     numbers: Array = np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
     return numbers
-
-
-#: One value for each of some samples, in the form that is fastest for their type.
-Values: TypeAlias = Ragged | Array | list[Any]
-
-
-def taken(values: Values, rows: Array) -> Any:
-    """The values at `rows`, in the same form."""
-    if isinstance(values, list):
-        return [values[row] for row in rows.tolist()]
-    return values.take(rows) if isinstance(values, Ragged) else values[rows]
-
-
-def joined(runs: Sequence[Any]) -> Any:
-    """Several runs of values of one form, end to end."""
-    if len(runs) == 1:
-        return runs[0]
-    if isinstance(runs[0], Ragged):
-        return Ragged.from_lengths(joined([run.values for run in runs]), joined([run.lengths for run in runs]))
-    return list(chain.from_iterable(runs)) if isinstance(runs[0], list) else np.concatenate(runs)
-
-
-def merged(runs: Sequence[Any], places: Sequence[Array]) -> Any:
-    """The runs' values as one run, in the order of their `places`. Each run's places rise."""
-    return runs[0] if len(runs) == 1 else taken(joined(runs), np.argsort(np.concatenate(places), kind="stable"))
-
-
-def with_rows(rows: Ragged, places: Array, others: Ragged) -> Ragged:
-    """`rows` with those at `places` exchanged for `others`."""
-    order = np.arange(len(rows))
-    order[places] = len(rows) + np.arange(len(others))
-    exchanged: Ragged = joined([rows, others]).take(order)
-    return exchanged
 
 
 def padded(rows: Ragged, width: int, pad: int, dtype: DTypeLike = np.int64) -> Array:

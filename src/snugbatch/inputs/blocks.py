@@ -1,132 +1,270 @@
-"""What a part of the input holds, in the form that is fastest to work on.
+"""A chunk's records, as dialects and fields see them."""
 
-`lines` gives each record's line, or its row, counted from 1 within the part. `line_count` is what to add to the
-lines of the next part. `records` gives any block as Python values, which is the slow way.
-"""
-
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise, starmap
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
-from snugbatch.core.problems import Problems
+from snugbatch.core.columns import to_numpy
+from snugbatch.core.findings import DOUBTED, READ, UNREAD, Findings
+from snugbatch.core.problems import BadRecordError, Problem, Problems
+from snugbatch.core.ragged import Ragged
 from snugbatch.core.types import Array
-from snugbatch.inputs.arrow_values import record_mender
 from snugbatch.inputs.files import InputFile
-from snugbatch.inputs.json_tables import json_table
-from snugbatch.inputs.jsontext import BrokenJsonError, parse_json
+from snugbatch.inputs.links import Link, Links
+from snugbatch.inputs.records import Record, folded
 
-# Stands for a record that could not be parsed. None would not do: it is JSON's null.
-BROKEN: Any = object()
+#: One value for each record of a block. An Arrow array has no null, and holds large strings, large binaries, booleans,
+#: numbers or lists of them. In a list, `None` is an absent value and a `BadRecordError` says why there is none.
+Values: TypeAlias = pa.Array | Ragged | list[Any]
+#: Gives the values of a build's fields, by their names. A field that it leaves out is read from its own key.
+Dialect: TypeAlias = Callable[["Block"], dict[str, Values]]
 
-_ROWS_AT_A_TIME = 256
-_SLICE_BYTES = 1 << 20
+#: Beside its fields' values, a dialect may give how often each sample comes in an epoch, and its subject's hash.
+REPEATS, SUBJECT = "<repeats>", "<subject>"
+#: In a table, the only column of records that have no keys, such as lines of text.
+BARE = "<bare>"
+
+_MOST_KEYS = 500
 
 
-@dataclass(frozen=True, eq=False)
-class _Lines:
-    file: InputFile
-    lines: Array
-    line_count: int
+class Content(ABC):
+    """Records in the form that they came in."""
+
+    #: Whether they are rows of CSV or TSV, in which a number is text like any other.
+    untyped = False
+
+    @abstractmethod
+    def values(self) -> Iterable[Any]:
+        """Each record as JSON would give it. A `BadRecordError` stands for one that cannot be read."""
+
+    def table(self) -> pa.Table | None:
+        """The same records as valid columns with distinct names, if that can be had quickly and is sure to agree.
+
+        Only its plain columns are read, as `Values` describes them. Of the others, only the nulls are counted.
+        """
+        return None
+
+
+@dataclass(frozen=True)
+class Objects(Content):
+    records: Sequence[Any]
+    untyped: bool = False
+
+    def values(self) -> Iterable[Any]:
+        return self.records
+
+
+class Block:
+    """The only way to a record and to the files that it names, so it alone knows what was read.
+
+    A record is known by its *row*. `lines` has each one's line, counted from 1 within the chunk, or 0 if it has none.
+    `line_count` is what to add to the next chunk's lines. Records of several `files` come with the `rows_per_file`.
+    """
+
+    def __init__(
+        self,
+        content: Content,
+        files: Sequence[InputFile],
+        lines: Array,
+        line_count: int = 0,
+        problems: Iterable[Problem] = (),
+        rows_per_file: Sequence[int] | None = None,
+    ) -> None:
+        self.content, self.files, self.lines, self.line_count = content, files, lines, line_count
+        #: For each row, its place in `files`.
+        self.file_numbers = np.repeat(np.arange(len(files), dtype=np.int32), rows_per_file or len(lines))
+        self.found = Findings(Problems(problems))
+        #: The records that are still looked at, and those of them in which nobody has found a fault.
+        self.present, self.sound = np.ones((2, len(lines)), bool)
+        #: The build sets these two: where paths start, and the folded keys that are stored as fields of their own.
+        self.links = Links(".")
+        self.kept: frozenset[str] = frozenset()
+        self._read_rows: dict[str, list[int]] = defaultdict(list)
+        self._read_columns: set[str] = set()
+        self._faults: dict[int, list[str]] = defaultdict(list)
 
     def __len__(self) -> int:
         return len(self.lines)
 
+    @cached_property
+    def keys(self) -> dict[str, Array]:
+        """Each key that some record has, with the rows that have it."""
+        if self._table is not None:
+            columns = zip(self._table.column_names, self._table.columns, strict=True)
+            filled = {key: _valid_rows(column) for key, column in columns if key != BARE}
+            return {key: rows for key, rows in filled.items() if len(rows)}
+        having = defaultdict(list)
+        for row, record in enumerate(self._values):
+            for key, value in record.items() if isinstance(record, dict | Mapping) else ():
+                if value is not None:
+                    having[key].append(row)
+        return {key: np.array(rows) for key, rows in having.items() if isinstance(key, str)}
 
-@dataclass(frozen=True, eq=False)
-class _Utf8Block(_Lines):
-    """Record `i` is `data[starts[i]:ends[i]]`, which is valid UTF-8. `data` is read-only uint8, the rest int64."""
+    def has(self, *keys: str) -> bool:
+        """Whether some record has one of these keys."""
+        return bool(self._spellings(keys))
 
-    data: Array
-    starts: Array
-    ends: Array
+    def plain_column(self, key: str) -> pa.Array | None:
+        """Look at a key's values, or at `BARE` records, if Arrow has them all. They do not count as read."""
+        spellings = [BARE] if key == BARE else self._spellings([key])
+        if self._table is None or len(spellings) != 1 or spellings[0] not in self._table.column_names:
+            return None
+        return _plain(self._table.column(spellings[0]))
 
-    def text(self, i: int) -> str:
-        return str(self.data[self.starts[i] : self.ends[i]].data, "utf-8")
+    def column(self, *keys: str, bare: bool = False, position: int | None = None) -> Values:
+        """Read each record's value under the first of these keys that it has.
 
+        With `bare`, a record without keys is itself the value. With a `position`, it may be a pair of values, of which
+        this is the one at that place; a lone value is the first of a pair.
+        """
+        spellings = self._spellings(keys)
+        takes_lone = bare or position == 0
+        column = self.plain_column(spellings[0] if spellings else BARE) if spellings or takes_lone else None
+        if column is not None and (spellings or position is None or not hasattr(column, "values")):
+            self._read_columns.update(spellings[:1])
+            return column
+        values: list[Any] = [None] * len(self)
+        if bare or position is not None:
+            for row, record in enumerate(self._values):
+                if position is not None and isinstance(record, list | tuple) and len(record) == 2:
+                    values[row] = record[position]
+                elif takes_lone and not isinstance(record, dict | Mapping):
+                    values[row] = record
+        for key in spellings:
+            rows = [row for row in self.keys[key].tolist() if values[row] is None]
+            self._read_rows[key] += rows
+            for row in rows:
+                values[row] = self._values[row][key]
+        return values
 
-class TextBlock(_Utf8Block):
-    def records(self, problems: Problems) -> Iterator[tuple[int, Any]]:
-        return zip(self.lines.tolist(), map(self.text, range(len(self))), strict=True)
+    def rows(self) -> Iterator[tuple[int, Record]]:
+        """Read the present records one by one, which is the slow way."""
+        values = self._values
+        for row in np.flatnonzero(self.present).tolist():
+            yield row, (record := Record(values[row]))
+            for key in record.read:
+                self._read_rows[key].append(row)
+            for topic, name in sorted(record.notes):
+                self.tally(topic, name, row)
 
+    def link(self, row: int, path: str) -> Link:
+        """Read the file that a record names. The build notices when it changes. A `ValueError` says that it is gone."""
+        return self.links.follow(path, self.files[self.file_numbers[row]])
 
-class JsonBlock(_Utf8Block):
-    """Each record is the text of one JSON value, not yet known to be sound. It may span lines."""
+    def file(self, row: int, path: str) -> Path:
+        """As `link`, for whoever reads the file on their own."""
+        return Path(self.link(row, path).path)
+
+    def reject(self, row: int, message: str) -> None:
+        """Leave a record out as bad. Other fields still look at it, so that one pass finds all its faults."""
+        self._faults[row].append(message)
+        self.sound[row] = False
+
+    def drop(self, rows: Array | int) -> None:
+        """Have nobody look at these records any more."""
+        self.present[rows] = self.sound[rows] = False
+
+    def warn(self, row: int, message: str) -> None:
+        self.found.problems.warning(*self.place(row), message)
+
+    def tally(self, topic: str, name: str, row: int, amount: int = 1, example: str = "") -> None:
+        """Count something for the build's account, which keeps the total and the first place."""
+        self.found.tally(topic, name, *self.place(row), amount, example)
+
+    def doubt(self, rows: Sequence[int] | Array, message: str, example: str = "") -> None:
+        """Warn once of these records and of all like them in the build. The message is written as for `DOUBTED`."""
+        if len(rows):
+            self.tally(DOUBTED, message, rows[0], len(rows), example)
+
+    def place(self, row: int) -> tuple[str, int | None]:
+        return self.files[self.file_numbers[row]].name, int(self.lines[row]) or None
+
+    def close(self) -> Findings:
+        """Give one error for each bad record, and count the sound ones that have each key as read or unread."""
+        for number, (key, rows) in enumerate(self.keys.items()):
+            if key.startswith("__"):  # An archive's or a data frame's own.
+                continue
+            rows = rows[self.sound[rows]]
+            is_read = np.full(len(self), key in self._read_columns)
+            is_read[self._read_rows.get(key, [])] = True
+            for topic, own in ((READ, rows[is_read[rows]]), (UNREAD, rows[~is_read[rows]])):
+                if len(own):
+                    self.tally(topic, key if number < _MOST_KEYS else "(others)", own[0], len(own))
+        for row, messages in sorted(self._faults.items()):
+            self.found.problems.error(*self.place(row), "; also, ".join(messages))
+        order = {file.name: number for number, file in enumerate(self.files)} if self.found.problems else {}
+        self.found.problems.sort(key=lambda problem: (order.get(problem.file, 0), problem.line or 0))
+        return self.found
+
+    def _spellings(self, keys: Iterable[str]) -> list[str]:
+        """The records' own spellings of these keys, in their order, each exact one first."""
+        found = []
+        for wanted in keys:
+            alike = [key for key in self.keys if folded(key) == folded(wanted)]
+            found += sorted(alike, key=wanted.__ne__)
+        return found
 
     @cached_property
-    def slices(self) -> list[tuple["JsonBlock", pa.Table | None]]:
-        """At least one slice, each with its `json_table`. So an odd record slows only those around it."""
-        firsts = np.flatnonzero(np.diff(self.starts // _SLICE_BYTES)) + 1
-        slices = [
-            replace(self, lines=self.lines[some], starts=self.starts[some], ends=self.ends[some])
-            for some in starmap(slice, pairwise([0, *firsts, len(self)]))
-        ]
-        return [(each, json_table(each.data, each.starts, each.ends)) for each in slices]
+    def _table(self) -> pa.Table | None:
+        return self.content.table()
 
-    def parse(self, i: int, problems: Problems) -> Any:
-        """Record `i`'s value, or `BROKEN` and a problem."""
-        try:
-            return parse_json(self.text(i))
-        except BrokenJsonError as error:
-            problems.error(self.file.name, int(self.lines[i]) + error.lines_in, str(error))
-            return BROKEN
-
-    def records(self, problems: Problems) -> Iterator[tuple[int, Any]]:
-        for i, line in enumerate(self.lines.tolist()):
-            if (value := self.parse(i, problems)) is not BROKEN:
-                yield line, value
+    @cached_property
+    def _values(self) -> list[Any]:
+        values = list(self.content.values())
+        for row, value in enumerate(values):
+            if isinstance(value, BadRecordError):
+                file, line = self.place(row)
+                self.found.problems.error(file, line and line + value.lines_in, str(value))
+                self.drop(row)
+        return values
 
 
-@dataclass(frozen=True, eq=False)
-class ArrowBlock(_Lines):
-    """Rows of Parquet, of a Hugging Face dataset, or of CSV, whose cells are all strings.
-
-    `records` gives them as JSON Lines would, which `table` itself need not do where it has nested columns or dates.
-    """
-
-    table: pa.Table
-
-    def records(self, problems: Problems) -> Iterator[tuple[int, Any]]:
-        for start in range(0, len(self), _ROWS_AT_A_TIME):
-            yield from self._rows(start, min(start + _ROWS_AT_A_TIME, len(self)), problems)
-
-    def _rows(self, start: int, stop: int, problems: Problems) -> list[tuple[int, Any]]:
-        try:
-            rows, mend = self.table[start:stop].to_pylist(), record_mender(self.table.schema)
-            return list(zip(self.lines[start:stop].tolist(), map(mend, rows) if mend else rows, strict=True))
-        except (ValueError, OverflowError) as error:
-            if stop - start > 1:
-                return [row for i in range(start, stop) for row in self._rows(i, i + 1, problems)]
-            problems.error(self.file.name, int(self.lines[start]), f"a cell cannot be read ({error}); mend the row")
-            return []
+def as_objects(values: Values) -> list[Any]:
+    """The values as Python's. Lists of numbers become NumPy arrays, which keep their type."""
+    if isinstance(values, list):
+        return values
+    if isinstance(values, Ragged) or not hasattr(values, "values"):
+        return list(values) if isinstance(values, Ragged) else values.to_pylist()
+    dtype = to_numpy(_innermost(values)).dtype
+    return [_as_array(value, dtype) for value in values.to_pylist()]
 
 
-@dataclass(frozen=True, eq=False)
-class RecordBlock(_Lines):
-    """Records from Python: strings, numbers, lists, dicts and NumPy arrays, which tensors have become."""
-
-    values: list[Any]
-
-    def records(self, problems: Problems) -> Iterator[tuple[int, Any]]:
-        return zip(self.lines.tolist(), self.values, strict=True)
+def _as_array(lists: list[Any], dtype: np.dtype[Any]) -> Any:
+    try:
+        return np.array(lists, dtype)
+    except ValueError:  # Rows of unequal length are for the field to judge.
+        return lists
 
 
-Block: TypeAlias = TextBlock | JsonBlock | ArrowBlock | RecordBlock
+def _valid_rows(column: pa.ChunkedArray) -> Array:
+    if not column.null_count:
+        return np.arange(len(column))
+    return np.flatnonzero(to_numpy(column.is_valid().combine_chunks()))
 
 
-def bytes_and_offsets(strings: pa.Array) -> tuple[Array, Array]:
-    """The UTF-8 of an array of large strings, read-only and without a copy, and where each string starts or ends."""
-    _, offsets, data = strings.buffers()
-    bounds = np.frombuffer(offsets, np.int64, len(strings) + 1, 8 * strings.offset).copy()
-    return np.frombuffer(memoryview(data or b"").toreadonly(), np.uint8), bounds
+def _plain(column: pa.ChunkedArray) -> pa.Array | None:
+    """The column in one piece, if it is of the sort that `Values` describes."""
+    if column.null_count or not column.num_chunks:
+        return None
+    wider = {pa.string(): pa.large_string(), pa.binary(): pa.large_binary()}.get(column.type)
+    column = column if wider is None else column.cast(wider)
+    array = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    if array.type in (pa.large_string(), pa.large_binary()):
+        return array
+    inner = _innermost(array)
+    is_number = pa.types.is_integer(inner.type) or pa.types.is_floating(inner.type) or pa.types.is_boolean(inner.type)
+    return array if is_number and not inner.null_count else None
 
 
-def keys_of_table(table: pa.Table) -> list[tuple[str, Array]]:
-    """Each column that is not all null, with the rows that have it."""
-    columns = zip(table.column_names, table.columns, strict=True)
-    filled = ((name, column) for name, column in columns if column.null_count < len(column))
-    return [(name, np.flatnonzero(column.is_valid().to_numpy())) for name, column in filled]
+def _innermost(array: pa.Array) -> pa.Array:
+    """The values within lists of any depth, or the first level that has a null."""
+    while isinstance(array, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray) and not array.null_count:
+        array = array.flatten()
+    return array

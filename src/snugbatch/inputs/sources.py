@@ -1,61 +1,103 @@
-"""What every kind of input offers: a source is cut into parts, and a part is read into a block."""
+"""What every input offers: a source is cut into chunks, and a worker reads a chunk into a block of records."""
 
-import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
 
-from snugbatch.core.problems import Problems
+from snugbatch.core.files import file_size
+from snugbatch.core.findings import Findings
+from snugbatch.core.types import StrPath
 from snugbatch.inputs.blocks import Block
 from snugbatch.inputs.files import InputFile
 
-
-@dataclass(frozen=True, eq=False)
-class Part(ABC):
-    """A stretch of whole records, to be sent to a worker. A source's parts' `size`s add up to its own."""
-
-    file: InputFile
-    size: int
-
-    @property
-    def offset(self) -> int | None:
-        """Where the part starts in its file, if that is plain UTF-8 text."""
-        return None
-
-    @abstractmethod
-    def digest(self) -> str:
-        """A hash of all that `read` depends on, apart from the file's name and the part's place in it."""
-
-    @abstractmethod
-    def read(self, problems: Problems) -> Block:
-        """The records that can be read. The problems' lines, like the block's, count from the start of the part."""
+Document: TypeAlias = Literal["line", "paragraph", "file"]
+SHARD_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
-class Cutting:
-    """Parts hold about `part_bytes` of input and, except for a source's last, a multiple of `group` records."""
+class Reading:
+    """How to read some input."""
 
-    part_bytes: int
-    group: int
+    encoding: str | None = None
+    #: A chunk holds about so much input and, except for a source's last, a multiple of `group` records.
+    shard_bytes: int = SHARD_BYTES
+    group: int = 1
+    #: What one record of a plain text file is.
+    document: Document = "line"
+    #: Where the user says that the records' paths start.
+    root: StrPath | None = None
+    #: A folder that is no input, wherever it lies: the store that is being built.
+    skip: StrPath | None = None
+    #: Whether pictures or sound are wanted. A folder's tars then come first, and Pillow images are kept.
+    media: bool = False
+    #: The keys that will be looked for, by which a table's header is told from a title above it.
+    keys: Sequence[str] = ()
+    #: Whether a text file that is not JSON is a table, whatever its name.
+    as_table: bool = False
+    #: Given a table's first row: names for the columns if that row is a record, or `None` if it is their header.
+    #: A `ValueError` refuses the table. Without this function, every table has a header.
+    name_columns: Callable[[Sequence[str]], Sequence[str] | None] | None = None
+    #: Whether quotes round a table's cell are taken off. `None` does so, and warns where they look like text.
+    quotes: bool | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Chunk(ABC):
+    """The input of one shard: a stretch of whole records, ready to be pickled to a worker."""
+
+    #: The first file, if it has several.
+    file: InputFile
+    #: Its share of the source's `size`.
+    size: int
+    #: The file's lines before it. With `None`, the `line_count`s of the blocks before it are added up.
+    lines_before: int | None = field(default=None, kw_only=True)
+
+    @property
+    def files(self) -> Sequence[InputFile]:
+        return [self.file]
+
+    @abstractmethod
+    def digest(self) -> str:
+        """Hash all that `read` depends on, apart from the files' names and the chunk's place in them."""
+
+    @abstractmethod
+    def read(self) -> Block:
+        """Read the records. What cannot be read is among the block's problems."""
 
 
 class Source(ABC):
-    """One file, or one iterable of records."""
+    """One file, one iterable, or anything else that lists records in an order. Making one reads next to nothing."""
 
-    def __init__(self, file: InputFile, cutting: Cutting) -> None:
-        self.file = file
-        self.cutting = cutting
+    #: Whether `chunks` can only be made by streaming the input, so that they carry their content.
+    sequential = True
+    #: Whether a worker may be sent the source itself, to make the chunks there. It then has no `found`.
+    portable = False
+    #: Whether `chunks` may be called again, which a generator does not allow.
+    repeatable = True
+
+    def __init__(self, file: InputFile, reading: Reading) -> None:
+        self.file, self.reading = file, reading
+        #: What belongs to no chunk, such as a guess at a folder's layout. Each call of `chunks` makes it anew.
+        self.found = Findings()
 
     @property
     def size(self) -> int | None:
-        """Bytes on disk; None for records from Python."""
-        return None if self.file.location is None else os.stat(self.file.location).st_size
-
-    @property
-    def sequential(self) -> bool:
-        """Whether parts can only be made by streaming the input, and so carry their bytes with them."""
-        return True
+        """In bytes, for progress and to tell whether workers pay; `None` if that is not known."""
+        return None if self.file.location is None else file_size(self.file.location)
 
     @abstractmethod
-    def parts(self) -> Iterator[Part]:
-        """At least one part, even for empty input. What stops the reading is a problem of the last."""
+    def chunks(self) -> Iterator[Chunk]:
+        """At least one, even for empty input. Where they are cut depends on the input and on `reading` alone."""
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """All the input of a build, found but not yet opened, since there may be nothing to do."""
+
+    #: Every file that decides the records, but not those that records name. If none has changed, neither have they.
+    #: Records from Python are one file without a location.
+    files: Sequence[InputFile]
+    open: Callable[[], Sequence[Source]]
+    #: The folder where all the records' paths start. With `None`, each one's start at its own file's folder.
+    root: StrPath | None = None
