@@ -1,4 +1,4 @@
-"""The inputs that `tests.released_batches` builds from. They are kept in its fixture, so no encoder's bytes matter."""
+"""Writes the files that the saved stores are built from. Each archive carries them, so no encoder's bytes matter."""
 
 import csv
 import gzip
@@ -12,6 +12,7 @@ import lmdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import soundfile
 import tokenizers
 from PIL import Image
 
@@ -60,51 +61,45 @@ def write_tokenizers():
     texts = sentences(60, 0)
     sb.Tokenizer.train(texts=texts, vocab_size=310, special=["</s>", "<pad>"]).save("tokenizer.json")
     # With a normaliser, only Hugging Face's library can run it.
-    vocabulary = {word: number for number, word in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", *WORDS])}
+    vocabulary = {word: number for number, word in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS])}
     foreign = tokenizers.Tokenizer(tokenizers.models.WordPiece(vocabulary, unk_token="[UNK]"))
     foreign.normalizer = tokenizers.normalizers.Lowercase()
     foreign.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
     foreign.post_processor = tokenizers.processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
-    foreign.add_special_tokens(["[PAD]", "[UNK]", "[CLS]", "[SEP]"])
+    foreign.add_special_tokens(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"])
     foreign.save("wordpiece.json")
+
+
+def dialogue(*texts):
+    return [{"role": ("user", "assistant")[turn % 2], "content": text} for turn, text in enumerate(texts)]
 
 
 def write_tokens():
     texts, answers = sentences(14, 1), sentences(14, 2, 4)
     draw = random.Random(3)
-    ids = [[draw.randrange(300) for _ in range(draw.randint(2, 40))] for _ in range(14)]
+    ids = [[draw.randrange(300) for _ in range(draw.randint(2, 30))] for _ in range(14)]
     write("text.txt", lines([*texts[:5], "", *texts[5:]]))
-    write("text.txt.gz", gzip.compress(lines(texts).encode()))
-    write("utf16.txt", lines(texts).replace("\n", "\r\n"), "utf-16")
-    write("latin.txt", lines(["café über", "the river"]), "cp1252")
-    write("paragraphs.txt", "\n\n".join(f"{text}\n{answer}" for text, answer in zip(texts, answers, strict=True)))
-    write("text.jsonl", json_lines({"id": row, "text": f'{text}\n"so"'} for row, text in enumerate(texts)))
-    write("text.json", json.dumps([{"body": text} for text in texts], indent=1))
-    rows = [("id", "text"), *((row, f'{text}, "so"\nit is' if row % 3 else text) for row, text in enumerate(texts))]
-    write("text.csv", table(rows))
-    write("semicolons.csv", table(rows, ";"), "utf-8-sig")
-    write("text.tsv", lines(["id\ttext", '0\t"low" he said', *(f"{row}\t{text}" for row, text in enumerate(texts))]))
-    pq.write_table(pa.table({"text": texts}), "text.parquet", row_group_size=5)
-    pq.write_table(pa.table({"input_ids": ids, "labels": [[-100, *row[1:]] for row in ids]}), "ids.parquet")
-    with pa.ipc.new_stream("ids.arrow", pa.table({"tokens": ids}).schema) as writer:
-        writer.write_table(pa.table({"tokens": ids}))
+    write("text.txt.gz", gzip.compress(lines(answers).encode(), mtime=0))
+    write("text.csv", table([("id", "text"), *((row, f'{text}, "so"\nit is') for row, text in enumerate(texts))]))
+    pq.write_table(pa.table({"text": answers}), "text.parquet", row_group_size=5)
     write("ids.jsonl", json_lines({"tokens": row} for row in ids))
     write("wide.jsonl", json_lines([row[0] * 1000, *row] for row in ids))
-    masked = [{"tokens": [-row[0], *row[1:]]} for row in ids[:4]]
-    masked += [{"input_ids": row, "labels": [-100, *row[1:]]} for row in ids[4:8]]
-    masked += [{"input_ids": row, "loss_mask": [place % 2 for place in range(len(row))]} for row in ids[8:11]]
-    masked += [{"input_ids": [*row, 0], "attention_mask": [1] * len(row) + [0]} for row in ids[11:]]
+    masked = [{"tokens": [-row[0], *row[1:]]} for row in ids[:7]]
+    masked += [{"input_ids": row, "labels": [-100, *row[1:]]} for row in ids[7:]]
     write("masked.jsonl", json_lines(masked))
-    write("bad.jsonl", lines(['{"tokens": [1, 2]}', "{", '{"tokens": [2.5]}', "", "[]", '{"tokens": [-3]}', "[4, 5]"]))
+    write("bad.jsonl", lines(["[1, 2]", "{", '{"tokens": [2.5]}', "", "[3, 9, 9]", "[4, 5]", "[6]", "[7, 8]"]))
+
     turns = list(zip(texts, answers, strict=True))
     write("prompts.jsonl", json_lines({"prompt": text, "completion": f" {answer}"} for text, answer in turns))
-    write("prompts.csv", table([("prompt", "completion"), *turns]))
-    dialogues = [[{"role": "user", "content": a}, {"role": "assistant", "content": b}] for a, b in turns]
-    write("chats.jsonl", json_lines({"messages": turns * (1 + row % 2)} for row, turns in enumerate(dialogues)))
-    for number, text in enumerate(sentences(9, 4, 3)):
-        write(f"many/{number % 3}/{number:03}.txt", f"{text}\n")
-    for name, part in (("a", ids[:7]), ("b", ids[7:])):
-        write(f"internlm/{name}/train.bin", json_lines({"tokens": row} for row in part))
+    write("chats.jsonl", json_lines({"messages": dialogue(*turn * (1 + row % 2))} for row, turn in enumerate(turns)))
+    labelled = [{"text": text, "label": row % 3, "score": row / 4, "name": f"n{row}"} for row, text in enumerate(texts)]
+    write("labelled.jsonl", json_lines(labelled))
+    write("tagged.jsonl", json_lines({"tokens": row, "tags": [token % 5 for token in row]} for row in ids))
+    preferences = [
+        {"prompt": text, "chosen": f" {answer}", "rejected": f" not {answer}", "margin": row / 2}
+        for row, (text, answer) in enumerate(turns)
+    ]
+    write("preferences.jsonl", json_lines(preferences))
 
 
 def write_pairs():
@@ -112,36 +107,22 @@ def write_pairs():
     pairs = list(zip(sources, targets, strict=True))
     write("train.src", lines(sources))
     write("train.tgt", lines(targets))
-    write("train.tgt.gz", gzip.compress(lines(targets).encode()))
-    write("bad.tgt", lines([*targets[:3], "", *targets[4:]]))
     write("vocab.txt", lines(WORDS[:-2]))
-    write("pairs.tsv", lines(map("\t".join, pairs)))
-    write("pairs.csv", table([("id", "en", "de"), *((row, a, f'{b}, "so"') for row, (a, b) in enumerate(pairs))]))
-    write("pairs.jsonl", json_lines({"source": a, "target": b} for a, b in pairs))
-    write("translation.jsonl", json_lines({"translation": {"en": a, "de": b}} for a, b in pairs))
-    pq.write_table(pa.table({"src": sources, "tgt": targets}), "pairs.parquet")
+    write("pairs.jsonl", json_lines({"source": a, "target": b, "domain": len(a) % 3} for a, b in pairs))
     keys = [-1 if row % 4 == 3 else row for row in range(len(pairs))]
     write("keyed.tsv", table([("video", "gloss", "text"), *zip(keys, sources, targets, strict=True)], "\t"))
-
-    write(
-        "far.tsv", table([("key", "source", "target"), *zip((0, 1396, 1, 9999), sources, targets, strict=False)], "\t")
-    )
-    for key in (0, 1, 1396, 9999):  # A shard ends with the key 1396.
-        Path("far").mkdir(exist_ok=True)
-        np.save(f"far/{key}.npy", np.arange(40.0 + key % 3).reshape(-1, 1) + key)
 
     draw = np.random.default_rng(7)
     Path("frames").mkdir()
     with h5py.File("frames.h5", "w") as file:
         for row in range(len(pairs)):
             for variant in ("", "_0", "_1")[: 1 + row % 3]:
-                file[f"{row}{variant}"] = draw.integers(-9, 9, (draw.integers(20, 50), 2)).astype(np.float32) / 4
+                file[f"{row}{variant}"] = draw.integers(-9, 9, (draw.integers(20, 40), 2)).astype(np.float32) / 4
             np.save(f"frames/{row}.npy", file[str(row)][()])
 
     write("codes.bpe", CODES)
     codes = sb.Tokenizer.load("codes.bpe")
-    segmented = [[codes.decode([number]) for number in codes.encode(word)] for word in WORDS[:10]]
-    pieces = {word: "@@ ".join(parts) for word, parts in zip(WORDS, segmented, strict=False)}
+    pieces = {word: "@@ ".join(codes.decode([number]) for number in codes.encode(word)) for word in WORDS[:10]}
     texts = [[" ".join(pieces.get(word, word) for word in text.split()) for text in pair] for pair in pairs]
     tagged = (f"{key} {'<aug> ' * (key % 5 == 1)}{text}" for key, (text, _) in zip(keys, texts, strict=True))
     write("slt.src", lines(tagged))
@@ -151,18 +132,14 @@ def write_pairs():
 
 
 def write_lines():
-    labels = sentences(12, 8, 3)
-    files = [picture(14 + 9 * row, 10 + row % 4, row, ("PNG", "BMP", "JPEG")[row % 3]) for row in range(11)]
-    files.append(picture(30, 12, 0, mode="RGBA"))
+    labels = sentences(8, 8, 3)
+    files = [picture(12 + 5 * row, 4 + row % 3, row) for row in range(7)] + [picture(20, 6, 0, mode="RGBA")]
     paths = [f"img/{row}.png" for row in range(len(files))]
     for path, content in zip(paths, files, strict=True):
         write(f"ocr/{path}", content)
     rows = list(zip(paths, labels, strict=True))
     write("ocr/train.txt", lines(map("\t".join, rows)))
-    write("ocr/bad.txt", lines(["img/0.png\tlow", "", "img/none.png\tsun", "img/1.png\tcafe\u0301"]))
-    write("ocr/table.csv", table([("text", "file_name"), *(row[::-1] for row in rows)]))
-    write("ocr/img/4540.png", files[0])  # A shard ends with this name.
-    write("ocr/long.txt", lines(f"img/{name}.png\t{name}" for name in (0, 1, 4540, 2, 3, 4540, 4)))
+    write("ocr/writers.csv", table([("file_name", "text", "writer"), *((*row, len(row[1])) for row in rows)]))
     with lmdb.open("ocr.lmdb", lock=False) as database, database.begin(write=True) as transaction:
         for row, ((path, label), content) in enumerate(zip(rows, files, strict=True)):
             for key, value in (("image", content), ("label", label.encode()), ("path", path.encode())):
@@ -172,27 +149,61 @@ def write_lines():
 def write_photos():
     turned = Image.Exif()
     turned[0x0112] = 6
-    write("photos/a red fox_001.png", picture(40, 30, 0))
-    write("photos/clear.png", picture(21, 33, 1, mode="RGBA"))
-    write("photos/clear.txt", " through glass \n")
-    write("photos/large.jpg", picture(200, 136, 2, "JPEG", quality=60))
-    write("photos/turned.jpg", picture(50, 30, 3, "JPEG", exif=turned))
-    write("photos/twice/grey.png", picture(30, 31, 4, mode="L"))
+    write("photos/a red fox_001.png", picture(20, 15, 0))
+    write("photos/clear.png", picture(11, 17, 1, mode="RGBA"))
+    write("photos/clear.txt", " through glass, wet, at night, far \n")
+    write("photos/large.jpg", picture(100, 68, 2, "JPEG", quality=40))
+    write("photos/large.txt", "sks, river, bank, rain, sun")
+    write("photos/turned.jpg", picture(25, 15, 3, "JPEG", exif=turned))
+    write("photos/turned.txt", "upright")
+    write("photos/twice/grey.png", picture(15, 16, 4, mode="L"))
+    write("photos/twice/grey.txt", "grey, flat, dull")
     write("photos/twice/small.bmp", picture(9, 7, 5, "BMP"))
     write("photos/twice/small.caption", "enlarged")
     write("photos/twice/multiply.txt", "2.5")
-    for name in ("listed/0.png", "listed/1.png", "table/0.png", "table/1.png"):
-        write(f"photos/{name}", picture(24 + len(name), 24, sum(name.encode())))
+    for number in range(2):
+        write(f"photos/listed/{number}.png", picture(18 + number, 12, number))
     captions = [("0.png", "über"), ("0.png", "again"), ("1.png", "snow, rain")]
     write("photos/listed/metadata.jsonl", json_lines({"file_name": name, "text": text} for name, text in captions))
-    write("photos/table/metadata.csv", table([("file_name", "caption"), *captions[1:]]))
-    for number in range(12):
-        write(f"album/{number:02}.bmp", picture(4 + number % 3, 4, number, "BMP"))
-    write("album/03_1881.bmp", picture(6, 5, 0, "BMP"))  # A shard ends with this name.
-    write("album/cut.png", picture(20, 20, 0)[:200])
+
+    files, texts = [picture(9 + number, 14 - number, number) for number in range(6)], sentences(6, 9, 3)
+    for number, content in enumerate(files):
+        write(f"masked/{number}.png", content)
+        write(f"masked/{number}-masklabel.png", picture(9 + number, 14 - number, 50 + number, mode="L"))
+        write(f"masked/{number}.txt", texts[number])
+        write(f"kohya/{('3_red fox', '1_snow')[number % 2]}/{number}.png", content)
+    images = [{"bytes": content, "path": None} for content in files]
+    pq.write_table(pa.table({"image": images, "text": texts, "score": [0.5, 1, 2] * 2}), "photos.parquet")
+
+    seen = [
+        {"messages": dialogue(f"<image>{text}?", "Yes."), "images": [f"masked/{number}.png"]}
+        for number, text in enumerate(texts)
+    ]
+    seen[2] = {"messages": dialogue("Two and two?", "Four.")}
+    seen[4] = {"messages": dialogue("<image> or <image>", "No."), "images": ["masked/4.png", "masked/2.png"]}
+    write("seen.jsonl", json_lines(seen))
+
+
+def write_records():
+    Path("clips").mkdir()
+    records = []
+    for row, text in enumerate(sentences(6, 10, 3)):
+        sound = np.sin(np.arange(40 + 15 * row) * (row + 1) / 9) / 2
+        soundfile.write(f"clips/{row}.wav", sound, 8000, "FLOAT" if row == 4 else "PCM_16")
+        files = {"audio": f"clips/{row}.wav", "image": f"masked/{row}.png", "frames": f"frames/{row}.npy"}
+        values = {"speaker": row % 2, "name": f"n{row}", "clean": row > 2, "weight": row / 4}
+        arrays = {"codes": [list(range(row + 2))] * 2, "spans": " ".join(f"{n}-{n + row}" for n in range(row + 1))}
+        records.append({"text": text, **files, **values, **arrays})
+    write("records.jsonl", json_lines(records))
+
+
+def write_token_file():
+    """More documents than count as one shard."""
+    documents = [[1 + number % 250] * (1 + number % 3) + [0] for number in range(8400)]
+    np.concatenate(documents).astype(np.uint16).tofile("bare.bin")
 
 
 def write_all():
     """Into the current folder."""
-    for writer in (write_tokenizers, write_tokens, write_pairs, write_lines, write_photos):
+    for writer in (write_tokenizers, write_tokens, write_pairs, write_lines, write_photos, write_records):
         writer()
