@@ -1,10 +1,12 @@
 """Lists the public interface, one line for each thing that a program may rely on.
 
-After adding to it, run `python -m tests.public_interface` to pin the additions.
+That is each name and flag that the README, the docs or the examples show. A callable's options all count, since the
+docs leave them to `help`. After documenting more, run `python -m tests.public_interface` to pin it.
 """
 
 import dataclasses
 import inspect
+import re
 from functools import cached_property
 from pathlib import Path
 
@@ -12,64 +14,88 @@ import typer
 
 import snugbatch as sb
 from snugbatch.cli.main import app
-from snugbatch.planning.strategies import Strategy
 
-PINNED = Path(__file__).parent / "fixtures/public_interface.txt"
-
-
-def parameters(name, function):
-    lines = [f"{name}()"]
-    given = [p for p in inspect.signature(function).parameters.values() if p.name not in ("self", "cls")]
-    for place, parameter in enumerate(given):
-        if parameter.name.startswith("_"):
-            continue
-        star = {parameter.VAR_POSITIONAL: "*", parameter.VAR_KEYWORD: "**"}.get(parameter.kind, "")
-        position = f"{place}: " if parameter.kind is parameter.POSITIONAL_OR_KEYWORD else ""
-        default = "" if parameter.default is parameter.empty else f"={parameter.default!r}"
-        lines.append(f"{name}({position}{star}{parameter.name}{default})")
-    return lines
+ROOT = Path(__file__).parent.parent
+PINNED = ROOT / "tests/fixtures/public_interface.txt"
 
 
-def members(name, cls):
-    ours = [base for base in cls.__mro__ if base.__module__.startswith("snugbatch.")]
-    lines = parameters(name, cls.__init__) if any("__init__" in vars(base) for base in ours) else [name]
-    lines += [f"{name}.{field.name}" for field in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else []
-    if issubclass(cls, Strategy):  # Its options are public, and its methods are not.
-        return lines
-    for member in {member for base in ours for member in vars(base)}:
-        value = inspect.getattr_static(cls, member)
-        if member.startswith("_"):
-            continue
-        is_method = not isinstance(value, property | cached_property) and inspect.isroutine(getattr(cls, member))
-        lines += parameters(f"{name}.{member}", getattr(cls, member)) if is_method else [f"{name}.{member}"]
-    return [line for line in lines if "._" not in line]
+def shown_in_docs():
+    """A function that tells whether any page or example matches a pattern."""
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*.py"), ROOT / "examples/README.md"]
+    text = "\n".join(page.read_text("utf-8") for page in pages)
+    return lambda pattern: re.search(pattern, text) is not None
 
 
-def flags(name, command):
-    lines = [name]
-    for place, parameter in enumerate(command.params):
-        if parameter.param_type_name == "argument":
-            lines.append(f"{name} {place}: {parameter.name}{'' if parameter.required else '?'}")
+def named_parameters(function):
+    parameters = inspect.signature(function).parameters.values()
+    named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+    return [each for each in named if each.name not in ("self", "cls") and not each.name.startswith("_")]
+
+
+def call(name, function):
+    """A required positional parameter is pinned by its place, and any other by its name and default."""
+    yield f"{name}()"
+    for place, parameter in enumerate(named_parameters(function)):
+        is_required = parameter.default is parameter.empty
+        option = parameter.name if is_required else f"{parameter.name}={parameter.default!r}"
+        if parameter.kind is parameter.KEYWORD_ONLY:
+            yield f"{name}({option})"
         else:
-            default = " required" if parameter.required else f"={parameter.default!r}"
-            lines += [f"{name} {flag}{default}" for flag in [*parameter.opts, *parameter.secondary_opts]]
+            yield f"{name}({place})" if is_required else f"{name}({place}: {option})"
+
+
+def members(name, cls, is_shown):
+    yield name
+    is_kind = hasattr(cls, "build")
+    is_called = is_kind or cls is sb.Field or not name.startswith(("sb.", "Plan.")) or is_shown(rf"\b{cls.__name__}\(")
+    if is_called:
+        yield from call(name, cls.__init__)
+    if issubclass(cls, sb.Field) and cls is not sb.Field:  # The docs show only the methods of the base class.
+        return
+
+    makers = [cls.__init__, cls.build] if is_kind else [cls.__init__]
+    options = {parameter.name for maker in makers for parameter in named_parameters(maker)}
+    own = {member for base in cls.__mro__ if base.__module__.startswith("snugbatch.") for member in vars(base)}
+    fields = {field.name for field in dataclasses.fields(cls)} if dataclasses.is_dataclass(cls) else set()
+    is_strategy = cls in (sb.Packed, sb.Padded, sb.AspectBuckets)
+    for member in set() if is_strategy else own | fields:
+        is_property = isinstance(inspect.getattr_static(cls, member, None), property | cached_property)
+        is_method = not is_property and inspect.isroutine(getattr(cls, member, None))
+        mentions = [rf"\.{member}\b", rf"`sb\.{cls.__name__}\((\w+, )*{member}(, \w+)*\)`"]
+        # Alone in backticks, the name of an option means the option.
+        if is_method or member not in options or not is_called:
+            mentions.append(rf"`{member}[`(]")
+        if member.startswith("_") or not any(map(is_shown, mentions)):
+            continue
+        yield f"{name}.{member}"
+        if is_method:
+            yield from call(f"{name}.{member}", getattr(cls, member))
+
+
+def flags(name, command, is_shown):
+    yield name
+    arguments = [parameter for parameter in command.params if parameter.param_type_name == "argument"]
+    yield from (f"{name} {place}{'' if each.required else '?'}" for place, each in enumerate(arguments))
+    for option in command.params:
+        if option not in arguments:
+            yield from (f"{name} {flag}" for flag in [*option.opts, *option.secondary_opts] if is_shown(rf"{flag}\b"))
     for word, inner in getattr(command, "commands", {}).items():
-        lines += flags(f"{name} {word}", inner)
-    return lines
+        yield from flags(f"{name} {word}", inner, is_shown)
 
 
-def public_interface():
+def public_interface(is_shown):
     from snugbatch.integrations import lightning, torch, transformers
-    from snugbatch.planning.stats import Stats
 
-    things = {f"sb.{name}": getattr(sb, name) for name in sb.__all__ if name != "fields"} | {"Plan.stats": Stats}
+    things = {f"sb.{name}": getattr(sb, name) for name in sb.__all__ if name != "fields"}
+    things["Plan.stats"] = type(sb.plan([1], sb.Padded(1)).stats)
     for module in (sb.fields, lightning, torch, transformers):
         things |= {f"{module.__name__}.{name}": getattr(module, name) for name in module.__all__}
-    lines = flags("snugbatch", typer.main.get_command(app))
+    lines = set(flags("snugbatch", typer.main.get_command(app), is_shown))
     for name, thing in things.items():
-        lines += members(name, thing) if inspect.isclass(thing) else parameters(name, thing)
-    return sorted(set(lines))
+        if is_shown(rf"\b{name.rpartition('.')[2]}\b"):
+            lines.update(members(name, thing, is_shown) if inspect.isclass(thing) else call(name, thing))
+    return sorted(lines)
 
 
 if __name__ == "__main__":
-    PINNED.write_text("\n".join(public_interface()) + "\n", "utf-8")
+    PINNED.write_text("\n".join(public_interface(shown_in_docs())) + "\n", "utf-8")
