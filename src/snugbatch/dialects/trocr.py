@@ -5,12 +5,13 @@ import numpy as np
 from snugbatch.core.ragged import length_mask
 from snugbatch.core.types import Batch
 from snugbatch.fields.marks import IGNORED
+from snugbatch.planning.batch import BatchPlan
 
 
-def as_batch(plain: Batch) -> Batch:
+def as_batch(batch: Batch, plan: BatchPlan) -> Batch:
     """Nothing but what TrOCR takes, so that `model(**batch)` is safe."""
-    inputs = {"pixel_values": plain["images"] * 2 - 1}
-    if "labels" not in plain:
+    inputs = {"pixel_values": batch["images"] * 2 - 1}
+    if "labels" not in batch:
         return inputs
-    trained = length_mask(plain["label_lengths"], plain["labels"].shape[1]) & (plain["loss_weights"] > 0)[:, None]
-    return inputs | {"labels": np.where(trained, plain["targets" if "targets" in plain else "labels"], IGNORED)}
+    trained = length_mask(batch["label_lengths"], batch["labels"].shape[1]) & (batch["loss_weights"] > 0)[:, None]
+    return inputs | {"labels": np.where(trained, batch["targets" if "targets" in batch else "labels"], IGNORED)}

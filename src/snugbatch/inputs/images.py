@@ -6,9 +6,8 @@ fill it in.
 
 import io
 import struct
-import warnings
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager
 from typing import IO, TypeAlias
 
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
@@ -21,7 +20,7 @@ Size: TypeAlias = tuple[int, int]
 Box: TypeAlias = tuple[float, float, float, float]  # Left, top, right, bottom.
 
 # Pillow knows more, but some of them run other programs on the file.
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "JPEG2000", "PPM")
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "JPEG2000", "PPM", "AVIF")
 _REDUCTIONS = (8, 4, 2)  # What the JPEG decoder offers.
 
 # For each EXIF orientation: what sets the stored picture upright, and the same as (swap axes, mirror x, mirror y).
@@ -97,19 +96,11 @@ def resize_bicubic(image: Image.Image, size: Size, box: Box) -> Image.Image:
 
 
 def open_image(file: IO[bytes]) -> ImageFile.ImageFile:
-    """Like `Image.open`, but for safe formats only, and with our limit: Pillow warns of an attack at half of it."""
-    Image.init()
-    file.seek(0)
-    start = file.read(16)
-    for new_image, accepts in filter(None, map(Image.OPEN.get, _FORMATS)):
-        with suppress(SyntaxError, IndexError, TypeError, struct.error):
-            if accepts and (verdict := accepts(start)) and not isinstance(verdict, str):
-                file.seek(0)
-                image = new_image(file, "")
-                if image.width * image.height > MAX_IMAGE_PIXELS or max(image.size) > MAX_IMAGE_SIDE:
-                    raise Image.DecompressionBombError(f"it has {image.width:,} x {image.height:,}")
-                return image
-    raise UnidentifiedImageError
+    """Read the header of an image in a safe format, and hold it to our limits."""
+    image = Image.open(file, formats=_FORMATS)
+    if image.width * image.height > MAX_IMAGE_PIXELS or max(image.size) > MAX_IMAGE_SIDE:
+        raise Image.DecompressionBombError(f"it has {image.width:,} x {image.height:,}")
+    return image
 
 
 class _Picture:
@@ -148,8 +139,7 @@ class _Picture:
         self.file.decoding = True
         if self.image.format == "JPEG":  # Its decoder is slower near the end of each block that it is fed.
             self.image.decodermaxblock = len(content)
-        with _without_warning_of_size(self.image):
-            self.image.load()
+        self.image.load()
         if self.image.format in ("JPEG", "MPO") and (lacks_its_end(content) or was_filled_in(self.image, content)):
             raise EOFError("its data stops before the last row")
         return resizable(self.image, background)
@@ -175,7 +165,7 @@ def _explaining_failures() -> Iterator[None]:
         raise BadImageError(
             "not an image, or its header is damaged; replace it with a JPEG, PNG, WebP, BMP, GIF or TIFF, or remove it"
         ) from None
-    except Image.DecompressionBombError as error:
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
         raise BadImageError(
             f"the image is too large ({error}); scale it down to at most {MAX_IMAGE_PIXELS:,} pixels,"
             f" and {MAX_IMAGE_SIDE:,} a side"
@@ -184,13 +174,6 @@ def _explaining_failures() -> Iterator[None]:
         raise
     except Exception as error:  # On damaged data, Pillow's decoders raise nearly every class there is.
         raise BadImageError(f"the image is cut off or corrupt ({error}); get a whole copy, or remove it") from error
-
-
-def _without_warning_of_size(image: Image.Image) -> AbstractContextManager[object]:
-    """A TIFF repeats the warning that `open_image` avoids. All threads share the filters, so they are seldom set."""
-    if image.format == "TIFF" and image.width * image.height > (Image.MAX_IMAGE_PIXELS or MAX_IMAGE_PIXELS):
-        return warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning)
-    return nullcontext()
 
 
 def _orientation(image: ImageFile.ImageFile, file: IO[bytes]) -> int:

@@ -1,7 +1,9 @@
 """Decoding a sound file, or a stretch of one, to mono samples at a given rate."""
 
+import io
 import os
 import re
+import tempfile
 from types import ModuleType
 from typing import Any, BinaryIO, NamedTuple
 
@@ -35,13 +37,23 @@ class Clip(NamedTuple):
 
 
 def read_clip(file: BinaryIO, rate: int, offset: float | None = None, duration: float | None = None) -> Clip:
-    """A `ValueError` says what is wrong, in words that follow the file's name."""
-    soundfile, size = _library("soundfile"), file.seek(0, os.SEEK_END)
+    """Decode an open file or a `BytesIO`. A `ValueError` says what is wrong, in words that follow the file's name."""
+    if not isinstance(file, io.BytesIO):
+        return _read_clip(file.fileno(), rate, offset, duration)
+    with tempfile.TemporaryFile() as copy:
+        copy.write(file.getvalue())
+        copy.flush()
+        return _read_clip(copy.fileno(), rate, offset, duration)
+
+
+def _read_clip(descriptor: int, rate: int, offset: float | None, duration: float | None) -> Clip:
+    """A file object would be read through callbacks, which swallow Ctrl-C and so make a good clip look damaged."""
+    soundfile, size = _library("soundfile"), os.fstat(descriptor).st_size
     if not size:
         raise ValueError("is empty; copy it again, or remove the record")
-    file.seek(0)
+    os.lseek(descriptor, 0, os.SEEK_SET)
     try:
-        sound = soundfile.SoundFile(_Nameless(file))
+        sound = soundfile.SoundFile(os.dup(descriptor))  # libsndfile closes it, even if it fails.
     except soundfile.SoundFileError:
         raise ValueError(f"is not a whole WAV, FLAC, Ogg or MP3 file; copy it again, or {_REENCODE}") from None
     with sound:
@@ -55,10 +67,10 @@ def read_clip(file: BinaryIO, rate: int, offset: float | None = None, duration: 
             frames = sound.read(stop - first, "float32", always_2d=True)[start - first :]
         except soundfile.SoundFileError:
             raise ValueError(_CUT_OFF) from None
-        is_mp3, unread_bytes = sound.format == "MP3", size - file.tell()
+        is_mp3, unread_bytes = sound.format == "MP3", size - os.lseek(descriptor, 0, os.SEEK_CUR)
         if is_mp3 and stop == sound.frames and unread_bytes > _MP3_TAG_BYTES:
             raise ValueError(f"goes on past the length that its header gives, and only that can be read; {_REENCODE}")
-        if len(frames) < stop - start and (stop < sound.frames or not is_mp3 or _states_its_length(file)):
+        if len(frames) < stop - start and (stop < sound.frames or not is_mp3 or _states_its_length(descriptor)):
             raise ValueError(_CUT_OFF)
         return clip_of(frames, sound.samplerate, rate)._replace(source_seconds=sound.frames / sound.samplerate)
 
@@ -74,13 +86,6 @@ def clip_of(frames: Array, source_rate: int, rate: int) -> Clip:
     if not len(samples):
         raise ValueError("holds no sound; remove the record")
     return Clip(samples, source_rate, frames.shape[1], len(frames) / source_rate)
-
-
-class _Nameless:
-    """A file that is known by its content alone: soundfile would go by a name that ends in `.raw`."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self.read, self.seek, self.tell = file.read, file.seek, file.tell
 
 
 def _library(name: str) -> ModuleType:
@@ -125,10 +130,10 @@ def _check_length(frames: int, source_rate: int, channels: int, rate: int) -> No
         )
 
 
-def _states_its_length(mp3: BinaryIO) -> bool:
+def _states_its_length(mp3: int) -> bool:
     """Without a Xing, Info or VBRI frame after its ID3 tag, an MP3's length is only an estimate."""
-    mp3.seek(0)
-    head = mp3.read(10)
+    os.lseek(mp3, 0, os.SEEK_SET)
+    head = os.read(mp3, 10)
     tag_bytes = sum(byte << 7 * place for place, byte in enumerate(head[:5:-1])) if head.startswith(b"ID3") else 0
-    mp3.seek(tag_bytes)
-    return re.search(rb"Xing|Info|VBRI", mp3.read(64)) is not None
+    os.lseek(mp3, tag_bytes, os.SEEK_SET)
+    return re.search(rb"Xing|Info|VBRI", os.read(mp3, 64)) is not None

@@ -1,16 +1,17 @@
 """A folder of line images, each with its label in a file beside it, as tesseract and kraken keep them."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from snugbatch.core.problems import DataError, Problem, Problems, count, quote
-from snugbatch.core.types import StrPath
-from snugbatch.dialects.lines.annotations import Annotation, label_fault
-from snugbatch.dialects.photos.captions import read_note
-from snugbatch.dialects.photos.files import IMAGE_SUFFIXES, OTHER_IMAGE_SUFFIXES, FolderFile, FolderFiles, whole_stem
-from snugbatch.inputs.files import portable_name
+from snugbatch.core.findings import DOUBTED, Findings
+from snugbatch.core.problems import DataError, Problem
+from snugbatch.dialects.lines.records import line_weight
+from snugbatch.dialects.pictures import IMAGE, TEXT
+from snugbatch.inputs.files import InputFile, portable_name
+from snugbatch.inputs.listing import Entry, ListedSource
+from snugbatch.inputs.picture_folders import PictureFolder, read_note, stems
+from snugbatch.inputs.sources import Inputs, Reading
 
 _LISTING_NAME = re.compile(r"(?i)(metadata|labels?|gt|annotations?)\.(txt|tsv|csv|jsonl?|parquet)")
 _PROCESSED = re.compile(r"\.(bin|nrm|raw)\Z")  # OCRopus has 0001.bin.png with 0001.gt.txt.
@@ -26,42 +27,42 @@ def listing_in(folder: Path) -> Path | None:
     return next(iter(found), None)
 
 
-class LineFolder:
-    """Unless it is `labelled`, only the images count."""
+def folder_inputs(folder: PictureFolder, reading: Reading, labelled: bool) -> Inputs:
+    if reading.root is not None:
+        raise ValueError("root is for an annotation file, whose paths start there; a folder is its own root")
+    if not folder.images:
+        raise DataError.at(folder.root, None, "this folder has no image, and no data.mdb of an LMDB; check the path")
+    texts = folder.by_stem(".txt") if labelled else {}
+    notes = {image: note for image in folder.images if (note := _note_of(image, texts))}
+    if labelled and not notes:
+        fix = "give their annotation file, or for inference pass labels=False (--no-labels)"
+        raise DataError.at(folder.root, None, f"no image here has its label beside it as NAME.gt.txt; {fix}")
 
-    def __init__(self, folder: Path, *, skip: StrPath, labelled: bool, encoding: str | None) -> None:
-        files = FolderFiles(folder, skip=skip)
-        self.root, self.name = files.root, portable_name(files.root.name)
-        self._labelled, self._encoding = labelled, encoding
-        self._notes = files.by_stem(".txt") if labelled else {}
-        self._labels = {
-            image: self._label_of(image) for image in files.ending_in(*IMAGE_SUFFIXES, *OTHER_IMAGE_SUFFIXES)
-        }
-        if not self._labels:
-            raise DataError.at(folder, None, "this folder has no image, and no data.mdb of an LMDB; check the path")
-        if labelled and not any(self._labels.values()):
-            fix = "give their annotation file, or for inference pass labels=False (--no-labels)"
-            raise DataError.at(folder, None, f"no image here has its label beside it as NAME.gt.txt; {fix}")
-
-    def paths(self) -> Iterator[Path]:
-        return (file.path for pair in self._labels.items() for file in pair if file)
-
-    def annotations(self, problems: Problems) -> Iterator[Annotation]:
-        for image, note in self._labels.items():
-            label = read_note(note.location, self._encoding) if note else ""
-            place = f"{self.name}/{(note or image).name}"
+    def entries(found: Findings) -> Iterator[Entry]:
+        for image in folder.images:
+            file = folder.file(image)
+            label = read_note(folder.file(notes[image]), reading.encoding) if image in notes else None
             if isinstance(label, Problem):
-                problems.append(replace(label, file=place))
-            elif self._labelled and note is None:
-                problems.error(place, None, "this image has no NAME.gt.txt beside it; write its label, or remove it")
-            elif self._labelled and (fault := label_fault(image.name, label)):
-                problems.error(place, None, fault)
+                found.problems.append(label)
+            elif labelled and label is None:
+                fault = "this image has no NAME.gt.txt beside it; write its label, or remove it"
+                found.problems.error(file.name, None, fault)
             else:
-                yield Annotation(0, image.name, label, image.path, {})
-        used = set(self._labels.values())
-        if spare := [note.name for stem, note in self._notes.items() if stem.endswith(".gt") and note not in used]:
-            problems.warning(self.name, None, f"no image for {count(len(spare), 'label')}, such as {quote(spare[0])}")
+                yield Entry(file, 0, {IMAGE: image, TEXT: label})
+        for spare in sorted(set(folder.ending_in(".gt.txt") if labelled else ()).difference(notes.values())):
+            found.tally(DOUBTED, "no image for {n label}, such as this one", folder.file(spare).name, None)
 
-    def _label_of(self, image: FolderFile) -> FolderFile | None:
-        stems = whole_stem(image), image.stem, _PROCESSED.sub("", image.stem)
-        return next(filter(None, (self._notes.get(stem + end) for end in (".gt", ".GT", "") for stem in stems)), None)
+    source = ListedSource(
+        InputFile(folder.root, portable_name(folder.root.name)),
+        reading,
+        entries,
+        lambda entry: line_weight(folder.size(entry.record[IMAGE])),
+        name=lambda entry: entry.file.name,
+    )
+    return Inputs(folder.files([*folder.images, *notes.values()]), lambda: [source], folder.root)
+
+
+def _note_of(image: str, texts: Mapping[str, str]) -> str | None:
+    whole, stem = stems(image)
+    names = (start + end for end in (".gt", ".GT", "") for start in (whole, stem, _PROCESSED.sub("", stem)))
+    return next((texts[name] for name in names if name in texts), None)

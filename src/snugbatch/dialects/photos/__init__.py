@@ -1,1 +1,5 @@
-"""Folders of photos, with their captions and repeats."""
+"""Captioned photos: a folder in any trainer's convention, COCO's file, or records."""
+
+from snugbatch.dialects.photos.opening import open_photos
+
+__all__ = ["open_photos"]

@@ -1,37 +1,70 @@
-"""Captions from a file beside the image, or from its name."""
+"""The caption of a photo that no row gives one: from a text file beside it, from its folder, or from its name."""
 
-from contextlib import suppress
+import posixpath
+import re
+from collections.abc import Collection, Sequence
 
-from snugbatch.core.problems import DataError, Problem
-from snugbatch.core.types import StrPath
-from snugbatch.dialects.photos.files import FolderFile
+from snugbatch.core.findings import GUESSED, READ, Findings
+from snugbatch.core.problems import count, quote
+from snugbatch.dialects.photos.repeats import MULTIPLY
 from snugbatch.inputs.files import portable_name
-from snugbatch.inputs.text import read_text
+from snugbatch.inputs.picture_folders import PACKED_SUFFIXES, PictureFolder, read_note, stems
 
-CAPTION_SUFFIXES = (".txt", ".caption")  # The first that can be read applies.
-_MOST_BYTES = 1 << 20
+NEXT_SOURCE = "the next source of a caption applies"
 
-
-def read_note(path: StrPath, encoding: str | None, *, limit: int | None = _MOST_BYTES) -> str | Problem:
-    """A small text file without its outer whitespace, or why it cannot be read.
-
-    A folder's files were often saved by several programs, so `encoding` is only for those that are not Unicode.
-    """
-    try:
-        with open(path, "rb", buffering=0) as file, suppress(UnicodeDecodeError):  # noqa: PTH123
-            content = file.read(4096)
-            if len(content) < 4096 and (text := content.decode().strip()).isprintable():
-                return text  # Nearly every caption, for a tenth of the time that the full reader takes.
-        try:
-            return read_text(path, limit=limit).strip()
-        except DataError:
-            return read_text(path, encoding=encoding, limit=limit).strip()
-    except DataError as error:
-        return error.problems[0]
-    except OSError as error:
-        return Problem(str(path), None, f"cannot be read ({error.strerror}); mend it, or remove it")
+_SHOWN_NAMES = 3
+_MAY_HOLD_CAPTIONS = (".txt", ".caption", ".captions", ".tags", ".csv", ".tsv", ".json", ".jsonl", ".yaml")
+_ABOUT_THE_FOLDER = re.compile(rf"(?i)(readme|licen[cs]e).*|{re.escape(MULTIPLY)}")
+# What cameras and scrapers call files: one usual word at most, and then no other word, or a hash.
+_NO_DESCRIPTION = re.compile(
+    r"(?i)(img|image|dsc[nf]?|pxl|dji|gopr|photo|pic|picture|frame|coco|ilsvrc|screen ?shot|untitled|download)?"
+    r"([\W\d]*|.*\d.*\d.*\d.*\d.*|(?=.*\d)[0-9a-f-]{8,})"
+)
 
 
-def caption_in_name(image: FolderFile) -> str:
+def notes_beside(folder: PictureFolder) -> dict[str, list[str]]:
+    """For each image that has any, the text files that may hold its caption. The first that can be read applies."""
+    kinds = list(filter(None, map(folder.by_stem, (".txt", ".caption"))))
+    notes = (
+        (image, [kind[stem] for kind in kinds for stem in stems(image) if stem in kind]) for image in folder.images
+    )
+    return {image: own for image, own in notes if own}
+
+
+def caption_in_notes(folder: PictureFolder, notes: Sequence[str], encoding: str | None, found: Findings) -> str | None:
+    for file in map(folder.file, notes):
+        text = read_note(file, encoding)
+        if isinstance(text, str):
+            found.tally(READ, f"*.{file.name.rpartition('.')[2].lower()}", file.name, None)
+            return text
+        found.problems.warning(text.file, text.line, f"{text.message}; until then {NEXT_SOURCE}")
+    return None
+
+
+def caption_in_name(photo: str) -> str:
     """`cats/a red fox_001.png` gives "a red fox"."""
-    return portable_name(image.base_name.rpartition(".")[0] or image.base_name).partition("_")[0].strip()
+    name = photo.rpartition("/")[2]
+    return portable_name(name.rpartition(".")[0] or name).partition("_")[0].strip()
+
+
+def report_named(
+    folder: PictureFolder, named: Sequence[str], total: int, used: Collection[str], found: Findings
+) -> None:
+    """Count the photos whose caption is their name. Warn too, unless all `total` are so, and their names describe.
+
+    `used` are the files that some caption came from.
+    """
+    first = folder.file(named[0]).name
+    found.tally(GUESSED, "a caption from the file's name", first, None, len(named))
+    others = folder.ending_in(*_MAY_HOLD_CAPTIONS, *PACKED_SUFFIXES)
+    unread = [path for path in others if path not in used and not _ABOUT_THE_FOLDER.fullmatch(posixpath.basename(path))]
+    if len(named) == total and not unread and not any(map(_NO_DESCRIPTION.fullmatch, map(caption_in_name, named))):
+        return
+    shown = ", ".join(f"{quote(photo)} gets {quote(caption_in_name(photo))}" for photo in named[:_SHOWN_NAMES])
+    message = (
+        f"no caption for {count(len(named), 'photo')} of {total:,}, so the file's name is taken: {shown};"
+        " write each into NAME.txt, or all into a metadata.csv with the columns file_name and text"
+    )
+    if unread:
+        message += f". No caption was taken from {count(len(unread), 'other file')}, such as {quote(unread[0])}"
+    found.problems.warning(first, None, message)

@@ -1,145 +1,223 @@
-"""A folder tree as photos to train on: which files are photos, what describes them, and how often each comes."""
+"""A folder tree as records: which of its files are photos, what describes each, and how often it comes."""
 
-import errno
-import os
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import replace
-from pathlib import Path
-from typing import Literal, TypeAlias
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import chain
+from typing import Any
 
-from snugbatch.core.files import stamp
-from snugbatch.core.problems import DataError, count, quote, warn
-from snugbatch.core.types import StrPath
-from snugbatch.dialects.photos.beside import is_pattern, masks_among, path_beside
-from snugbatch.dialects.photos.captions import CAPTION_SUFFIXES
-from snugbatch.dialects.photos.descriptions import Descriptions, Photo
-from snugbatch.dialects.photos.files import IMAGE_SUFFIXES, OTHER_IMAGE_SUFFIXES, FolderFile, FolderFiles
-from snugbatch.dialects.photos.json_captions import is_coco_file
-from snugbatch.dialects.photos.metadata import METADATA_NAMES
-from snugbatch.dialects.photos.repeats import MULTIPLY, UNREAD_NAME, doubt_kohya, kohya_folders, multiplier
-from snugbatch.fields.findings import Findings
-from snugbatch.inputs.block_records import GUESSED
-from snugbatch.inputs.files import locate, portable_name
-from snugbatch.inputs.names import find_field
+from snugbatch.core.findings import DOUBTED, GUESSED, LEFT_OUT, READ, UNREAD, Findings
+from snugbatch.core.problems import DataError, count, quote
+from snugbatch.dialects.photos.captions import (
+    NEXT_SOURCE,
+    caption_in_name,
+    caption_in_notes,
+    notes_beside,
+    report_named,
+)
+from snugbatch.dialects.photos.records import TIMES, caption_keys, is_pattern, path_beside, photo_weight
+from snugbatch.dialects.photos.repeats import FolderRule, Folders, Repeats
+from snugbatch.dialects.photos.rows import METADATA_NAMES, ImageFinder, Row, as_row, metadata_rows, read_json, rows_in
+from snugbatch.dialects.pictures import IMAGE, TEXT, path_of
+from snugbatch.inputs.files import InputFile, portable_name
+from snugbatch.inputs.listing import Entry, ListedSource
+from snugbatch.inputs.picture_folders import PHOTO_SUFFIXES, PictureFolder, stems
+from snugbatch.inputs.records import Record, find_key, folded, list_keys
+from snugbatch.inputs.sources import Inputs, Reading
 
-Folders: TypeAlias = Literal["plain", "kohya"] | None
+_MASK = re.compile(r"(.+)[-_. ](masklabel|condlabel|mask)", re.IGNORECASE | re.DOTALL)
 
 
 class PhotoFolder:
-    """`given` is a folder, or COCO's file of captions. `kept` are the keys of the fields to keep, patterns included.
-
-    `as_first_released` reads only what the first release knew of, so that its stores are still up to date.
-    """
+    """With `coco`, its photos are those that this file lists. `kept` says of each kept key whether it holds paths."""
 
     def __init__(
         self,
-        given: StrPath,
+        folder: PictureFolder,
+        coco: InputFile | None,
+        reading: Reading,
         *,
-        root: StrPath | None,
-        skip: StrPath,
         field: str | None,
         folders: Folders,
-        kept: Collection[str],
-        encoding: str | None,
-        as_first_released: bool = False,
+        kept: Mapping[str, bool],
     ) -> None:
-        self.files, coco = _listed(given, root, skip)
-        self.root, self.found = self.files.root, Findings()
-        self.patterns, self._row_keys = [*filter(is_pattern, kept)], [key for key in kept if not is_pattern(key)]
-        self._described = Descriptions(self.files, self.found, field=field, kept=self._row_keys, encoding=encoding)
-        self._described.whole_names = not as_first_released
-        #: The inputs beside the photos and their text files, each with its stamp from before it was read.
-        self.read = self._described.read
-        self._masks: set[FolderFile] = set()
+        self._folder, self._coco, self._reading, self._field = folder, coco, reading, field
+        self._caption_keys = tuple(map(folded, caption_keys(field)))
+        self._patterns = list(filter(is_pattern, kept))
+        self._path_keys = [key for key, takes_paths in kept.items() if takes_paths and not is_pattern(key)]
+        self._keeps_columns = len(self._patterns) < len(kept)
+        self.repeats = Repeats(folder, folders, reading.encoding)
+        self._notes = notes_beside(folder)
+        self._metadata = [] if coco else folder.called(*METADATA_NAMES)
+        self._json = {} if coco else folder.by_stem(".json")
 
-        photos = self._photos(given, as_first_released) if coco is None else self._described.in_coco(coco)
-        self._described.rows.warn_of_rows_without()
-        photos.sort(key=lambda photo: photo.image.name)
-        self.multipliers = self.files.called([MULTIPLY])
-        self.read |= {file: stamp(file.location) for file in self.multipliers}
-        #: By folder, for those that say.
-        self.repeats = {file.folder: multiplier(file.path, self.found.problems, encoding) for file in self.multipliers}
-        named = self._as_kohya(photos) if folders == "kohya" else photos
-        #: In order of path. An image comes once for each row that gives it a caption, and once if none does.
-        self.photos = [photo for photo in named if self.repeats.get(photo.image.folder) != 0]
-        if folders is None:
-            doubt_kohya(self.root, _first_in_each_folder(self.photos), self.found.problems)
-        if left_out := len(self._masks) + len(photos) - len(self.photos):
-            self.found.info["left_out"] = left_out
-        self.found.assets["repeats"] = self.repeats or None
+    def inputs(self) -> Inputs:
+        """Nothing is read until they are opened."""
+        folder = self._folder
+        jsons = self._json.values() if any(map(self._looks_in_json, folder.images)) else ()
+        paths = chain(folder.images, *self._notes.values(), self._metadata, jsons, self.repeats.multipliers.values())
+        files = [*filter(None, [self._coco]), *folder.files(paths)]
+        whole = InputFile(folder.root, portable_name(folder.root.name))
+        source = ListedSource(whole, self._reading, self._entries, self._weight, name=lambda entry: entry.record[IMAGE])
+        return Inputs(files, lambda: [source], folder.root)
 
-    def has_newer_conventions(self) -> bool:
-        """Whether the first release may have passed over captions here, or taken masks for photos."""
-        images = self.files.ending_in(*IMAGE_SUFFIXES)
-        notes = self.files.ending_in(*CAPTION_SUFFIXES)
-        return bool(
-            self.files.called(METADATA_NAMES[2:])
-            or (self.files.ending_in(".json") and not all(photo.caption_files for photo in self.photos))
-            or any(note.stem.lower().endswith(IMAGE_SUFFIXES) for note in notes)
-            or masks_among(images, images, lambda _: False)
-            or any(problem.message.startswith(UNREAD_NAME) for problem in self.found.problems)
-        )
+    def _weight(self, entry: Entry) -> float:
+        return photo_weight(self._folder.size(entry.record[IMAGE]))
 
-    def _photos(self, given: StrPath, as_first_released: bool) -> list[Photo]:
-        described, images = self._described, self.files.ending_in(*IMAGE_SUFFIXES)
-        metadata = self.files.called(METADATA_NAMES[:2] if as_first_released else METADATA_NAMES)
-        if not images and not metadata:
-            fix = f"check the path, or list images with other extensions in a {METADATA_NAMES[0]}"
-            raise DataError.at(os.fspath(given), None, f"this folder has no {', '.join(IMAGE_SUFFIXES)} file; {fix}")
-        listed = described.in_metadata(metadata)
-        others = self.files.ending_in(*OTHER_IMAGE_SUFFIXES)
-        taken = self._taken_by_fields([*images, *others], (photo for rows in listed.values() for photo in rows))
-        unlisted = [image for image in images if image.name not in listed and image.location not in taken]
-        if not as_first_released:
-            unlisted = self._without_masks(unlisted, images)
-            listed |= described.in_json(unlisted)
-            unlisted = [image for image in unlisted if image.name not in listed]
-        described.report_unlisted(unlisted, metadata)
-        if others := [image for image in others if image.name not in listed and image.location not in taken]:
-            warn(
-                f"{self.root}: passed over {count(len(others), 'image')} with another extension, such as"
-                f" {quote(others[0].name)}; to use them, convert them or list them in a {METADATA_NAMES[0]}"
-            )
-        return [*map(described.photo, unlisted), *(photo for rows in listed.values() for photo in rows)]
+    def _entries(self, found: Findings) -> Iterator[Entry]:
+        """A photo comes once for each row that describes it, and once if none does."""
+        photos = self._in_folder(found) if self._coco is None else self._in_coco(self._coco, found)
+        rules: dict[str, FolderRule] = {}
+        listed, named, used, total = set(self._folder.images), [], set(), 0
+        for photo in sorted(photos, key=portable_name):
+            file, parent = self._folder.file(photo), photo.rpartition("/")[0]
+            if parent not in rules:
+                rules[parent] = self.repeats.rule_for(photo, found)
+            rule, notes = rules[parent], self._notes.get(photo, ())
+            used.update(notes)
+            if not rule.times:
+                found.tally(LEFT_OUT, "a photo that comes 0 times", file.name, None)
+                continue
+            for row in photos[photo] or [None]:
+                record = {**self._columns(row), IMAGE: photo, TIMES: rule.times}
+                if row and self._gives_caption(row, bool(notes), found):
+                    used.add(row.entry.file.name)
+                elif (caption := caption_in_notes(self._folder, notes, self._reading.encoding, found)) is not None:
+                    record[TEXT] = caption
+                elif rule.caption:
+                    record[TEXT] = rule.caption
+                    found.tally(READ, "the folder's name", file.name, None)
+                else:
+                    record[TEXT] = caption_in_name(photo)
+                    named.append(photo)
+                total += 1
+                if row and photo not in listed:  # Most likely it is missing, and the row is what to mend.
+                    yield row.entry._replace(record=record)
+                else:
+                    yield Entry(file, 0, record, bool(row and row.entry.untyped))
+        if named:
+            report_named(self._folder, named, total, used, found)
 
-    def _taken_by_fields(self, images: Sequence[FolderFile], listed: Iterable[Photo]) -> set[str]:
-        """The files that a kept field takes, by a pattern or from a row. They are no photos themselves."""
-        paths = [path_beside(image.location, pattern) for pattern in self.patterns for image in images]
-        for file, row in (photo.row for photo in listed if photo.row):
-            values = (row.get(find_field(row, key) or key) for key in self._row_keys)
-            paths += [os.path.normpath(file.path.parent / value) for value in values if isinstance(value, str)]
-        return {str(locate("", path)) for path in paths}
+    def _columns(self, row: Row | None) -> dict[str, Any]:
+        """A row's columns, with the paths of kept fields made to start at the root."""
+        if row is None:
+            return {}
+        columns = dict(row.entry.record)
+        for key in filter(None, (find_key(columns, wanted) for wanted in self._path_keys)):
+            if isinstance(columns[key], str) and (path := path_of(columns[key])):
+                columns[key] = self._folder.find(posixpath.join(row.start, path))
+        return columns
 
-    def _without_masks(self, unlisted: list[FolderFile], images: Sequence[FolderFile]) -> list[FolderFile]:
-        by_pattern = masks_among(unlisted, images, lambda image: bool(self._described.photo(image).caption_files))
-        for pattern, masks in by_pattern.items():
-            self._masks.update(masks)
-            self.read |= {mask: stamp(mask.location) for mask in masks}
-            self.found.tally(GUESSED, "a mask, not a photo", masks[0].location, None, len(masks))
-            message = (
-                f"left out {count(len(masks), 'mask')} like this one; to have each beside its photo, pass"
-                f" keep={{'mask': fields.Image({pattern!r})}} (--keep 'mask=image,key={pattern}')"
-            )
-            self.found.problems.warning(masks[0].location, None, message)
-        return [image for image in unlisted if image not in self._masks] if self._masks else unlisted
+    def _has_caption(self, columns: Mapping[str, Any]) -> bool:
+        return Record(columns).first(*self._caption_keys) is not None
 
-    def _as_kohya(self, photos: list[Photo]) -> list[Photo]:
-        named = kohya_folders(self.root, _first_in_each_folder(photos), self.found.problems)
-        self.repeats = {folder: repeats for folder, (repeats, _) in named.items()} | self.repeats
-        return [replace(photo, folder_caption=named.get(photo.image.folder, (1, None))[1]) for photo in photos]
+    def _gives_caption(self, row: Row, has_notes: bool, found: Findings) -> bool:
+        if row.gives_way and has_notes:
+            return False
+        file, line, columns, _ = row.entry
+        if not (has_caption := self._has_caption(columns)):
+            lack = f"no {quote(caption_keys(self._field)[0])} in {{n row}} (found: {{first}})"
+            message = f"{lack}; name the captions with --field (field=), or else {NEXT_SOURCE}"
+            found.tally(DOUBTED, message, file.name, line or None, example=list_keys(columns))
+        return has_caption
 
+    def _in_folder(self, found: Findings) -> dict[str, Sequence[Row]]:
+        """The photos with their rows: those that metadata lists, and the others that are no masks."""
+        folder = self._folder
+        rows = metadata_rows(folder, self._metadata, self._reading, found)
+        taken = {folder.find(path_beside(image, pattern)) for pattern in self._patterns for image in folder.images}
+        for columns in map(self._columns, chain(*rows.values())) if self._path_keys else ():
+            taken.update(path_of(columns.get(find_key(columns, key) or key)) for key in self._path_keys)
+        others = (image for image in folder.images if image not in rows and image not in taken)
+        unlisted = [image for image in others if self._is_photo(image, found)]
+        rows |= self._in_json(unlisted, found) if self._json else {}
 
-def _listed(given: StrPath, root: StrPath | None, skip: StrPath) -> tuple[FolderFiles, FolderFile | None]:
-    path = Path(given).expanduser().absolute()
-    if is_coco_file(path):
-        beside = path.parent.parent if path.parent.name.lower() == "annotations" else path.parent
-        return FolderFiles(beside if root is None else root, skip=skip), FolderFile(path, portable_name(path.name))
-    if path.is_file():
-        raise NotADirectoryError(errno.ENOTDIR, "is a file; give the folder that holds the images", str(given))
-    if root is not None:
-        raise ValueError("root is for records or COCO's file, whose paths start there; a folder is its own root")
-    return FolderFiles(given, skip=skip), None
+        described = tuple(posixpath.join(posixpath.dirname(path), "") for path in self._metadata)
+        for image in (image for image in unlisted if image.startswith(described) and image not in rows):
+            message = f"the metadata has no row for {{n image}}, such as {{first}}; {NEXT_SOURCE}"
+            found.tally(DOUBTED, message, folder.file(image).name, None, example=quote(image))
+        return {**dict.fromkeys(unlisted, ()), **rows}
 
+    def _is_photo(self, image: str, found: Findings) -> bool:
+        """Count and report the images that are not."""
+        if not image.lower().endswith(PHOTO_SUFFIXES):
+            reason = "an image with another extension"
+            fix = f"to use them, convert them or list them in a {METADATA_NAMES[0]}"
+            message = f"passed over {{n image}} with another extension, such as {{first}}; {fix}"
+        elif pattern := self._mask_pattern(image):
+            reason = "a mask, not a photo"
+            fix = f"keep={{'mask': fields.Image({pattern!r})}} (--keep 'mask=image,key={pattern}')"
+            message = f"left out {{n mask}} like this one; to have each beside its photo, pass {fix}"
+            found.tally(GUESSED, reason, self._folder.file(image).name, None)
+        else:
+            return True
+        found.tally(LEFT_OUT, reason, self._folder.file(image).name, None)
+        found.tally(DOUBTED, message, self._folder.file(image).name, None, example=quote(image))
+        return False
 
-def _first_in_each_folder(photos: Sequence[Photo]) -> list[FolderFile]:
-    return sorted({photo.image.folder: photo.image for photo in reversed(photos)}.values(), key=lambda file: file.name)
+    def _mask_pattern(self, image: str) -> str | None:
+        """The pattern that would keep a mask. `face_mask.jpg` is none if it has a caption, or no `face` beside it."""
+        stem = stems(image)[1]
+        mask = stem[-5:].lower().endswith(("mask", "label")) and _MASK.fullmatch(stem)
+        if not mask or (mask[2].lower() == "mask" and (image in self._notes or mask[1] not in self._stems)):
+            return None
+        start = "{name}" if mask[1].lower().endswith(PHOTO_SUFFIXES) else "{stem}"
+        return f"{start}{stem.removeprefix(mask[1])}.{image.rpartition('.')[2]}"
+
+    @cached_property
+    def _stems(self) -> set[str]:
+        return {stem for image in self._folder.images for stem in stems(image)}
+
+    def _looks_in_json(self, photo: str) -> bool:
+        return photo not in self._notes or self._field is not None or self._keeps_columns
+
+    def _in_json(self, photos: Sequence[str], found: Findings) -> dict[str, list[Row]]:
+        """The rows from `NAME.json` beside a photo, or else from any JSON file that names it."""
+        unclaimed, rows, wanted = dict(self._json), defaultdict(list), set()
+        for photo in photos:
+            whole, stem = stems(photo)
+            own = unclaimed.pop(whole, None) or unclaimed.pop(stem, None)
+            if not self._looks_in_json(photo):
+                if own:
+                    found.tally(UNREAD, "*.json", self._folder.file(own).name, None)
+            elif own and isinstance(value := self._parsed(own, found), dict | str):
+                rows[photo].append(self._json_row(own, as_row(value)))
+            else:
+                wanted.add(photo)
+        if not wanted or not unclaimed:
+            return rows
+
+        finder = ImageFinder(self._folder.ending_in(*PHOTO_SUFFIXES))
+        for path in unclaimed.values():
+            matches = [(finder.find(row.get("file_name"), path), row) for row in rows_in(self._parsed(path, found))]
+            for photo, columns in ((fits[0], row) for fits, row in matches if len(fits) == 1 and fits[0] in wanted):
+                if self._has_caption(columns) or (self._keeps_columns and photo not in rows):
+                    rows[photo].append(self._json_row(path, columns))
+            lost = [row.get("file_name") for fits, row in matches if len(fits) != 1]
+            if 0 < len(lost) < len(matches):
+                which = f"{count(len(lost), 'row')} whose image is missing or in several folders"
+                found.problems.warning(
+                    self._folder.file(path).name, None, f"passed over {which}, such as {quote(lost[0])}"
+                )
+        return rows
+
+    def _parsed(self, path: str, found: Findings) -> Any:
+        return read_json(self._folder.file(path), self._reading.encoding, found)
+
+    def _json_row(self, path: str, columns: dict[str, Any]) -> Row:
+        return Row(Entry(self._folder.file(path), 0, columns), posixpath.dirname(path), gives_way=self._field is None)
+
+    def _in_coco(self, coco: InputFile, found: Findings) -> Mapping[str, Sequence[Row]]:
+        finder, rows = ImageFinder(self._folder.images), defaultdict(list)
+        if not (listed := list(rows_in(read_json(coco, self._reading.encoding, found)))):
+            fault = "none of its annotations has a caption; give COCO's captions file"
+            raise DataError.at(coco.location or coco.name, None, fault)
+        for columns in listed:
+            if len(fits := finder.find(columns.get("file_name"), coco.name)) == 1:
+                rows[fits[0]].append(Row(Entry(coco, 0, columns)))
+            else:
+                fault = f"{quote(columns.get('file_name'))} is {f'in {len(fits)} folders' if fits else 'missing'}"
+                found.problems.error(coco.name, None, f"the image {fault}; give its folder as --root (root=)")
+        return rows
