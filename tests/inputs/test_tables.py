@@ -1,18 +1,19 @@
 import csv
 import io
-import json
-import re
+import pickle
+import tracemalloc
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from snugbatch.core.problems import Problems
-from snugbatch.inputs import delimited
-from snugbatch.inputs.tables import read_rows
-from tests.inputs.support import WAYS_TO_SAVE, json_lines, read, save
+from snugbatch.core.findings import Findings
+from snugbatch.core.problems import DataError
+from snugbatch.inputs.delimited import TableSource
+from snugbatch.inputs.files import InputFile
+from snugbatch.inputs.listing import entries_of
+from snugbatch.inputs.sources import Reading
+from tests.inputs.support import WAYS_TO_SAVE, save
 
 ROWS = [{"id": "1", "text": "größe, 2,5"}, {"id": "2", "text": 'say "hi"; go'}, {"id": "3", "text": "two\n\nlines"}]
 cells = st.text(st.sampled_from('ab ",;\n\u2028é'), max_size=6)
@@ -24,16 +25,20 @@ def written(rows, header=("id", "text"), **options):
     return file.getvalue()
 
 
-def rows_and_problems(path, wanted=("id", "text")):
-    problems = Problems()
-    return list(read_rows(path, problems, wanted=wanted)), problems
+def source_of(path, keys=("id", "text"), **options):
+    return TableSource(InputFile(path, path.name), Reading(keys=keys, **options))
 
 
-def assert_reads_as(path, expected):
-    rows, problems = rows_and_problems(path)
-    assert ([row for _, row in rows], problems) == (expected, [])
-    reading = read(path, texts=True)
-    assert (reading.values, reading.problems) == ([row["text"] for row in expected], [])
+def rows_and_problems(path, **options):
+    found = Findings()
+    rows = [(entry.line, entry.record) for entry in entries_of(source_of(path, **options), found)]
+    return rows, sorted(found.problems, key=lambda problem: problem.line)
+
+
+def assert_reads_as(path, expected, **options):
+    rows, problems = rows_and_problems(path, **options)
+    named = [{key.lower(): cell for key, cell in row.items() if not key.startswith("__")} for _, row in rows]
+    assert (named, problems) == (expected, [])
 
 
 @pytest.mark.parametrize("way", WAYS_TO_SAVE)
@@ -53,8 +58,6 @@ FORMS = {
     "blank rows": "\n" + written(ROWS[:1]) + "\n,\n" + written(ROWS[1:]) + ",\n",
     "spare delimiters": written([row | {"": ""} for row in ROWS], ("id", "text", "")),
     "index column": written([{"": "0"} | row for row in ROWS], ("", "id", "text")),
-    "json lines": json_lines({"ID": row["id"], "text": row["text"]} for row in ROWS),
-    "json array": json.dumps(ROWS, indent=1),
 }
 
 
@@ -64,48 +67,32 @@ def test_a_table_in_any_form_reads_like_the_clean_one(tmp_path, form, name):
     assert_reads_as(save(tmp_path / name, FORMS[form]), ROWS)
 
 
-def test_parquet_gives_rows_too(tmp_path):
-    pq.write_table(pa.Table.from_pylist(ROWS), tmp_path / "a.parquet")
-    assert_reads_as(tmp_path / "a.parquet", ROWS)
-
-
 def test_spaces_after_delimiters(tmp_path):
     path = save(tmp_path / "a.csv", 'id, text\n1, a\n2, "b, c"\n')
     assert_reads_as(path, [{"id": "1", "text": "a"}, {"id": "2", "text": "b, c"}])
 
 
 @given(st.lists(st.tuples(cells, cells), max_size=8), st.sampled_from(",;\t"), st.integers(1, 3), st.integers(1, 400))
-def test_whatever_the_csv_module_writes_is_read(folder, pairs, delimiter, group, part_bytes):
+def test_whatever_the_csv_module_writes_is_read(folder, pairs, delimiter, group, shard_bytes):
     rows = [{"text": first, "id": str(i), "more": second} for i, (first, second) in enumerate(pairs)]
     path = save(folder / "a.csv", written(rows, ("text", "id", "more"), delimiter=delimiter))
-    reading = read(path, group=group, part_bytes=part_bytes)
-    assert (reading.values, reading.problems) == (rows, [])
-    assert all(count % group == 0 for count in reading.counts[:-1])
-    assert reading.records == rows_and_problems(path)[0]
+    assert_reads_as(path, rows, group=group, shard_bytes=shard_bytes)
+    source = source_of(path, group=group, shard_bytes=shard_bytes)
+    chunks = [pickle.loads(pickle.dumps(chunk)) for chunk in source.chunks()]
+    blocks = [chunk.read() for chunk in chunks]
+    assert all(len(block) % group == 0 for block in blocks[:-1])
+    assert sum(chunk.size for chunk in chunks) == source.size
+    texts = [text for block in blocks if len(block) for text in block.column("text").to_pylist()]
+    assert texts == [first for first, _ in pairs]
 
 
-odd_cells = st.lists(st.sampled_from([*'aé ",\t\n\r\0\ufeff\u3000', '""', "id", "text"]), max_size=4).map("".join)
-odd_rows = st.lists(odd_cells | odd_cells.map('"{}"'.format) | st.sampled_from(["id", "text"]), min_size=1, max_size=3)
+def test_a_digest_follows_the_cells_and_not_how_they_were_saved(tmp_path):
+    def digests(content):
+        return [chunk.digest() for chunk in source_of(save(tmp_path / "a.csv", content)).chunks()]
 
-
-@given(st.lists(odd_rows, max_size=12), st.sampled_from(",\t"), st.integers(1, 600))
-def test_arrow_splits_only_rows_that_it_splits_as_we_would(folder, rows, delimiter, part_bytes):
-    path = save(folder / "a.csv", "\n".join(map(delimiter.join, [["id", "text"], *rows])))
-    fast = read(path, part_bytes=part_bytes)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(delimited, "ordinary_rows", lambda *_, **__: re.compile(b""))
-        slow = read(path, part_bytes=part_bytes)
-    assert (fast.records, fast.problems, fast.digests) == (slow.records, slow.problems, slow.digests)
-
-
-def test_a_table_keeps_the_cuts_and_digests_that_released_stores_hold(tmp_path):
-    rows = "".join(f'{i},"é, ""{i}""\r\nb"\r\n{i},"so" it is\n{i}\n\n{i},plain\n' for i in range(20_000))
-    digests = read(save(tmp_path / "a.csv", f"id,text\n{rows}"), part_bytes=1 << 22, group=7).digests
-    assert digests == [
-        "8f5f33ddf85aad88f6216a8a8350b5de",
-        "b679e241953c4088f557fd774a6b0e27",
-        "34f75e5aad4c17617f286a9b0367451f",
-    ]
+    assert digests("id,text\n1,ab\n") == digests('id;text\r\n"1";ab')
+    others = ["id,text\n1,ab\n", "id,text\n1a,b\n", "text,id\n1,ab\n", "id,text\n\n1,ab\n", "id,text\n1,ab\n2\n"]
+    assert len({digest for content in others for digest in digests(content)}) == len(others)
 
 
 def test_stray_quotes_in_tsv_are_text_and_join_no_rows(tmp_path):
@@ -116,23 +103,24 @@ def test_stray_quotes_in_tsv_are_text_and_join_no_rows(tmp_path):
 
 def test_a_single_column_needs_no_quotes(tmp_path):
     path = save(tmp_path / "a.csv", 'Sayings\ntext\nwell, well\nso, so\n"a, b"\ntext me, please\n')
-    assert read(path, texts=True).values == ["well, well", "so, so", "a, b", "text me, please"]
+    assert_reads_as(path, [{"text": text} for text in ["well, well", "so, so", "a, b", "text me, please"]])
 
 
 def test_a_cell_that_spells_a_wanted_name_is_no_header(tmp_path):
     path = save(tmp_path / "a.csv", "type,body\ntext,a\ncode,b\ntext,c\n")
-    assert [row["body"] for row in read(path).values] == read(path, texts=True, field="body").values == ["a", "b", "c"]
+    assert [row["body"] for _, row in rows_and_problems(path)[0]] == ["a", "b", "c"]
 
 
 def test_a_cell_may_be_larger_than_the_csv_module_allows(tmp_path):
-    rows = [{"id": "1", "text": "long, line\n" * 20_000}, {"id": "2", "text": "z" * 1_200_000}]
+    rows = [{"id": "1", "text": "long, line\n" * 20_000}, {"id": "2", "text": 'z"' * 600_000}]
+    limit = csv.field_size_limit()
     assert_reads_as(save(tmp_path / "a.csv", written(rows)), rows)
+    assert csv.field_size_limit() == limit
 
 
 def test_each_bad_row_is_named_and_the_rest_are_read(tmp_path):
     path = save(tmp_path / "a.csv", b'by,me\nid,text\n1,a\n2,b,c\n3\n4,\xe9\n5,"open\n6,f\n')
-    reading = read(path, part_bytes=1)
-    for rows, problems in [rows_and_problems(path), (reading.records, reading.problems)]:
+    for rows, problems in [rows_and_problems(path), rows_and_problems(path, shard_bytes=1)]:
         assert rows == [(3, {"id": "1", "text": "a"}), (8, {"id": "6", "text": "f"})]
         assert [problem.line for problem in problems] == [1, 4, 5, 6, 7]
         above, long, short, undecodable, unclosed = map(str, problems)
@@ -143,10 +131,42 @@ def test_each_bad_row_is_named_and_the_rest_are_read(tmp_path):
         assert "a quote opens a cell and never closes it" in unclosed
 
 
-def test_a_missing_header_is_one_problem(tmp_path):
-    rows, (problem,) = rows_and_problems(save(tmp_path / "a.tsv", "a.jpg\ta cat\nb.jpg\ta dog\n"))
-    assert rows == []
-    assert "a.tsv:1: no column is called 'id' or 'text' (found: 'a.jpg', 'a cat'); start the file with" in str(problem)
+@pytest.mark.parametrize("has_header", [False, True])
+def test_quotes_have_one_rule_with_or_without_a_header(tmp_path, has_header):
+    path = save(tmp_path / "a.tsv", ("id\ttext\n" if has_header else "") + '1\t"Yes."\n2\t"No," he said\n3\tso\n')
+    options = {"name_columns": lambda row: None if row[0] == "id" else ["id", "text"]}
+    rows, (problem,) = rows_and_problems(path, **options)
+    assert [row["text"] for _, row in rows] == ["Yes.", '"No," he said', "so"]
+    assert (problem.line, problem.severity) == (1 + has_header, "warning")
+    assert "took the quotes off cells in 1 row" in problem.message
+    assert_reads_as(path, [row for _, row in rows], quotes=True, **options)
+    rows[0][1]["text"] = '"Yes."'
+    assert_reads_as(path, [row for _, row in rows], quotes=False, **options)
+
+
+def test_whoever_names_the_columns_may_refuse_the_table(tmp_path):
+    def refuse(row):
+        raise ValueError(f"{row} will not do")
+
+    with pytest.raises(DataError, match=r"a\.csv:2: \['a', 'b'\] will not do"):
+        rows_and_problems(save(tmp_path / "a.csv", "\na,b\n"), name_columns=refuse)
+
+
+@pytest.mark.parametrize(
+    ("start", "row", "rows", "words"),
+    [("", "1,well, well\n", 300_000, "has 3 cells"), ('1,"open\n', "x\n", 2_000_000, "never closes")],
+    ids=["stray commas", "unclosed quote"],
+)
+def test_a_table_of_bad_rows_is_refused_in_little_memory(tmp_path, start, row, rows, words):
+    path = save(tmp_path / "a.csv", f"id,text\n{start}{row * rows}")
+    tracemalloc.start()
+    try:
+        with pytest.raises(DataError, match=f"(?s)a.csv:2: .*{words}.*skipping bad rows would not help") as caught:
+            rows_and_problems(path)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert (len(caught.value.problems), peak < 100 << 20) == (10_001, True)
 
 
 def test_an_undecodable_header_points_to_the_encoding(tmp_path):
@@ -161,11 +181,5 @@ def test_an_undecodable_line_within_a_cell_takes_its_row_with_it(tmp_path):
 
 def test_of_two_columns_with_one_name_the_first_is_read_with_a_warning(tmp_path):
     rows, (problem,) = rows_and_problems(save(tmp_path / "a.csv", "text,text\na,b\n"))
-    assert rows == [(2, {"text": "a"})]
+    assert rows == [(2, {"text": "a", "__2": "b"})]
     assert "warning: two columns are called 'text'" in str(problem)
-
-
-def test_json_without_fields_is_a_problem(tmp_path):
-    rows, (problem,) = rows_and_problems(save(tmp_path / "a.jsonl", '{"id": 1}\n\n[2]\n'))
-    assert rows == [(1, {"id": 1})]
-    assert "a.jsonl:3: [2] has no fields" in str(problem)

@@ -8,6 +8,10 @@ MAX_RECORD_BYTES = 128 << 20
 MAX_UNDECODABLE_LINES = 1000
 MAX_UNDECODABLE_SHARE = 0.01
 
+# The same for rows of CSV or TSV that do not fit their header.
+MAX_BAD_ROWS = 10_000
+MAX_BAD_ROW_SHARE = 0.1
+
 # Arrays and objects inside one another.
 MAX_JSON_DEPTH = 100
 
