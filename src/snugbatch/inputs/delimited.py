@@ -188,7 +188,8 @@ class TableSource(Source):
         filled = (line for line in self._lines(str(self._path), problems) if line[1].strip(" \t\r,;|"))
         lines = [(number, text[:_CHARACTERS_JUDGED]) for number, text in islice(filled, _LINES_JUDGED)]
         usual = "," if ".csv" in map(str.lower, self._path.suffixes) else "\t"
-        syntaxes = [_Syntax(each, self.reading.quotes is not False) for each in dict.fromkeys([usual, *_DELIMITERS])]
+        delimiters = self.reading.delimiter or dict.fromkeys([usual, *_DELIMITERS])
+        syntaxes = [_Syntax(each, self.reading.quotes is not False) for each in delimiters]
         if not lines:
             return _Header(syntaxes[0], 0, [])
         keys = set(map(folded, self.reading.keys))

@@ -38,6 +38,8 @@ class Reading:
     #: Given a table's first row: names for the columns if that row is a record, or `None` if it is their header.
     #: A `ValueError` refuses the table. Without this function, every table has a header.
     name_columns: Callable[[Sequence[str]], Sequence[str] | None] | None = None
+    #: What parts a table's cells, where that need not be guessed.
+    delimiter: str | None = None
     #: Whether quotes round a table's cell are taken off. `None` does so, and warns where they look like text.
     quotes: bool | None = None
 

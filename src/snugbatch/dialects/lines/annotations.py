@@ -24,6 +24,7 @@ _EXTENSION = r'(?i:\.(?:png|jpe?g|jfif|bmp|webp|tiff?|gif))"?'
 _AFTER_PATH = re.compile(rf"{_EXTENSION} *([\t;,|]| (?=\S))")
 _ENDS_IN_PATH = re.compile(rf"{_EXTENSION}\s*\Z")
 _PATH_AND_REST = re.compile(rf"(.*?{_EXTENSION})\s(.*)", re.DOTALL)  # Both may hold spaces.
+_STARTS_AS_JSON = re.compile(r'\s*[\[{]\s*[\[{"]')
 _MAPS_NAMES = re.compile(rf'\W*\{{\s*"[^"]*{_EXTENSION}\s*:')
 
 
@@ -37,10 +38,10 @@ def annotation_source(file: InputFile, reading: Reading) -> Source:
     first = [text for _, text in islice(_lines(file, reading, Problems()), _LINES_LOOKED_AT)]
     if _MAPS_NAMES.match("".join(first)):
         entries = partial(_mapped_entries, file, reading)
-    elif _is_spaced(first):
+    elif (delimiter := _delimiter(first)) == " ":
         entries = partial(_spaced_entries, file, reading)
     else:
-        entries = partial(entries_of, open_file(file, reading))
+        entries = partial(entries_of, open_file(file, replace(reading, delimiter=delimiter)))
     return list_of_images(file, reading, entries, line_weight)
 
 
@@ -52,7 +53,7 @@ def _name_columns(cells: Sequence[str], *, labelled: bool) -> list[str] | None:
             f"{quote(cells[0])} is no image, but the label {quote(cells[1])} is: the columns seem swapped; put the"
             " image's path first, or start the file with the header label<TAB>path"
         )
-    return [IMAGE, TEXT] if labelled else [IMAGE, *(f"__{place}" for place in range(1, len(cells)))]
+    return [IMAGE, TEXT] if labelled else [IMAGE, *("" for _ in cells[1:])]
 
 
 def _is_header(cells: Sequence[str], labelled: bool) -> bool:
@@ -61,11 +62,14 @@ def _is_header(cells: Sequence[str], labelled: bool) -> bool:
     return is_named and not any(map(_ENDS_IN_PATH.search, cells))
 
 
-def _is_spaced(texts: Sequence[str]) -> bool:
-    """Whether these lines have no tab, are no JSON, and have a space after most of their paths."""
+def _delimiter(texts: Sequence[str]) -> str | None:
+    """A tab if there is one, or else what stands after most of the paths. JSON has none."""
+    if _STARTS_AS_JSON.match("".join(texts)):
+        return None
+    if any("\t" in text.strip() for text in texts):
+        return "\t"
     ends = Counter(after[1] for text in texts if (after := _AFTER_PATH.search(text)))
-    is_other = any("\t" in text.strip() or text.lstrip().startswith(("{", "[{")) for text in texts)
-    return not is_other and max(ends, key=ends.__getitem__, default="") == " "
+    return max(ends, key=ends.__getitem__, default=None)
 
 
 def _spaced_entries(file: InputFile, reading: Reading, found: Findings) -> Iterator[Entry]:
