@@ -2,13 +2,14 @@
 
 import bz2
 import gzip
+import io
 import lzma
 import os
 import re
 import zlib
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import Any, BinaryIO
 
 from snugbatch.core.types import StrPath
@@ -16,66 +17,67 @@ from snugbatch.core.types import StrPath
 SUFFIXES = frozenset({".gz", ".gzip", ".zst", ".zstd", ".xz", ".bz2"})
 CHUNK_BYTES = 256 << 10
 
-_READ_BYTES = 32 << 10
-_ZSTD_READ_BYTES = 32 << 10  # A read that meets damage loses all that it had.
+_START_BYTES = 4096
+_READ_BYTES = 32 << 10  # A read that meets damage loses all that it had.
 _XZ_MEMORY_BYTES = 512 << 20  # `xz -9` needs 65 MiB.
-_SIGNATURES = {
-    "gzip": re.compile(rb"\x1f\x8b"),
-    "zstd": re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"),
-    "xz": re.compile(rb"\xfd7zXZ\x00"),
-    "bzip2": re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)"),
-}
+_SIGNATURE = re.compile(
+    rb"(?P<gzip>\x1f\x8b)|(?P<zstd>\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18)"
+    rb"|(?P<xz>\xfd7zXZ\x00)|(?P<bzip2>BZh[1-9](?:1AY&SY|\x17rE8P\x90))"
+)
 
 
 class UnreadableError(Exception):
     """A file cannot be read past this point. Whoever counts its lines turns this into a problem."""
 
 
+def open_input(path: StrPath) -> BinaryIO:
+    """Open a file of records. No reader does so in any other way."""
+    return open(path, "rb")
+
+
 def plain_suffix(path: StrPath) -> str:
     """The extension in lower case, compression aside: `a.JSONL.gz` gives ".jsonl"."""
-    stem, dot, ending = os.fspath(path).rpartition(os.sep)[2].rpartition(".")
-    suffix = dot + ending.lower() if stem and ending else ""
-    if suffix in SUFFIXES:
+    stem, dot, ending = os.fspath(path).rpartition(os.sep)[2].lower().rpartition(".")
+    if dot + ending in SUFFIXES:
         stem, dot, ending = stem.rpartition(".")
-        return dot + ending.lower() if stem and ending else ""
-    return suffix
+    return dot + ending if stem and ending else ""
 
 
 class ByteStream:
-    """Streams a file in chunks, as often as it is asked. `position` is how far into the file on disk that has come."""
+    """Streams a file as often as it is asked. One of fewer than `held_bytes` is opened only once.
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.position = 0
-        with path.open("rb") as file:
-            start = file.read(16)
-        self.compression = next((name for name, signature in _SIGNATURES.items() if signature.match(start)), None)
+    `start` is its first few kilobytes, decompressed. `position` is how far into the file on disk the stream has come.
+    """
 
-    def chunks(self) -> Generator[bytes]:
+    def __init__(self, path: StrPath, held_bytes: int = _START_BYTES) -> None:
+        self.path, self.suffix, self.position = path, plain_suffix(path), 0
+        with open_input(path) as file:
+            first = file.read(held_bytes)
+        self.held = first if len(first) < held_bytes else None
+        self.compression = signature.lastgroup if (signature := _SIGNATURE.match(first)) else None
+        self.start = head_of(self.pieces(), _START_BYTES) if self.compression else first[:_START_BYTES]
+
+    def pieces(self) -> Iterator[bytes]:
         """All that can be read. A damaged archive then raises `UnreadableError`."""
-        with self.path.open("rb") as file:
+        with open_input(self.path) if self.held is None else io.BytesIO(self.held) as file:
             try:
-                for chunk in _decompressed(file, self.compression):
+                for piece in _decompressed(file, self.compression):
                     self.position = file.tell()
-                    yield chunk
+                    yield piece
             except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
                 if isinstance(error, OSError) and error.errno is not None:
                     raise
                 raise UnreadableError(_damage(error, self.compression)) from error
 
 
-def head_of(chunks: Generator[bytes], size: int = CHUNK_BYTES) -> bytes:
+def head_of(pieces: Iterable[bytes], size: int) -> bytes:
     """The first bytes of a stream. Damage is left for the real reading to report, at its line."""
-    head = bytearray()
-    try:
-        for chunk in chunks:
-            head += chunk
-            if len(head) >= size:
+    head = b""
+    with suppress(UnreadableError):
+        for piece in pieces:
+            if len(head := head + piece) >= size:
                 break
-    except UnreadableError:
-        pass
-    chunks.close()
-    return bytes(head[:size])
+    return head[:size]
 
 
 def _decompressed(file: BinaryIO, compression: str | None) -> Iterator[bytes]:
@@ -84,7 +86,7 @@ def _decompressed(file: BinaryIO, compression: str | None) -> Iterator[bytes]:
     if compression == "zstd":
         import pyarrow as pa
 
-        return iter(partial(pa.CompressedInputStream(file, "zstd").read, _ZSTD_READ_BYTES), b"")
+        return iter(partial(pa.CompressedInputStream(file, "zstd").read, _READ_BYTES), b"")
     if compression == "xz":
         return _streams(file, partial(lzma.LZMADecompressor, memlimit=_XZ_MEMORY_BYTES))
     if compression == "bzip2":
@@ -102,9 +104,9 @@ def _streams(file: BinaryIO, new_decompressor: Callable[[], Any]) -> Iterator[by
         while not decompressor.eof:
             if decompressor.needs_input and not (unused := unused or file.read(_READ_BYTES)):
                 raise EOFError
-            chunk, unused = decompressor.decompress(unused, CHUNK_BYTES), b""
-            if chunk:
-                yield chunk
+            piece, unused = decompressor.decompress(unused, CHUNK_BYTES), b""
+            if piece:
+                yield piece
         unused = decompressor.unused_data
 
 

@@ -12,9 +12,10 @@ from functools import cached_property, lru_cache
 from pathlib import Path, PurePath
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
+from snugbatch.core.findings import LEFT_OUT, Findings
 from snugbatch.core.problems import DataError, quote
 from snugbatch.core.types import StrPath
-from snugbatch.inputs.folders import data_files
+from snugbatch.inputs.folders import MAY_BE_DATA, sort_folder
 
 _NUMBER_RANGE = re.compile(r"\{(\d{1,18})\.\.(\d{1,18})\}")
 
@@ -37,27 +38,39 @@ class InputFile:
         return None if self.location is None else Path(self.location)
 
 
-def find_inputs(
-    inputs: StrPath | Iterable[StrPath], *, skip: StrPath | None = None, media: bool = False
+def find_files(
+    paths: StrPath | Iterable[StrPath],
+    *,
+    skip: StrPath | None = None,
+    media: bool = False,
+    found: Findings | None = None,
 ) -> list[InputFile]:
     """The files named, in the order given, with each folder's or pattern's files in sorted order, and none twice.
 
     A name is relative to the folder given, or is the file's base name. Where two would be the same, they take as many
-    of their parent folders as tell them apart. `skip` and `media` are as for `data_files`.
+    of their parent folders as tell them apart. `skip` and `media` are as for `sort_folder`. What the folders pass over
+    is noted in `found`; without that, the warnings are given at once.
     """
-    if isinstance(inputs, str | os.PathLike):
-        inputs = [inputs]
-    given = [path for written in _in_order(inputs) for path in _matches(written)]
-    found: dict[str, tuple[str, str]] = {}
+    if isinstance(paths, str | os.PathLike):
+        paths = [paths]
+    given = [path for written in _in_order(paths) for path in _matches(written)]
+    files: dict[str, tuple[str, str]] = {}
+    passed_over: dict[str, tuple[str, str]] = {}
     for path in given:
         root = os.path.abspath(path)  # Unlike `realpath`, this leaves a link its own name.
         if os.path.isfile(root):
-            found.setdefault(root, (root, os.path.basename(root)))
+            files.setdefault(root, (root, os.path.basename(root)))
             continue
         top = os.path.join(root, "")
-        for relative in _files_in(root, path, skip, media):
-            found.setdefault(top + relative, (root, relative))
-    return list(map(InputFile, found, _unique_names(found)))
+        data, reasons = _files_in(root, path, skip, media)
+        for relative in data:
+            files.setdefault(top + relative, (root, relative))
+        passed_over |= {top + relative: (relative, reason) for relative, reason in reasons.items()}
+    notes = Findings() if found is None else found
+    _note_passed_over([each for location, each in passed_over.items() if location not in files], notes)
+    if found is None:
+        notes.problems.settle()
+    return list(map(InputFile, files, _unique_names(files)))
 
 
 def locate(root: StrPath, written: str) -> Path:
@@ -108,14 +121,23 @@ def _matches(written: StrPath) -> list[str]:
     raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), os.fspath(written))
 
 
-def _files_in(folder: str, written: str, skip: StrPath | None, media: bool) -> list[str]:
+def _files_in(folder: str, written: str, skip: StrPath | None, media: bool) -> tuple[list[str], dict[str, str]]:
     if not os.path.isdir(folder):
         fault = "this is a pipe or a device, which cannot be read twice; save it to a file"
-    elif files := data_files(folder, skip=skip, media=media):
-        return files
+    elif (sorted_out := sort_folder(folder, skip=skip, media=media))[0]:
+        return sorted_out
     else:
         fault = "this folder has no JSON Lines, text, CSV, TSV, Parquet or tar file; check the path, or name the files"
     raise DataError.at(Path(written), None, fault)
+
+
+def _note_passed_over(files: list[tuple[str, str]], found: Findings) -> None:
+    """`files` are pairs of a relative path and a reason."""
+    for relative, reason in files:
+        found.tally(LEFT_OUT, reason, portable_name(relative), None)
+    for reason, tally in found.tallies.get(LEFT_OUT, {}).items():
+        if noun := MAY_BE_DATA.get(reason):
+            found.warn(tally, f"passed over {{n {noun}}}, such as this one; to read them, name them as inputs")
 
 
 def _unique_names(found: dict[str, tuple[str, str]]) -> list[str]:

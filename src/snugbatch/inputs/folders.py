@@ -12,16 +12,20 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from snugbatch.core.problems import DataError, count, quote, warn
+from snugbatch.core.problems import DataError, quote
 from snugbatch.core.types import StrPath
-from snugbatch.inputs.compression import ByteStream, head_of, plain_suffix
+from snugbatch.inputs.compression import ByteStream, plain_suffix
+from snugbatch.inputs.formats import DATA_SUFFIXES, JSON_LINES_SUFFIXES, PARQUET_SUFFIXES, TAR_SUFFIXES
 from snugbatch.inputs.jsontext import parse_json
-from snugbatch.inputs.names import list_fields
+from snugbatch.inputs.records import list_keys
 from snugbatch.inputs.text import read_text
 
-RECORD_SUFFIXES = frozenset({".jsonl", ".ndjson", ".jsonlines", ".parquet", ".pq", ".bin"})
-DATA_SUFFIXES = RECORD_SUFFIXES | {".json", ".txt", ".text", ".csv", ".tsv", ".tab"}
-TAR_SUFFIXES = frozenset({".tar", ".tgz"})
+# The sorts of file in a folder. For one that is passed over, its sort is the reason.
+_DATA, _HIDDEN, _STRAY = "data", "hidden files and folders", "notes, leftovers and other tools' files"
+_TEXT, _TAR, _ARROW = "text files with other extensions", "tar archives", "Arrow files that no state.json lists"
+_BESIDE_SHARDS, _INDEX, _OTHER = "files beside InternLM's shards", "indexes of tar archives", "files of other formats"
+#: The reasons that deserve a warning, each with what to call one such file.
+MAY_BE_DATA = {_TEXT: "text file", _TAR: "tar archive", _ARROW: "Arrow file"}
 
 _HIDDEN_NAMES = frozenset({"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "$recycle.bin"})
 _STRAY_NAME = re.compile(
@@ -34,19 +38,16 @@ _STRAY_NAME = re.compile(
 _LEFTOVER_NAME = re.compile(r".*\.(meta|idx|md5|sha\d+|crc|lock|log|bak|tmp|part|crdownload|incomplete)|.*~", re.I)
 _SHARD_NAME = re.compile(r"[0-9a-f]{32}-[0-9a-f]{32}\.arrow")
 _STORE_FILE_NAME = re.compile(r"sources\.json|problems(\.unpublished)?\.jsonl|[a-z_]+-[0-9a-f]{32}\.json")
+# JSON Lines, or the one line of a NeMo manifest.
+_RECORDS = re.compile(rb'\}\s*\n\{"|"audio_filepath"')
 _TAR_OR_ITS_INDEX = re.compile(r"(\.tar(\.\w+)?|\.tgz|\.parquet|(_stats)?\.json)$", re.IGNORECASE)
 
 
-def walk(folder: StrPath, *, skip: StrPath | None = None) -> Iterator[Path]:
-    """Every file below `folder` that is not hidden, sorted by path. Links are followed, but no folder twice.
+def relative_paths(folder: StrPath, *, skip: StrPath | None = None, hidden: list[str] | None = None) -> list[str]:
+    """Every file below `folder`, sorted, with forward slashes. What is hidden is left out, and added to `hidden`.
 
-    A broken link is listed too, so that whoever opens it can report it.
+    Links are followed, but no folder twice. A broken link is listed too, so that whoever opens it can report it.
     """
-    return map(Path(folder).joinpath, relative_paths(folder, skip=skip))
-
-
-def relative_paths(folder: StrPath, *, skip: StrPath | None = None) -> list[str]:
-    """What `walk` lists, as strings that start below `folder` and have forward slashes."""
     real_top = os.path.realpath(folder)
     seen = {real_top} if skip is None else {real_top, os.path.realpath(os.path.expanduser(skip))}
     found: list[str] = []
@@ -54,7 +55,10 @@ def relative_paths(folder: StrPath, *, skip: StrPath | None = None) -> list[str]
     while stack:
         prefix, real_parent, entries = stack[-1]
         for entry in entries:
-            if entry.is_file(follow_symlinks=False) or (entry.is_symlink() and not os.path.isdir(entry)):
+            if is_hidden(entry.name):
+                if hidden is not None:
+                    hidden.append(prefix + entry.name)
+            elif entry.is_file(follow_symlinks=False) or (entry.is_symlink() and not os.path.isdir(entry)):
                 found.append(prefix + entry.name)
             elif entry.is_dir():
                 real = os.path.realpath(entry) if entry.is_symlink() else os.path.join(real_parent, entry.name)
@@ -67,31 +71,27 @@ def relative_paths(folder: StrPath, *, skip: StrPath | None = None) -> list[str]
     return found
 
 
-def data_files(folder: str, *, skip: StrPath | None = None, media: bool = False) -> list[str]:
-    """The relative paths of the files with a data extension; failing those, of all text files; or else of the tars.
+def sort_folder(folder: str, *, skip: StrPath | None = None, media: bool = False) -> tuple[list[str], dict[str, str]]:
+    """The relative paths of a folder's data, and those of its other files, each with the reason.
 
-    With `media`, tars come before text files, and before the indexes that img2dataset writes beside them.
+    The data are the files with a data extension; failing those, all text files; or else the tars. With `media`, tars
+    come before text files, and before the indexes that img2dataset writes beside them. `skip` is a folder to leave out.
     """
-    top = os.path.join(folder, "")
-    data, others = _by_extension(top, relative_paths(folder, skip=skip))
-    if any(_is_internlm_shard(top + path) for path in data if ".bin" in path.lower()):
-        return [path for path in data if plain_suffix(path) in RECORD_SUFFIXES]
-    texts = [path for path in others if _is_text(top + path)]
-    tars = [path for path in others if plain_suffix(path) in TAR_SUFFIXES]
+    top, hidden = os.path.join(folder, ""), list[str]()
+    sorts = _sorts(top, relative_paths(folder, skip=skip, hidden=hidden)) | dict.fromkeys(hidden, _HIDDEN)
+    data, texts, tars = ([path for path, own in sorts.items() if own == sort] for sort in (_DATA, _TEXT, _TAR))
     stem = partial(_TAR_OR_ITS_INDEX.sub, "")
-    only_indexes = media and tars and set(map(stem, tars)).issuperset(map(stem, data))
-    chosen = tars if only_indexes else data or texts or tars
-    for paths, noun, detail in [
-        (texts, "text file", " without a data extension"),
-        (tars, "tar archive", ""),
-        (_loose_arrow_files(top, others), "Arrow file", ""),
-    ]:
-        if paths and paths is not chosen:
-            warn(
-                f"{folder}: passed over {count(len(paths), noun)}{detail}, such as {paths[0]};"
-                " to read them, name them as inputs"
-            )
-    return chosen
+    if any(_is_internlm_shard(top + path) for path in data if ".bin" in path.lower()):
+        chosen = [path for path in data if plain_suffix(path) in JSON_LINES_SUFFIXES | PARQUET_SUFFIXES]
+        sorts |= dict.fromkeys(data + texts, _BESIDE_SHARDS)
+    elif media and tars and set(map(stem, tars)).issuperset(map(stem, data)):
+        chosen = tars
+        sorts |= dict.fromkeys(data, _INDEX)
+    else:
+        chosen = data or texts or tars
+    for path in chosen:
+        del sorts[path]
+    return chosen, sorts
 
 
 def is_hidden(name: str) -> bool:
@@ -100,11 +100,11 @@ def is_hidden(name: str) -> bool:
 
 def _entries(folder: StrPath) -> Iterator[os.DirEntry[str]]:
     with os.scandir(folder) as entries:
-        visible = {entry.name: entry for entry in entries if not is_hidden(entry.name)}
-    names = sorted(visible)
+        by_name = {entry.name: entry for entry in entries}
+    names = sorted(by_name)
     if not "".join(names).isascii():
         names.sort(key=partial(unicodedata.normalize, "NFC"))
-    return map(visible.__getitem__, names)
+    return map(by_name.__getitem__, names)
 
 
 def _leads_back(target: Path, top: Path) -> bool:
@@ -114,35 +114,33 @@ def _leads_back(target: Path, top: Path) -> bool:
     return top.is_relative_to(target)
 
 
-def _by_extension(top: str, paths: list[str]) -> tuple[list[str], list[str]]:
-    """The data files, and those whose extension says nothing. Known strays are in neither list."""
-    shards = (path.rpartition("/") for path in paths if path.endswith(".arrow"))
-    stores = {parent for parent, _, name in shards if _SHARD_NAME.fullmatch(name)}
+def _sorts(top: str, paths: list[str]) -> dict[str, str]:
+    arrows = (path.rpartition("/") for path in paths if path.endswith(".arrow"))
+    stores = {parent for parent, _, name in arrows if _SHARD_NAME.fullmatch(name)}
     saved = _saved_shards(top, paths)
-    data, others = [], []
+    sorts = {}
     for path in paths:
         parent, _, name = path.rpartition("/")
-        if _STRAY_NAME.fullmatch(name) or (parent in stores and _STORE_FILE_NAME.fullmatch(name)):
-            continue
-        suffix = plain_suffix(name)
-        if suffix == ".bin":  # Also the extension of model weights.
-            if _is_internlm_shard(top + path) or _is_text(top + path):
-                data.append(path)
-        elif suffix in DATA_SUFFIXES or path in saved:
-            data.append(path)
-        elif not _LEFTOVER_NAME.fullmatch(name):
-            others.append(path)
-    return data, others
+        if parent in stores and (_STORE_FILE_NAME.fullmatch(name) or _SHARD_NAME.fullmatch(name)):
+            sorts[path] = _STRAY
+        else:
+            sorts[path] = _DATA if path in saved else _sort_of(top + path, name)
+    return sorts
 
 
-def _loose_arrow_files(top: str, paths: list[str]) -> list[str]:
-    """Those that are neither a store's shards nor what `save_to_disk` and `map` leave beside a saved dataset."""
-    arrows = (os.path.split(path) for path in paths if path.endswith(".arrow"))
-    return [
-        os.path.join(parent, name)
-        for parent, name in arrows
-        if not _SHARD_NAME.fullmatch(name) and not os.path.exists(os.path.join(top, parent, "state.json"))
-    ]
+def _sort_of(path: str, name: str) -> str:
+    suffix = plain_suffix(name)
+    if _STRAY_NAME.fullmatch(name):
+        return _DATA if name.lower() == "manifest.json" and _RECORDS.search(_start_of(path)) else _STRAY
+    if suffix == ".bin":  # Also the extension of model weights.
+        return _DATA if _is_internlm_shard(path) or _is_text(path) else _OTHER
+    if suffix in DATA_SUFFIXES:
+        return _DATA
+    if suffix == ".arrow":  # `map` leaves its caches beside a saved dataset.
+        return _STRAY if os.path.exists(os.path.join(os.path.dirname(path), "state.json")) else _ARROW
+    if _LEFTOVER_NAME.fullmatch(name):
+        return _STRAY
+    return _TEXT if _is_text(path) else _TAR if suffix in TAR_SUFFIXES else _OTHER
 
 
 def _saved_shards(top: str, paths: list[str]) -> set[str]:
@@ -152,7 +150,7 @@ def _saved_shards(top: str, paths: list[str]) -> set[str]:
         parent, slash, name = path.rpartition("/")
         if name == "dataset_dict.json" and len(splits := _listed(top + path, "splits")) > 1:
             example = Path(top, parent, str(splits[0]))
-            fault = f"this folder holds the splits {list_fields(splits)}, which must not be merged"
+            fault = f"this folder holds the splits {list_keys(splits)}, which must not be merged"
             raise DataError.at(Path(top, parent), None, f"{fault}; give the folder of one, such as {example}")
         for entry in _listed(top + path, "_data_files") if name == "state.json" else ():
             if isinstance(entry, dict) and (shard := str(entry.get("filename"))).startswith("data-"):
@@ -175,9 +173,12 @@ def _is_internlm_shard(path: str) -> bool:
     return plain_suffix(path) == ".bin" and (is_named or os.path.exists(f"{path}.meta"))
 
 
+def _start_of(path: str) -> bytes:
+    """A broken link counts as binary."""
+    return ByteStream(path).start if os.path.isfile(path) else b"\0"
+
+
 def _is_text(path: str) -> bool:
-    if not os.path.isfile(path):
-        return False
-    start = head_of(ByteStream(Path(path)).chunks(), 4096)
+    start = _start_of(path)
     is_utf16 = start.startswith((b"\xff\xfe", b"\xfe\xff"))
     return is_utf16 or (b"\0" not in start and not start.startswith((b"%PDF", b"\x89PNG", b"\xff\xd8\xff")))

@@ -6,15 +6,13 @@ from typing import Any
 import numpy as np
 
 from snugbatch.core import limits
-from snugbatch.core.problems import quote
+from snugbatch.core.problems import BadRecordError, quote
 
 _ALL_BUT_QUOTES_AND_BRACKETS = bytes(set(range(256)) - set(b'"[]{}'))
 _MARKS_AT_A_TIME = 1 << 18
 
 
-class BrokenJsonError(ValueError):
-    """`lines_in` is how many line ends of the text come before the fault."""
-
+class BrokenJsonError(BadRecordError):
     def __init__(self, message: str, lines_in: int = 0) -> None:
         super().__init__(message)
         self.lines_in = lines_in

@@ -1,11 +1,13 @@
-"""Finding the records in a stretch of UTF-8, and checking them, at close to the speed of memory."""
+"""Finding the records in a stretch of UTF-8, checking them and gathering them, at close to the speed of memory."""
 
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
+import pyarrow as pa
 from numba import types
 
 from snugbatch.core.jit import kernel, subroutine
+from snugbatch.core.ragged import Ragged, offsets_of
 from snugbatch.core.types import Array
 
 # What one record is. A "value" is a JSON value on any number of lines, with or without a comma after it.
@@ -15,6 +17,7 @@ _BLANK_LINES_WITHIN = {"line": -1, "paragraph": 0, "file": 1 << 62}
 _LF, _CR, _QUOTE, _COMMA, _BACKSLASH = b'\n\r",\\'
 _OPEN_ARRAY, _CLOSE_ARRAY, _OPEN_OBJECT, _CLOSE_OBJECT = b"[]{}"
 _memchr = types.ExternalFunction("memchr", types.intp(types.intp, types.int32, types.intp))
+_memcpy = types.ExternalFunction("memcpy", types.intp(types.intp, types.intp, types.intp))
 
 
 class RecordBounds(NamedTuple):
@@ -57,6 +60,23 @@ def invalid_utf8(data: Array, starts: Array, ends: Array) -> Array:
 
 def is_utf8(data: Array) -> bool:
     return not invalid_utf8(data, np.array([0]), np.array([len(data)]))[0]
+
+
+def gathered(data: Array, starts: Array, ends: Array, *, as_lines: bool = False) -> Ragged:
+    """A copy of these spans of bytes, end to end. With `as_lines`, an LF follows each."""
+    offsets = offsets_of(ends - starts + as_lines)
+    out = np.frombuffer(pa.allocate_buffer(int(offsets[-1])), np.uint8)  # Arrow's pool spares the page faults.
+    _copy_spans(as_array(data.data), starts, ends, out, offsets)
+    if as_lines:
+        out[offsets[1:] - 1] = _LF
+    return Ragged(out, offsets)
+
+
+@kernel
+def _copy_spans(data: Array, starts: Array, ends: Array, out: Array, offsets: Array) -> None:
+    source, target = np.int64(data.ctypes.data), np.int64(out.ctypes.data)
+    for i in range(len(starts)):
+        _memcpy(target + offsets[i], source + starts[i], ends[i] - starts[i])
 
 
 @subroutine
