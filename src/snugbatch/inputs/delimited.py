@@ -35,7 +35,7 @@ _LINES_JUDGED, _CHARACTERS_JUDGED, _TITLE_ROWS = 60, 1 << 18, 5
 # Bytes that a cell, and a line that is held, take in memory beyond their text.
 _CELL_OVERHEAD, _LINE_OVERHEAD = 64, 256
 # Quotes that no program would have put round a cell of TSV, as in "Yes." or "Tea?""Yes."
-_TYPED_QUOTES = re.compile(r'(?:^|\t)"[^"\t]++(?:""[^"\t]++)?"(?:\t|$)')
+_TYPED_QUOTES = re.compile(r'(?:^|\t)"[^"\t]++(?:(?<=[.?!])""[^"\t]++)?"(?:\t|$)')
 
 
 @dataclass(frozen=True)
@@ -57,47 +57,54 @@ class _Syntax:
             strict=True,
         )
         for number, text in lines:
+            if '"' not in text and not self.padded:
+                yield number, text, text.split(self.delimiter)
+                continue
             fed.append(text)
             try:
                 yield number, text, next(reader)
-            except (csv.Error, IndexError):  # The latter if the reader asks for another line.
-                yield number, text, self._odd_row(number, text, lines, width)
+            except IndexError:  # The reader asks for another line.
+                yield number, text, self._open_row(number, text, lines, width)
+            except csv.Error:
+                is_open = self.quotes and not self._cell.findall(f'{text}\n"{self.delimiter}')[-1][1]
+                yield number, text, self._open_row(number, text, lines, width) if is_open else self._cells(text)
 
-    def _odd_row(self, number: int, text: str, lines: Iterator[Line], width: int) -> list[str] | None:
+    def _open_row(self, number: int, text: str, lines: Iterator[Line], width: int) -> list[str] | None:
         """An open quote takes further `lines`, unless it proves to be stray. In TSV it is then text."""
-        if not self.quotes:
-            return text.split(self.delimiter)
-        _, stays_bare = self._cell.findall(f'{text}\n"{self.delimiter}')[-1]
-        if stays_bare:
-            return self._cells(text)
-        rest = _until_closed(copy(lines), width)
+        rest, is_tsv = _until_closed(copy(lines), width), self.delimiter == "\t"
         texts = [text, *(below for _, below in rest)]
-        whole, is_tsv = "\n".join(texts), self.delimiter == "\t"
         are_rows = is_tsv and width > 1 and all(each.count("\t") == width - 1 for each in texts)
-        if not rest or are_rows or any("\n" in bare for _, bare in self._cell.findall(whole + self.delimiter)):
+        found = self._cell.findall("\n".join(texts) + self.delimiter)
+        if not rest or are_rows or any("\n" in bare for _, bare in found):
             return self._cells(text) if is_tsv else None
         *_, (last, _) = islice(lines, len(rest))
         # A gap is an undecodable line, which has been reported, and takes its row with it.
-        return self._cells(whole) if last - number == len(rest) else []
+        return _unquoted(found) if last - number == len(rest) else []
 
     def _cells(self, text: str) -> list[str]:
-        return [bare or quoted.replace('""', '"') for quoted, bare in self._cell.findall(text + self.delimiter)]
+        return _unquoted(self._cell.findall(text + self.delimiter)) if self.quotes else text.split(self.delimiter)
 
     @cached_property
     def _cell(self) -> re.Pattern[str]:
+        """Finds a cell's text within its quotes, or else its bare text."""
         start, end = " *+" if self.padded else "", re.escape(self.delimiter)
         return re.compile(rf'{start}(?:"((?:[^"]++|"")*+)" *|([^{end}]*)){end}')
+
+
+def _unquoted(found: Iterable[tuple[str, str]]) -> list[str]:
+    return [bare or quoted.replace('""', '"') for quoted, bare in found]
 
 
 def _until_closed(lines: Iterable[Line], width: int) -> list[Line]:
     """The lines up to the one that closes an open quote and opens no other; none if no line does."""
     taken, size, reopened = [], 0, 0
-    for number, text in lines:
-        taken.append((number, text))
-        if text.count('"') % 2:
-            return taken
+    for line in lines:
+        taken.append(line)
+        if '"' in (text := line[1]):
+            if text.count('"') % 2:
+                return taken
+            reopened += '"' in text.replace('""', "")
         size += len(text) + _LINE_OVERHEAD
-        reopened += '"' in text.replace('""', "")
         if size > limits.MAX_RECORD_BYTES or reopened > width:
             break
     return []
@@ -179,6 +186,10 @@ class TableSource(Source):
         assert self.file.path is not None
         return self.file.path
 
+    @property
+    def _is_named_csv(self) -> bool:
+        return ".csv" in map(str.lower, self._path.suffixes)
+
     def _lines(self, name: str, problems: Problems) -> Iterator[Line]:
         stretches = read_stretches(self._path, name, problems, encoding=self.reading.encoding)
         return chain.from_iterable(enumerate(text[:-1].decode().split("\n"), first) for first, text in stretches)
@@ -187,7 +198,7 @@ class TableSource(Source):
         problems = Problems()
         filled = (line for line in self._lines(str(self._path), problems) if line[1].strip(" \t\r,;|"))
         lines = [(number, text[:_CHARACTERS_JUDGED]) for number, text in islice(filled, _LINES_JUDGED)]
-        usual = "," if ".csv" in map(str.lower, self._path.suffixes) else "\t"
+        usual = "," if self._is_named_csv else "\t"
         delimiters = self.reading.delimiter or dict.fromkeys([usual, *_DELIMITERS])
         syntaxes = [_Syntax(each, self.reading.quotes is not False) for each in delimiters]
         if not lines:
@@ -213,7 +224,8 @@ class TableSource(Source):
         """Give each sound row's line, a cell for each column, and its length."""
         width, syntax, lines = len(header.names), header.syntax, self._lines(self.file.name, problems)
         repeated = header.names if header.line and width > 1 else None
-        doubts_quotes = self.reading.quotes is None and syntax.delimiter == "\t"
+        is_tsv = syntax.delimiter == "\t" and (width > 1 or not self._is_named_csv)
+        doubts_quotes = is_tsv and self.reading.quotes is None
         rows = bad_rows = typed_rows = first_typed = 0
         for number, text, cells in syntax.rows(lines, width):
             if number <= header.line:
