@@ -25,6 +25,5 @@ def signs(tmp_path_factory):
 @pytest.fixture
 def small_parts(monkeypatch):
     """Makes many shards of little input."""
-    monkeypatch.setattr("snugbatch.dialects.parallel.opening.PART_BYTES", 200)
-    monkeypatch.setattr("snugbatch.dialects.parallel.feature_copying.SHARD_BYTES", 1000)
+    monkeypatch.setattr("snugbatch.datasets.pairs.SHARD_BYTES", 200)
     monkeypatch.setattr("snugbatch.inputs.compression.CHUNK_BYTES", 64)

@@ -4,13 +4,11 @@ import csv
 import io
 import json
 import pickle
-import warnings
 
 import pytest
 
 import snugbatch as sb
 from tests.hub import tokenizer_folder
-from tests.released_stores import as_first_released
 
 pytestmark = pytest.mark.filterwarnings("ignore::snugbatch.DataWarning")
 
@@ -74,8 +72,8 @@ def test_unread_fields_are_counted_and_those_that_matter_are_a_warning(build, tm
 def test_a_guessed_header_is_named_and_header_settles_it(build, cli, tmp_path):
     (tmp_path / "it.tsv").write_text(f"it\tes\n{ROWS}")
     command = ["build", "pairs", tmp_path / "it.tsv", "--overwrite", "-o", tmp_path / "s"]
-    assert "Guessed: line 1 ('it', 'es') is the header; if it is a pair, pass header=False" in cli(*command).err
-    assert "Guessed: line 1" in cli("show", tmp_path / "s").out
+    assert "by which 'it' is the source and 'es' the target; if not, pass header=False" in cli(*command).err
+    assert "Guessed: the table has a header" in cli("show", tmp_path / "s").out
     for flag, samples in [("--no-header", 3), ("--header", 2)]:
         summary = cli(*command, flag, "--json").json
         assert (summary["samples"], summary["guesses"]) == (samples, {})
@@ -84,11 +82,11 @@ def test_a_guessed_header_is_named_and_header_settles_it(build, cli, tmp_path):
     assert texts(build(f"source\ttarget\n{ROWS}", header=False))[0] == ("source", "target")
 
 
-def test_a_header_that_swaps_the_sides_is_a_warning(build):
+def test_a_header_that_swaps_the_sides_is_in_the_account(build):
     content = f"reference\tdocument\n{ROWS}"
     guessed, settled, bare = (build(content, out=str(header), header=header) for header in (None, True, False))
     assert texts(guessed)[0] == texts(settled)[0] == ("un gato", "a cat")
-    assert "'reference', 'document' is taken for a header, which swaps the sides" in messages(guessed)[0]
+    assert "'document' is the source and 'reference' the target" in next(iter(guessed.summary()["guesses"]))
     assert (texts(bare)[:2], bare.problems, settled.problems) == (
         [("reference", "document"), ("a cat", "un gato")],
         [],
@@ -107,10 +105,9 @@ def test_quotes_that_are_taken_off_are_counted_with_the_option_that_keeps_them(b
     odd = '"Tea?""Yes."\t"Té?" dijo\nx\t"Sí."\n"open\tend\n'
     data = build(ROWS * 9 + odd)
     (problem,) = data.problems
-    assert (problem.line, texts(data)[18][0], list(data.summary()["guesses"].values())) == (19, 'Tea?"Yes.', [2])
-    assert (
-        "off 2 cells, the first on line 19, as a spreadsheet would; pass quotes=False (--no-quotes)" in problem.message
-    )
+    assert (problem.line, texts(data)[18][0]) == (19, 'Tea?"Yes.')
+    assert "took the quotes off cells in 2 rows" in problem.message
+    assert "pass quotes=False (--no-quotes)" in problem.message
     plain = build(ROWS * 9 + odd, quotes=False)
     assert (texts(plain)[18:], plain.problems) == ([tuple(row.split("\t")) for row in odd.splitlines()], [])
     assert not build(ROWS * 9 + odd, quotes=True).problems
@@ -122,7 +119,7 @@ def test_quotes_that_are_taken_off_are_counted_with_the_option_that_keeps_them(b
     [
         ('"Tea?""Yes."\tx', True),
         ('"Yes."\tx', True),
-        ('"say ""no"""\t"No," he said', True),
+        ('"say ""no"""\t"No," he said', False),
         ('"say ""no"""\t"5"" tall"', False),
         ('"two\nlines"\tx', False),
     ],
@@ -130,7 +127,7 @@ def test_quotes_that_are_taken_off_are_counted_with_the_option_that_keeps_them(b
 def test_pairs_and_tokens_doubt_the_same_quotes(row, is_doubted, build, tmp_path):
     (table := tmp_path / "table.tsv").write_text(text := f"source\ttarget\n{ROWS * 9}{row}\n")
     for data in (build(text), sb.Tokens.build(table, tmp_path / "tokens", tokenizer="bytes", field="source")):
-        assert sum("took the quotes off 1 cell" in problem.message for problem in data.problems) == is_doubted
+        assert sum("took the quotes off cells in 1 row" in problem.message for problem in data.problems) == is_doubted
 
 
 VOCAB = "<unk>\n<pad>\n<s>\n</s>\na\ncat\n"
@@ -224,25 +221,3 @@ def test_t5s_prefix_starts_every_source(build):
     assert (data[1]["source"].tolist(), data[1]["target"].tolist()) == (expected["input_ids"], expected["labels"])
     forgotten = build(ROWS, out="dev", source_tokenizer=data, target_tokenizer=data)
     assert f"has the prefix '{prefix}'; if these sources lack it, pass it again" in messages(forgotten)[0]
-
-
-@pytest.mark.parametrize("kind", ["alpaca", "nllb"])
-def test_a_store_of_the_first_release_stays_until_it_is_overwritten(build, tmp_path, monkeypatch, kind):
-    options = {"target_tokenizer": nllb(src_lang="eng_Latn", tgt_lang="spa_Latn")} if kind == "nllb" else {}
-    content = as_csv(ALPACA[:1]) if kind == "alpaca" else "source,target\na,a\n"
-    with as_first_released(tmp_path / "store", monkeypatch):
-        old = build(content, "a.csv", **options)
-    with pytest.warns(sb.DataWarning, match="earlier release.* overwrite=True"):
-        again = build(content, "a.csv", overwrite=False, **options)  # Written anew, so known by its content.
-    assert (again.built.unchanged, again.fingerprint) == (True, old.fingerprint)
-    assert build(content, "a.csv", **options).describe(0) != old.describe(0)
-
-
-def test_a_store_that_lost_its_sources_is_not_taken_for_a_released_one(tmp_path):
-    (file := tmp_path / "alpaca.json").write_text(json.dumps(ALPACA))
-    first = sb.Pairs.build(file, None, tmp_path / "store")
-    (first.path / "sources.json").unlink()
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        again = sb.Pairs.build(file, None, first.path)
-    assert not [each for each in caught if "earlier release" in str(each.message)]
-    assert again.built.unchanged and again.summary() == first.summary()

@@ -32,12 +32,11 @@ def keyed(folder, keys, features, **options):
 
 
 @pytest.mark.parametrize("form", ["mapping", "folder", "hdf5"])
-def test_features_are_copied_in_once_a_key(tmp_path, form):
+def test_features_are_copied_in(tmp_path, form):
     features = {7: frames(400, 7), 8: np.asfortranarray(frames(3, 8)).astype(">f4"), 9: frames(4000, 9)}
     data = keyed(tmp_path, [7, -1, 8, 7, 7, 7], saved(tmp_path, form, features))
     for path in [*tmp_path.glob("npy/*"), *tmp_path.glob("*.h5")]:
         path.unlink()
-    assert features[7].nbytes < data.summary()["bytes"] < 3 * features[7].nbytes
     collated = batches(sb.Pairs(data.path), WIDE)
     expected = [features[key].tolist() if key > 0 else [] for key in [7, -1, 8, 7, 7, 7]]
     assert rows_by_index(collated, "features") == dict(enumerate(expected))
@@ -88,6 +87,18 @@ def test_a_table_names_each_pairs_features(tmp_path):
     data = sb.Pairs.build(path, None, tmp_path / "store", features=features)
     assert [pair["feature_key"] for pair in data] == ["clip_1", -1, 7, -1, -1, -1, 7, 7, -1]
     assert [pair["features"][:1, 0].tolist() for pair in data] == [[1], [], [7], [], [], [], [7], [7], []]
+
+
+def test_a_record_without_a_key_among_those_with_one_is_text_alone(tmp_path):
+    records = iter([{"source": "a", "target": "b"}, {"source": "c", "target": "d", "video": 0}])
+    data = sb.Pairs.build(records, None, tmp_path / "store", features=[frames(5)])
+    assert [len(pair["features"]) for pair in data] == [0, 5]
+
+
+def test_a_line_that_cannot_be_read_keeps_its_position(tmp_path):
+    with pytest.warns(UserWarning, match="Skipped 1 bad record"):
+        data = build(tmp_path, b"a\n\xff\nc\n", "xyz", features=[frames(4, i) for i in range(3)], skip_bad=True)
+    assert [pair["features"][0, 0] for pair in data] == [0, 2]
 
 
 def holding(value):

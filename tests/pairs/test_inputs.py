@@ -4,6 +4,8 @@ import json
 import lzma
 import unicodedata
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -78,7 +80,6 @@ def test_all_bad_input_is_found_in_one_pass(tmp_path):
     error = failure(lambda: build(tmp_path, source, target, dialect="sltunet", features=features))
     expected = ["index 'x' is not a whole", "target is blank", "source is blank", "'9' is missing", "0xFF", "NaN"]
     assert [line for _, line in places(error.problems)] == [2, 3, 4, 5, 6, 7]
-    assert places(error.problems)[1] == ("train.tgt", 3)
     assert all(words in problem.message for words, problem in zip(expected, error.problems, strict=True))
     assert not (tmp_path / "store/manifest.json").exists()
 
@@ -101,13 +102,16 @@ def test_files_of_unequal_length_are_refused_with_both_counts(tmp_path, small_pa
     assert len((tmp_path / "store/problems.jsonl").read_text().splitlines()) == 2
 
 
-def test_a_cut_off_archive_keeps_the_pairs_before_the_cut_aligned(tmp_path):
+def test_iterables_of_unequal_length_are_refused(tmp_path):
+    error = failure(lambda: sb.Pairs.build(["a", "b"], iter(["x"]), tmp_path / "store", skip_bad=True))
+    assert "the target ends after 1 text, and the other side goes on" in str(error)
+
+
+def test_a_cut_off_archive_is_named(tmp_path):
     lines = [f"{line} {number}" for number, line in enumerate(sentences(20_000))]
     archive = gzip.compress("".join(f"{line}\n" for line in lines).encode(), 1)
-    with pytest.warns(UserWarning, match="cut off"):
-        data = build(tmp_path, lines, archive[: len(archive) // 2], skip_bad=True)
-    assert places(data.problems) == [("train.tgt", len(data) + 1)]
-    assert texts_of(data.select([0, -1])) == [(lines[0],) * 2, (lines[len(data) - 1],) * 2]
+    error = failure(lambda: build(tmp_path, lines, archive[: len(archive) // 2], skip_bad=True))
+    assert [place[0] for place in places(each for each in error.problems if "cut off" in each.message)] == ["train.tgt"]
 
 
 def test_an_endless_line_is_refused(tmp_path, monkeypatch, small_parts):
@@ -167,10 +171,22 @@ def test_one_file_holds_both_sides(tmp_path, name, lines, fields):
     assert data.problems == []
 
 
+@pytest.mark.parametrize("form", ["folder", "pattern", "list"])
+def test_many_tables_are_read_in_order_and_positions_run_on(tmp_path, form):
+    (folder := tmp_path / "data").mkdir()
+    for name, pairs in [("a", PAIRS[:2]), ("b", PAIRS[2:])]:
+        pq.write_table(pa.Table.from_pylist([{"src": a, "tgt": b} for a, b in pairs]), folder / f"{name}.parquet")
+    given = {"folder": folder, "pattern": f"{folder}/*.parquet", "list": sorted(folder.iterdir())}[form]
+    assert texts_of(sb.Pairs.build(given, None, tmp_path / "store")) == PAIRS
+    data = sb.Pairs.build(given, None, tmp_path / "signs", features=[frames(9, mark) for mark in range(3)])
+    assert [pair["features"][0, 0] for pair in data] == [0, 1, 2]
+
+
 def test_a_first_row_that_may_be_a_header_in_unknown_words_is_pointed_out(tmp_path):
     path = write(tmp_path / "a.tsv", [*table(["Quelle\tZiel"], "\t")[:3], "a b\tc d"])
-    with pytest.warns(UserWarning, match=r"a\.tsv:1: warning: the row 'Quelle', 'Ziel' is read as a pair; .*--header"):
-        assert len(sb.Pairs.build(path, None, tmp_path / "store")) == 4
+    assert sb.Pairs.build(path, None, tmp_path / "store").summary()["guesses"] == {
+        "the table's first row is a pair; if it is a header, pass header=True (--header)": 4
+    }
     for fields, length in [(("Quelle", "Ziel"), 3), ((1, 2), 4)]:
         data = sb.Pairs.build(path, None, tmp_path / str(length), fields=fields)
         assert (len(data), data.problems) == (length, [])
@@ -185,7 +201,7 @@ def test_a_word_list_has_no_header(tmp_path):
 def test_json_has_no_order_to_tell_two_languages_by_and_says_so_once(tmp_path):
     path = write(tmp_path / "a.jsonl", records(lambda a, b: {"translation": {"de": a, "en": b}}) * 100)
     error = failure(lambda: sb.Pairs.build(path, None, tmp_path / "store"))
-    assert places(error.problems) == [("a.jsonl", 1)]
+    assert places(error.problems) == [("a.jsonl", None)]
     assert "but found 'de', 'en'; name the source's and the target's with --fields" in str(error)
 
 

@@ -1,1 +1,0 @@
-"""Parallel text in two files or one, and the features that its pairs name."""
