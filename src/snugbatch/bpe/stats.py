@@ -10,9 +10,8 @@ from snugbatch.bpe.splitting.words import word_ends
 from snugbatch.bpe.tokenizer import Tokenizer
 from snugbatch.core.arrays import frozen
 from snugbatch.core.problems import DataError
-from snugbatch.core.ragged import offsets_of
+from snugbatch.core.ragged import Ragged, offsets_of
 from snugbatch.core.types import Array
-from snugbatch.inputs.blocks import TextBlock
 
 _BETWEEN_WHITESPACE = r"\s*\S+\s*|\s+"
 _SAMPLE_CHARACTERS = 100
@@ -31,18 +30,22 @@ class Stats:
     sample: list[str]
 
 
-def compare(tokenizers: Sequence[Tokenizer], blocks: Iterable[TextBlock]) -> list[Stats]:
-    """Words are what lies between whitespace. The sample is the start of the first record that is long enough."""
+def compare(tokenizers: Sequence[Tokenizer], blocks: Iterable[Ragged]) -> list[Stats]:
+    """`blocks` hold texts as rows of UTF-8.
+
+    Words are what lies between whitespace. The sample is the start of the first record that is long enough.
+    """
     uses = [np.zeros(tokenizer.vocab_size, np.int64) for tokenizer in tokenizers]
     characters, words, sample = 0, 0, ""
     for block in blocks:
-        spans = frozen(block.data, np.uint8), frozen(block.starts, np.int64), frozen(block.ends, np.int64)
-        characters_before = offsets_of(block.data & 0xC0 != 0x80)
-        lengths = characters_before[block.ends] - characters_before[block.starts]
+        offsets = frozen(block.offsets, np.int64)
+        spans = frozen(block.values, np.uint8), offsets[:-1], offsets[1:]
+        characters_before = offsets_of(block.values & 0xC0 != 0x80)
+        lengths = np.diff(characters_before[offsets])
         characters += int(lengths.sum())
         words += len(word_ends(_BETWEEN_WHITESPACE, *spans).values)
         if len(block) and len(sample) < lengths.max() and len(sample) < _SAMPLE_CHARACTERS:
-            sample = block.text(int(lengths.clip(max=_SAMPLE_CHARACTERS).argmax()))[:_SAMPLE_CHARACTERS]
+            sample = block[int(lengths.clip(max=_SAMPLE_CHARACTERS).argmax())].tobytes().decode()[:_SAMPLE_CHARACTERS]
         for tokenizer, counts in zip(tokenizers, uses, strict=True):
             counts += np.bincount(encode_spans(tokenizer, *spans).values, minlength=len(counts))
     if not characters:

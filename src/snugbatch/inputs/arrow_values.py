@@ -23,6 +23,10 @@ def record_mender(schema: pa.Schema, *, json_is_parsed: bool = False) -> Mender 
     return partial(_mend_fields, menders, True) if menders else None
 
 
+def needs_mending(field: pa.Field) -> bool:
+    return _mender(field, json_is_parsed=False) is not None
+
+
 def without_inner_nulls(record: Any, *, is_inner: bool = False) -> Any:
     """For records that came out of Arrow, where its schema is no longer known."""
     inner = partial(without_inner_nulls, is_inner=True)

@@ -31,7 +31,7 @@ class UnreadableError(Exception):
 
 
 def open_input(path: StrPath) -> BinaryIO:
-    """Open a file of records. No reader does so in any other way."""
+    """Open a file of records. Only an Arrow file is opened otherwise, since it is mapped into memory."""
     return open(path, "rb")
 
 

@@ -4,6 +4,8 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Set
+from contextlib import suppress
+from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import PurePath
 from typing import Any
@@ -14,8 +16,8 @@ from snugbatch.core.problems import quote, warn
 from snugbatch.core.types import StrPath
 from snugbatch.inputs.arrow_values import Mender, record_mender, without_inner_nulls
 from snugbatch.inputs.compression import SUFFIXES
-from snugbatch.inputs.folders import DATA_SUFFIXES, TAR_SUFFIXES
-from snugbatch.inputs.names import list_fields
+from snugbatch.inputs.formats import DATA_SUFFIXES, TAR_SUFFIXES
+from snugbatch.inputs.records import list_keys
 
 _STRINGS_JUDGED = 200
 _ROWS_AT_A_TIME = 1000
@@ -26,16 +28,33 @@ _ONE_WORD_WITH_A_SLASH = re.compile(r"[\w.*-]+([/\\][\w.*-]*)+", re.ASCII)
 
 
 def arrow_tables(inputs: Any) -> Iterable[Any] | None:
-    """The rows as Arrow tables or record batches, if `inputs` holds them that way."""
-    tables: Iterable[Any] | None = None
+    """The rows as Arrow tables or record batches, if `inputs` holds them that way or can be trusted to become so."""
     if is_a(inputs, "datasets", "Dataset") and inputs.format["type"] != "custom":
         shown = None if inputs.format["output_all_columns"] else inputs.format["columns"]
-        tables = inputs.with_format("arrow", columns=shown).iter(_ROWS_AT_A_TIME)
-    elif isinstance(inputs, pa.Table | pa.RecordBatch):
-        tables = [inputs]
-    elif isinstance(inputs, pa.RecordBatchReader):
-        tables = inputs
-    return tables
+        return _Batches(inputs.with_format("arrow", columns=shown))
+    if is_a(inputs, "pandas", "DataFrame"):
+        with suppress(ValueError, TypeError, OverflowError, pa.ArrowException):
+            table = pa.Table.from_pandas(inputs, preserve_index=False, nthreads=1)
+            # In dicts, Arrow would lose nulls, and make floats of one record's whole numbers for another's sake.
+            return None if any("struct<" in str(kind) for kind in table.schema.types) else [table]
+    if isinstance(inputs, pa.Table | pa.RecordBatch):
+        return [inputs]
+    return inputs if isinstance(inputs, pa.RecordBatchReader) else None
+
+
+@dataclass(frozen=True)
+class _Batches:
+    dataset: Any
+
+    def __iter__(self) -> Iterator[pa.Table]:
+        yield from self.dataset.iter(_ROWS_AT_A_TIME)
+
+
+def is_repeatable(inputs: Any) -> bool:
+    """Whether it is known to give the same records each time. Any other iterable may be a view of a stream."""
+    if is_a(inputs, "torch.utils.data", "IterableDataset") or isinstance(inputs, Iterator):
+        return False
+    return isinstance(inputs, Set) or (hasattr(inputs, "__len__") and hasattr(inputs, "__getitem__"))
 
 
 def undecoded(inputs: Any) -> Any:
@@ -54,13 +73,15 @@ def paths_or_records(inputs: Any) -> tuple[list[StrPath], None] | tuple[None, It
     """Strings are paths if at least half of them exist or are spelled like paths, and otherwise texts."""
     if isinstance(inputs, str | os.PathLike):
         return [inputs], None
+    is_table = is_a(inputs, "pandas", "DataFrame") or is_a(inputs, "datasets", "Dataset")
+    if is_table or isinstance(inputs, pa.Table | pa.RecordBatch | pa.RecordBatchReader):
+        return None, inputs
     items = items_of(inputs)
     first = list(islice(items, 1))
-    if not first or not isinstance(first[0], str | os.PathLike):
-        return None, chain(first, items)
-    first += islice(items, _STRINGS_JUDGED - 1)
-    if not _are_paths(first):
-        return None, chain(first, items)
+    if is_text := bool(first) and isinstance(first[0], str | os.PathLike):
+        first += islice(items, _STRINGS_JUDGED - 1)
+    if not (is_text and _are_paths(first)):
+        return None, inputs if is_repeatable(inputs) else chain(first, items)
     paths = [*first, *items]
     # What `glob` and `iterdir` give comes in the file system's order, which differs from machine to machine.
     return sorted(paths, key=str) if isinstance(inputs, Iterator) else paths, None
@@ -69,11 +90,12 @@ def paths_or_records(inputs: Any) -> tuple[list[StrPath], None] | tuple[None, It
 def items_of(inputs: Any) -> Iterator[Any]:
     if isinstance(inputs, Mapping):
         raise TypeError(
-            f"inputs is a mapping with the keys {list_fields(inputs)}; give one split or column of it, as in"
+            f"inputs is a mapping with the keys {list_keys(inputs)}; give one split or column of it, as in"
             " inputs['train'], or a list of records"
         )
     if is_a(inputs, "pandas", "DataFrame"):
-        return (dict(zip(inputs.columns, row, strict=True)) for row in inputs.itertuples(index=False, name=None))
+        rows = inputs.astype(object).where(inputs.notna(), None).itertuples(index=False, name=None)
+        return (dict(zip(inputs.columns, row, strict=True)) for row in rows)
     if is_a(inputs, "polars", "DataFrame"):
         inputs = inputs.iter_rows(named=True)
     if isinstance(inputs, Set):

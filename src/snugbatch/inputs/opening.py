@@ -1,113 +1,117 @@
-"""The way in for builds and for tokenizer training: any input, opened as sources that can be cut into parts."""
+"""The way in for builds and for tokenizer training: any input, opened as sources that can be cut into chunks."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import copy
+from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any, Literal, TypeAlias
+from itertools import groupby
+from typing import Any, get_args
 
 from snugbatch.core.checks import one_of, whole_number
-from snugbatch.core.types import StrPath
-from snugbatch.inputs.arrow_parts import DelimitedSource, TablesSource
-from snugbatch.inputs.compression import ByteStream
-from snugbatch.inputs.decoding import TextStream, checked_encoding
-from snugbatch.inputs.files import InputFile, find_inputs
-from snugbatch.inputs.formats import binary_format, format_of
-from snugbatch.inputs.headers import find_header
-from snugbatch.inputs.iterables import arrow_tables, items_of, mender_of, paths_or_records, undecoded
-from snugbatch.inputs.record_parts import RecordSource
-from snugbatch.inputs.sources import Cutting, Source
-from snugbatch.inputs.spans import Unit
-from snugbatch.inputs.text_parts import Syntax, TextSource
+from snugbatch.core.files import file_size
+from snugbatch.core.findings import Findings
+from snugbatch.inputs.arrow_rows import TablesSource
+from snugbatch.inputs.bundles import SMALL_BYTES, BundleSource
+from snugbatch.inputs.compression import ByteStream, plain_suffix
+from snugbatch.inputs.files import InputFile, find_files
+from snugbatch.inputs.formats import TABLE_SUFFIXES, binary_format
+from snugbatch.inputs.iterables import arrow_tables, mender_of, paths_or_records, undecoded
+from snugbatch.inputs.python_records import RecordSource
+from snugbatch.inputs.sources import Chunk, Document, Inputs, Reading, Source
+from snugbatch.inputs.text import checked_encoding
+from snugbatch.inputs.text_files import TextSource, open_text
 from snugbatch.inputs.webdataset import TarSource
 
-Document: TypeAlias = Literal["line", "paragraph", "file"]
-DOCUMENTS = ("line", "paragraph", "file")
-PART_BYTES = 16 << 20
+DOCUMENTS = get_args(Document)
 
 _RECORDS = InputFile(None, "<records>")
-_USUAL_COLUMNS = ("text", "tokens", "input_ids", "labels", "prompt", "completion", "messages")
+# With more small files than this, several share a shard. Otherwise each file has its own, which a change then spares.
+_MANY_FILES = 1000
 
 
-@dataclass(frozen=True)
-class FoundSources:
-    """The files of an input, of which none has been opened. Records from Python are one file without a path."""
-
-    files: list[InputFile]
-    _open: Callable[[InputFile], Source]
-
-    def open(self) -> list[Source]:
-        return list(map(self._open, self.files))
-
-
-def find_sources(
-    inputs: Any,
-    *,
-    document: Document = "line",
-    group: int = 1,
-    encoding: str | None = None,
-    part_bytes: int = PART_BYTES,
-    skip: StrPath | None = None,
-    field: str | None = None,
-    media: bool = False,
-) -> FoundSources:
-    """The files that `inputs` names, or the records that it holds, ready to be opened once there is work to do.
-
-    `document` is what one record of a plain text file is. `skip` is a folder to leave out. `field` is the column that
-    will be read, if it is not a usual one: a table's header is known by it. `media` says that pictures or sound are
-    wanted: a folder's tars are preferred, and records from Python keep their images and paths.
-    """
-    one_of("document", document, DOCUMENTS)
-    checked_encoding(encoding)
-    cutting = Cutting(whole_number("part_bytes", part_bytes), whole_number("group", group))
-    if (tables := arrow_tables(inputs)) is not None:
-        return FoundSources([_RECORDS], partial(TablesSource, cutting=cutting, tables=tables))
-    paths, records = paths_or_records(undecoded(inputs) if media else inputs)
-    if records is not None:
-        source = RecordSource(_RECORDS, cutting, records, media=media, mend=mender_of(inputs))
-        return FoundSources([_RECORDS], lambda _: source)
+def find_inputs(given: Any, reading: Reading) -> Inputs:
+    """The files that `given` names, or the records that it holds, ready to be opened once there is work to do."""
+    one_of("document", reading.document, DOCUMENTS)
+    checked_encoding(reading.encoding)
+    whole_number("shard_bytes", reading.shard_bytes)
+    whole_number("group", reading.group)
+    paths, records = paths_or_records(undecoded(given) if reading.media else given)
+    if paths is None:
+        return Inputs([_RECORDS], lambda: [_open_records(records, given, reading)], reading.root)
+    passed_over = Findings()
     try:
-        files = find_inputs(paths or [], skip=skip, media=media)
+        files = find_files(paths, skip=reading.skip, media=reading.media, found=passed_over)
     except FileNotFoundError as error:
-        if not isinstance(inputs, str) and error.filename in (paths or ()):
+        if not isinstance(given, str) and error.filename in paths:
             error.strerror = f"{error.strerror} (if this is a text and not a path, give it as {{'text': ...}})"
         raise
-    return FoundSources(files, partial(open_file, cutting=cutting, document=document, encoding=encoding, field=field))
+    return Inputs(files, partial(_open_files, files, reading, passed_over), reading.root)
 
 
-def open_sources(inputs: Any, **options: Any) -> list[Source]:
-    """A source for each file that `inputs` names, or one for an iterable of records. Options as for `find_sources`."""
-    return find_sources(inputs, **options).open()
-
-
-def open_records(records: Any, *, part_bytes: int = PART_BYTES, media: bool = False) -> Source:
+def open_records(records: Any, reading: Reading) -> Source:
     """For a caller who knows that these are no paths, however they are spelled."""
-    cutting = Cutting(part_bytes, group=1)
-    if (tables := arrow_tables(records)) is not None:
-        return TablesSource(_RECORDS, cutting, tables)
-    items = [records] if isinstance(records, str) else items_of(undecoded(records) if media else records)
-    return RecordSource(_RECORDS, cutting, items, media=media, mend=mender_of(records))
+    if isinstance(records, str):
+        records = [records]
+    return _open_records(undecoded(records) if reading.media else records, records, reading)
 
 
-def open_file(
-    file: InputFile,
-    cutting: Cutting,
-    *,
-    document: Document = "line",
-    encoding: str | None = None,
-    field: str | None = None,
-) -> Source:
-    path = file.path
-    assert path is not None
-    raw = ByteStream(path)
+def open_file(file: InputFile, reading: Reading) -> Source:
+    """The source for a file's format."""
+    assert file.location is not None
+    raw = ByteStream(file.location)
     if (binary := binary_format(raw)) == "tar":
-        return TarSource(file, cutting, raw, encoding)
+        return TarSource(file, reading, raw)
     if binary:
-        from snugbatch.inputs.columnar_parts import ArrowFileSource, ParquetSource  # Parquet is slow to import.
+        from snugbatch.inputs.columnar import ArrowFileSource, ParquetSource  # Parquet is slow to import.
 
-        return (ParquetSource if binary == "parquet" else ArrowFileSource)(file, cutting, raw)
-    stream = TextStream(path, encoding)
-    text_format = format_of(path, stream.head(), whole_documents=document != "line")
-    if text_format == "table":
-        return DelimitedSource(file, cutting, stream, find_header(stream, _USUAL_COLUMNS if field is None else [field]))
-    unit: Unit = document if text_format == "text" else "line" if text_format == "json lines" else "value"
-    return TextSource(file, cutting, stream, Syntax(text_format, unit, stream.encoding))
+        return (ParquetSource if binary == "parquet" else ArrowFileSource)(file, reading, raw)
+    stream, syntax = open_text(raw, reading)
+    if syntax.format == "table":
+        from snugbatch.inputs.delimited import TableSource
+
+        return TableSource(file, reading)
+    return TextSource(file, reading, stream, syntax)
+
+
+def _open_records(records: Any, origin: Any, reading: Reading) -> Source:
+    if (tables := arrow_tables(records)) is not None:
+        return TablesSource(_RECORDS, reading, tables)
+    return RecordSource(_RECORDS, reading, records, mender_of(origin))
+
+
+def _open_files(files: Sequence[InputFile], reading: Reading, passed_over: Findings) -> list[Source]:
+    sizes = {file: file_size(file.location or "") for file in files} if len(files) > _MANY_FILES else {}
+    small = {file for file, size in sizes.items() if size < SMALL_BYTES}
+    sources: list[Source] = []
+    if len(small) > _MANY_FILES:
+        # Tables are kept apart, since their cells have no types.
+        for (is_small, _), run in groupby(files, lambda f: (f in small, plain_suffix(f.name) in TABLE_SUFFIXES)):
+            if is_small:
+                sources.append(BundleSource({file: sizes[file] for file in run}, reading, open_file))
+            else:
+                sources += (open_file(file, reading) for file in run)
+    else:
+        sources += (open_file(file, reading) for file in files)
+    if passed_over.tallies:
+        sources[0] = _FirstSource(sources[0], passed_over)
+    return sources
+
+
+class _FirstSource(Source):
+    """Another source, whose findings start with what the folders have passed over."""
+
+    def __init__(self, source: Source, passed_over: Findings) -> None:
+        super().__init__(source.file, source.reading)
+        self._source, self._passed_over = source, passed_over
+        self.sequential, self.portable = source.sequential, source.portable
+        self.found.absorb(passed_over)
+
+    @property
+    def size(self) -> int | None:
+        return self._source.size
+
+    def chunks(self) -> Iterator[Chunk]:
+        self.found = copy.deepcopy(self._passed_over)
+        source = copy.copy(self._source)
+        source.reading = self.reading
+        yield from source.chunks()
+        self.found.absorb(source.found)

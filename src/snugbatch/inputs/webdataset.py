@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import tarfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -12,15 +13,16 @@ import numpy as np
 from snugbatch.core import limits
 from snugbatch.core.digests import digest_bytes
 from snugbatch.core.problems import BadRecordError, Problem, Problems, quote
-from snugbatch.inputs.blocks import RecordBlock
+from snugbatch.inputs.blocks import Block, Objects
 from snugbatch.inputs.compression import CHUNK_BYTES, ByteStream, UnreadableError
-from snugbatch.inputs.decoding import decode_text
+from snugbatch.inputs.decoding import codec_of, undecodable, why_not_text
 from snugbatch.inputs.files import InputFile
 from snugbatch.inputs.folders import is_hidden
 from snugbatch.inputs.jsontext import parse_json
-from snugbatch.inputs.sources import Cutting, Part, Source
-from snugbatch.inputs.text import endless, too_long
+from snugbatch.inputs.sources import Chunk, Reading, Source
+from snugbatch.inputs.text import checked_encoding, endless, too_long
 
+_METADATA = re.compile(r"(\./)?__[^/]*__(/|$)")
 _MEMBER_OVERHEAD = 512
 _LONGEST_SKIPPED = 8  # Times the limit on a record. Unpacking more just to pass over it could take for ever.
 
@@ -36,52 +38,46 @@ class _Members:
 
 
 @dataclass(frozen=True, eq=False)
-class _TarPart(Part):
+class _TarChunk(Chunk):
     records: list[_Members]
     encoding: str | None
     problems: tuple[Problem, ...]
 
     def digest(self) -> str:
         layout = [(each.key, each.fault, list(each.contents), each.size) for each in self.records]
-        faults = [(each.line, each.severity == "error" and each.message) for each in self.problems]
+        faults = [(each.line, each.message) for each in self.problems]
         notes = (self.encoding, layout, faults)
         contents = [content for each in self.records for content in each.contents.values()]
         return digest_bytes(b"tar", repr(notes).encode(), np.array(list(map(len, contents)), np.int64), *contents)
 
-    def read(self, problems: Problems) -> RecordBlock:
-        lines, values = [], []
-        for line, members in enumerate(self.records, 1):
-            try:
-                values.append(_record_of(members, self.encoding))
-                lines.append(line)
-            except BadRecordError as error:
-                problems.error(self.file.name, line, str(error))
-        problems.extend(self.problems)
-        return RecordBlock(self.file, np.array(lines, np.int64), len(self.records), values)
+    def read(self) -> Block:
+        values = [_record_of(members, self.encoding) for members in self.records]
+        return Block(Objects(values), self.files, np.arange(1, len(values) + 1), len(values), self.problems)
 
 
 class TarSource(Source):
     """A record's line is its number in the archive."""
 
-    def __init__(self, file: InputFile, cutting: Cutting, stream: ByteStream, encoding: str | None) -> None:
-        super().__init__(file, cutting)
-        self._stream = stream
-        self._encoding = encoding
+    portable = True
 
-    def parts(self) -> Iterator[Part]:
+    def __init__(self, file: InputFile, reading: Reading, stream: ByteStream) -> None:
+        super().__init__(file, reading)
+        self._stream = stream
+
+    def chunks(self) -> Iterator[Chunk]:
         records: list[_Members] = []
-        problems = Problems()
+        problems, encoding = Problems(), checked_encoding(self.reading.encoding)
         held = counted = 0
         try:
             for members in _grouped(self._stream, self.file.name, problems):
-                if held >= self.cutting.part_bytes and len(records) % self.cutting.group == 0:
-                    yield _TarPart(self.file, self._stream.position - counted, records, self._encoding, ())
+                if held >= self.reading.shard_bytes and len(records) % self.reading.group == 0:
+                    yield _TarChunk(self.file, self._stream.position - counted, records, encoding, ())
                     records, held, counted = [], 0, self._stream.position
                 records.append(members)
                 held += members.size
         except UnreadableError as error:
             problems.error(self.file.name, len(records) + 1, str(error))
-        yield _TarPart(self.file, (self.size or 0) - counted, records, self._encoding, tuple(problems))
+        yield _TarChunk(self.file, (self.size or 0) - counted, records, encoding, tuple(problems))
 
 
 def _grouped(stream: ByteStream, name: str, problems: Problems) -> Iterator[_Members]:
@@ -90,7 +86,7 @@ def _grouped(stream: ByteStream, name: str, problems: Problems) -> Iterator[_Mem
     for member, content in _members(stream):
         folder, slash, base = member.name.removeprefix("./").rpartition("/")
         stem, _, extension = base.partition(".")
-        if is_hidden(base) or "__MACOSX" in folder:
+        if is_hidden(base) or "__MACOSX" in folder or _METADATA.match(member.name):
             continue
         if not extension:
             doubts.setdefault("has no extension, and no such member is read; give each one, as in 7.txt", member.name)
@@ -125,7 +121,7 @@ def _add(record: _Members, member: tarfile.TarInfo, extension: str, content: byt
 
 def _members(stream: ByteStream) -> Iterator[tuple[tarfile.TarInfo, bytes]]:
     """All but folders, each with its content, which is empty if it is over the limit."""
-    file: Any = _Forward(stream.chunks())
+    file: Any = _Forward(stream.pieces())
     try:
         with tarfile.open(fileobj=file, mode="r:", encoding="utf-8", errors="backslashreplace") as archive:
             while member := archive.next():
@@ -150,17 +146,17 @@ def _members(stream: ByteStream) -> Iterator[tuple[tarfile.TarInfo, bytes]]:
 
 
 class _Forward:
-    """Chunks as a file that can only seek forward, which is all that reading members in their order takes."""
+    """Pieces as a file that can only seek forward, which is all that reading members in their order takes."""
 
-    def __init__(self, chunks: Iterator[bytes]) -> None:
-        self._chunks, self._held, self._position = chunks, bytearray(), 0
+    def __init__(self, pieces: Iterator[bytes]) -> None:
+        self._pieces, self._held, self._position = pieces, bytearray(), 0
         self.last_read = b""
 
     def read(self, size: int) -> bytes:
         if not 0 <= size <= limits.MAX_RECORD_BYTES + CHUNK_BYTES:
             raise tarfile.ReadError(f"a header claims {size:,} bytes")
-        while len(self._held) < size and (chunk := next(self._chunks, None)) is not None:
-            self._held += chunk
+        while len(self._held) < size and (piece := next(self._pieces, None)) is not None:
+            self._held += piece
         self.last_read = bytes(self._held[:size])
         del self._held[:size]
         self._position += len(self.last_read)
@@ -177,15 +173,15 @@ class _Forward:
         return self._position
 
 
-def _record_of(members: _Members, encoding: str | None) -> dict[str, Any]:
+def _record_of(members: _Members, encoding: str | None) -> dict[str, Any] | BadRecordError:
     if members.fault:
-        raise BadRecordError(members.fault)
+        return BadRecordError(members.fault)
     record: dict[str, Any] = {"__key__": members.key}
     for extension, content in members.contents.items():
         try:
             record[extension] = _decoded(content, extension.rpartition(".")[2], encoding)
         except ValueError as error:
-            raise BadRecordError(f"{quote(f'{members.key}.{extension}')}: {error}") from None
+            return BadRecordError(f"{quote(f'{members.key}.{extension}')}: {error}")
     for inner in [value for value in record.values() if isinstance(value, dict)]:
         record |= {name: value for name, value in inner.items() if name not in record}
     return record
@@ -199,7 +195,13 @@ def _decoded(content: bytes, kind: str, encoding: str | None) -> Any:
             raise ValueError(f"this is no plain NumPy array ({error}); save numbers with np.save") from error
     if kind not in ("txt", "text", "caption", "cls", "json"):
         return content
-    text = decode_text(content, encoding).removesuffix("\n")
+    if fault := why_not_text(content, encoding):
+        raise ValueError(fault)
+    codec = codec_of(content, encoding)
+    try:
+        text = content.decode(codec).removeprefix("\ufeff").replace("\r\n", "\n").removesuffix("\n")
+    except UnicodeDecodeError as error:
+        raise ValueError(undecodable(error, codec)) from None
     if kind == "cls" and not text.strip().removeprefix("-").isdecimal():
         raise ValueError(f"{quote(text)} is not a class's number; write one, or keep the name in a .txt member")
     return int(text) if kind == "cls" else parse_json(text) if kind == "json" else text

@@ -5,30 +5,34 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-import numpy as np
+import pyarrow as pa
 
 from snugbatch.bpe.training.counting import Counter, Words
-from snugbatch.core.problems import DataError, Problem, Problems
+from snugbatch.core.columns import to_arrow, to_ragged
+from snugbatch.core.findings import DOUBTED, Findings
+from snugbatch.core.problems import BadRecordError, DataError, Problems, encodable, quote
+from snugbatch.core.ragged import Ragged
 from snugbatch.engines.progress import Progress
 from snugbatch.engines.tasks import run_tasks, worker_count
-from snugbatch.inputs.blocks import Block, RecordBlock, TextBlock
-from snugbatch.inputs.names import find_field
-from snugbatch.inputs.opening import open_records, open_sources
-from snugbatch.inputs.sources import Part, Source
-from snugbatch.inputs.texts import DEFAULT_FIELD, texts_of
+from snugbatch.inputs.blocks import BARE, Block
+from snugbatch.inputs.opening import find_inputs, open_records
+from snugbatch.inputs.records import find_key, list_keys
+from snugbatch.inputs.sources import Chunk, Reading, Source
 
 # This much text is counted in less time than it takes to start workers.
 _BYTES_BEFORE_WORKERS = 64 << 20
+_TEXT = "text"
 _DIALOGUE_FIELDS = ("prompt", "completion", "messages", "content")
 
 
-class _Reading(NamedTuple):
-    """What became of one part."""
+class _Outcome(NamedTuple):
+    """What became of one chunk."""
 
     source: int
     size: int
+    lines_before: int | None
     line_count: int
-    problems: Problems
+    found: Findings
 
 
 @dataclass(frozen=True)
@@ -43,88 +47,111 @@ class Corpus:
     ) -> "Corpus":
         if files is None and texts is None:
             raise ValueError("there is nothing to train on; give files or texts")
-        sources = [] if files is None else open_sources(files, document=document, encoding=encoding, field=field)
-        return cls(sources if texts is None else [*sources, open_records(texts)], field, skip_bad)
+        keys = (_TEXT, *_DIALOGUE_FIELDS) if field is None else (field,)
+        reading = Reading(encoding=encoding, document=document, keys=keys)
+        sources = [] if files is None else find_inputs(files, reading).open()
+        return cls(sources if texts is None else [*sources, open_records(texts, reading)], field, skip_bad)
 
-    def blocks(self) -> Iterator[TextBlock]:
-        """All the text, on this thread. The problems are raised at the end."""
-        readings = []
-        for source, part in self._parts():
-            block, reading = _read(source, part, self.field)
-            readings.append(reading)
-            yield block
-        self._settle(readings)
+    def blocks(self) -> Iterator[Ragged]:
+        """All the texts as rows of UTF-8, on this thread. The problems are raised at the end."""
+        outcomes = []
+        for source, chunk in self._chunks():
+            texts, outcome = _read(source, chunk, self.field)
+            outcomes.append(outcome)
+            yield texts
+        self._settle(outcomes)
 
     def count_words(self, pattern: str, engine: str, jobs: int | None) -> Words:
         workers = worker_count(engine, jobs)
-        counter, readings, parts = Counter(), [], self._parts()
+        counter, outcomes, chunks = Counter(), [], self._chunks()
         sizes = [source.size for source in self.sources]
         with Progress("Counting words", None if None in sizes else sum(filter(None, sizes))) as progress:
             bytes_read = 0
-            for source, part in parts if engine == "local" else ():
-                block, reading = _read(source, part, self.field)
-                counter.add_text(pattern, block.data, block.starts, block.ends)
-                readings.append(reading)
-                progress.advance(reading.size)
-                bytes_read += len(block.data)
+            for source, chunk in chunks if engine == "local" else ():
+                texts, outcome = _read(source, chunk, self.field)
+                counter.add_text(pattern, texts.values, texts.offsets[:-1], texts.offsets[1:])
+                outcomes.append(outcome)
+                progress.advance(outcome.size)
+                bytes_read += len(texts.values)
                 if workers > 1 and bytes_read >= _BYTES_BEFORE_WORKERS:
                     break
             paths = [source.file.path for source in self.sources if source.file.path and not source.sequential]
-            counted = run_tasks(_count_part, (pattern, self.field), parts, engine=engine, jobs=jobs, paths=paths)
+            counted = run_tasks(_count_chunk, (pattern, self.field), chunks, engine=engine, jobs=jobs, paths=paths)
             with closing(counted):
-                for words, reading in counted:
+                for words, outcome in counted:
                     counter.add_words(words)
-                    readings.append(reading)
-                    progress.advance(reading.size)
-        self._settle(readings)
+                    outcomes.append(outcome)
+                    progress.advance(outcome.size)
+        self._settle(outcomes)
         return counter.words()
 
-    def _parts(self) -> Iterator[tuple[int, Part]]:
-        return ((number, part) for number, source in enumerate(self.sources) for part in source.parts())
+    def _chunks(self) -> Iterator[tuple[int, Chunk]]:
+        return ((number, chunk) for number, source in enumerate(self.sources) for chunk in source.chunks())
 
-    def _settle(self, readings: Iterable[_Reading]) -> None:
-        found: list[Problem] = []
-        lines_before = [0] * len(self.sources)
-        for reading in readings:
-            found += [problem.shifted(lines_before[reading.source]) for problem in reading.problems]
-            lines_before[reading.source] += reading.line_count
-        problems = Problems(replace(problem, severity="warning") if self.skip_bad else problem for problem in found)
+    def _settle(self, outcomes: Iterable[_Outcome]) -> None:
+        found, counted = Findings(), [0] * len(self.sources)
+        for outcome in outcomes:
+            before = counted[outcome.source] if outcome.lines_before is None else outcome.lines_before
+            found.absorb(outcome.found, before)
+            counted[outcome.source] = before + outcome.line_count
+        for source in self.sources:
+            found.absorb(source.found)
+        for message, tally in found.tallies.get(DOUBTED, {}).items():
+            found.warn(tally, message)
+        if found.refusal:
+            raise DataError(found.refusal, found.problems)
+        problems = Problems(replace(each, severity="warning") if self.skip_bad else each for each in found.problems)
         if problems.errors:
             raise DataError("Mend these, or go on without them with --skip-bad (skip_bad=True).", problems)
         problems.settle()
 
 
-def _count_part(settings: tuple[str, str | None], task: tuple[int, Part]) -> tuple[Words, _Reading]:
+def _count_chunk(settings: tuple[str, str | None], task: tuple[int, Chunk]) -> tuple[Words, _Outcome]:
     pattern, field = settings
-    block, reading = _read(*task, field)
+    texts, outcome = _read(*task, field)
     counter = Counter()
-    counter.add_text(pattern, block.data, block.starts, block.ends)
-    return counter.words(), reading
+    counter.add_text(pattern, texts.values, texts.offsets[:-1], texts.offsets[1:])
+    return counter.words(), outcome
 
 
-def _read(source: int, part: Part, field: str | None) -> tuple[TextBlock, _Reading]:
-    problems = Problems()
-    block = part.read(problems)
-    if field is None and not isinstance(block, TextBlock) and _holds_dialogues(block):
-        block = _turns_of(block, problems)
-    return texts_of(block, field, problems), _Reading(source, part.size, block.line_count, problems)
+def _read(source: int, chunk: Chunk, field: str | None) -> tuple[Ragged, _Outcome]:
+    block = chunk.read()
+    texts = to_ragged(_texts_of(block, field))
+    return texts, _Outcome(source, chunk.size, chunk.lines_before, block.line_count, block.close())
 
 
-def _holds_dialogues(block: Block) -> bool:
-    _, first = next(block.records(Problems()), (0, None))
-    return isinstance(first, dict) and not any(turn is first for turn in _turns_in(first))
-
-
-def _turns_of(block: Block, problems: Problems) -> RecordBlock:
-    """Prompts, completions and messages as records of their own."""
-    turns = [(line, turn) for line, record in block.records(problems) for turn in _turns_in(record)]
-    lines = np.array([line for line, _ in turns], np.int64)
-    return RecordBlock(block.file, lines, block.line_count, [turn for _, turn in turns])
+def _texts_of(block: Block, field: str | None) -> pa.Array:
+    for key in (BARE, field or _TEXT):
+        if (column := block.plain_column(key)) is not None and column.type == pa.large_string():
+            return column
+    texts = []
+    for row, record in block.rows():
+        try:
+            parts = _turns_in(record.value) if field is None else [record.value]
+            texts += [_text_in(part, field or _TEXT) for part in parts]
+        except BadRecordError as error:
+            block.reject(row, str(error))
+    return to_arrow(texts)
 
 
 def _turns_in(value: Any) -> list[Any]:
-    if not isinstance(value, dict) or find_field(value, DEFAULT_FIELD):
+    """A dialogue's prompts, completions and messages, or else the record itself."""
+    if not isinstance(value, dict) or find_key(value, _TEXT):
         return [value]
-    parts = [value[name] for wanted in _DIALOGUE_FIELDS if (name := find_field(value, wanted))]
+    parts = [value[key] for wanted in _DIALOGUE_FIELDS if (key := find_key(value, wanted))]
     turns = [turn for part in parts if part is not None for turn in (part if isinstance(part, list) else [part])]
     return [text for turn in turns for text in _turns_in(turn)] if parts else [value]
+
+
+def _text_in(record: Any, field: str) -> str:
+    value, place = record, "the record"
+    if isinstance(record, dict):
+        if (key := find_key(record, field)) is None:
+            raise BadRecordError(
+                f"there is no field {quote(field)} (found: {list_keys(record)});"
+                " name the one that holds the text with --field (field=)"
+            )
+        value, place = record[key], f"the field {quote(field)}"
+    if not isinstance(value, str):
+        raise BadRecordError(f"{place} is {quote(value)}, not a string; mend or remove the record")
+    return encodable(value, place)

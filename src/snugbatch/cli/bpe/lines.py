@@ -38,8 +38,8 @@ def _file_lines(path: Path, encoding: str | None) -> Iterator[str]:
 
 
 def _piped_lines(encoding: str | None) -> Iterator[str]:
-    from snugbatch.inputs.decoding import checked_encoding, undecodable
-    from snugbatch.inputs.text import too_long
+    from snugbatch.inputs.decoding import undecodable
+    from snugbatch.inputs.text import checked_encoding, too_long
 
     checked_encoding(encoding)
     if encoding and "\n".encode(encoding)[-1:] != b"\n":
@@ -50,5 +50,5 @@ def _piped_lines(encoding: str | None) -> Iterator[str]:
         try:
             line = raw.decode(encoding or "utf-8")
         except UnicodeDecodeError as error:
-            raise DataError.at(name_of(None), number, undecodable(raw, error, encoding or "utf-8")) from None
+            raise DataError.at(name_of(None), number, undecodable(error, encoding or "utf-8")) from None
         yield line.removesuffix("\n").removesuffix("\r").removeprefix("\ufeff" if number == 1 else "")

@@ -1,4 +1,4 @@
-"""Parquet and Arrow files, cut into parts by rows."""
+"""Parquet and Arrow files, cut into chunks by rows."""
 
 import shutil
 import tempfile
@@ -9,33 +9,33 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from snugbatch.core import limits
 from snugbatch.core.digests import Hasher
-from snugbatch.core.problems import Problem, Problems, count
-from snugbatch.inputs.arrow_parts import ArrowPart, parts_of_tables, sized_as_shares
-from snugbatch.inputs.blocks import ArrowBlock
-from snugbatch.inputs.compression import CHUNK_BYTES, ByteStream, UnreadableError
+from snugbatch.core.problems import count
+from snugbatch.core.types import StrPath
+from snugbatch.inputs.arrow_rows import NO_ROWS, ArrowChunk, block_of_rows, cut_tables, sized_as_shares
+from snugbatch.inputs.blocks import Block
+from snugbatch.inputs.compression import CHUNK_BYTES, ByteStream, UnreadableError, open_input
 from snugbatch.inputs.files import InputFile
-from snugbatch.inputs.sources import Cutting, Part, Source
+from snugbatch.inputs.sources import Chunk, Reading, Source
 from snugbatch.inputs.text import too_long
 
-# Rows can only be decoded from the start of their row group. If one spans more parts than this, workers would mostly
-# repeat each other's decoding, so the file is decoded once instead and its parts carry their rows.
-_MOST_PARTS_IN_A_ROW_GROUP = 4
+# Rows can only be decoded from the start of their row group. If one spans more chunks than this, workers would mostly
+# repeat each other's decoding, so the file is decoded once instead and its chunks carry their rows.
+_MOST_CHUNKS_IN_A_ROW_GROUP = 4
 _BATCH_BYTES = 2 << 20
 _SAMPLED_ROWS = 8
 _WRONG_COUNT = "its footer counts the rows wrongly"
 
 
 @dataclass(frozen=True, eq=False)
-class _ParquetPart(Part):
+class _ParquetChunk(Chunk):
     """`rows` rows of the row groups `groups`, after the first `skip`."""
 
-    path: Path
+    path: StrPath
     groups: range
     skip: int
     rows: int
@@ -44,19 +44,19 @@ class _ParquetPart(Part):
     def digest(self) -> str:
         state = Hasher()
         state.update(f"parquet {self.skip} {self.rows}".encode())
-        with self.path.open("rb") as raw, _open_parquet(self.path) as parquet:
+        with open_input(self.path) as raw, _open_parquet(self.path) as parquet:
             state.update(parquet.schema_arrow.remove_metadata().serialize())
             for group in map(parquet.metadata.row_group, self.groups):
                 for column in map(group.column, range(group.num_columns)):
                     raw.seek(max(column.dictionary_page_offset or column.data_page_offset, 0))
                     left = column.total_compressed_size
-                    while left > 0 and (chunk := raw.read(min(left, CHUNK_BYTES))):
-                        state.update(chunk)
-                        left -= len(chunk)
+                    while left > 0 and (piece := raw.read(min(left, CHUNK_BYTES))):
+                        state.update(piece)
+                        left -= len(piece)
         return state.hexdigest()
 
-    def read(self, problems: Problems) -> ArrowBlock:
-        batches, start = [], -self.skip
+    def read(self) -> Block:
+        batches, start, fault = [], -self.skip, None
         try:
             with _damage_reported("Parquet"), _open_parquet(self.path) as parquet:
                 for batch in parquet.iter_batches(self.batch_rows, row_groups=self.groups, use_threads=False):
@@ -68,66 +68,59 @@ class _ParquetPart(Part):
                 else:
                     raise pa.ArrowInvalid(_WRONG_COUNT)
         except UnreadableError as error:
-            done = max(start, 0)
-            problems.error(
-                self.file.name, done + 1, f"{count(self.rows - done, 'row')} from here on cannot be read: {error}"
-            )
-        table = pa.Table.from_batches(batches) if batches else pa.table({})
-        return ArrowBlock(self.file, np.arange(1, len(table) + 1), self.rows, table)
-
-
-class ParquetSource(Source):
-    def __init__(self, file: InputFile, cutting: Cutting, stream: ByteStream) -> None:
-        super().__init__(file, cutting)
-        self._stream = stream
-        self._layout: _Layout | None = None
-        if not stream.compression:
-            with suppress(UnreadableError):  # It comes up again, as the problem of the file's only part.
-                self._layout = _Layout.of(stream.path)
-
-    @property
-    def sequential(self) -> bool:
-        most = _MOST_PARTS_IN_A_ROW_GROUP * self.cutting.part_bytes
-        return self._layout is None or not self._layout.rows or max(self._layout.group_bytes) > most
-
-    def parts(self) -> Iterator[Part]:
-        if self._layout and not self.sequential:
-            return self._parts_on_disk(self._layout)
-        return self._carried_parts()
-
-    def _parts_on_disk(self, layout: "_Layout") -> Iterator[Part]:
-        firsts, size = [0, *accumulate(layout.group_rows)], self.size or 0
-        for start, stop in pairwise(layout.cuts(self.cutting)):
-            groups = range(bisect_right(firsts, start) - 1, bisect_left(firsts, stop))
-            share = size * stop // layout.rows - size * start // layout.rows
-            skip = start - firsts[groups.start]
-            yield _ParquetPart(self.file, share, self._stream.path, groups, skip, stop - start, layout.batch_rows)
-
-    def _carried_parts(self) -> Iterator[Part]:
-        try:
-            with _decompressed(self._stream) as path:
-                layout = self._layout or _Layout.of(path)
-                parts = parts_of_tables(self.file, _parquet_batches(path, layout.batch_rows), self.cutting)
-                yield from sized_as_shares(parts, layout.rows, self.size or 0)
-        except UnreadableError as error:
-            yield _refusal(self, error)
+            fault = f"{count(self.rows - max(start, 0), 'row')} from here on cannot be read: {error}"
+        return block_of_rows(self.file, pa.Table.from_batches(batches) if batches else NO_ROWS, self.rows, fault)
 
 
 class ArrowFileSource(Source):
     """An Arrow file or stream, such as Hugging Face's `save_to_disk` writes."""
 
-    def __init__(self, file: InputFile, cutting: Cutting, stream: ByteStream) -> None:
-        super().__init__(file, cutting)
+    portable = True
+
+    def __init__(self, file: InputFile, reading: Reading, stream: ByteStream) -> None:
+        super().__init__(file, reading)
         self._stream = stream
 
-    def parts(self) -> Iterator[Part]:
+    def chunks(self) -> Iterator[Chunk]:
         try:
-            with _decompressed(self._stream) as path, pa.memory_map(str(path)) as mapped:
-                rows = sum(map(len, _arrow_batches(mapped)))
-                parts = parts_of_tables(self.file, _arrow_batches(mapped), self.cutting)
-                yield from sized_as_shares(parts, rows, self.size or 0)
+            with _decompressed(self._stream) as path:
+                rows, batches = self._batches(path)
+                yield from sized_as_shares(cut_tables(self.file, batches, self.reading), rows, self.size or 0)
         except UnreadableError as error:
-            yield _refusal(self, error)
+            yield replace(ArrowChunk.of(self.file, NO_ROWS, str(error)), size=self.size or 0)
+
+    def _batches(self, path: StrPath) -> tuple[int, Iterator[pa.RecordBatch]]:
+        """The number of rows, and the rows."""
+        return sum(map(len, _arrow_batches(path))), _arrow_batches(path)
+
+
+class ParquetSource(ArrowFileSource):
+    """Read in place if its row groups allow, and otherwise streamed as an Arrow file is."""
+
+    def __init__(self, file: InputFile, reading: Reading, stream: ByteStream) -> None:
+        super().__init__(file, reading, stream)
+        self._layout = _Layout([], [])
+        if not stream.compression:
+            with suppress(UnreadableError):  # It comes up again, as the problem of the file's only chunk.
+                self._layout = _Layout.of(stream.path)
+        most = _MOST_CHUNKS_IN_A_ROW_GROUP * reading.shard_bytes
+        self.sequential = self.portable = not self._layout.rows or max(self._layout.group_bytes) > most
+
+    def chunks(self) -> Iterator[Chunk]:
+        return super().chunks() if self.sequential else self._in_place(self._layout)
+
+    def _in_place(self, layout: "_Layout") -> Iterator[Chunk]:
+        firsts, size, total = [0, *accumulate(layout.group_rows)], self.size or 0, layout.rows
+        batch_rows = layout.batch_rows
+        for start, stop in pairwise(layout.cuts(self.reading)):
+            groups = range(bisect_right(firsts, start) - 1, bisect_left(firsts, stop))
+            share = size * stop // total - size * start // total
+            skip = start - firsts[groups.start]
+            yield _ParquetChunk(self.file, share, self._stream.path, groups, skip, stop - start, batch_rows)
+
+    def _batches(self, path: StrPath) -> tuple[int, Iterator[pa.RecordBatch]]:
+        layout = _Layout.of(path)
+        return layout.rows, _parquet_batches(path, layout.batch_rows)
 
 
 @dataclass(frozen=True)
@@ -138,7 +131,7 @@ class _Layout:
     group_bytes: list[int]
 
     @classmethod
-    def of(cls, path: Path) -> "_Layout":
+    def of(cls, path: StrPath) -> "_Layout":
         with _damage_reported("Parquet"), _open_parquet(path) as parquet:
             groups = [parquet.metadata.row_group(i) for i in range(parquet.num_row_groups)]
             if sum(max(group.num_rows, 0) for group in groups) != parquet.metadata.num_rows:
@@ -159,13 +152,13 @@ class _Layout:
     def batch_rows(self) -> int:
         return min(max(_BATCH_BYTES * self.rows // max(sum(self.group_bytes), 1), 1), 1 << 16)
 
-    def cuts(self, cutting: Cutting) -> list[int]:
+    def cuts(self, reading: Reading) -> list[int]:
         """Row numbers from 0 to `rows`. Small row groups are joined, and large ones shared out evenly."""
         cuts, first, held = {0, self.rows}, 0, 0
         for rows, size in zip(self.group_rows, self.group_bytes, strict=True):
-            if held + size > cutting.part_bytes:
-                pieces = -(-size // cutting.part_bytes)
-                cuts.update((first + rows * i // pieces) // cutting.group * cutting.group for i in range(pieces))
+            if held + size > reading.shard_bytes:
+                pieces = -(-size // reading.shard_bytes)
+                cuts.update((first + rows * i // pieces) // reading.group * reading.group for i in range(pieces))
                 held = 0
             first, held = first + rows, held + size
         return sorted(cuts)
@@ -176,11 +169,13 @@ def _decoded_bytes(group: pq.RowGroupMetaData) -> int:
     return sum(max(column.total_uncompressed_size, 4 * column.num_values) for column in columns)
 
 
-def _open_parquet(path: Path) -> pq.ParquetFile:
-    return pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
+@contextmanager
+def _open_parquet(path: StrPath) -> Iterator[pq.ParquetFile]:
+    with open_input(path) as file:
+        yield pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
 
 
-def _parquet_batches(path: Path, batch_rows: int) -> Iterator[pa.RecordBatch]:
+def _parquet_batches(path: StrPath, batch_rows: int) -> Iterator[pa.RecordBatch]:
     with _damage_reported("Parquet"), _open_parquet(path) as parquet:
         for group in range(parquet.num_row_groups):
             missing = parquet.metadata.row_group(group).num_rows
@@ -191,9 +186,8 @@ def _parquet_batches(path: Path, batch_rows: int) -> Iterator[pa.RecordBatch]:
                 raise pa.ArrowInvalid(_WRONG_COUNT)
 
 
-def _arrow_batches(mapped: pa.MemoryMappedFile) -> Iterator[pa.RecordBatch]:
-    with _damage_reported("Arrow"):
-        mapped.seek(0)
+def _arrow_batches(path: StrPath) -> Iterator[pa.RecordBatch]:
+    with _damage_reported("Arrow"), pa.memory_map(str(path)) as mapped:
         if mapped.read_at(6, 0) == b"ARROW1":
             reader = pa.ipc.open_file(mapped)
             batches = map(reader.get_batch, range(reader.num_record_batches))
@@ -218,7 +212,7 @@ def _damage_reported(format_name: str) -> Iterator[None]:
 
 
 @contextmanager
-def _decompressed(stream: ByteStream) -> Iterator[Path]:
+def _decompressed(stream: ByteStream) -> Iterator[StrPath]:
     """These formats are read from their end, which a compressed stream cannot do."""
     if not stream.compression:
         yield stream.path
@@ -226,12 +220,7 @@ def _decompressed(stream: ByteStream) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="snugbatch-") as folder:
         room = shutil.disk_usage(folder).free // 2
         with (path := Path(folder, "table")).open("wb") as file:
-            for chunk in stream.chunks():
-                if file.write(chunk) and file.tell() > room:
+            for piece in stream.pieces():
+                if file.write(piece) and file.tell() > room:
                     raise UnreadableError("decompressed, this file outgrows the temporary folder; decompress it first")
         yield path
-
-
-def _refusal(source: Source, error: UnreadableError) -> ArrowPart:
-    problem = Problem(source.file.name, None, str(error))
-    return replace(ArrowPart.of(source.file, pa.table({})), size=source.size or 0, problems=(problem,))
