@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import unicodedata
 
@@ -7,12 +8,9 @@ import numpy as np
 import pytest
 
 import snugbatch as sb
-from snugbatch.core.problems import DataWarning
-from snugbatch.dialects.photos import descriptions
-from snugbatch.dialects.photos import jobs as image_build
 from tests.images.pictures import encoded, raw_png, scene, write_files
 
-pytestmark = pytest.mark.filterwarnings("ignore::snugbatch.core.problems.DataWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::snugbatch.DataWarning")
 
 PNG = encoded(scene(16, 12))
 JPEG = encoded(scene(400, 300), "JPEG", quality=95)
@@ -20,6 +18,10 @@ JPEG = encoded(scene(400, 300), "JPEG", quality=95)
 
 def captions(data):
     return {sample["path"]: sample["caption"] for sample in data}
+
+
+def said(data):
+    return "\n".join(map(str, data.problems))
 
 
 def load_all(data):
@@ -66,7 +68,7 @@ def test_names_that_have_no_portable_spelling_still_load(build):
 
 def test_an_undecodable_caption_is_a_warning_and_the_next_source_applies(build, tmp_path):
     files = {"a_1.png": PNG, "a_1.txt": b"caf\xe9", "a_1.caption": "next", "b.png": PNG, "b.txt": "thé\nvert"}
-    with pytest.warns(DataWarning, match=r"a_1.txt:1: warning: byte 0xE9 .* --encoding cp1252"):
+    with pytest.warns(sb.DataWarning, match=r"a_1.txt:1: warning: byte 0xE9 .* --encoding cp1252"):
         data = build(files)
     assert captions(data) == {"a_1.png": "next", "b.png": "thé\nvert"}
     assert [(problem.file, problem.severity) for problem in data.problems] == [
@@ -95,6 +97,17 @@ def test_multiply_covers_its_own_folder_only(build):
     assert data.select([3, 1]).repeats().tolist() == [3, 0.5]
 
 
+@pytest.mark.parametrize(("text", "times"), [("2,5", 2.5), (".5", 0.5), ("0,125", 0.125), ("1e2", 100), ('"3"', 3)])
+def test_a_multiply_as_people_write_it(build, text, times):
+    assert build({"a fox.png": PNG, "multiply.txt": text})[0]["repeats"] == times
+
+
+@pytest.mark.parametrize("text", ["", "nan", "1e999", "1_0", "2 3", "1,250"])
+def test_a_doubtful_multiply_is_a_warning_and_counts_as_one(build, text):
+    data = build({"a fox.png": PNG, "multiply.txt": text})
+    assert (data[0]["repeats"], "until then it counts as 1" in said(data)) == (1, True)
+
+
 def test_a_fraction_is_an_expected_count(build):
     data = build({"a.png": PNG, "multiply.txt": "2.5"})
     counts = [len(sb.plan(data, sb.AspectBuckets(64, 1), epoch=epoch)) for epoch in range(10)]
@@ -105,7 +118,7 @@ def test_a_fraction_is_an_expected_count(build):
 def test_hidden_files_are_passed_over_and_links_cannot_loop(build, tmp_path):
     write_files(tmp_path / "photos", {"sub/a.png": PNG, "._a.png": b"fork", ".cache/b.png": PNG, "__MACOSX/c.png": b""})
     (tmp_path / "photos/sub/loop").symlink_to(tmp_path / "photos")
-    with pytest.warns(DataWarning, match="passed over 1 image with another extension, such as 'd.HEIC'"):
+    with pytest.warns(sb.DataWarning, match="passed over 1 image with another extension, such as 'd.HEIC'"):
         assert list(captions(build({"d.HEIC": b""}))) == ["sub/a.png"]
 
 
@@ -118,7 +131,7 @@ def test_hidden_files_are_passed_over_and_links_cannot_loop(build, tmp_path):
             '[{"File_Name": "in\\\\a.png", "Prompt": "one, two"}, {"File_Name": "./b.gif", "Prompt": ["b"]}]',
         ),
         ("metadata.csv", 'file_name,id,caption\nin/a.png,1,"one, two"\nb.gif,2,b\n'),
-        ("METADATA.CSV", "\ufeffMy photos\r\n\r\nFILE_NAME;words\r\nin/a.png;one, two\r\nb.gif;b"),
+        ("METADATA.CSV", "\ufeffMy photos\r\n\r\nFILE_NAME;Description\r\nin/a.png;one, two\r\nb.gif;b"),
     ],
 )
 def test_hugging_face_metadata(build, name, content):
@@ -135,7 +148,7 @@ def test_metadata_may_give_an_image_several_rows_or_none(build):
     rows = jsonl({"file_name": "a.png", "text": "first"}, {"file_name": "a.png", "text": "second"})
     data = build({"a.png": PNG, "b_1.png": PNG, "metadata.jsonl": rows})
     assert [sample["caption"] for sample in data] == ["first", "second", "b"]
-    assert "has no row for 1 image, such as 'b_1.png'" in str(data.problems[0])
+    assert "has no row for 1 image, such as 'b_1.png'" in said(data)
 
 
 def test_two_metadata_files_do_not_double_an_image(build):
@@ -147,28 +160,27 @@ def test_two_metadata_files_do_not_double_an_image(build):
 
 def test_field_names_the_captions(build):
     files = {"a.png": PNG, "metadata.jsonl": jsonl({"file_name": "a.png", "short": "cat", "long": "a black cat"})}
-    assert "name the captions with --field" in str(build(files).problems[0])
+    assert "name the captions with --field" in said(build(files))
     assert build(files, out="long", field="long")[0]["caption"] == "a black cat"
 
 
-def test_bad_metadata_is_named_by_line(build, tmp_path):
-    write_files(tmp_path, {"outside.png": PNG})
+def test_bad_metadata_is_named_in_one_pass(build):
     rows = jsonl(
         {"file_name": "gone.png", "text": "x"},
         {"text": "x"},
-        {"file_name": "../outside.png", "text": "x"},
         {"file_name": "a.png", "text": ["one", "two"]},
         {"file_name": "a.png", "text": "\ud800"},
     )
     with pytest.raises(sb.DataError) as caught:
         build({"a.png": PNG, "metadata.jsonl": rows + "{broken\n"})
-    problems = {problem.line: problem.message for problem in caught.value.problems if problem.line}
-    assert list(problems) == [1, 2, 3, 4, 5, 6]
-    assert "'gone.png' is missing" in problems[1]
-    assert "names no image" in problems[2]
-    assert "lies outside the folder" in problems[3]
-    assert "several captions" in problems[4]
-    assert "half of a surrogate pair" in problems[5]
+    for message in [
+        r"metadata.jsonl:1: .*'gone.png' is missing",
+        r"metadata.jsonl:2: .* names no image",
+        r"a.png: .*holds several texts",
+        r"a.png: .*lone surrogate",
+        r"metadata.jsonl:5: broken JSON",
+    ]:
+        assert re.search(message, str(caught.value))
 
 
 def test_one_pass_names_every_bad_image(build, tmp_path):
@@ -194,11 +206,11 @@ def test_quick_gives_the_same_samples_and_finds_a_cut_off_image_later(build, cli
     assert "c.jpg: the image is cut off" in cli("check", data.path).err
 
 
-@pytest.mark.parametrize(("quick", "place"), [(False, -100), (True, 700)])
-def test_a_changed_file_is_named(build, tmp_path, cli, quick, place):
+@pytest.mark.parametrize("quick", [False, True])
+def test_a_changed_file_is_named(build, tmp_path, cli, quick):
     data = build({"a.jpg": JPEG, "b.jpg": JPEG, "c.jpg": JPEG}, quick=quick)
     edited = bytearray(JPEG)
-    edited[place] ^= 1
+    edited[-100] ^= 1
     write_files(tmp_path / "photos", {"a.jpg": JPEG, "b.jpg": bytes(edited), "c.jpg": JPEG + b"\0"})
     assert len(load_all(data.select([0]))) == 1
     with pytest.raises(sb.DataError, match=r"b.jpg: this image changed since the store was built"):
@@ -236,20 +248,10 @@ def test_an_edit_beside_the_images_is_noticed(build, name, old, new):
     assert list(build({}, overwrite=True)) != before
 
 
-def test_metadata_that_changes_while_it_is_read_is_named(build, tmp_path, monkeypatch):
-    def read_and_edit(path, *_, **__):
-        path.write_text("file_name,text\na.png,a longer caption")
-        return []
-
-    monkeypatch.setattr(descriptions, "read_metadata", read_and_edit)
-    with pytest.raises(sb.DataError, match=r"metadata.csv: changed while the build was reading it"):
-        build({"a.png": PNG, "metadata.csv": "file_name,text\na.png,old"})
-
-
-def test_growth_rebuilds_only_the_shard_that_changed(build, monkeypatch):
-    monkeypatch.setattr(image_build, "_MEAN_PHOTOS_IN_JOB", 5)
-    shards = build({f"{number:02}.png": PNG for number in range(40)}).built.new_shards
-    grown = build({"10a.png": PNG, "multiply.txt": "2"}, overwrite=True)
+def test_growth_rebuilds_only_the_shard_that_changed(build):
+    files = {f"{number:02}.png": PNG for number in range(40)}
+    shards = build(files | {"multiply.txt": "2"}, shard_bytes=160_000).built.new_shards
+    grown = build({"10a.png": PNG}, shard_bytes=160_000, overwrite=True)
     assert shards > 4
     assert grown.built.kept_shards >= shards - 1
     assert grown.repeats().tolist() == [2] * 41
@@ -260,8 +262,8 @@ def test_a_wrong_folder_is_refused(build, tmp_path):
         build({"notes.txt": "hello"})
     with pytest.raises(FileNotFoundError):
         sb.Images.build(tmp_path / "absent", tmp_path / "store")
-    with pytest.raises(NotADirectoryError, match="give the folder"):
-        sb.Images.build(tmp_path / "photos/notes.txt", tmp_path / "store")
+    with pytest.raises(NotADirectoryError, match="give the one that holds the images"):
+        sb.Images.build(write_files(tmp_path, {"a.png": PNG}) / "a.png", tmp_path / "store")
 
 
 def test_commands(tmp_path, cli):

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import shutil
 import warnings
 
@@ -14,8 +15,7 @@ from PIL import Image
 import snugbatch as sb
 from snugbatch import fields
 from tests.images.pictures import encoded, halves, scene, write_files
-from tests.images.test_build import PNG, captions, jsonl
-from tests.released_stores import as_first_released
+from tests.images.test_build import PNG, captions, jsonl, said
 
 pytestmark = pytest.mark.filterwarnings("ignore::snugbatch.DataWarning")
 
@@ -41,7 +41,7 @@ def parquet(**columns):
 
 
 def test_missing_captions_among_others_are_one_warning_with_the_count_and_the_first_names(build):
-    data = build({f"IMG_{n}.jpg": PNG for n in range(1, 7)} | {"IMG_1.txt": "a fox", "IMG_6.jpg": b""}, skip_bad=True)
+    data = build({f"IMG_{n}.jpg": PNG for n in range(1, 6)} | {"IMG_1.txt": "a fox"})
     assert list(captions(data).values()) == ["a fox", "IMG", "IMG", "IMG", "IMG"]
     (warning,) = [problem.message for problem in data.problems if problem.severity == "warning"]
     assert "no caption for 4 photos of 5, so the file's name is taken: 'IMG_2.jpg' gets 'IMG', 'IMG_3.jpg'" in warning
@@ -94,8 +94,8 @@ def test_json_beside_a_photo_serves_field_and_keep_and_an_edit_is_noticed(build)
 def test_json_that_gives_no_caption_is_named(build):
     data = build({"a_1.jpg": PNG, "a_1.json": '{"url": "u"}', "b_1.jpg": PNG, "b_1.json": '{\n"caption": '})
     assert list(captions(data).values()) == ["a", "b"]
-    assert "a_1.json: warning: no 'text' in 1 row (found: 'url'); name the captions with" in str(data.problems[1])
-    assert "b_1.json:2: warning: broken JSON" in str(data.problems[0])
+    assert "a_1.json: warning: no 'text' in 1 row (found: 'url'); name the captions with" in said(data)
+    assert "b_1.json:2: warning: broken JSON" in said(data)
 
 
 def test_coco_in_the_folder_or_as_the_input(build, tmp_path):
@@ -125,8 +125,8 @@ def test_cocos_file_loses_no_image_and_no_caption_in_silence(tmp_path):
     write_files(tmp_path, {"a.jpg": PNG, "b.jpg": PNG, "coco.json": json.dumps({**COCO, "annotations": notes})})
     data = sb.Images.build(tmp_path / "coco.json", tmp_path / "store", skip_bad=True)
     assert captions(data) == {"a.jpg": "a", "b.jpg": "a boat"}
-    assert "the image 'image_id 4' is missing" in messages(data)[0]
-    assert "no caption for 1 photo of 2" in messages(data)[-1]
+    assert "the image 'image_id 4' is missing" in said(data)
+    assert "no caption for 1 photo of 2" in said(data)
 
 
 def test_metadatas_fields_are_accounted_for(build):
@@ -142,7 +142,7 @@ def test_quotes_taken_off_a_caption_are_a_warning(build):
     data = build({"a.png": PNG, "b.png": PNG, "metadata.tsv": rows})
     assert captions(data) == {"a.png": '"Tea?" she asked', "b.png": "Yes."}
     (warning,) = data.problems
-    assert "metadata.tsv:3: warning: took the quotes off 1 cell" in str(warning)
+    assert "metadata.tsv:3: warning: took the quotes off cells in 1 row" in str(warning)
     mended = build({"metadata.tsv": rows.replace('"Yes."', '"""Yes."""').replace('"Tea?" ', "")}, out="mended")
     assert (captions(mended)["b.png"], mended.problems) == ('"Yes."', [])
 
@@ -151,7 +151,7 @@ KOHYA = {"10_red fox/IMG_1.jpg": PNG, "10_red fox/more/IMG_2.jpg": PNG, "10_red 
 
 
 def test_kohyas_folders_are_a_warning_until_the_option_says(build):
-    warning = messages(build(KOHYA))[0]
+    warning = said(build(KOHYA))
     assert "'10_red fox' is not read. Pass folders=\"kohya\" (--folders kohya) to have its photos 10 times" in warning
     assert not any("kohya" in message for message in messages(build({}, out="plain", folders="plain")))
     data = build({"0_off/a.jpg": PNG, "3_a_b/c.jpg": PNG, "3_a_b/multiply.txt": "2"}, out="kohya", folders="kohya")
@@ -205,7 +205,7 @@ def test_a_missing_mask_is_named_and_one_of_another_ratio_is_a_warning(build, cl
     write_files(tmp_path / "photos", {"a fox.png": PNG, "b.png": PNG, "a fox-m.png": Image.new("L", (12, 16))})
     ran = cli("build", "images", tmp_path / "photos", "-o", tmp_path / "s", "--keep", "mask=image,key={stem}-m.png")
     assert ran.status == 1
-    assert "b.png: its file 'b-m.png' is missing" in ran.err
+    assert re.search(r"b.png: .*the file 'b-m.png' is missing", ran.err)
     assert "'mask' has another ratio than its photo in 1 sample, such as 12 x 16 beside 16 x 12" in ran.err
 
 
@@ -218,15 +218,27 @@ def test_records_take_a_pattern_too_and_metadatas_images_are_no_photos(build, tm
     assert listed[0]["edges"].tobytes() == data[0]["edges"].tobytes() == halves(16, 12).tobytes()
 
 
-def test_a_store_of_the_first_release_stays_until_it_is_overwritten(build, tmp_path, monkeypatch):
-    files = {"a.png": PNG, "a.png.txt": "a cat", "a-masklabel.png": PNG}
-    with as_first_released(tmp_path / "store", monkeypatch):
-        old = build(files)
-    assert captions(old) == {"a-masklabel.png": "a-masklabel", "a.png": "a"}
-    with pytest.warns(sb.DataWarning, match="earlier release.* overwrite=True"):
-        again = build({})
-    assert (again.built.unchanged, again.fingerprint) == (True, old.fingerprint)
-    assert captions(build({}, overwrite=True)) == {"a.png": "a cat"}
+def test_a_list_of_photos_gives_the_same_store_in_any_format(tmp_path):
+    records = [{"image": "a.png", "caption": "a cat, black"}, {"image": "in/b.png", "caption": "12"}]
+    table = 'image,caption\na.png,"a cat, black"\nin/b.png,12\n'
+    files = {
+        "l.csv": table,
+        "l.jsonl": jsonl(*records),
+        "l.parquet": parquet(**pa.Table.from_pylist(records).to_pydict()),
+    }
+    write_files(tmp_path, {"a.png": PNG, "in/b.png": halves(16, 12), **files})
+    listed = sb.Images.build(records, tmp_path / "listed", root=tmp_path)
+    assert captions(listed) == {"a.png": "a cat, black", "in/b.png": "12"}
+    for name in files:
+        data = sb.Images.build(tmp_path / name, tmp_path / f"{name}.store")
+        assert (list(data), data.fingerprint) == (list(listed), listed.fingerprint)
+
+
+def test_a_kept_path_in_metadata_starts_at_that_files_folder(build):
+    rows = jsonl({"file_name": "a.png", "text": "x", "edges": "e.png"})
+    files = {"in/a.png": PNG, "in/e.png": halves(16, 12), "in/metadata.jsonl": rows}
+    (sample,) = build(files, keep={"edges": fields.Image()})
+    assert sample["edges"].tobytes() == halves(16, 12).tobytes()
 
 
 TAGS = "sks, red fox,snow , night, moon"

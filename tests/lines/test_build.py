@@ -5,14 +5,13 @@ import unicodedata
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 import snugbatch as sb
-from snugbatch.building.build import Build
-from snugbatch.dialects.lines import jobs as line_build
 from snugbatch.fields.line_image import LineScale
 from tests.images.pictures import encoded, halves, scene, write_files
 
-pytestmark = pytest.mark.filterwarnings("ignore::snugbatch.core.problems.DataWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::snugbatch.DataWarning")
 
 
 def pairs(data):
@@ -69,26 +68,19 @@ def test_annotations_as_people_save_them(build, tmp_path, saved):
     assert pairs(build(saved)) == [("dữ/x.png", 'Hà "Nội"'), ("a.png", '"so", he said')]
 
 
-def test_a_label_keeps_its_own_quotes_and_line_separators(build):
-    assert pairs(build('a.png\t"yes"\nb.png\tone\u2028two')) == [("a.png", '"yes"'), ("b.png", "one\u2028two")]
-
-
-def test_quotes_that_may_be_a_spreadsheets_are_kept_with_a_warning_unless_there_is_a_header(build):
-    rows = 'a.png\t"yes, no"\nb.png\t"one, two"\n'
-    bare = build(rows)
-    assert bare[0]["label"] == '"yes, no"'
-    (problem,) = bare.problems
-    assert "labels.txt:1: warning: labels such as '\"yes, no\"' keep their quotes; if a spreadsheet" in str(problem)
-    table = build(f"path\tlabel\n{rows}", out="table")
-    assert (table[0]["label"], table.place(0)[1], table.problems) == ("yes, no", 2, [])
+def test_a_label_keeps_its_line_separators(build):
+    assert pairs(build("b.png\tone\u2028two")) == [("b.png", "one\u2028two")]
 
 
 @pytest.mark.parametrize(
     ("saved", "cause"),
     [
-        ("a.png;x\nb.png;x;0.9", "labels.txt:2: 'b.png;x;0.9' has a second semicolon; .* in quotes if it holds"),
-        ("a.png,x\nb.png", "labels.txt:2: 'b.png' has no comma"),
-        ('path,label\na.png,"x\ny"', "labels.txt:2: the label .* has a line break"),
+        (
+            "a.png;x\nb.png;x;0.9",
+            "labels.txt:2: 'b.png;x;0.9' has 3 cells, .* put quotes round each cell that holds a semicolon",
+        ),
+        ("a.png,x\nb.png", "labels.txt:2: 'b.png' has 1 cell"),
+        ('path,label\na.png,"x\ny"', "labels.txt:2: .*the label .* has a line break"),
     ],
 )
 def test_no_stray_cell_becomes_part_of_a_label(build, saved, cause):
@@ -103,30 +95,29 @@ def test_a_legacy_code_page_needs_naming(build):
     assert build(b"a.png\tcaf\xe9", encoding="cp1252")[0]["label"] == "café"
 
 
-@pytest.mark.parametrize("lines_in_job", [1, 3, 1000])
-def test_one_pass_names_every_bad_line(build, tmp_path, monkeypatch, lines_in_job):
-    monkeypatch.setattr(line_build, "_MEAN_LINES_IN_JOB", lines_in_job)
+@pytest.mark.parametrize("shard_bytes", [1, 30_000, 1 << 24])
+def test_one_pass_names_every_bad_line(build, tmp_path, shard_bytes):
     write_files(tmp_path, {"cut.png": encoded(scene(64, 32))[:200], "text.png": "hello"})
     lines = {
-        "gone.png\tx": "gone.png: the image is missing",
+        "gone.png\tx": "'gone.png' is missing",
         "a.png\tfirst": None,
-        "a.png,x": "has no tab",
+        "a.png,x": "has 1 cell",
         "": None,
-        "a.png\t": "has an empty label",
-        "\tx": "has no path",
-        "a.png\tx\ty": "has a second tab",
-        "cut.png\tx": "cut.png: the image is cut off",
-        "text.png\t€": "'€' (U+20AC), which the alphabet lacks; extend the alphabet or correct the label; also, not an",
-        "nul\0.png\tx": "the image is missing",
+        "a.png\t": "the label is missing or empty",
+        "\tx": "has no image",
+        "a.png\tx\ty": "has 3 cells",
+        "cut.png\tx": "the image is cut off",
+        "text.png\t€": "'€' (U+20AC), which the alphabet lacks",
+        "nul\0.png\tx": "is missing",
         "b.png\tlast": None,
     }
     with pytest.raises(sb.DataError) as caught:
-        build("\n".join(lines), alphabet="afilrstx")
+        build("\n".join(lines), alphabet="afilrstx", shard_bytes=shard_bytes)
     expected = [(number, cause) for number, cause in enumerate(lines.values(), 1) if cause]
     for problem, (number, cause) in zip(caught.value.problems, expected, strict=True):
         assert (problem.file, problem.line) == (str(tmp_path / "labels.txt"), number)
         assert cause in problem.message
-    data = build("\n".join(lines), alphabet="afilrstx", skip_bad=True)
+    data = build("\n".join(lines), alphabet="afilrstx", shard_bytes=shard_bytes, skip_bad=True)
     assert pairs(data) == [("a.png", "first"), ("b.png", "last")]
     assert [data.place(index)[1] for index in range(2)] == [2, 11]
 
@@ -143,7 +134,7 @@ def test_paths_start_at_root_and_the_store_needs_no_image_afterwards(build, tmp_
 def test_a_stale_store_is_never_reused(build, tmp_path):
     build("a.png\tx\nlate.png\ty", skip_bad=True)
     assert sb.Lines.build(tmp_path / "labels.txt", tmp_path / "store", skip_bad=True).built.unchanged
-    for files, changed in [({"late.png": scene(9, 9)}, "the images of labels.txt"), ({"a.png": scene(9, 9)}, "a.png")]:
+    for files, changed in [({"late.png": scene(9, 9)}, "late.png"), ({"a.png": scene(9, 9)}, "a.png")]:
         with pytest.raises(sb.DataError, match=f"{changed}: this input changed"):
             sb.Lines.build(write_files(tmp_path, files) / "labels.txt", tmp_path / "store", skip_bad=True)
     with pytest.raises(sb.DataError, match=r"labels.txt: this input changed"):
@@ -153,32 +144,29 @@ def test_a_stale_store_is_never_reused(build, tmp_path):
 
 
 def test_an_image_that_changes_after_it_was_read_is_named(build, tmp_path, monkeypatch):
-    def edit_and_publish(self, **arguments):
-        write_files(tmp_path, {"b.png": scene(9, 9)})
-        publish(self, **arguments)
+    def edit_and_resize(*arguments, **options):
+        write_files(tmp_path, {"b.png": other})
+        return resize(*arguments, **options)
 
-    publish = Build.publish
-    monkeypatch.setattr(Build, "publish", edit_and_publish)
-    with pytest.raises(sb.DataError) as caught:
-        build("a.png\tx\nb.png\ty\nc.png\tz")
-    assert str(caught.value).startswith(f"{tmp_path}/b.png: changed while the build was reading it")
-    assert len(caught.value.problems) == 1
+    other, resize = encoded(scene(9, 9)), Image.Image.resize
+    monkeypatch.setattr(Image.Image, "resize", edit_and_resize)
+    with pytest.raises(sb.DataError, match=r"b.png: changed while the build was reading it"):
+        build("b.png\ty", jobs=1)
 
 
-def test_a_new_line_with_a_new_character_rebuilds_only_its_shard(build, tmp_path, monkeypatch):
-    monkeypatch.setattr(line_build, "_MEAN_LINES_IN_JOB", 5)
+def test_a_new_line_with_a_new_character_rebuilds_only_its_shard(build, tmp_path):
     write_files(tmp_path, {f"{number}.png": scene(9, 9) for number in range(40)})
     annotations = "".join(f"{number}.png\tz\n" for number in range(40))
-    shards = build(annotations).built.new_shards
-    grown = build(f"a.png\ta\n{annotations}", overwrite=True)
+    shards = build(annotations, shard_bytes=40_000).built.new_shards
+    grown = build(f"a.png\ta\n{annotations}", shard_bytes=40_000, overwrite=True)
     assert shards > 4
     assert grown.built.kept_shards >= shards - 1
     assert (grown[40]["ids"].tolist(), grown.place(40)[1]) == ([1, 5, 2], 41)
 
 
 def test_wrong_inputs_and_options(build, tmp_path):
-    with pytest.raises(sb.DataError, match="there is no labelled image in it"):
-        build("\n")
+    with pytest.warns(sb.DataWarning, match="the store has no samples"):
+        build("\n", out="empty")
     (tmp_path / "labels.txt").unlink()
     with pytest.raises(sb.DataError, match=r"as NAME.gt.txt; give their annotation file"):
         sb.Lines.build(tmp_path, tmp_path / "store")

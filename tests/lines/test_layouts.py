@@ -1,6 +1,7 @@
 """The other ways in which lines are labelled."""
 
 import json
+import re
 
 import pytest
 
@@ -37,9 +38,10 @@ def rows(separator):
         ("train.txt", rows(" ")),
         ("train.txt", "path label\n" + rows("   ")),
         ("train.txt", rows("|")),
+        ("train.jsonl", records("image_name", "transcriptions")),
+        ("train.csv", "image_name;transcriptions\n" + rows(";")),
         ("train.txt", "label\tpath\n" + "".join(f"{text}\t{name}\n" for name, text in LABELS.items())),
     ],
-    ids=["jsonl", "other names", "jsonl as txt", "list as txt", "mapping", "space", "spaces", "bar", "label first"],
 )
 def test_other_annotation_files(tmp_path, name, content):
     data = sb.Lines.build(write_files(tmp_path, {**IMAGES, name: content}) / name, tmp_path / "store")
@@ -66,32 +68,39 @@ def test_a_folders_faults_are_named_and_an_edit_is_noticed(tmp_path):
     files = {"0.bin.png": PNG, "0.gt.txt": "ok", "1.png": PNG, "2.png": PNG, "2.gt.txt": "a\nb", "3.gt.txt": "spare"}
     folder = write_files(tmp_path / "gt", files | {"4.png": b"", "4.gt.txt": "x", "5.png": PNG, "5.gt.txt": b"\xe9"})
     data = sb.Lines.build(folder, tmp_path / "store", skip_bad=True)
-    assert (labels(data), data.place(0)) == ({"0.bin.png": "ok"}, ("gt (0.bin.png)", None))
-    causes = [
-        "gt/1.png: this image has no NAME.gt.txt",
-        "gt/2.gt.txt: the label 'a\\nb' has a line break",
-        "gt: warning: no image for 1 label, such as '3.gt.txt'",
-        "gt: 4.png: ",
-        "gt/5.gt.txt:1: byte 0xE9",
-    ]
-    assert [str(problem)[: len(cause)] for problem, cause in zip(data.problems, causes, strict=True)] == causes
+    assert (labels(data), data.place(0)) == ({"0.bin.png": "ok"}, (str(folder / "0.bin.png"), None))
+    for cause in [
+        "1.png: this image has no NAME.gt.txt",
+        "2.png: .*the label .* has a line break",
+        "3.gt.txt: warning: no image for 1 label",
+        "4.png: .*not an image",
+        "5.gt.txt:1: byte 0xE9",
+    ]:
+        assert sum(bool(re.search(cause, str(problem))) for problem in data.problems) == 1
     write_files(folder, {"0.gt.txt": "OK"})
-    with pytest.raises(sb.DataError, match="gt: this input changed"):
+    with pytest.raises(sb.DataError, match=r"0.gt.txt: this input changed"):
         sb.Lines.build(folder, tmp_path / "store", skip_bad=True)
 
 
-@pytest.mark.parametrize("row", ["Hello world\ta.png", "Hello world,a.png", "Hello world a.png"])
+@pytest.mark.parametrize("row", ["Hello world\ta.png", "Hello world,a.png"])
 def test_swapped_columns_are_named(build, row):
     with pytest.raises(sb.DataError, match=r"labels.txt:1: .*Hello world.* the columns seem swapped"):
         build(row)
 
 
-def test_quotes_taken_off_a_label_are_a_warning(build):
-    data = build('path\tlabel\na.png\t"Tea?" she asked\nb.png\t"Yes."\n')
-    assert labels(data) == {"a.png": '"Tea?" she asked', "b.png": "Yes."}
+@pytest.mark.parametrize("header", ["", "path\tlabel\n"])
+def test_quotes_taken_off_a_label_are_a_warning_with_or_without_a_header(build, header):
+    data = build(f'{header}a.png\t"Tea?" she asked\nb.png\t"Yes."\nc.png\t"""No."""\n')
+    assert labels(data) == {"a.png": '"Tea?" she asked', "b.png": "Yes.", "c.png": '"No."'}
     (warning,) = data.problems
-    assert "labels.txt:3: warning: took the quotes off 1 cell" in str(warning)
+    assert f"labels.txt:{2 + bool(header)}: warning: took the quotes off" in str(warning)
     assert not build('"path"\t"label"\n"a.png"\t"Yes."\n', out="saved").problems
+
+
+@pytest.mark.parametrize("separator", "\t;| ")
+def test_labels_that_look_like_a_table_or_a_header_are_labels(build, separator):
+    data = build(f"a.png{separator}name,text\nb.png{separator}yes,no\n")
+    assert labels(data) == {"a.png": "name,text", "b.png": "yes,no"}
 
 
 def test_a_tables_columns_are_accounted_for(build):

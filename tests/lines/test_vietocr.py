@@ -1,4 +1,5 @@
 import json
+import re
 import struct
 
 import lmdb
@@ -6,11 +7,10 @@ import numpy as np
 import pytest
 
 import snugbatch as sb
-from snugbatch.dialects.lines import jobs as line_build
 from snugbatch.fields.line_image import LineScale
 from tests.images.pictures import encoded, scene, write_files
 
-pytestmark = pytest.mark.filterwarnings("ignore::snugbatch.core.problems.DataWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::snugbatch.DataWarning")
 
 PNG = encoded(scene(64, 32))
 
@@ -53,10 +53,9 @@ def test_an_export_has_every_key_and_the_true_count(build, tmp_path):
 
 
 @pytest.mark.parametrize(("numbers", "claimed"), [(range(30), b"29"), (range(1, 31), b"30"), (range(0, 60, 2), b"?")])
-def test_the_keys_say_what_a_database_holds(tmp_path, monkeypatch, numbers, claimed):
-    monkeypatch.setattr(line_build, "_MEAN_LINES_IN_JOB", 5)
+def test_the_keys_say_what_a_database_holds(tmp_path, numbers, claimed):
     database = write_lmdb(tmp_path / "lmdb", {**numbered(numbers), "num-samples": claimed})
-    data = sb.Lines.build(database, tmp_path / "store")
+    data = sb.Lines.build(database, tmp_path / "store", shard_bytes=50_000)
     assert [line["label"] for line in data] == list(map(str, numbers))
     assert data.built.new_shards > 2
     assert not data.problems
@@ -69,13 +68,13 @@ def test_bad_records_are_named_by_key(tmp_path):
     with pytest.raises(sb.DataError) as caught:
         sb.Lines.build(write_lmdb(tmp_path / "lmdb", items | {"path-000000001": b"img/1.png"}), tmp_path / "store")
     for message in [
-        "image-000000001 (img/1.png): the image is cut off",
-        r"image-000000002: the label b'\xff' is not valid utf-8",
-        "image-000000003: its label is missing",
-        "label-000000004 has no image-000000004",
-        "warning: num-samples is 9, but there are 4 images",
+        r":2: .*img/1.png.*the image is cut off",
+        r":3: image-000000002: the label b'\\xff' is not valid utf-8",
+        ":4: .*the label is missing",
+        ": label-000000004 has no image-000000004",
+        ": warning: num-samples is 9, but there are 4 images",
     ]:
-        assert f"data.mdb: {message}" in str(caught.value)
+        assert re.search(f"data.mdb{message}", str(caught.value))
     assert len(sb.Lines.build(tmp_path / "lmdb", tmp_path / "store", skip_bad=True)) == 1
 
 

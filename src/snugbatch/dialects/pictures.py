@@ -43,7 +43,7 @@ def texts_of(block: Block, keys: Sequence[str]) -> list[str | BadRecordError | N
 def path_of(image: Any) -> str:
     """The path that an image is given by, or comes with. It is empty if there is none."""
     path = image.get("path") if isinstance(image, Mapping) else image
-    return path.strip() if isinstance(path, str) and not path.startswith("data:") else ""
+    return path if isinstance(path, str) and not path.startswith("data:") else ""
 
 
 def is_packed(name: str) -> bool:

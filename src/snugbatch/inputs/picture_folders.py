@@ -31,6 +31,7 @@ class PictureFolder:
         self._top = os.path.join(self.root, "")
         self.paths = relative_paths(self.root, skip=skip)
         self.images = self.ending_in(*IMAGE_SUFFIXES)
+        self._files: dict[str, InputFile] = {}
 
     @property
     def holds_records(self) -> bool:
@@ -50,7 +51,9 @@ class PictureFolder:
         return {stems(path)[1]: path for path in reversed(self.ending_in(suffix))}
 
     def file(self, path: str) -> InputFile:
-        return InputFile(self._top + path, stored_name(self.root, path))
+        if (file := self._files.get(path)) is None:
+            file = self._files[path] = InputFile(self._top + path, stored_name(self.root, path))
+        return file
 
     def files(self, paths: Iterable[str]) -> list[InputFile]:
         return list(map(self.file, dict.fromkeys(paths)))

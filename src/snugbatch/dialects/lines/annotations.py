@@ -48,7 +48,7 @@ def annotation_source(file: InputFile, reading: Reading) -> Source:
 def _name_columns(cells: Sequence[str], *, labelled: bool) -> list[str] | None:
     if _is_header(cells, labelled):
         return None
-    if len(cells) > 1 and _ENDS_IN_PATH.search(cells[1]) and not _ENDS_IN_PATH.search(cells[0]):
+    if labelled and len(cells) > 1 and _ENDS_IN_PATH.search(cells[1]) and not _ENDS_IN_PATH.search(cells[0]):
         raise ValueError(
             f"{quote(cells[0])} is no image, but the label {quote(cells[1])} is: the columns seem swapped; put the"
             " image's path first, or start the file with the header label<TAB>path"

@@ -27,7 +27,7 @@ def line_weight(file_bytes: int) -> float:
 
 
 def _as_stored(path: str) -> str:
-    return unicodedata.normalize("NFC", path.replace("\\", "/")).encode(errors="backslashreplace").decode()
+    return unicodedata.normalize("NFC", path.strip().replace("\\", "/")).encode(errors="backslashreplace").decode()
 
 
 def _checked(label: str | BadRecordError | None) -> str | BadRecordError:

@@ -1,13 +1,14 @@
-"""The caption of a photo that no row gives one: from a text file beside it, from its folder, or from its name."""
+"""Where each photo of a folder gets its caption, and what to tell the user of it."""
 
 import posixpath
 import re
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 
 from snugbatch.core.findings import GUESSED, READ, Findings
 from snugbatch.core.problems import count, quote
 from snugbatch.dialects.photos.repeats import MULTIPLY
-from snugbatch.inputs.files import portable_name
+from snugbatch.inputs.files import InputFile, portable_name
 from snugbatch.inputs.picture_folders import PACKED_SUFFIXES, PictureFolder, read_note, stems
 
 NEXT_SOURCE = "the next source of a caption applies"
@@ -31,40 +32,61 @@ def notes_beside(folder: PictureFolder) -> dict[str, list[str]]:
     return {image: own for image, own in notes if own}
 
 
-def caption_in_notes(folder: PictureFolder, notes: Sequence[str], encoding: str | None, found: Findings) -> str | None:
-    for file in map(folder.file, notes):
-        text = read_note(file, encoding)
-        if isinstance(text, str):
-            found.tally(READ, f"*.{file.name.rpartition('.')[2].lower()}", file.name, None)
-            return text
-        found.problems.warning(text.file, text.line, f"{text.message}; until then {NEXT_SOURCE}")
-    return None
+class Captions:
+    """Gives the captions of a folder's photos one by one, and then reports where they came from."""
+
+    def __init__(self, folder: PictureFolder, encoding: str | None, found: Findings) -> None:
+        self._folder, self._encoding, self._found = folder, encoding, found
+        self._sources: Counter[str] = Counter()
+        self._files_read: set[str] = set()
+        self._named: list[str] = []
+        self._from_rows = 0
+
+    def count_row(self, file: InputFile) -> None:
+        """Note that a row of this file gave a caption."""
+        self._from_rows += 1
+        self._files_read.add(file.name)
+
+    def of(self, photo: str, notes: Sequence[str], from_folder: str) -> str:
+        """Take it from the first of the `notes` that can be read, or else from the folder, or else from the name."""
+        for file in map(self._folder.file, notes):
+            text = read_note(file, self._encoding)
+            if isinstance(text, str):
+                self._sources[f"*.{file.name.rpartition('.')[2].lower()}"] += 1
+                return text
+            self._found.problems.warning(text.file, text.line, f"{text.message}; until then {NEXT_SOURCE}")
+        if from_folder:
+            self._sources["the folder's name"] += 1
+            return from_folder
+        self._named.append(photo)
+        return _caption_in_name(photo)
+
+    def report(self, notes: Iterable[str]) -> None:
+        """A caption from a name is a guess. It is a warning too, unless all are so and the names describe something."""
+        for source, times in self._sources.items():
+            self._found.tally(READ, source, "", None, times)
+        if not (named := self._named):
+            return
+        first, total = self._folder.file(named[0]).name, len(named) + self._from_rows + self._sources.total()
+        self._found.tally(GUESSED, "a caption from the file's name", first, None, len(named))
+        unread = self._unread_files(self._files_read.union(notes))
+        if len(named) == total and not unread and not any(map(_NO_DESCRIPTION.fullmatch, map(_caption_in_name, named))):
+            return
+        shown = ", ".join(f"{quote(photo)} gets {quote(_caption_in_name(photo))}" for photo in named[:_SHOWN_NAMES])
+        message = (
+            f"no caption for {count(len(named), 'photo')} of {total:,}, so the file's name is taken: {shown};"
+            " write each into NAME.txt, or all into a metadata.csv with the columns file_name and text"
+        )
+        if unread:
+            message += f". No caption was taken from {count(len(unread), 'other file')}, such as {quote(unread[0])}"
+        self._found.problems.warning(first, None, message)
+
+    def _unread_files(self, known: set[str]) -> list[str]:
+        paths = (path for path in self._folder.ending_in(*_MAY_HOLD_CAPTIONS, *PACKED_SUFFIXES) if path not in known)
+        return [path for path in paths if not _ABOUT_THE_FOLDER.fullmatch(posixpath.basename(path))]
 
 
-def caption_in_name(photo: str) -> str:
+def _caption_in_name(photo: str) -> str:
     """`cats/a red fox_001.png` gives "a red fox"."""
     name = photo.rpartition("/")[2]
     return portable_name(name.rpartition(".")[0] or name).partition("_")[0].strip()
-
-
-def report_named(
-    folder: PictureFolder, named: Sequence[str], total: int, used: Collection[str], found: Findings
-) -> None:
-    """Count the photos whose caption is their name. Warn too, unless all `total` are so, and their names describe.
-
-    `used` are the files that some caption came from.
-    """
-    first = folder.file(named[0]).name
-    found.tally(GUESSED, "a caption from the file's name", first, None, len(named))
-    others = folder.ending_in(*_MAY_HOLD_CAPTIONS, *PACKED_SUFFIXES)
-    unread = [path for path in others if path not in used and not _ABOUT_THE_FOLDER.fullmatch(posixpath.basename(path))]
-    if len(named) == total and not unread and not any(map(_NO_DESCRIPTION.fullmatch, map(caption_in_name, named))):
-        return
-    shown = ", ".join(f"{quote(photo)} gets {quote(caption_in_name(photo))}" for photo in named[:_SHOWN_NAMES])
-    message = (
-        f"no caption for {count(len(named), 'photo')} of {total:,}, so the file's name is taken: {shown};"
-        " write each into NAME.txt, or all into a metadata.csv with the columns file_name and text"
-    )
-    if unread:
-        message += f". No caption was taken from {count(len(unread), 'other file')}, such as {quote(unread[0])}"
-    found.problems.warning(first, None, message)

@@ -8,15 +8,9 @@ from functools import cached_property
 from itertools import chain
 from typing import Any
 
-from snugbatch.core.findings import DOUBTED, GUESSED, LEFT_OUT, READ, UNREAD, Findings
+from snugbatch.core.findings import DOUBTED, GUESSED, LEFT_OUT, UNREAD, Findings
 from snugbatch.core.problems import DataError, count, quote
-from snugbatch.dialects.photos.captions import (
-    NEXT_SOURCE,
-    caption_in_name,
-    caption_in_notes,
-    notes_beside,
-    report_named,
-)
+from snugbatch.dialects.photos.captions import NEXT_SOURCE, Captions, notes_beside
 from snugbatch.dialects.photos.records import TIMES, caption_keys, is_pattern, path_beside, photo_weight
 from snugbatch.dialects.photos.repeats import FolderRule, Folders, Repeats
 from snugbatch.dialects.photos.rows import METADATA_NAMES, ImageFinder, Row, as_row, metadata_rows, read_json, rows_in
@@ -70,43 +64,33 @@ class PhotoFolder:
         """A photo comes once for each row that describes it, and once if none does."""
         photos = self._in_folder(found) if self._coco is None else self._in_coco(self._coco, found)
         rules: dict[str, FolderRule] = {}
-        listed, named, used, total = set(self._folder.images), [], set(), 0
+        captions, images = Captions(self._folder, self._reading.encoding, found), set(self._folder.images)
         for photo in sorted(photos, key=portable_name):
             file, parent = self._folder.file(photo), photo.rpartition("/")[0]
             if parent not in rules:
                 rules[parent] = self.repeats.rule_for(photo, found)
             rule, notes = rules[parent], self._notes.get(photo, ())
-            used.update(notes)
             if not rule.times:
                 found.tally(LEFT_OUT, "a photo that comes 0 times", file.name, None)
                 continue
-            for row in photos[photo] or [None]:
+            if not photos[photo]:
+                yield Entry(file, 0, {IMAGE: photo, TIMES: rule.times, TEXT: captions.of(photo, notes, rule.caption)})
+            for row in photos[photo]:
                 record = {**self._columns(row), IMAGE: photo, TIMES: rule.times}
-                if row and self._gives_caption(row, bool(notes), found):
-                    used.add(row.entry.file.name)
-                elif (caption := caption_in_notes(self._folder, notes, self._reading.encoding, found)) is not None:
-                    record[TEXT] = caption
-                elif rule.caption:
-                    record[TEXT] = rule.caption
-                    found.tally(READ, "the folder's name", file.name, None)
+                if self._gives_caption(row, bool(notes), found):
+                    captions.count_row(row.entry.file)
                 else:
-                    record[TEXT] = caption_in_name(photo)
-                    named.append(photo)
-                total += 1
-                if row and photo not in listed:  # Most likely it is missing, and the row is what to mend.
-                    yield row.entry._replace(record=record)
-                else:
-                    yield Entry(file, 0, record, bool(row and row.entry.untyped))
-        if named:
-            report_named(self._folder, named, total, used, found)
+                    record[TEXT] = captions.of(photo, notes, rule.caption)
+                entry = row.entry._replace(record=record)
+                # What is not among the images is most likely missing, and then the row is the place to mend.
+                yield entry._replace(file=file, line=0) if photo in images else entry
+        captions.report(chain.from_iterable(self._notes.values()))
 
-    def _columns(self, row: Row | None) -> dict[str, Any]:
+    def _columns(self, row: Row) -> dict[str, Any]:
         """A row's columns, with the paths of kept fields made to start at the root."""
-        if row is None:
-            return {}
         columns = dict(row.entry.record)
         for key in filter(None, (find_key(columns, wanted) for wanted in self._path_keys)):
-            if isinstance(columns[key], str) and (path := path_of(columns[key])):
+            if isinstance(columns[key], str) and (path := path_of(columns[key]).strip()):
                 columns[key] = self._folder.find(posixpath.join(row.start, path))
         return columns
 
