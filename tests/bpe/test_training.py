@@ -102,7 +102,7 @@ def test_every_kind_of_input_gives_the_same_tokenizer(tmp_path):
 
 def test_workers_count_the_same_and_name_the_same_lines(tmp_path, monkeypatch):
     monkeypatch.setattr(corpus_module, "_BYTES_BEFORE_WORKERS", 1)
-    monkeypatch.setattr(corpus_module, "open_sources", partial(corpus_module.open_sources, part_bytes=3000))
+    monkeypatch.setattr(corpus_module, "Reading", partial(corpus_module.Reading, shard_bytes=3000))
     (tmp_path / "a.txt").write_bytes("\n".join(corpus()).encode() + b"\ncaf\xe9\n")
     with pytest.warns(DataWarning, match="a.txt:301: warning: .*0xE9"):
         tokenizer = train(None, files=tmp_path / "a.txt", jobs=2, skip_bad=True, special=["<eos>", "<pad>"])

@@ -9,9 +9,11 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from snugbatch.core.problems import Problems
-from snugbatch.inputs.opening import open_sources
-from snugbatch.inputs.texts import texts_of
+from snugbatch.core.findings import Findings
+from snugbatch.core.problems import BadRecordError
+from snugbatch.inputs.blocks import BARE
+from snugbatch.inputs.opening import find_inputs
+from snugbatch.inputs.sources import Reading
 
 COMPRESSORS = {
     ".gz": gzip.compress,
@@ -28,18 +30,16 @@ WAYS_TO_SAVE = {
     "no last newline": lambda text: text.removesuffix("\n").encode(),
     "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "utf-16-be": lambda text: ("\ufeff" + text).encode("utf-16-be"),
-    "utf-16 without a mark": lambda text: text.encode("utf-16-le"),
-    "utf-16-be without a mark": lambda text: text.encode("utf-16-be"),
     "utf-32": lambda text: text.encode("utf-32"),
     **{suffix: lambda text, pack=pack: pack(text.encode("utf-8-sig")) for suffix, pack in COMPRESSORS.items()},
 }
 
 
 @dataclass
-class Reading:
+class Result:
     records: list = field(default_factory=list)
-    problems: Problems = field(default_factory=Problems)
-    parts: list = field(default_factory=list)
+    found: Findings = field(default_factory=Findings)
+    chunks: list = field(default_factory=list)
     counts: list = field(default_factory=list)
 
     @property
@@ -47,28 +47,60 @@ class Reading:
         return [value for _, value in self.records]
 
     @property
+    def problems(self):
+        return self.found.problems
+
+    @property
     def digests(self):
-        return [part.digest() for part in self.parts]
+        return [chunk.digest() for chunk in self.chunks]
+
+
+def open_sources(inputs, **options):
+    return find_inputs(inputs, Reading(**options)).open()
+
+
+def first_block(inputs, **options):
+    return next(open_sources(inputs, **options)[0].chunks()).read()
+
+
+def plain_columns(block):
+    """Those that fields would take from Arrow, each checked against the records."""
+    table = block.content.table()
+    columns = {key: block.plain_column(key) for key in ([] if table is None else table.column_names)}
+    columns = {key: column for key, column in columns.items() if column is not None}
+    if table is not None:
+        values = list(block.content.values())
+        for key, column in columns.items():
+            expected = values if key == BARE else [value[key] for value in values]
+            assert repr(column.to_pylist()) == repr([getattr(each, "tolist", lambda e=each: e)() for each in expected])
+        for key in set(table.column_names) - {BARE}:
+            assert table[key].is_valid().to_pylist() == [
+                isinstance(value, BadRecordError) or value.get(key) is not None for value in values
+            ]
+    return columns
 
 
 def read(inputs, *, texts=False, **options):
-    """Everything in `inputs`, with lines counted from each file's start. Each part goes through pickle."""
-    reading = Reading()
+    """Everything in `inputs`, with lines counted from each file's start. What workers are sent goes through pickle."""
+    result = Result()
     for source in open_sources(inputs, **options):
-        if source.file.path is not None:
+        if source.portable:
             source = pickle.loads(pickle.dumps(source))
-        before, parts = 0, [pickle.loads(pickle.dumps(part)) for part in source.parts()]
-        assert source.size in (None, sum(part.size for part in parts))
-        for part in parts:
-            problems = Problems()
-            block = part.read(problems)
-            block = texts_of(block, options.get("field"), problems) if texts else block
-            reading.records += [(before + line, value) for line, value in block.records(problems)]
-            reading.problems += [problem.shifted(before) for problem in problems]
-            reading.counts.append(len(block))
+        before, chunks = 0, [pickle.loads(pickle.dumps(chunk)) for chunk in source.chunks()]
+        assert source.size in (None, sum(chunk.size for chunk in chunks))
+        for chunk in chunks:
+            block = chunk.read()
+            before = before if chunk.lines_before is None else chunk.lines_before
+            plain_columns(block)
+            for row, record in block.rows():
+                value = record.take("text") if texts and record.fields else record.value
+                result.records.append((before + int(block.lines[row]), value))
+            result.found.absorb(block.close(), before)
+            result.counts.append(len(block))
             before += block.line_count
-        reading.parts += parts
-    return reading
+        result.found.absorb(source.found)
+        result.chunks += chunks
+    return result
 
 
 def save(path, content):

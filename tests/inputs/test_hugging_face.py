@@ -8,9 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from snugbatch.core.problems import DataError, Problems
-from snugbatch.inputs.opening import open_sources
-from snugbatch.inputs.texts import string_table
+from snugbatch.core.problems import DataError
 from tests.inputs.support import json_lines, read, save
 
 
@@ -38,7 +36,6 @@ def test_no_record_gets_the_keys_of_another(tmp_path):
     streamed = dataset.to_iterable_dataset()
     for inputs in [table, tmp_path / "a.parquet", dataset, streamed, streamed.map(dict)]:
         assert read(inputs).values == EVEN_TYPES
-    assert string_table(next(open_sources(table)[0].parts()).read(Problems())) is None
 
 
 @pytest.mark.parametrize("case", UNEVEN)

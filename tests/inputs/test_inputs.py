@@ -5,9 +5,10 @@ import unicodedata
 import pytest
 
 import snugbatch as sb
+from snugbatch.core.findings import LEFT_OUT
 from snugbatch.core.problems import DataError, DataWarning
-from snugbatch.inputs.files import find_inputs, locate
-from snugbatch.inputs.folders import walk
+from snugbatch.inputs.files import find_files, locate
+from snugbatch.inputs.folders import relative_paths
 from tests.inputs.support import read, save
 
 NFD = unicodedata.normalize("NFD", "été")
@@ -20,7 +21,7 @@ def tree(root, *paths):
 
 
 def names(inputs, **options):
-    return [file.name for file in find_inputs(inputs, **options)]
+    return [file.name for file in find_files(inputs, **options)]
 
 
 @pytest.mark.filterwarnings("error")
@@ -34,6 +35,29 @@ def test_a_folder_gives_its_data_in_sorted_order_without_strays(tmp_path):
         sb.Tokens.build([{"text": 7}], tmp_path / "failed", tokenizer="bytes")
     save(tmp_path / "pytorch_model.bin", b"PK\x03\x04\0\0")
     assert names(tmp_path, skip=tmp_path / "out") == data
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("first", ["a.txt", "a.csv"])
+def test_every_file_that_a_folder_passes_over_is_counted(tmp_path, first):
+    tree(tmp_path, "README.md", "a.txt.bak", ".hidden.txt", "train.de", "named.md")
+    save(tmp_path / first, "text\na\n")
+    save(tmp_path / "logo.png", b"\x89PNG\r\n")
+    reading = read([tmp_path, tmp_path / "named.md"])
+    assert reading.found.counts(LEFT_OUT) == {
+        "notes, leftovers and other tools' files": 2,
+        "hidden files and folders": 1,
+        "text files with other extensions": 1,
+        "files of other formats": 1,
+    }
+    assert [str(problem)[:42] for problem in reading.problems] == ["train.de: warning: passed over 1 text file"]
+
+
+def test_a_manifest_that_holds_records_is_data(tmp_path):
+    for name in ["spk1/manifest.json", "spk2/manifest.jsonl"]:
+        save(tmp_path / name, '{"audio_filepath": "a.wav", "text": "a"}\n')
+    save(tmp_path / "tool/manifest.json", '{"version": 1}\n')
+    assert names(tmp_path) == ["spk1/manifest.json", "spk2/manifest.jsonl"]
 
 
 def test_a_file_named_outright_is_always_read(tmp_path):
@@ -60,27 +84,27 @@ def test_without_data_extensions_all_text_files_are_read(tmp_path):
 
 def test_passing_over_text_is_not_silent(tmp_path):
     tree(tmp_path, "a.txt", "train.de", "train.en")
-    with pytest.warns(DataWarning, match=r"passed over 2 text files without a data extension, such as train\.de"):
+    with pytest.warns(DataWarning, match=r"train\.de: warning: passed over 2 text files, such as this one"):
         assert names(tmp_path) == ["a.txt"]
 
 
 def test_what_cannot_be_an_input(tmp_path):
     with pytest.raises(DataError, match="this folder has no JSON Lines, text"):
-        find_inputs(tree(tmp_path, "README.md"))
+        find_files(tree(tmp_path, "README.md"))
     for absent in [tmp_path / "typo.jsonl", tmp_path / "*.jsonl", "", "z" * 5000]:
         with pytest.raises(FileNotFoundError):
-            find_inputs(absent)
+            find_files(absent)
     os.mkfifo(tmp_path / "pipe")
     with pytest.raises(DataError, match="a pipe or a device"):
-        find_inputs(tmp_path / "pipe")
+        find_files(tmp_path / "pipe")
     with pytest.raises(TypeError, match="all paths or all records"):
-        find_inputs([tmp_path, {"text": "a"}])
+        find_files([tmp_path, {"text": "a"}])
 
 
 def test_inputs_keep_their_order_and_come_once(tmp_path, monkeypatch):
     monkeypatch.chdir(tree(tmp_path, "a.txt", "b.txt", "c.txt"))
     assert names(["c.txt", "*.txt", "./a.txt"]) == ["c.txt", "a.txt", "b.txt"]
-    assert find_inputs("a.txt")[0].path == tmp_path / "a.txt"
+    assert find_files("a.txt")[0].path == tmp_path / "a.txt"
 
 
 def test_names_are_unique_and_the_same_on_every_system(tmp_path):
@@ -97,7 +121,7 @@ def test_links_are_followed_but_cannot_loop(tmp_path):
     for link, target in {"a": "z", "z/up": "..", "above": "..", "out": "../outside", "out2": "../outside"}.items():
         (root / link).symlink_to(target)
     (root / "self").symlink_to("self")
-    assert [path.relative_to(root).as_posix() for path in walk(root)] == ["out/b.txt", "self", "z/a.txt"]
+    assert relative_paths(root) == ["out/b.txt", "self", "z/a.txt"]
     assert names(root) == ["out/b.txt", "z/a.txt"]
 
 
@@ -117,5 +141,5 @@ def test_an_arrow_file_that_a_folder_passes_over_is_named(tmp_path):
     (tmp_path / "saved").mkdir()
     for name in ("y.jsonl", "x.arrow", "saved/state.json", "saved/cache-1.arrow"):
         (tmp_path / name).write_bytes(b"ARROW1\0\0" if name.endswith("arrow") else b"{}")
-    with pytest.warns(UserWarning, match="passed over 1 Arrow file, such as x.arrow; to read them, name them"):
-        assert [file.name for file in find_inputs(tmp_path)] == ["y.jsonl"]
+    with pytest.warns(UserWarning, match="x.arrow: warning: passed over 1 Arrow file, such as this one; to read them"):
+        assert [file.name for file in find_files(tmp_path)] == ["y.jsonl"]

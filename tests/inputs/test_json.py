@@ -1,20 +1,18 @@
 import json
 
-import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import snugbatch as sb
 from snugbatch.core import limits
-from snugbatch.core.problems import Problems
-from snugbatch.inputs.blocks import JsonBlock
+from snugbatch.inputs.blocks import BARE, Block
 from snugbatch.inputs.files import InputFile
+from snugbatch.inputs.json_records import JsonRecords
 from snugbatch.inputs.jsontext import BrokenJsonError, parse_json
-from snugbatch.inputs.opening import open_sources
 from snugbatch.inputs.spans import as_array, find_records
-from snugbatch.inputs.texts import plain_texts, string_table, texts_of
 from tests.inputs import twins
-from tests.inputs.support import WAYS_TO_SAVE, json_lines, read, save
+from tests.inputs.support import WAYS_TO_SAVE, first_block, json_lines, plain_columns, read, save
 
 RECORDS = [{"text": "größe"}, {"text": "a\u2028b", "n": [1, {"text": 2}]}, {"text": 'say "]", \\'}]
 TEXTS = [record["text"] for record in RECORDS]
@@ -31,7 +29,7 @@ objects = st.builds(lambda text, other: {"before": other, "text": text, "after":
 def block_of(*lines):
     data = as_array("\n".join(lines).encode())
     starts, ends, numbers, line_count = find_records(data, "line")
-    return JsonBlock(InputFile(None, "a"), numbers, line_count, data, starts, ends)
+    return Block(JsonRecords(data, starts, ends), [InputFile(None, "a")], numbers, line_count)
 
 
 @pytest.mark.parametrize("way", WAYS_TO_SAVE)
@@ -67,7 +65,6 @@ def test_json_is_told_by_its_content(tmp_path, name, content):
         ('["a", "b"]\n', ["a", "b"]),
         ('[{"role": "user"}]\n[{"role": "tool"}]\n', [[{"role": "user"}], [{"role": "tool"}]]),
         ('{\n "a": 1\n}\n{\n "a": 2\n}{"a": 3}', [{"a": 1}, {"a": 2}, {"a": 3}]),
-        ('{"a": 1,\n "b": 2}', [{"a": 1, "b": 2}]),
         ('[{"a": 1},\n]', [{"a": 1}]),
         ("[]", []),
     ],
@@ -77,6 +74,12 @@ def test_what_a_record_is(tmp_path, content, expected):
     assert (reading.values, reading.problems) == (expected, [])
 
 
+def test_json_lines_keep_their_types_under_any_name(tmp_path):
+    block = first_block(save(tmp_path / "a.txt", '{"n": "12"}\n'), as_table=True)
+    assert (list(block.content.values()), block.content.untyped) == ([{"n": "12"}], False)
+    assert first_block(save(tmp_path / "a.txt", "n\n12\n"), as_table=True, keys=["n"]).content.untyped
+
+
 def test_text_that_quotes_json_stays_text(tmp_path):
     for lines in [['{"text": "a"}', "is a record"], ["[1] A footnote"], ["{braces}"]]:
         assert read(save(tmp_path / "a.txt", "\n".join(lines))).values == lines
@@ -84,9 +87,9 @@ def test_text_that_quotes_json_stays_text(tmp_path):
 
 
 @given(st.lists(objects, max_size=8), st.sampled_from([None, 0, 2]), st.integers(1, 3), st.integers(1, 200))
-def test_an_array_is_streamed_in_whole_groups(folder, records, indent, group, part_bytes):
+def test_an_array_is_streamed_in_whole_groups(folder, records, indent, group, shard_bytes):
     content = json.dumps(records, indent=indent, ensure_ascii=False)
-    reading = read(save(folder / "a.json", content), group=group, part_bytes=part_bytes)
+    reading = read(save(folder / "a.json", content), group=group, shard_bytes=shard_bytes)
     assert (reading.values, reading.problems) == (records, [])
     assert all(count % group == 0 for count in reading.counts[:-1])
     assert reading.records == read(folder / "a.json").records
@@ -123,42 +126,32 @@ def test_each_record_without_text_is_a_problem(tmp_path):
         '{"text": ""}',
     ]
     path = save(tmp_path / "a.jsonl", "\n".join(lines))
-    reading = read(path, texts=True)
-    assert reading.records == [(1, "a"), (6, "c"), (7, "")]
-    assert [str(problem).split(";")[0] for problem in reading.problems] == [
+    with pytest.raises(sb.DataError) as caught:
+        sb.Tokenizer.train(path, vocab_size=300)
+    assert [str(problem).split(";")[0] for problem in caught.value.problems] == [
         "a.jsonl:2: there is no field 'text' (found: 'id', 'body')",
         "a.jsonl:3: the field 'text' is None, not a string",
         "a.jsonl:4: the record is [1], not a string",
-        "a.jsonl:5: 'x\\ud83d' has the lone surrogate U+D83D, which is half a character",
+        "a.jsonl:5: the field 'text' has the lone surrogate U+D83D at character 1, which is half of a character",
     ]
-    assert read(path, texts=True, field="body").records == [(2, "b"), (6, "c")]
 
 
 @given(st.lists(objects, min_size=1, max_size=4), st.booleans(), st.sampled_from([(",", ":"), (" ,\t", " : ")]))
-def test_texts_are_what_the_parser_gives(records, escaped, separators):
-    lines = [json.dumps(record, ensure_ascii=escaped, separators=separators) for record in records]
-    assert list(texts_of(block_of(*lines), None, Problems()).records(Problems())) == [
-        (number, twins.text_of_json(line, "text")) for number, line in enumerate(lines, 1)
-    ]
+def test_columns_are_what_the_parser_gives(records, escaped, separators):
+    block = block_of(*(json.dumps(record, ensure_ascii=escaped, separators=separators) for record in records))
+    assert ("text" in plain_columns(block)) == (block.content.table() is not None)
 
 
-def test_an_odd_record_slows_only_its_neighbours():
-    plain = [json.dumps({"text": "a" * 1000, "meta": {"url": url}}) for url in [None, "b"] * 1100]
-    block = block_of('{"text": 7}', *plain)
-    assert 1000 < len(plain_texts(block, "text")[1]) < 2200
-    texts = texts_of(block, None, problems := Problems())
-    assert (list(texts.records(problems)), len(problems)) == ([(line, "a" * 1000) for line in range(2, 2202)], 1)
+def test_a_rare_key_or_a_change_of_type_leaves_the_other_columns_plain():
+    lines = [json.dumps({"text": "a" * 1000, "url": None if i < 1500 else "b"}) for i in range(2200)]
+    lines[7] = '{"text": "b", "rare": 1}'
+    block = block_of(*lines)
+    assert list(plain_columns(block)) == ["text"]
+    assert {key: len(rows) for key, rows in block.keys.items()} == {"text": 2200, "url": 700, "rare": 1}
 
 
-def test_plain_texts_leave_out_whatever_another_field_might_decide():
-    for key in ["id", "tokens", "TOKENS", "token", "tokens2", "Input IDs", "input_ids", "to\u212aens", "meta"]:
-        block = block_of('{"text": ""}', json.dumps({"text": key, key: {"tokens": 1}}))
-        texts, numbers = plain_texts(block, "text", unless=["tokens", "input_ids"])
-        is_plain = key in ("id", "token", "tokens2", "meta")
-        assert (list(texts.records(Problems())), numbers.tolist()) == ([(2, key)] * is_plain, [1] * is_plain)
-    for other, expected in [("id", [0, 2]), ("Tokens", [])]:
-        block = next(open_sources(pa.table({"text": ["a", "", "b"], other: [1, 2, 3]}))[0].parts()).read(Problems())
-        assert plain_texts(block, "text", unless=["tokens"])[1].tolist() == expected
+def test_dialogues_make_no_table():
+    assert block_of('{"messages": [{"role": "user"}]}').content.table() is None
 
 
 @given(values, st.integers(1, 3))
@@ -181,12 +174,14 @@ def test_texts_keep_the_limit_on_depth(tmp_path):
 
 @pytest.mark.parametrize("write", [json_lines, json.dumps, lambda records: json.dumps(records, indent=1)])
 def test_regular_records_are_a_table(tmp_path, write):
-    records = [{"day": "2020-01-01", "n": i, "p": i / 3, "in": {"de": "é😀", "ids": [i]}} for i in range(50)]
-    block = next(open_sources(save(tmp_path / "a.json", write(records)))[0].parts()).read(Problems())
-    assert string_table(block).to_pylist() == records
-    assert string_table(next(open_sources(pa.table({"a": ["b"]}))[0].parts()).read(Problems())).to_pylist() == [
-        {"a": "b"}
-    ]
+    records = [{"day": "2020-01-01", "n": i, "p": i + 0.5, "in": {"de": "é😀", "ids": [i]}} for i in range(50)]
+    assert list(plain_columns(first_block(save(tmp_path / "a.json", write(records))))) == ["day", "n", "p"]
+
+
+@pytest.mark.parametrize("write", [json_lines, json.dumps, lambda records: json.dumps(records, indent=1)])
+def test_lists_of_ids_are_a_table(tmp_path, write):
+    columns = plain_columns(first_block(save(tmp_path / "a.json", write([[1, 2, 3], [40_000, -5]]))))
+    assert str(columns[BARE].type.value_type) == "int32"
 
 
 @pytest.mark.parametrize(
@@ -196,7 +191,7 @@ def test_regular_records_are_a_table(tmp_path, write):
         r'{"a": "\udc00", "b": 0.5}',
         r'{"a": "\ud800", "b": 0.5}',
         r'{"a": 1, "b": 0.5}',
-        r'{"a": "x"}',
+        r'{"a": "x", "b": 1}',
         r'{"a": "x", "b": Inf}',
         r'{"a": "x", "b": 9007199254740993}',
         r'{"a": "x", "b": 0.5}{"a": "x", "b": 0.5}',
@@ -206,17 +201,14 @@ def test_regular_records_are_a_table(tmp_path, write):
     ],
     ids=range(11),
 )
-def test_no_table_is_made_of_what_arrow_might_read_otherwise(odd):
+def test_no_column_is_made_of_what_arrow_might_read_otherwise(odd):
     plain = ['{"a": "x", "b": 0.5}'] * 40
-    assert string_table(block_of(*plain)) is not None
-    assert string_table(block_of(plain[0], odd, *plain)) is None
+    assert list(plain_columns(block_of(*plain))) == ["a", "b"]
+    assert "b" not in plain_columns(block_of(plain[0], odd, *plain))
 
 
 def test_a_table_never_disagrees_with_the_parser_after_any_one_edit():
     sound = r'{"a":[1,-0.5e+3],"t\u0065xt":"\u00e9\ud83d\ude00\n\/é","b":{"c":true,"d":10}}'
     edits = ["", *'"\\{}],:01-+.eudN \t\r\0']
     lines = {sound[:at] + edit + sound[at + gone :] for at in range(len(sound)) for edit in edits for gone in (0, 1)}
-    tables = {line: string_table(block_of(sound, line, *[sound] * 15)) for line in lines}
-    read_as = {line: table.to_pylist()[1] for line, table in tables.items() if table is not None}
-    assert len(read_as) > 200
-    assert read_as == {line: json.loads(line) for line in read_as}
+    assert sum(bool(plain_columns(block_of(sound, line, *[sound] * 31))) for line in lines) > 200

@@ -16,11 +16,16 @@ UNDER_A_CAP = """
 import re, resource, sys
 from pathlib import Path
 from snugbatch.core.problems import DataError, Problems
-from snugbatch.inputs.opening import open_sources
+from snugbatch.inputs.opening import find_inputs
+from snugbatch.inputs.sources import Reading
 from snugbatch.inputs.text import read_lines, read_text
 
 def count_records(path, problems):
-    return sum(len(part.read(problems)) for part in open_sources(path)[0].parts())
+    count = 0
+    for chunk in find_inputs(path, Reading()).open()[0].chunks():
+        count += len(block := chunk.read())
+        problems += block.found.problems
+    return count
 
 folder = Path(sys.argv[1])
 count_records(folder / "small.txt.zst", Problems())
@@ -50,7 +55,7 @@ def test_a_file_in_another_encoding_is_refused_with_one_problem(tmp_path, name):
     content = b"text\n" * 9000 + b"caf\xe9\n" * 5000
     path = save(tmp_path / name, gzip.compress(content) if name.endswith(".gz") else content)
     with pytest.raises(DataError, match=r"--encoding cp1252.*\n.*More than 1,000 lines") as caught:
-        read(path, part_bytes=1 << 14)
+        read(path, shard_bytes=1 << 14)
     assert [(problem.file, problem.line) for problem in caught.value.problems] == [(str(path), 9001)]
 
 
@@ -69,17 +74,17 @@ def test_large_and_endless_archives_are_read_under_a_memory_cap(tmp_path):
     save(tmp_path / "endless.txt.zst", pack(b"z" * (16 << 20)) * 4096)
     result = subprocess.run([sys.executable, "-c", UNDER_A_CAP, tmp_path], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    records, in_parts, in_lines, whole = result.stdout.splitlines()
+    records, in_chunks, in_lines, whole = result.stdout.splitlines()
     assert int(records) == 400 * 1024
-    assert in_parts.startswith("endless.txt.zst:1: this line is longer than the limit of 128 MiB; split it")
-    assert in_lines.endswith(in_parts)
+    assert in_chunks.startswith("endless.txt.zst:1: this line is longer than the limit of 128 MiB; split it")
+    assert in_lines.endswith(in_chunks)
     assert "the file is larger than the limit of 128 MiB" in whole
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_a_line_at_the_limit_is_read_and_one_just_past_it_is_not(tmp_path, small_limit, pack):
     path = save(tmp_path / "a.txt", pack(b"a" * small_limit + b"\n" + b"b" * (small_limit + 1) + b"\nc"))
-    reading = read(path, part_bytes=1000)
+    reading = read(path, shard_bytes=1000)
     assert [(line, len(text)) for line, text in reading.records] == [(1, small_limit), (3, 1)]
     assert [str(problem)[:46] for problem in reading.problems] == ["a.txt:2: this line is longer than the limit of"]
     problems = Problems()
@@ -103,7 +108,7 @@ def test_a_line_at_the_limit_is_read_and_one_just_past_it_is_not(tmp_path, small
 )
 def test_a_record_without_end_stops_the_file(tmp_path, small_limit, pack, name, start, filler, options, message):
     path = save(tmp_path / name, pack((start + filler * small_limit * 2).encode()))
-    (problem,) = read(path, part_bytes=50_000, **options).problems
+    (problem,) = read(path, shard_bytes=50_000, **options).problems
     assert message in str(problem)
     assert problem.message.endswith("(the rest of the file was not read)")
 
@@ -112,7 +117,7 @@ def test_a_record_without_end_stops_the_file(tmp_path, small_limit, pack, name, 
 def test_blank_lines_count_toward_no_record(tmp_path, small_limit, document):
     blank = "\n" * small_limit * 3
     content = blank + "a" + (blank + "b" if document != "file" else "")
-    reading = read(save(tmp_path / "a.txt", content), part_bytes=50_000, document=document)
+    reading = read(save(tmp_path / "a.txt", content), shard_bytes=50_000, document=document)
     assert (reading.values, reading.problems) == (content.split(), [])
 
 
@@ -134,4 +139,4 @@ def test_the_limit_holds_for_records_and_rows_too(tmp_path, small_limit):
 def test_a_parquet_file_of_huge_rows_is_refused_from_its_footer(tmp_path, small_limit):
     pq.write_table(pa.table({"text": ["z" * small_limit * 2]}), tmp_path / "a.parquet")
     (problem,) = read(tmp_path / "a.parquet").problems
-    assert str(problem).startswith("a.parquet: this file has a row that is longer than the limit")
+    assert str(problem).startswith("a.parquet:1: this file has a row that is longer than the limit")

@@ -1,7 +1,6 @@
 import enum
 import io
 from collections import OrderedDict
-from pathlib import PurePosixPath
 
 import numpy as np
 import pyarrow as pa
@@ -10,18 +9,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from snugbatch.core.problems import DataWarning, Problems
-from snugbatch.inputs.blocks import ArrowBlock
-from snugbatch.inputs.names import find_field
-from snugbatch.inputs.opening import find_sources, open_records, open_sources
-from tests.inputs.support import read, save
+from snugbatch.core.problems import DataWarning
+from snugbatch.inputs.blocks import BARE
+from snugbatch.inputs.opening import find_inputs, open_records
+from snugbatch.inputs.records import find_key
+from snugbatch.inputs.sources import Reading
+from tests.inputs.support import first_block, open_sources, plain_columns, read, save
 
 
 @given(st.lists(st.lists(st.integers(), max_size=5), max_size=30), st.integers(1, 4), st.integers(1, 300))
-def test_any_cutting_gives_each_record_once_in_whole_groups(ids, group, part_bytes):
+def test_any_cutting_gives_each_record_once_in_whole_groups(ids, group, shard_bytes):
     records = [{"text": str(each)} for each in ids]
-    for inputs in [iter(records), pa.Table.from_pylist(records)]:
-        reading = read(inputs, group=group, part_bytes=part_bytes)
+    for inputs in [records, iter(records), pa.Table.from_pylist(records)]:
+        reading = read(inputs, group=group, shard_bytes=shard_bytes)
         assert reading.records == list(enumerate(records, 1))
         assert all(count % group == 0 for count in reading.counts[:-1])
 
@@ -31,15 +31,15 @@ def test_any_cutting_gives_each_record_once_in_whole_groups(ids, group, part_byt
     st.integers(1, 3),
     st.integers(1, 400),
 )
-def test_strings_keep_their_place_among_other_records(records, group, part_bytes):
-    reading = read(records, group=group, part_bytes=part_bytes)
+def test_strings_keep_their_place_among_other_records(records, group, shard_bytes):
+    reading = read(records, group=group, shard_bytes=shard_bytes)
     assert reading.records == list(enumerate(records, 1))
     assert all(count % group == 0 for count in reading.counts[:-1])
 
 
 def test_an_endless_generator_is_streamed():
-    parts = open_sources(iter(lambda: "again and again", None), part_bytes=1000)[0].parts()
-    assert 0 < len(next(parts).read(Problems())) < 100
+    chunks = open_sources(iter(lambda: "again and again", None), shard_bytes=1000)[0].chunks()
+    assert 0 < len(next(chunks).read()) < 100
 
 
 def test_a_generator_may_reuse_its_buffer():
@@ -111,7 +111,7 @@ def test_a_mistyped_path_is_no_text(paths, tmp_path, monkeypatch):
     (tmp_path / "my data").mkdir()
     with pytest.raises(FileNotFoundError):
         open_sources(paths)
-    assert next(open_records(paths).parts()).read(Problems()).text(0) == paths[0]
+    assert list(next(open_records(paths, Reading()).chunks()).read().content.values()) == paths
 
 
 def test_single_words_are_texts_with_a_warning():
@@ -158,9 +158,9 @@ def test_a_hugging_face_dataset_is_read_as_its_user_sees_it(tmp_path):
     datasets = pytest.importorskip("datasets")
     whole = datasets.Dataset(pa.table({"text": [f"row {i}" for i in range(30)], "n": range(30)}), fingerprint="whole")
     chosen = whole.select([5, 3, 29, 3, 11]).shuffle(seed=1)
-    reading = read(chosen, part_bytes=30)
+    reading = read(chosen, shard_bytes=30)
     assert reading.values == list(chosen)
-    assert isinstance(reading.parts[0].read(Problems()), ArrowBlock)
+    assert list(plain_columns(reading.chunks[0].read())) == ["text", "n"]
     assert read(chosen.with_format("numpy", columns=["n"])).values == [{"n": row["n"]} for row in chosen]
     assert read(chosen["text"]).values == list(chosen["text"])
     assert read(chosen.to_pandas()).values == read(chosen.to_iterable_dataset()).values == list(chosen)
@@ -171,14 +171,56 @@ def test_a_hugging_face_dataset_is_read_as_its_user_sees_it(tmp_path):
 
 
 def test_a_field_is_found_exactly_before_it_is_found_loosely():
-    assert find_field(["TEXT", "text"], "text") == "text"
-    assert find_field([1, " Input IDs"], "input_ids") == " Input IDs"
-    assert find_field(["texts"], "text") is None
+    assert find_key(["TEXT", "text"], "text") == "text"
+    assert find_key([1, " Input IDs"], "input_ids") == " Input IDs"
+    assert find_key(["texts"], "text") is None
 
 
-def test_records_keep_the_digest_that_released_stores_hold():
-    record = {"ids": np.arange(3), "n": np.int8(1), "image": Image.new("L", (1, 1)), "path": PurePosixPath("a")}
-    assert read([record]).digests == ["9aaf500db1c82ebfbfbb3cfa13da32cf"]
+@pytest.mark.parametrize("given_as", [list, iter])
+@pytest.mark.parametrize(
+    ("records", "columns"),
+    [
+        (["a b", "é c"], [BARE]),
+        ([[1, 0], [], [2**40]], [BARE]),
+        ([np.arange(3, dtype=np.uint16)] * 2, [BARE]),
+        ([{"text": "a", "n": 1, "p": 0.5, "ok": True, "ids": [1]}] * 2, ["text", "n", "p", "ok", "ids"]),
+        ([[1], [True]], []),
+        ([[1], [2.0]], []),
+        ([[1], ["2"]], []),
+        ([[1], [2**70]], []),
+        ([{"n": 1}, {"n": 0.5}], []),
+        ([{"n": 1}, {"m": 1}], []),
+        ([{"n": 1}, {"n": 1, "m": 1}], []),
+        ([np.arange(2), np.ones(2)], []),
+    ],
+)
+def test_only_regular_records_become_columns(given_as, records, columns):
+    assert list(plain_columns(first_block(given_as(records)))) == columns
+
+
+def test_what_a_frame_lacks_is_absent_and_its_dicts_stay_as_they_are():
+    pandas = pytest.importorskip("pandas")
+    frame = pandas.DataFrame({"text": ["a", "b"], "system": pandas.Series(["s", np.nan], dtype=object)})
+    assert list(plain_columns(first_block(frame))) == ["text"]
+    assert read(frame).values == [{"text": "a", "system": "s"}, {"text": "b", "system": None}]
+    for odd in [[{"n": 1, "m": None}, {"n": 0.5}], ["a", 1]]:
+        values = read(frame.assign(odd=odd)).values
+        assert repr([(value["system"], value["odd"]) for value in values]) == repr([("s", odd[0]), (None, odd[1])])
+
+
+def test_only_what_can_be_read_twice_is_repeatable():
+    class Stream:
+        items = iter([[1], [2]])
+
+        def __iter__(self):
+            return self.items
+
+    for once in [iter([[1], [2]]), Stream()]:
+        [source] = open_sources(once)
+        assert (source.repeatable, next(source.chunks()).read().content.values()) == (False, [[1], [2]])
+    for again in [[[1], [2]], [{}, [2]], pa.table({"n": [1, 2]})]:
+        [source] = open_sources(again)
+        assert (source.repeatable, [len(next(source.chunks()).read()) for _ in range(2)]) == (True, [2, 2])
 
 
 def test_media_keep_their_own_file_unless_they_were_changed(tmp_path):
@@ -221,7 +263,7 @@ def test_finding_sources_opens_nothing(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.delattr(io, "open")
         patch.delattr("builtins.open")
-        found = find_sources(tmp_path)
+        found = find_inputs(tmp_path, Reading())
     assert [file.location for file in found.files] == list(map(str, paths))
     assert [source.file for source in found.open()] == found.files
-    assert [file.location for file in find_sources([{"text": "a"}]).files] == [None]
+    assert [file.location for file in find_inputs([{"text": "a"}], Reading()).files] == [None]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from snugbatch.core.problems import DataError, Problems
-from snugbatch.inputs.text import parse_number, read_lines, read_text
+from snugbatch.inputs.text import read_lines, read_text
 from tests.inputs.support import COMPRESSORS, WAYS_TO_SAVE, read, save
 
 LINES = ["größe 12 €", "", "a\u2028b\x85c\x0bd\x0ce", "  పుస్తకం 😀 "]
@@ -35,12 +35,21 @@ def test_a_lone_cr_is_text_if_the_file_has_an_lf_however_late(tmp_path):
 def test_joined_files_lose_their_marks_except_where_one_may_be_text(tmp_path):
     content = '\ufeff"a"\n\ufeff"b"\n'
     assert lines_and_problems(save(tmp_path / "a.txt", content))[0] == [(1, '"a"'), (2, '"b"')]
-    assert read(save(tmp_path / "a.jsonl", content), part_bytes=8).values == ["a", "b"]
+    assert read(save(tmp_path / "a.jsonl", content), shard_bytes=8).values == ["a", "b"]
     assert read(tmp_path / "a.txt").values == ['"a"', '\ufeff"b"']
 
 
 def test_a_zero_byte_does_not_make_utf16(tmp_path):
     assert read(save(tmp_path / "a.txt", "hello \0world\n")).values == ["hello \0world"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("text", ["hello world", "привет мир", "పుస్తకం ఇది"])
+def test_utf16_without_a_mark_must_be_named(tmp_path, encoding, text):
+    path = save(tmp_path / "a.txt", f"{text}\n".encode(encoding))
+    reading = read(path)
+    assert (reading.values, ["encoding='utf-16'" in each.message for each in reading.problems]) == ([], [True])
+    assert read(path, encoding="utf-16").values == [text]
 
 
 def test_an_undecodable_line_is_one_problem_and_the_rest_is_read(tmp_path):
@@ -104,7 +113,7 @@ def test_a_broken_archive_gives_its_whole_lines_and_one_problem(tmp_path, suffix
     )
     rest = second[: len(second) // 2] if damage == "cut off" else b"junk" + second[4:]
     path = save(tmp_path / f"a.txt{suffix}", first + rest)
-    reading = read(path, part_bytes=20_000)
+    reading = read(path, shard_bytes=20_000)
     for records, (problem,) in [lines_and_problems(path), (reading.records, reading.problems)]:
         assert len(records) > 3000
         assert records == list(enumerate(lines, 1))[: problem.line - 1]
@@ -135,22 +144,3 @@ def test_what_is_not_text_is_one_problem_that_says_what_it_is(tmp_path, content,
 def test_a_tar_archive_is_no_text(tmp_path):
     with pytest.raises(DataError, match="a tar archive; unpack it"):
         read_text(save(tmp_path / "a.txt", tar_of_a_text()))
-
-
-@pytest.mark.parametrize(
-    ("text", "number"),
-    [("2", 2), (" 2.5\n", 2.5), ("2,5", 2.5), ("0,125", 0.125), (".5", 0.5), ("1e2", 100), ('"3"', 3), ("−1", -1)],
-)
-def test_numbers(text, number):
-    assert parse_number(text) == number
-
-
-@pytest.mark.parametrize("text", ["", "two", "nan", "inf", "1e999", "1_0", "1.2.3", "2 3"])
-def test_what_is_no_number(text):
-    with pytest.raises(ValueError, match="is not a number; write one such as"):
-        parse_number(text)
-
-
-def test_a_comma_before_three_digits_is_not_guessed_at():
-    with pytest.raises(ValueError, match=r"'1,250' could mean 1250 or 1\.250"):
-        parse_number("1,250")

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from snugbatch.core import limits
 from snugbatch.core.problems import DataWarning
-from snugbatch.inputs.files import find_inputs
+from snugbatch.inputs.files import find_files
 from tests.inputs.support import COMPRESSORS, read, save
 
 
@@ -55,6 +55,7 @@ def test_members_of_one_stem_are_a_record(tmp_path, suffix, format):
         (f"./{key}.txt", "a\r\nfox\r\n".encode("utf-16")),
         (f"./{key}.cls", "7\n"),
         (f"./{key}.json", '\ufeff{"label": "fox", "cls": "mine"}'),
+        ("__meta__/notes.txt", "about the archive"),
         ("b.npy", npy(np.arange(3))),
     ]
     reading = read(save(tmp_path / f"a.tar{suffix}", COMPRESSORS.get(suffix, bytes)(tar(members, format))))
@@ -72,9 +73,9 @@ def test_members_of_one_stem_are_a_record(tmp_path, suffix, format):
 
 
 @given(st.integers(0, 12), st.integers(1, 3), st.integers(1, 5000))
-def test_any_cutting_gives_each_record_once_in_whole_groups(tmp_path_factory, count, group, part_bytes):
+def test_any_cutting_gives_each_record_once_in_whole_groups(tmp_path_factory, count, group, shard_bytes):
     path = save(tmp_path_factory.getbasetemp() / "cut.tar", tar(numbered(count)))
-    reading = read(path, group=group, part_bytes=part_bytes)
+    reading = read(path, group=group, shard_bytes=shard_bytes)
     assert (reading.records, reading.problems) == (list(enumerate(records(count), 1)), [])
     assert all(count % group == 0 for count in reading.counts[:-1])
 
@@ -90,7 +91,7 @@ def test_the_digest_follows_the_content_alone(tmp_path):
 
 @pytest.mark.parametrize("length", [100, 512, 515, 1024, 2100, 4096, 4096 + 511, 6 * 1024, 6 * 1024 + 100])
 def test_a_cut_off_archive_gives_only_whole_records_and_a_problem(tmp_path, length):
-    reading = read(save(tmp_path / "a.tar", tar(numbered(3), tarfile.GNU_FORMAT)[:length]), part_bytes=1)
+    reading = read(save(tmp_path / "a.tar", tar(numbered(3), tarfile.GNU_FORMAT)[:length]), shard_bytes=1)
     [(line, message)] = places(reading)
     assert reading.values == records(line - 1)
     assert length // 2048 <= line <= length // 2048 + 1
@@ -139,7 +140,7 @@ def test_members_that_are_apart_or_unread_are_named(tmp_path):
 
 
 def names(inputs, **options):
-    return [file.name for file in find_inputs(inputs, **options)]
+    return [file.name for file in find_files(inputs, **options)]
 
 
 def test_a_range_of_shards_must_be_whole(tmp_path):
@@ -148,7 +149,7 @@ def test_a_range_of_shards_must_be_whole(tmp_path):
     assert names(tmp_path / "s-{008..010}.tar") == ["s-008.tar", "s-009.tar", "s-010.tar"]
     assert len(read([f"{tmp_path}/s-{{009..010}}.tar"]).values) == 2
     with pytest.raises(FileNotFoundError, match=r"s-011\.tar"):
-        find_inputs(tmp_path / "s-{008..999999999999}.tar")
+        find_files(tmp_path / "s-{008..999999999999}.tar")
 
 
 @pytest.mark.filterwarnings("error")
@@ -157,7 +158,7 @@ def test_a_folder_gives_its_tars_unless_it_has_other_data(tmp_path):
     assert names(tmp_path) == ["00.tar"]
     save(tmp_path / "00_stats.json", "{}")
     assert names(tmp_path, media=True) == ["00.tar"]
-    with pytest.warns(DataWarning, match=r"passed over 1 tar archive, such as 00\.tar"):
+    with pytest.warns(DataWarning, match=r"00\.tar: warning: passed over 1 tar archive"):
         assert names(tmp_path) == ["00_stats.json"]
     save(tmp_path / "train.jsonl", "{}")
     with pytest.warns(DataWarning, match="passed over 1 tar archive"):

@@ -1,7 +1,5 @@
 """Slow, plain versions of what the kernels do."""
 
-import json
-
 
 def documents(content, document):
     """(line, text) for each record of a plain text file."""
@@ -25,16 +23,6 @@ def is_utf8(content):
     except UnicodeDecodeError:
         return False
     return True
-
-
-def text_of_json(line, field):
-    """None if the line gives no text."""
-    try:
-        value = json.loads(line)
-        text = value.get(field) if isinstance(value, dict) else value
-        return text.encode().decode() if isinstance(text, str) else None
-    except ValueError:
-        return None
 
 
 def depth(value):

@@ -83,7 +83,9 @@ def codec_of(start: bytes, given: str | None) -> str:
     if detected in ("utf-8-sig", "utf-16", "utf-32"):
         return detected.removesuffix("-sig")
     if given in ("utf-16", "utf-32"):
-        return detected if detected.startswith(given) else f"{given}-le"
+        # Only in the right byte order are there spaces and line ends.
+        texts = {codec: start[:4096].decode(codec, "ignore") for codec in (f"{given}-le", f"{given}-be")}
+        return max(texts, key=lambda codec: texts[codec].count(" ") + texts[codec].count("\n"))
     return given or "utf-8"
 
 

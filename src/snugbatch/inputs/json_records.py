@@ -1,8 +1,9 @@
 """JSON records, parsed one by one or, where Arrow is sure to agree, all at once."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ _SLICE_BYTES = 1 << 20
 _RECORDS_SAMPLED = 16
 # With at least one id to so many bytes, the token scanner pays.
 _BYTES_AN_ID = 32
-_REFUSALS = (ValueError, TypeError, OverflowError, pa.ArrowException)
+_SCALAR_TYPES = {str: pa.string(), bool: pa.bool_(), int: pa.int64(), float: pa.float64()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +47,7 @@ class JsonRecords(Content):
             return None
         try:
             return self._scanned_table() if self._is_rich_in_ids() else self._parsed_table()
-        except _REFUSALS:
+        except (ValueError, pa.ArrowException):
             return None
 
     def _is_rich_in_ids(self) -> bool:
@@ -90,13 +91,31 @@ class JsonRecords(Content):
         return table
 
     def _schema(self) -> pa.Schema:
-        schema = pa.schema(list(pa.infer_type(list(self.values()))))
+        schema = pa.schema(list(_type_of(list(self.values()))))
         if any(pa.types.is_list(kind) and pa.types.is_struct(kind.value_type) for kind in schema.types):
             raise ValueError("dialogues are read record by record anyway")
         return schema
 
     def _part(self, rows: slice) -> "JsonRecords":
         return JsonRecords(self.data, np.array(self.starts[rows]), np.array(self.ends[rows]))
+
+
+def _type_of(values: list[Any]) -> pa.DataType:
+    """As `pa.infer_type`, which imports pandas if it is installed."""
+    values = [value for value in values if value is not None]
+    kinds = set(map(type, values))
+    if kinds == {dict}:
+        members = defaultdict(list)
+        for key, member in chain.from_iterable(value.items() for value in values):
+            members[key].append(member)
+        return pa.struct({key: _type_of(own) for key, own in members.items()})
+    if kinds == {list}:
+        return pa.list_(_type_of(list(chain.from_iterable(values))))
+    if kinds == {int, float}:
+        return pa.float64()
+    if len(kinds) > 1 or not kinds <= _SCALAR_TYPES.keys():
+        raise ValueError("the values are broken, or of several types")
+    return _SCALAR_TYPES[kinds.pop()] if kinds else pa.null()
 
 
 def _read_json(text: Array, schema: pa.Schema) -> pa.Table:

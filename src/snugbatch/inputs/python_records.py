@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
+from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -144,8 +145,9 @@ def _whole_numbers(rows: Sequence[list[Any]]) -> Ragged:
         numbers.fromlist(row)
     ids = Ragged.from_lengths(np.frombuffer(numbers, np.int64), list(map(len, rows)))
     bits = np.flatnonzero(ids.values.view(np.uint64) <= 1)
-    doubtful = np.unique(np.searchsorted(ids.offsets, bits, "right") - 1).tolist()
-    if any(bool in set(map(type, rows[row])) for row in doubtful):
+    owners = np.searchsorted(ids.offsets, bits, "right") - 1
+    written = map(getitem, map(rows.__getitem__, owners.tolist()), (bits - ids.offsets[owners]).tolist())
+    if bool in set(map(type, written)):
         raise TypeError("True and False are no numbers")
     return ids
 

@@ -34,6 +34,11 @@ def as_array(buffer: bytes | bytearray | memoryview) -> Array:
     return np.frombuffer(memoryview(buffer).toreadonly(), np.uint8)
 
 
+def pooled(length: int, dtype: type[np.generic]) -> Array:
+    """As `np.empty`, but from Arrow's pool, which uses its pages again and so spares their faults."""
+    return np.frombuffer(pa.allocate_buffer(length * np.dtype(dtype).itemsize), dtype)
+
+
 def find_records(data: Array, unit: Unit, *, skip_marks: bool = False) -> RecordBounds:
     """The records that are not blank, each without its last line end. The last one may be unfinished.
 
@@ -65,7 +70,7 @@ def is_utf8(data: Array) -> bool:
 def gathered(data: Array, starts: Array, ends: Array, *, as_lines: bool = False) -> Ragged:
     """A copy of these spans of bytes, end to end. With `as_lines`, an LF follows each."""
     offsets = offsets_of(ends - starts + as_lines)
-    out = np.frombuffer(pa.allocate_buffer(int(offsets[-1])), np.uint8)  # Arrow's pool spares the page faults.
+    out = pooled(int(offsets[-1]), np.uint8)
     _copy_spans(as_array(data.data), starts, ends, out, offsets)
     if as_lines:
         out[offsets[1:] - 1] = _LF

@@ -11,6 +11,7 @@ from snugbatch.core.intrinsics import load_eight, trailing_zeros
 from snugbatch.core.jit import kernel, subroutine
 from snugbatch.core.ragged import Ragged
 from snugbatch.core.types import Array
+from snugbatch.inputs.spans import pooled
 
 #: Two brackets, round a number that spaces pad to nine places.
 PLACEHOLDER_BYTES = 11
@@ -28,8 +29,9 @@ def lift_arrays(data: Array, starts: Array, ends: Array) -> tuple[Ragged, Ragged
     # Room for the worst case. Pages that are never written cost nothing.
     size = int(np.maximum(ends - starts, 0).sum())
     most_arrays = size // _SHORTEST_ARRAY + 1
-    text, text_offsets = np.empty(most_arrays * PLACEHOLDER_BYTES, np.uint8), np.zeros(len(starts) + 1, np.int64)
-    numbers, offsets = np.empty(size // 2 + 1, np.int32), np.zeros(most_arrays + 1, np.int64)
+    text, text_offsets = pooled(most_arrays * PLACEHOLDER_BYTES, np.uint8), np.zeros(len(starts) + 1, np.int64)
+    numbers, offsets = pooled(size // 2 + 1, np.int32), pooled(most_arrays + 1, np.int64)
+    offsets[0] = 0
     count = _lift(data, starts, ends, text, text_offsets, numbers, offsets)
     return Ragged(text[: text_offsets[-1]], text_offsets), Ragged(numbers[: offsets[count]], offsets[: count + 1])
 

@@ -1,17 +1,18 @@
+import copy
 import gzip
 import pickle
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from snugbatch.core.problems import DataError, Problems
-from snugbatch.inputs.opening import open_sources
+from snugbatch.core.problems import DataError
 from snugbatch.inputs.spans import as_array, find_records, invalid_utf8, is_utf8
 from tests.inputs import twins
-from tests.inputs.support import read, save
+from tests.inputs.support import open_sources, read, save
 
 DOCUMENTS = ["line", "paragraph", "file"]
 PIECES = [
@@ -42,25 +43,24 @@ EDGE_BYTES = list(b"\x00a\x7f\x80\x8f\x90\x9f\xa0\xbf\xc0\xc1\xc2\xdf\xe0\xe1\xe
     st.integers(1, 60),
     st.booleans(),
 )
-def test_any_cutting_gives_the_same_records_in_whole_groups(folder, content, document, group, part_bytes, packed):
+def test_any_cutting_gives_the_same_records_in_whole_groups(folder, content, document, group, shard_bytes, packed):
     path = save(folder / "a.txt", gzip.compress(content.encode()) if packed else content)
-    reading = read(path, document=document, group=group, part_bytes=part_bytes)
+    reading = read(path, document=document, group=group, shard_bytes=shard_bytes)
     assert (reading.records, reading.problems) == (twins.documents(content, document), [])
     assert all(count % group == 0 for count in reading.counts[:-1])
 
 
 @pytest.mark.parametrize("document", ["line", "paragraph"])
 @pytest.mark.parametrize("group", [1, 7])
-def test_a_large_plain_file_gives_parts_that_workers_read_for_themselves(tmp_path, document, group):
+def test_a_large_plain_file_gives_chunks_that_workers_read_for_themselves(tmp_path, document, group):
     content = "".join(np.random.default_rng(0).choice([*PIECES, "long " * 40], 40_000))
     path = save(tmp_path / "a.txt", "\ufeff" + content)
-    reading = read(path, document=document, group=group, part_bytes=100_000)
+    reading = read(path, document=document, group=group, shard_bytes=100_000)
     assert reading.records == twins.documents(content, document)
-    assert all(90_000 < part.size <= 100_003 for part in reading.parts[:-1])
-    assert len(reading.parts) > 4
+    assert all(90_000 < chunk.size <= 100_003 for chunk in reading.chunks[:-1])
+    assert len(reading.chunks) > 4
     assert not open_sources(path)[0].sequential
-    assert [part.offset for part in reading.parts[:2]] == [3, reading.parts[0].size]
-    assert max(len(pickle.dumps(part)) for part in reading.parts) < 1000
+    assert max(len(pickle.dumps(chunk)) for chunk in reading.chunks) < 1000
 
 
 def test_all_sequences_of_edge_bytes_are_judged_as_python_does():
@@ -95,24 +95,36 @@ def test_a_digest_follows_content_and_options_but_not_the_name(tmp_path):
     ]
 
 
-def test_appending_to_a_file_leaves_its_earlier_parts(tmp_path):
-    before = read(save(tmp_path / "a.txt", "".join(f"line {i}\n" for i in range(100))), part_bytes=100).digests
-    after = read(save(tmp_path / "a.txt", "".join(f"line {i}\n" for i in range(150))), part_bytes=100).digests
+def test_appending_to_a_file_leaves_its_earlier_chunks(tmp_path):
+    before = read(save(tmp_path / "a.txt", "".join(f"line {i}\n" for i in range(100))), shard_bytes=100).digests
+    after = read(save(tmp_path / "a.txt", "".join(f"line {i}\n" for i in range(150))), shard_bytes=100).digests
     assert len(before) > 5
     assert before[:-1] == after[: len(before) - 1]
 
 
 def test_a_file_that_shrinks_is_named(tmp_path):
-    (part,) = open_sources(save(tmp_path / "a.txt", "one\ntwo\n"))[0].parts()
+    (chunk,) = open_sources(save(tmp_path / "a.txt", "one\ntwo\n"))[0].chunks()
     save(tmp_path / "a.txt", "one\n")
     with pytest.raises(DataError, match=r"a\.txt: the file changed while it was being read"):
-        part.read(Problems())
+        chunk.read()
 
 
 @pytest.mark.parametrize("name", ["a.txt", "a.jsonl", "a.csv", "a.json.gz"])
-def test_an_empty_file_is_one_empty_part(tmp_path, name):
+def test_an_empty_file_is_one_empty_chunk(tmp_path, name):
     reading = read(save(tmp_path / name, b""), texts=True)
     assert (reading.counts, reading.problems) == ([0], [])
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.txt.gz", "a.jsonl"])
+def test_a_copy_with_smaller_shards_gives_a_small_first_chunk(tmp_path, name):
+    content = b'"a line"\n' * 10_000
+    save(tmp_path / name, gzip.compress(content) if name.endswith(".gz") else content)
+    save(tmp_path / "README.md", "A note")
+    [source] = open_sources(tmp_path)
+    head = copy.copy(source)
+    head.reading = replace(source.reading, shard_bytes=100)
+    assert [len(next(each.chunks()).read()) for each in (head, source)] == [11, 10_000]
+    assert source.sequential == source.portable == name.endswith(".gz")
 
 
 def test_options_are_checked_before_any_reading():
