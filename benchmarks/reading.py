@@ -7,12 +7,12 @@ from itertools import islice
 from pathlib import Path
 
 import orjson
+from snugbatch.inputs.texts import texts_of
 
 from benchmarks.harness import Table, agree, data, race, run, scratch
 from snugbatch.core.problems import Problems
 from snugbatch.inputs.blocks import TextBlock
 from snugbatch.inputs.opening import open_sources
-from snugbatch.inputs.texts import texts_of
 
 
 def blocks(path: Path) -> Iterator[TextBlock]:

@@ -16,8 +16,8 @@ import snugbatch as sb
 from snugbatch.bpe.encoder.rewriting import rewritten
 from snugbatch.bpe.model import Rewrite
 from snugbatch.bpe.spans import spans_of_texts
-from snugbatch.fields.tokenizing.encoders import HuggingFaceEncoder
-from snugbatch.fields.tokenizing.opening import open_tokenizer
+from snugbatch.tokenizing.encoders import HuggingFaceEncoder
+from snugbatch.tokenizing.tokenizers import open_tokenizer
 from tests.bpe.rewriting import byte_level, sentencepiece
 
 CORPUS = ["the cat sat, the  cats sat on it", "café ệ > </b> a b a b 猫猫 한글"] * 9

@@ -5,11 +5,11 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
+from snugbatch.dialects.record import Record
+from snugbatch.dialects.token_scanner import scan_lines
 
 import snugbatch as sb
-from snugbatch.dialects.record import Record
 from snugbatch.dialects.token_records import read_record
-from snugbatch.dialects.token_scanner import scan_lines
 from snugbatch.loading import state as states
 from tests.resilience.damage import ODD_NUMBERS, ODD_VALUES, edited, mangled, try_seeds
 

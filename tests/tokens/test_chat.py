@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from transformers import AutoTokenizer
 
 import snugbatch as sb
-from snugbatch.fields.chat import ChatTemplate
-from snugbatch.fields.contents import Conversation
+from snugbatch.chat import ChatTemplate
+from snugbatch.chat.contents import Conversation
 from tests.hub import tokenizer_folder
 from tests.tokens.twins import ids_of, samples_of
 

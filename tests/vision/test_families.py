@@ -13,8 +13,8 @@ from PIL import Image
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 import snugbatch as sb
-from snugbatch.fields.vision.opening import family_of
 from snugbatch.integrations.transformers import check_packing
+from snugbatch.vision.processors import family_of
 from tests.hub import processor_folder
 from tests.vision.tiny import FAMILIES, OTHERS, RECORDS, by_the_processor, differences, model, new_processor, processor
 

@@ -3,15 +3,14 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping
-from itertools import chain
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
-from snugbatch.core.problems import count, quote, warn
-from snugbatch.fields.findings import Findings
-from snugbatch.inputs.block_records import GUESSED, READ, UNREAD
+from snugbatch.core.findings import DOUBTED, READ, UNREAD, Findings
+from snugbatch.core.problems import SHOWN_PROBLEMS, DataError, Problem, count, listing, quote, warn
 from snugbatch.inputs.files import stored_path
 from snugbatch.inputs.folders import relative_paths
+from snugbatch.storage.manifest import FORMAT_VERSION, Manifest
 from snugbatch.storage.store import Store
 
 _KEEP = "store it with keep=[{name}] (--keep), or remove it"
@@ -30,34 +29,48 @@ _PROMPTS = {"instruction", "input", "context", "documents", "prompt", "question"
 _DIALOGUES = {"messages", "conversations"}
 
 
-def settle_account(found: Findings) -> dict[str, int]:
-    """Note the unread fields and the guesses in `found`, with their warnings. Gives the counts of the fields read.
+def settle(found: Findings, samples_by_input: Iterable[tuple[str, int]]) -> dict[str, dict[str, int]]:
+    """Turn what was counted into warnings, and give the counts that the manifest keeps.
 
-    A build that has read everything and guessed nothing adds nothing to its manifest.
+    A topic that starts with a dot is a field's own affair.
     """
-    read, unread = found.tallies(READ), found.tallies(UNREAD)
-    for key, tallies in (("unused_fields", unread), ("guesses", found.tallies(GUESSED))):
-        if tallies:
-            found.info[key] = {name: tally.count for name, tally in tallies.items()}
-    for name, tally in unread.items():
-        if doubt := _doubt(name, {other.lower() for other in read}):
-            found.warn(tally, f"{quote(name)} is not read, in {count(tally.count, 'record')}, but {doubt}")
-    return {name: tally.count for name, tally in read.items()}
+    for message, tally in found.tallies.get(DOUBTED, {}).items():
+        found.warn(tally, message)
+    _warn_of_empty(found, samples_by_input)
+    read = {name.lower() for name in found.counts(READ)}
+    for name, tally in found.tallies.get(UNREAD, {}).items():
+        if warning := _unread_field_warning(name, read):
+            found.warn(tally, f"{quote(name)} is not read, in {{n record}}, but {warning}")
+    return {topic: found.counts(topic) for topic in sorted(found.tallies) if topic != DOUBTED and topic[0] != "."}
 
 
-def warn_of_empty(found: Findings, samples: int, paths: Mapping[str, str]) -> None:
-    """One warning if the store has no samples, or else if some inputs gave none. An error has said enough."""
-    rows: Counter[str] = Counter()
-    for name, own in (source for shard in found.shards for source in shard.info.get("sources", ())):
-        rows[name] += own
-    faulty = {problem.file for problem in found.problems.errors}
-    empty = [name for name, own in rows.items() if not own and faulty.isdisjoint([name, paths.get(name)])]
-    if not samples and not faulty:
-        name = next(chain(empty, (shard.file for shard in found.shards), paths), "the input")
-        found.problems.warning(name, None, "no record was taken, so the store has no samples; check the input")
-    elif empty:
-        others = f", or in {count(len(empty) - 1, 'other')}" * (len(empty) > 1)
-        found.problems.warning(empty[0], None, f"no record is in this input{others}; check it, or remove it")
+def refusal(
+    problems: Sequence[Problem], listed: Path, reason: str | None = None, *, is_published: bool = False
+) -> DataError:
+    """The error for bad records that the user has not chosen to skip, or that cannot be skipped for that `reason`."""
+    if reason is not None:
+        return DataError(f"Nothing was published: {reason}. All is listed in {listed}.", problems)
+    errors = count(sum(problem.severity == "error" for problem in problems), "error")
+    outcome = "the store was built without them" if is_published else "nothing was published"
+    fix = "Mend the input, or pass skip_bad=True (--skip-bad) to go on without the bad records."
+    return DataError(f"{errors}; {outcome}. All are listed in {listed}. {fix}", problems)
+
+
+def warn_of(problems: Sequence[Problem], listed: Path) -> None:
+    lines, errors = [listing(problems)], sum(problem.severity == "error" for problem in problems)
+    if errors or len(problems) > SHOWN_PROBLEMS:
+        skipped = f"Skipped {count(errors, 'bad record')}. " if errors else ""
+        lines.append(f"{skipped}All are listed in {listed}.")
+    if problems:
+        warn("\n".join(lines))
+
+
+def warn_if_older(manifest: Manifest, folder: Path) -> None:
+    if manifest.version < FORMAT_VERSION:
+        warn(
+            f"{folder} was built by an earlier release, and stays as it is so that its runs can go on; for today's"
+            " results, build into a new folder"
+        )
 
 
 def warn_of_unlisted(store: Store) -> None:
@@ -66,7 +79,7 @@ def warn_of_unlisted(store: Store) -> None:
     if not folders or store.sources.root is None:
         return
     root = Path(store.sources.root)
-    names = (name for shard in store.table().shards for name in shard.info.get("links", ()))
+    names = (name for shard in store.table.shards for name in shard.info.get("links", ()))
     listed = {os.path.normpath(stored_path(root, name)) for name in names}
     suffixes = tuple({"." + path.rpartition(".")[2].lower() for path in listed})
     present = {f"{folder}{os.sep}{name}" for folder in folders for name in relative_paths(folder)}
@@ -77,7 +90,22 @@ def warn_of_unlisted(store: Store) -> None:
         )
 
 
-def _doubt(name: str, read: Collection[str]) -> str | None:
+def _warn_of_empty(found: Findings, samples_by_input: Iterable[tuple[str, int]]) -> None:
+    """Warn once if the store has no samples, or else if some inputs gave none. An error has said enough."""
+    samples: Counter[str] = Counter()
+    for name, own in samples_by_input:
+        samples[name] += own
+    faulty = {problem.file for problem in found.problems.errors}
+    empty = [name for name, own in samples.items() if not own and name not in faulty]
+    if not samples.total() and not faulty:
+        message = "no record was taken, so the store has no samples; check the input"
+        found.problems.warning(next(iter(samples), "the input"), None, message)
+    elif empty:
+        others = f", or in {count(len(empty) - 1, 'other')}" if len(empty) > 1 else ""
+        found.problems.warning(empty[0], None, f"no record is in this input{others}; check it, or remove it")
+
+
+def _unread_field_warning(name: str, read: Collection[str]) -> str | None:
     """Why an unread field may change the meaning of its records, and what to do."""
     words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name.rpartition(".")[2])] or [""]
     keep = "remove it if it does not matter" if name.startswith("messages.") else _KEEP.format(name=quote(name))
@@ -93,11 +121,9 @@ def _doubt(name: str, read: Collection[str]) -> str | None:
         return None
     for pattern, (meaning, effect) in _MEANINGS.items():
         if re.fullmatch(pattern, words[-1]):
-            turns = "give the turn a 'weight' of 0 for no loss, or " * (
-                name.startswith("messages.") and "mask" in meaning
-            )
-            vision = "for dialogues about images pass processor= (--processor); else " * (
-                words[-1].startswith("image") and bool(_DIALOGUES.intersection(read))
-            )
-            return f"looks like {meaning}, and {effect}; {turns}{vision}{keep}"
+            if name.startswith("messages.") and "mask" in meaning:
+                keep = f"give the turn a 'weight' of 0 for no loss, or {keep}"
+            if words[-1].startswith("image") and _DIALOGUES.intersection(read):
+                keep = f"for dialogues about images pass processor= (--processor); else {keep}"
+            return f"looks like {meaning}, and {effect}; {keep}"
     return None

@@ -1,60 +1,56 @@
-"""The one build driver: a shard for each job, problems collected, finished shards kept, publishing by rename.
-
-with Build(out, "kind", options, files, skip_bad=..., overwrite=..., jobs=..., engine=...) as build:
-    if not build.up_to_date:
-        build.run(jobs, fields)
-        build.publish()
-"""
+"""The one build driver: a shard for each chunk, problems collected, finished shards kept, publishing by rename."""
 
 import json
 import logging
 import os
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack, closing, suppress
-from dataclasses import astuple, dataclass
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+from dataclasses import astuple, dataclass, field, replace
 from functools import partial
-from itertools import chain
 from pathlib import Path
-from typing import Any, NoReturn, Self
+from typing import Any, TypeVar
 
-from snugbatch.building import changes, folder
-from snugbatch.building.account import settle_account, warn_of_empty
-from snugbatch.building.released import is_released
-from snugbatch.building.remarks import unremarked_info, unremarked_problems
-from snugbatch.building.shards import Receipt, Schema, ShardMaker, refuse_changed
+from snugbatch.building import account, changes, folder, tasks
+from snugbatch.building.locks import LOCK, locked
+from snugbatch.building.options import BuildOptions
+from snugbatch.building.schema import Check, Schema
+from snugbatch.building.shards import Receipt, ShardMaker, chunks_of, refuse_changed
 from snugbatch.core.digests import digest_bytes, digest_json
-from snugbatch.core.files import local_path, stamp, sync_folder, write_whole
-from snugbatch.core.problems import SHOWN_PROBLEMS, DataError, Problem, Problems, count, listing, warn
+from snugbatch.core.files import local_path, stamp, write_whole
+from snugbatch.core.findings import Findings
+from snugbatch.core.problems import DataError, Problem, renamed
 from snugbatch.core.types import StrPath
 from snugbatch.engines.progress import Progress
 from snugbatch.engines.tasks import run_tasks, worker_count
 from snugbatch.fields.base import Field
-from snugbatch.fields.chosen import field_to_json
-from snugbatch.fields.findings import Findings, ShardNotes
-from snugbatch.inputs.files import InputFile, stored_path
-from snugbatch.inputs.jobs import Dialect, PartsJob, Task, tasks_of, total_size
-from snugbatch.inputs.opening import FoundSources
-from snugbatch.inputs.sources import Source
-from snugbatch.inputs.weighing import WeighedSource
-from snugbatch.storage.listed import ListedFiles
-from snugbatch.storage.manifest import (
-    DATA_FINGERPRINT,
-    FORMAT_VERSION,
-    MANIFEST,
-    FileEntry,
-    Manifest,
-    ShardEntry,
-)
-from snugbatch.storage.sources import SOURCES, SourcesFile, read_sources
-from snugbatch.storage.store import Store, with_paths
+from snugbatch.fields.registry import described
+from snugbatch.inputs.blocks import Dialect
+from snugbatch.inputs.sources import Chunk, Inputs, Source
+from snugbatch.storage.manifest import FORMAT_VERSION, FieldEntry, FileEntry, Manifest, ShardEntry
+from snugbatch.storage.sources import LINKS, SourcesFile, read_sources
+from snugbatch.storage.store import Store, find_damage
 
-_INPUTS_IN_MANIFEST = 1000
-# Where records name files to be copied, a small input may be long work.
-_BYTES_NAMED_BY_ONE = 100
-# Stands, among the inputs' stamps, for all the files that their records name.
-_LINKS = "<linked files>"
+R = TypeVar("R")
+
 _log = logging.getLogger("snugbatch")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What a kind chooses for a build."""
+
+    kind: str
+    inputs: Inputs
+    #: The kind's own fields by name, and those that the user keeps.
+    fields: Mapping[str, Field]
+    kept: Mapping[str, Field]
+    dialect: Dialect | None = None
+    #: As JSON, the kind's options that decide how the input is read.
+    options: Mapping[str, Any] = field(default_factory=dict)
+    check: Check | None = None
+    #: What is doubtful about the options or the files as a whole. It is looked at only if there is work to do.
+    warnings: Iterable[Problem] = ()
 
 
 @dataclass
@@ -66,365 +62,224 @@ class BuildSummary:
     new_shards: int = 0
 
 
-class Build:
-    """`options` is JSON, and holds all that shapes the shards; a tokenizer or an alphabet goes in by its hash.
+def build(out: StrPath, recipe: Recipe, options: BuildOptions) -> BuildSummary:
+    """Make the store in `out` that of the recipe, with as little work as that takes."""
+    own = _Build(local_path(out), recipe, options)
+    # Looking comes before locking, so that ranks may all call `build`, even on a read-only folder.
+    if not own.is_up_to_date():
+        with locked(own.folder):
+            if not own.is_up_to_date():  # The lock's last holder may have done it.
+                own.run()
+    return own.summary
 
-    `files` are all the inputs, those that are missing too. One without a path, such as an iterable, can only be
-    compared by its content. `listed` are further files, too many to name in the store. `keep` are the fields that the
-    user chose, which the store describes.
 
-    `root` is where the records' paths start. Without one, they start at each input's own folder, which matters if a
-    kept field takes paths or if the kind says that its own does, with `links_files`.
-
-    A store of the first release stays as it is until it is overwritten, and then keeps no shard. `may_change` says of
-    such a store whether today's build might make other samples of its input, which is then a warning. `newer_options`
-    are those of the `options` that such a store lacks, though the same call gives them today.
-    """
-
-    def __init__(
-        self,
-        out: StrPath,
-        kind: str,
-        options: Mapping[str, Any],
-        files: Sequence[InputFile],
-        *,
-        skip_bad: bool,
-        overwrite: bool,
-        jobs: int | None,
-        engine: str,
-        keep: Sequence[Field] = (),
-        root: StrPath | None = None,
-        links_files: bool = False,
-        listed: ListedFiles | None = None,
-        may_change: Callable[[Store], bool] | None = None,
-        newer_options: Iterable[str] = (),
-    ) -> None:
-        self.folder = local_path(out)
-        #: For what the driver finds itself. `run` adds what the jobs and the fields find.
-        self.found = Findings()
-        self.summary = BuildSummary()
-        described = {"stored_fields": list(map(field_to_json, keep))} if keep else {}
-        self._kind, self._options = kind, json.loads(json.dumps({**options, **described}, sort_keys=True))
-        self._may_change, self._newer_options = may_change, set(newer_options)
-        self._skip_bad, self._overwrite = skip_bad, overwrite
-        self._engine, self.workers = engine, worker_count(engine, jobs)
-        self._keep, self._root_is_given = keep, root is not None
-        self._copying = [field for field in keep if field._copies_files]
-        self._paths = {file.name: file.location for file in files if file.location is not None}
-        if root is None and (links_files or any(field._links_files for field in keep)):
-            root = os.path.commonpath({os.path.dirname(path) for path in self._paths.values()} or ["."])  # noqa: PTH120
-        self._root = None if root is None else str(Path(root).expanduser().absolute())
+class _Build:
+    def __init__(self, out: Path, recipe: Recipe, options: BuildOptions) -> None:
+        self.folder, self.summary = out, BuildSummary()
+        self._recipe, self._options, self._workers = recipe, options, worker_count(options.engine, options.jobs)
+        self._paths = {file.name: file.location for file in recipe.inputs.files if file.location is not None}
         self._stamps = {name: stamp(path) for name, path in self._paths.items()}
-        self._listed = listed
-        if listed is not None:
-            self._stamps[listed.name] = listed.stamp
-        self._only_files = all(file.location is not None for file in files)
-        self._links_stamps: list[str] = []
-        self._changed_links: list[Path] = []
-        self._old: Manifest | None = None
-        self._digests: dict[str, list[str]] = defaultdict(list)
+        fields = {name: own.bound_to(name) for name, own in {**recipe.fields, **recipe.kept}.items()}
+        self._root = self._root_for(fields.values())
+        group, beside = recipe.options.get("group", 1), recipe.inputs.root is None
+        self._schema = Schema(
+            fields, frozenset(recipe.kept), recipe.dialect, recipe.check, group, self._root or ".", beside
+        )
+        #: A manifest of no samples, which says what is asked for.
+        self._asked = Manifest(
+            recipe.kind, _plain({**options.stored(), **recipe.options}), list(self._entries()), {}, 0, 0, {}, []
+        )
+        self._digest = digest_json([self._asked.checksum, self._root])
+        self._found = Findings()
+        self._receipts: list[Receipt] = []
         self._shards: list[ShardEntry] = []
-        self._unremarked_shards: list[ShardEntry] = []
-        self._held_back = False
-        self._lock = ExitStack()
 
-    def __enter__(self) -> Self:
-        # Looking comes before locking, so that ranks may all call `build`, even on a read-only folder.
-        if self._nothing_to_do():
-            return self
-        with ExitStack() as lock:
-            lock.enter_context(folder.locked(self.folder))
-            if not self._nothing_to_do():  # The lock's last holder may have done it.
-                self._old = self._earlier_manifest()
-                folder.begin(self.folder, self._old)
-                self._lock = lock.pop_all()
-        return self
-
-    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
-        self._lock.close()
-        if isinstance(error, Exception):  # A file that changes under its reader can make it fail in any way.
-            self._refuse_changed_inputs()
-
-    @property
-    def up_to_date(self) -> bool:
+    def is_up_to_date(self) -> bool:
+        """Tell by the files' stamps alone. With `overwrite`, only a store of an older format is left at that."""
+        if len(self._paths) < len(self._recipe.inputs.files):  # Records from Python have no stamp.
+            return False
+        with suppress(DataError):
+            store = Store(self.folder)
+            if self._options.overwrite and (store.manifest.version == FORMAT_VERSION or find_damage(self.folder)):
+                return False
+            self.summary.unchanged = changes.is_as_asked(store, self._asked, self._digest, self._stamps)
+        if self.summary.unchanged:
+            self._leave(store)
         return self.summary.unchanged
 
-    def note_input(self, name: str, digest: str) -> None:
-        """Record the content of an input that no job's `digests` covers."""
-        self._digests[name].append(digest)
-
-    def run(
-        self,
-        tasks: Iterable[Task],
-        fields: Sequence[Field] | None,
-        *,
-        group: int = 1,
-        counts_unread: bool = False,
-        depends_on: object = None,
-        total_bytes: int | None = None,
-        compiled: bool = False,
-    ) -> list[Receipt]:
-        """Make or keep one shard for each job, in order, of the kind's own `fields` and those that are kept.
-
-        Jobs of another table than the samples' come first, in a call without `fields`. If something beyond the options
-        shapes the shards, such as a vocabulary learnt from the data, give that as JSON in `depends_on`. `total_bytes`
-        is the jobs' sizes in sum, and `compiled` is as for `run_tasks`.
-
-        Jobs that would need `overwrite` are not run. Only the samples' call raises for them, so that it can name all
-        the inputs that changed; until then their results are empty.
-        """
-        guarded = self._old is not None and not self._overwrite
-        is_stale = self._old is not None and self._overwrite and is_released(self.folder, self._old)
-        # The kept fields come first, so that the kind's own need not work on the records that those reject.
-        all_fields = [] if fields is None else [*self._keep, *fields]
-        maker = ShardMaker(
-            self.folder.absolute(),
-            digest_json([FORMAT_VERSION, self._kind, self._options, depends_on]),
-            Schema(all_fields, Path(self._root or "."), self._root_is_given, group, counts_unread),
-            {} if is_stale else folder.shards_by_key(self.folder),
-            frozenset(entry.key for entry in self._old.shards) if self._old and guarded else None,
-        )
-        lock = maker.folder / folder.LOCK  # No other folder of that name holds it.
-        listed = [self._listed.first_present] if self._listed and self._listed.first_present else []
-        results = run_tasks(
-            ShardMaker.run,
-            maker,
-            tasks,
-            engine=self._engine,
-            jobs=self.workers,
-            paths=chain([lock], listed, map(Path, self._paths.values())),
-            input_bytes=total_bytes and total_bytes * (_BYTES_NAMED_BY_ONE if self._copying else 1),
-            compiled=compiled,
-        )
-        finished: list[Receipt] = []
-        lines_before: Counter[str] = Counter()
-        with closing(results), Progress(f"building {self._kind}", total_bytes) as progress:
-            for result in (result for task_results in results for result in task_results):
-                self._record(result, lines_before)
-                finished.append(result)
-                progress.advance(result.input_bytes)
-        self._held_back = self._held_back or any(result.file is None for result in finished)
-        if self._held_back and fields is not None:
-            raise self._needs_overwrite(complete=False)
-        for field in all_fields:
-            field._finish(self.found)
-        return finished
-
-    def run_sources(self, inputs: FoundSources, fields: Sequence[Field], dialect: Dialect | None = None) -> None:
-        """`run` on files of records, or records from Python, with an account of the fields that nobody takes."""
-        sources = self.weighed(inputs.open())
-        tasks = tasks_of(sources, self.workers, partial(PartsJob, dialect=dialect))
-        self.run(tasks, fields, counts_unread=True, total_bytes=total_size(sources))
-
-    def weighed(self, sources: Sequence[Source]) -> Sequence[Source]:
-        """Cut further by the files that the kept fields copy, since a shard is made in memory."""
-        weighers = [field._weight for field in self._copying]
-        return [WeighedSource(source, weighers) for source in sources] if weighers else sources
-
-    def publish(self) -> None:
-        """Make the store appear, with what was `found`, unless there are errors."""
+    def run(self) -> None:
+        old = folder.earlier_manifest(self.folder, overwrite=self._options.overwrite)
+        is_guarded = old is not None and not self._options.overwrite
+        if old is not None and is_guarded:
+            changes.refuse_other_recipe(self.folder, old, self._asked)
+        try:
+            self._make_shards(old if old is not None and is_guarded and old.version == FORMAT_VERSION else None)
+        except Exception:  # A file that changes under its reader can make it fail in any way.
+            self._refuse_changed_inputs()
+            raise
         self._refuse_changed_inputs()
-        if self._is_released_and_unchanged():
+        self._found.problems += self._recipe.warnings
+        manifest, assets = self._finish()
+        problems = renamed(self._found.problems, self._paths)
+        if self._found.refusal or (manifest.errors and not self._options.skip_bad):
+            listed = self.folder / (folder.UNPUBLISHED_PROBLEMS if old else folder.PROBLEMS)
+            write_whole(listed, folder.problem_lines(problems))
+            raise account.refusal(problems, listed, self._found.refusal)
+        folder.write_assets(self.folder, assets)
+        if old is not None and old.version < FORMAT_VERSION and self._keeps_older_store(old, manifest):
             return
-        warn_of_empty(self.found, sum(entry.rows for entry in self._shards if entry.table == "samples"), self._paths)
-        read_fields = settle_account(self.found)
-        named = with_paths(self.found.problems, {path: name for name, path in self._paths.items()})
-        shown = with_paths(named, self._paths)
-        if self.found.problems.errors and not self._skip_bad:
-            self._settle(shown, self._list_unpublished(shown))
-
-        info, counted = self.found.info, unremarked_problems(named)
-        if (unremarked := (unremarked_info(info), counted, self._unremarked_shards)) != (info, named, self._shards):
-            info = {**info, DATA_FINGERPRINT: self._manifest(*unremarked)[0].fingerprint}
-        manifest, contents = self._manifest(info, named, self._shards)
-        if self._old is not None and self._old.data_fingerprint != manifest.data_fingerprint and not self._overwrite:
-            raise self._needs_overwrite(complete=True)
-        self._write(manifest, contents, shown, {manifest.fingerprint: read_fields})
-        self.summary.unchanged = self._old == manifest and not self.summary.new_shards
-        _log.info("%s: kept %d finished shards, made %d", self.folder, *astuple(self.summary)[1:])
-        self._settle(shown, self.folder / folder.PROBLEMS)
-
-    def refuse(self, problem: Problem, reason: str) -> NoReturn:
-        """End the build on an error that `skip_bad` cannot skip, with all else that was found."""
-        shown = with_paths([problem, *self.found.problems], self._paths)
-        raise DataError(f"Nothing was published: {reason}. All is listed in {self._list_unpublished(shown)}.", shown)
-
-    def _manifest(
-        self, info: Mapping[str, Any], problems: Sequence[Problem], shards: list[ShardEntry]
-    ) -> tuple[Manifest, dict[str, bytes]]:
-        """With the content of its assets."""
-        errors = sum(problem.severity == "error" for problem in problems)
-        inputs = self._inputs()
-        listed_apart = len(inputs) > _INPUTS_IN_MANIFEST
-        values = {
-            **self.found.assets,
-            "problems": [astuple(problem) for problem in problems] or None,
-            "inputs": inputs if listed_apart else None,
-        }
-        contents = {name: json.dumps(value).encode() for name, value in values.items() if value is not None}
-        manifest = Manifest(
-            self._kind,
-            self._options,
-            {} if listed_apart else inputs,
-            json.loads(json.dumps(info)),
-            errors,
-            len(problems) - errors,
-            {name: FileEntry(f"{name}-{digest_bytes(data)}.json", len(data)) for name, data in contents.items()},
-            shards,
+        if old is not None and is_guarded and old.fingerprint != manifest.fingerprint:
+            raise self._needs_overwrite(None)
+        links = [receipt.links_stamp for receipt in self._receipts if receipt.links_stamp]
+        are_inputs = all(receipt.links_are_inputs for receipt in self._receipts)
+        folder.publish(
+            self.folder, manifest, self._sources(manifest, None if are_inputs else digest_json(links)), problems, old
         )
-        return manifest, contents
+        self.summary.unchanged = old == manifest and not self.summary.new_shards
+        _log.info("%s: kept %d finished shards, made %d", self.folder, *astuple(self.summary)[1:])
+        account.warn_of(problems, self.folder / folder.PROBLEMS)
 
-    def _list_unpublished(self, problems: Sequence[Problem]) -> Path:
-        listed = self.folder / (folder.UNPUBLISHED_PROBLEMS if self._old else folder.PROBLEMS)
-        write_whole(listed, folder.problem_lines(problems))
-        return listed
+    def _make_shards(self, guarded: Manifest | None) -> None:
+        """Make or keep a shard for each chunk. Stop at the first whose samples are not those of a `guarded` store."""
+        sources = tasks.weighed(self._recipe.inputs.open(), self._schema)
+        learners = [name for name, own in self._schema.fields.items() if own.needs_learning]
+        if learners:
+            self._learn(sources := tasks.repeatable(sources), learners)
+        encoded_as = [(entry.name, entry.type, entry.key, entry.options) for entry in self._entries()]
+        recipe = [
+            FORMAT_VERSION,
+            self._asked.kind,
+            self._asked.options,
+            encoded_as,
+            self._schema.paths_start_beside_input,
+        ]
+        maker = ShardMaker(
+            self.folder.absolute(), self._schema, digest_json(recipe), folder.shards_by_origin(self.folder)
+        )
+        lines: Counter[str] = Counter()
+        for receipt in self._results(f"building {self._recipe.kind}", maker.run, sources, lambda own: own.input_bytes):
+            lines_before = lines[receipt.inputs[0]] if receipt.lines_before is None else receipt.lines_before
+            lines[receipt.inputs[0]] = lines_before + receipt.line_count
+            self._found.absorb(receipt.found, lines_before)
+            self._receipts.append(replace(receipt, found=Findings()))
+            self._shards.append(ShardEntry(receipt.file, receipt.bytes, receipt.rows, lines_before, receipt.order))
+            self.summary.kept_shards += receipt.is_kept
+            self.summary.new_shards += not receipt.is_kept
+            if guarded is not None and changes.differs_at(guarded, len(self._shards) - 1, self._shards[-1]):
+                raise self._needs_overwrite(receipt)
+        for source in sources:
+            self._found.absorb(source.found)
+
+    def _learn(self, sources: Sequence[Source], learners: Sequence[str]) -> None:
+        """Go through the input once for the fields that must know all of it, as for a vocabulary."""
+        totals: dict[str, Counter[str]] = {name: Counter() for name in learners}
+        for _, counts in self._results("reading", partial(_counts, self._schema), sources, lambda own: own[0]):
+            for name in learners:
+                totals[name].update(counts[name])
+        learnt = {name: self._schema.fields[name].after_learning(totals[name]) for name in learners}
+        self._schema = replace(self._schema, fields={**self._schema.fields, **learnt})
+
+    def _results(
+        self, label: str, work: Callable[[Any], list[R]], sources: Sequence[Source], size_of: Callable[[R], int]
+    ) -> Iterator[R]:
+        """Have the workers do the work on each chunk, and show the progress."""
+        size, lock = tasks.total_size(sources), self.folder.absolute() / LOCK  # No other folder of that name holds it.
+        results = run_tasks(
+            _call,
+            work,
+            tasks.tasks_of(sources, self._workers),
+            engine=self._options.engine,
+            jobs=self._workers,
+            paths=[lock, *map(Path, filter(None, [self._root, *self._paths.values()]))]
+            if self._options.engine == "ray"
+            else (),
+            input_bytes=size,
+            compiled=tasks.suits_threads(sources, self._schema, self._workers),
+        )
+        with closing(results), Progress(label, size) as progress:
+            for result in (result for of_task in results for result in of_task):
+                progress.advance(size_of(result))
+                yield result
+
+    def _finish(self) -> tuple[Manifest, dict[str, bytes]]:
+        """Have the fields and the account give their warnings. Gives the manifest, and its assets by their files."""
+        found, order = self._found, {name: place for place, name in enumerate(self._paths)}
+        found.problems[:] = renamed(found.problems, {path: name for name, path in self._paths.items()})
+        found.problems.sort(key=lambda problem: (order.get(problem.file, -1), problem.line or 0))
+        learnt = {name: own.finish_build(found) for name, own in self._schema.fields.items()}
+        notes = account.settle(found, [source for receipt in self._receipts for source in receipt.sources])
+        found.problems[:] = renamed(found.problems, {path: name for name, path in self._paths.items()})
+        values = {f"field {name}": own.asset for name, own in learnt.items()}
+        values["problems"] = list(map(astuple, found.problems))
+        contents = {name: json.dumps(value).encode() for name, value in values.items() if value}
+        assets = {
+            name: FileEntry(f"{name.split()[0]}-{digest_bytes(own)}.json", len(own)) for name, own in contents.items()
+        }
+        errors = len(found.problems.errors)
+        manifest = replace(
+            self._asked,
+            fields=[replace(entry, info=_plain(learnt[entry.name].info)) for entry in self._asked.fields],
+            notes=notes,
+            errors=errors,
+            warnings=len(found.problems) - errors,
+            assets=assets,
+            shards=self._shards,
+        )
+        return manifest, {assets[name].file: content for name, content in contents.items()}
+
+    def _keeps_older_store(self, old: Manifest, new: Manifest) -> bool:
+        """Leave a store of an older format as it is if it has the samples just made. Its runs can then go on."""
+        with suppress(DataError):
+            store = Store(self.folder)
+            if not find_damage(self.folder) and changes.have_same_samples(store, Store(self.folder, new), self._root):
+                folder.publish(self.folder, old, self._sources(old, changes.links_stamp(store, self._root)), None, new)
+                self.summary = BuildSummary(unchanged=True)
+        if self.summary.unchanged:
+            self._leave(Store(self.folder))
+        return self.summary.unchanged
+
+    def _leave(self, store: Store) -> None:
+        """Say again what the store's own build said."""
+        listed = self.folder / folder.PROBLEMS
+        if store.manifest.errors and not self._options.skip_bad:
+            raise account.refusal(store.problems, listed, is_published=True)
+        account.warn_of(store.problems, listed)
+        account.warn_if_older(store.manifest, self.folder)
+
+    def _needs_overwrite(self, receipt: Receipt | None) -> DataError:
+        changed = changes.changed_inputs(read_sources(self.folder), self._paths, self._stamps, receipt)
+        return changes.needs_overwrite(self.folder, changed)
+
+    def _sources(self, manifest: Manifest, links_stamp: str | None) -> SourcesFile:
+        stamps = self._stamps if links_stamp is None else {**self._stamps, LINKS: links_stamp}
+        has_root = self._recipe.inputs.root is not None or any(receipt.links_stamp for receipt in self._receipts)
+        return SourcesFile(manifest.checksum, self._root if has_root else None, self._paths, stamps, self._digest)
+
+    def _entries(self) -> Iterator[FieldEntry]:
+        for name, own in self._schema.fields.items():
+            type_name, options = described(own)
+            yield FieldEntry(name, type_name, str(own.key), name in self._schema.kept, options, {})
+
+    def _root_for(self, fields: Iterable[Field]) -> str | None:
+        """The folder that stored paths start at, if there may be any."""
+        root = self._recipe.inputs.root
+        if root is None and any(own.takes_paths for own in fields):
+            root = os.path.commonpath({os.path.dirname(path) for path in self._paths.values()} or ["."])  # noqa: PTH120
+        return None if root is None else str(Path(root).expanduser().absolute())
 
     def _refuse_changed_inputs(self) -> None:
         refuse_changed(path for name, path in self._paths.items() if stamp(path) != self._stamps[name])
-        if self._listed is not None:
-            refuse_changed(self._listed.changed())
-
-    def _nothing_to_do(self) -> bool:
-        if not self._overwrite and (store := self._unchanged_store()):
-            self._leave_as_it_is(store)
-        return self.summary.unchanged
-
-    def _is_released_and_unchanged(self) -> bool:
-        """Whether the input, compared by its content, is that of a store of the first release."""
-        if (
-            self._overwrite
-            or self._old is None
-            or not is_released(self.folder, self._old)
-            or self._shards != self._old.shards
-        ):
-            return False
-        if (store := Store(self.folder)).inputs != self._inputs():
-            return False
-        self._write(self._old, {}, store.problems, {})
-        self._leave_as_it_is(store)
-        return True
-
-    def _leave_as_it_is(self, store: Store) -> None:
-        self.summary.unchanged = not self.summary.new_shards
-        self._settle(store.problems, self.folder / folder.PROBLEMS)
-        if self._may_change is not None and is_released(self.folder, store.manifest) and self._may_change(store):
-            warn(
-                f"{self.folder} has lost its {SOURCES}, or was built by an earlier release, which read some inputs of"
-                " this kind wrongly; pass overwrite=True (--overwrite) to remake it, which may change its samples and"
-                " its fingerprint"
-            )
-
-    def _changed_recipe(self, old: Manifest) -> Problems:
-        if (lacking := self._newer_options - old.options.keys()) and is_released(self.folder, old):
-            self._options = {name: value for name, value in self._options.items() if name not in lacking}
-        return changes.changed_recipe(self.folder, old, self._kind, self._options)
-
-    def _unchanged_store(self) -> Store | None:
-        sources = read_sources(self.folder)
-        stamps = dict(sources.stamps)
-        links_stamp = stamps.pop(_LINKS, None)
-        if not self._only_files or (stamps, sources.root) != (self._stamps, self._root):
-            return None
-        with suppress(DataError):
-            store = Store(self.folder)
-            same_recipe = not self._changed_recipe(store.manifest)
-            is_same = (
-                same_recipe and list(stamps) == list(self._stamps) and sources.fingerprint == store.manifest.fingerprint
-            )
-            if is_same and (links_stamp is None or links_stamp == _links_stamp(store, Path(self._root or "."))):
-                return store
-        return None
-
-    def _earlier_manifest(self) -> Manifest | None:
-        if (old := folder.earlier_manifest(self.folder, overwrite=self._overwrite)) is None:
-            return None
-        if not self._overwrite and (changed := self._changed_recipe(old)):
-            raise changes.needs_overwrite(self.folder, changed)
-        return old
-
-    def _record(self, result: Receipt, lines_before: Counter[str]) -> None:
-        for name, digest in result.digests.items():
-            self.note_input(name, digest)
-        self._changed_links += result.changed_links
-        if result.file is None:
-            return
-        name = next(iter(result.digests), "")
-        offset = lines_before[name]
-        lines_before[name] += result.line_count
-        self.found.problems += (problem.shifted(offset) for problem in with_paths(result.problems, self._paths))
-        self._shards.append(ShardEntry(result.file, result.bytes, result.table, result.rows, offset))
-        file, size = result.unremarked or (result.file, result.bytes)
-        self._unremarked_shards.append(ShardEntry(file, size, result.table, result.rows, offset))
-        if result.table == "samples":
-            self.found.shards.append(ShardNotes(result.info, name, offset))
-        if result.links_stamp is not None:
-            self._links_stamps.append(result.links_stamp)
-        self.summary.kept_shards += result.kept
-        self.summary.new_shards += not result.kept
-
-    def _inputs(self) -> dict[str, str]:
-        return {name: parts[0] if len(parts) == 1 else digest_json(parts) for name, parts in self._digests.items()}
-
-    def _needs_overwrite(self, *, complete: bool) -> DataError:
-        store = Store(self.folder)
-        new, old = self._inputs(), store.inputs
-        if not complete:  # A later `run` might have read the inputs that no job has met yet.
-            old = {name: digest for name, digest in old.items() if name in new or name not in self._paths}
-        paths = {**read_sources(self.folder).paths, **self._paths}
-        changed = changes.changed_inputs(old, new, paths)
-        if (listed := self._listed) is not None and old.get(listed.name) != new.get(listed.name):
-            self._changed_links += listed.differing_from(store)
-        for path in self._changed_links:
-            changed.error(path, None, "this input changed since the store was built")
-        return changes.needs_overwrite(self.folder, changed)
-
-    def _write(
-        self,
-        manifest: Manifest,
-        assets: Mapping[str, bytes],
-        problems: Sequence[Problem],
-        read_fields: Mapping[str, Any],
-    ) -> None:
-        """Only the last rename changes what a reader sees: all that it needs has a name of its own until then."""
-        for name, content in assets.items():
-            self._write_if_new(manifest.assets[name].file, content)
-        self._write_if_new(folder.PROBLEMS, folder.problem_lines(problems))
-        links = {_LINKS: digest_json(self._links_stamps)} if self._links_stamps else {}
-        sources = SourcesFile(
-            manifest.fingerprint, self._root, self._paths, self._stamps | links, read_fields=read_fields
-        )
-        if self._old is not None:
-            sources = sources.succeeding(read_sources(self.folder), self._old.fingerprint)
-        self._write_if_new(SOURCES, sources.to_bytes())
-        sync_folder(self.folder)
-        self._write_if_new(MANIFEST, manifest.to_bytes())
-        sync_folder(self.folder)
-        folder.sweep(self.folder, {entry.file for entry in manifest.files})
-
-    def _write_if_new(self, name: str, content: bytes) -> None:
-        path = self.folder / name
-        if not path.is_file() or path.read_bytes() != content:
-            write_whole(path, content)
-
-    def _settle(self, problems: Sequence[Problem], listed: Path) -> None:
-        """Raise if there are errors that the user has not chosen to skip; else warn of whatever there is."""
-        errors = sum(problem.severity == "error" for problem in problems)
-        where = f"All are listed in {listed}."
-        if errors and not self._skip_bad:
-            outcome = "the store was built without them" if self.up_to_date else "nothing was published"
-            fix = "Mend the input, or pass skip_bad=True (--skip-bad) to go on without the bad records."
-            raise DataError(f"{count(errors, 'error')}; {outcome}. {where} {fix}", problems)
-        if problems:
-            skipped = f"Skipped {count(errors, 'bad record')}. " if errors else ""
-            closing_line = f"{skipped}{where if errors or len(problems) > SHOWN_PROBLEMS else ''}"
-            warn(f"{listing(problems)}\n{closing_line}".strip())
 
 
-def refuse_changed_since(stamps: Mapping[str, str]) -> None:
-    """For files that the driver has read to learn what the inputs are. Call it once the `Build` is made."""
-    refuse_changed(path for path, was in stamps.items() if stamp(path) != was)
+def _call(work: Callable[[Any], R], task: Any) -> R:
+    return work(task)
 
 
-def _links_stamp(store: Store, root: Path) -> str:
-    by_shard = (shard.info.get("links") for shard in store.table().shards)
-    return digest_json([digest_json([stamp(stored_path(root, name)) for name in links]) for links in by_shard if links])
+def _counts(schema: Schema, task: Chunk | Source) -> list[tuple[int, dict[str, Any]]]:
+    return [(chunk.size, schema.learn(chunk.read())) for chunk in chunks_of(task)]
+
+
+def _plain(value: Mapping[str, Any]) -> dict[str, Any]:
+    """As it will be read back from JSON."""
+    plain: dict[str, Any] = json.loads(json.dumps(value, sort_keys=True))
+    return plain

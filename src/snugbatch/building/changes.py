@@ -1,35 +1,123 @@
-"""Saying how a build differs from the store that is in its way."""
+"""Whether a store is what a build would make, and if not, how the two differ."""
 
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from snugbatch.building.shards import Receipt
+from snugbatch.core.digests import digest_json
+from snugbatch.core.files import stamp
 from snugbatch.core.problems import DataError, Problems, quote
-from snugbatch.storage.manifest import Manifest
+from snugbatch.fields.registry import open_field
+from snugbatch.inputs.files import stored_path
+from snugbatch.storage.format1 import Format1Manifest
+from snugbatch.storage.manifest import FORMAT_VERSION, Manifest, ShardEntry
+from snugbatch.storage.shards import repeats_in
+from snugbatch.storage.sources import LINKS, SourcesFile
+from snugbatch.storage.store import Store
 
 
-def changed_recipe(folder: Path, old: Manifest, kind: str, options: Mapping[str, Any]) -> Problems:
+def is_as_asked(store: Store, asked: Manifest, recipe: str, stamps: Mapping[str, str]) -> bool:
+    """Whether a store has the options asked for, which `recipe` hashes, and its inputs are untouched since."""
+    manifest, sources = store.manifest, store.sources
+    inputs = [(name, own) for name, own in sources.stamps.items() if name != LINKS]
+    if isinstance(manifest, Format1Manifest) and not sources.recipe:
+        is_same = manifest.was_built_as(store, asked, stamps)
+    else:
+        is_same = (sources.recipe, inputs) == (recipe, list(stamps.items()))
+    if not is_same or sources.fingerprint != manifest.checksum:
+        return False
+    return LINKS not in sources.stamps or sources.stamps[LINKS] == links_stamp(store, sources.root)
+
+
+def links_stamp(store: Store, root: str | None) -> str | None:
+    """Hash the present stamps of the files that the store's records name, if they name any."""
+    by_shard, start = filter(None, (shard.info.get("links") for shard in store.table.shards)), Path(root or "")
+    stamps = [digest_json([stamp(stored_path(start, name)) for name in links]) for links in by_shard]
+    return digest_json(stamps) if stamps else None
+
+
+def differs_at(old: Manifest, number: int, shard: ShardEntry) -> bool:
+    """Whether a shard has other samples than the old store's of that number."""
+    return [(own.rows, own.order) for own in old.shards[number : number + 1]] != [(shard.rows, shard.order)]
+
+
+def have_same_samples(old: Store, new: Store, root: str | None) -> bool:
+    """Compare two stores sample by sample, for want of keys."""
+    names = [[(field.name, field.type) for field in store.fields] for store in (old, new)]
+    if old.manifest.kind != new.manifest.kind or names[0] != names[1] or len(old.table) != len(new.table):
+        return False
+    for fields in zip(old.fields, new.fields, strict=True):
+        first, second = (open_field(field, field.store.table, root and Path(root)) for field in fields)  # type: ignore[arg-type]
+        if first.traits() != second.traits() or fields[0].info.get("pad_id") != fields[1].info.get("pad_id"):
+            return False
+        if not all(_are_equal(first.stored(row), second.stored(row)) for row in range(len(old.table))):
+            return False
+    return np.array_equal(old.table.per_row(repeats_in, np.float64), new.table.per_row(repeats_in, np.float64))
+
+
+def refuse_other_recipe(folder: Path, old: Manifest, asked: Manifest) -> None:
+    """Raise if a store has another kind or other options. Those of an older format show only in its samples."""
     changes = Problems()
-    if old.kind != kind:
-        changes.error(folder, None, f"the kind of data changed from {quote(old.kind)} to {quote(kind)}")
-        return changes
-    for name in sorted({*old.options, *options}):
-        if (was := old.options.get(name)) != (now := options.get(name)):
+    if old.kind != asked.kind:
+        changes.error(folder, None, f"the kind of data changed from {quote(old.kind)} to {quote(asked.kind)}")
+    elif old.version == FORMAT_VERSION:
+        changes = changed_options(folder, _all_options(old), _all_options(asked))
+    if changes:
+        raise needs_overwrite(folder, changes)
+
+
+def changed_options(folder: Path, old: Mapping[str, Any], new: Mapping[str, Any]) -> Problems:
+    changes = Problems()
+    for name in sorted({*old, *new}):
+        if (was := old.get(name)) != (now := new.get(name)):
             changes.error(folder, None, f"{name} changed from {quote(was)} to {quote(now)}")
     return changes
 
 
-def changed_inputs(old: Mapping[str, str], new: Mapping[str, str], paths: Mapping[str, str]) -> Problems:
+def changed_inputs(
+    old: SourcesFile, paths: Mapping[str, str], stamps: Mapping[str, str], differing: Receipt | None
+) -> Problems:
+    """Name the inputs that are new, gone or of another size, and the touched ones of a chunk that has other samples."""
+    states = {}
+    for name in dict.fromkeys([*paths, *old.paths]) if old.paths else ():
+        was, now = old.stamps.get(name), stamps.get(name)
+        if was is None or now is None:
+            states[paths.get(name) or old.paths[name]] = "was added" if was is None else "was removed"
+        elif was.partition("/")[0] != now.partition("/")[0]:
+            states[paths[name]] = "changed"
+    if differing is not None:
+        touched = [name for name in differing.inputs if name not in stamps or old.stamps.get(name) != stamps[name]]
+        touched = touched or [name for name in stamps if old.stamps.get(name) != stamps[name]]
+        suspects = differing.changed_links or (() if states else (paths.get(name, name) for name in touched))
+        states |= dict.fromkeys(suspects, "changed")
     changes = Problems()
-    for name in sorted({*old, *new}):
-        if old.get(name) != new.get(name):
-            what = "was added" if name not in old else "was removed" if name not in new else "changed"
-            changes.error(paths.get(name, name), None, f"this input {what} since the store was built")
+    for path, state in states.items():
+        changes.error(path, None, f"this input {state} since the store was built")
     return changes
 
 
 def needs_overwrite(folder: Path, changes: Problems) -> DataError:
     if not changes:
-        changes.error(folder, None, "the inputs changed their order, or the store was made by another release")
+        changes.error(folder, None, "the inputs, their order or the options give other samples than the store has")
     fix = "pass overwrite=True (--overwrite) to replace it, which keeps the shards that still fit"
     return DataError(f"{folder} holds an earlier store; {fix}.", changes)
+
+
+def _all_options(manifest: Manifest) -> dict[str, Any]:
+    options = {**manifest.options, "the list of fields": [field.name for field in manifest.fields]}
+    for field in manifest.fields:
+        own = {"type": field.type, "key": field.key, **field.options}
+        is_alone = not field.kept and sum(not other.kept for other in manifest.fields) == 1
+        options |= {name if is_alone else f"{name} of {field.name}": value for name, value in own.items()}
+    return options
+
+
+def _are_equal(first: Any, second: Any) -> bool:
+    if isinstance(first, dict):
+        return _are_equal(list(first.values()), list(second.values()))
+    if isinstance(first, list | tuple):
+        return len(first) == len(second) and all(map(_are_equal, first, second))
+    return np.array_equal(first, second) if isinstance(first, np.ndarray) else bool(first == second)

@@ -1,103 +1,31 @@
-"""The folder that a build writes into: who may write there, and which of its files are the store's."""
+"""The folder that a build writes into: which of its files are the store's, and putting a new store in its place."""
 
-import errno
-import fcntl
 import json
-import os
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from snugbatch.building.released import UNFINISHED, is_released
-from snugbatch.core.files import UNFINISHED_NAME, sync_folder, write_whole
-from snugbatch.core.launchers import launched_world_size
+import pyarrow as pa
+
+from snugbatch.core.digests import digest_file
+from snugbatch.core.files import sync_folder, write_whole
 from snugbatch.core.problems import DataError, Problem
 from snugbatch.storage.manifest import ASSET_NAME, MANIFEST, SHARD_NAME, ForeignManifestError, Manifest, read_manifest
+from snugbatch.storage.shards import map_file, read_receipt
 from snugbatch.storage.sources import SOURCES, SourcesFile, read_sources
 
 PROBLEMS = "problems.jsonl"
 # Where a failed build lists its problems if `problems.jsonl` belongs to an earlier store.
 UNPUBLISHED_PROBLEMS = "problems.unpublished.jsonl"
-LOCK = ".snugbatch.lock"
-_LEASE = ".snugbatch.lease"
-_LEASE_SECONDS = 30
-_NO_FLOCK = (errno.ENOSYS, errno.ENOTSUP, errno.ENOLCK)
-_REMOVED_BY_LAST_HOLDER = (errno.ENOENT, errno.ESTALE)  # the latter on NFS
 
 
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Make the folder if need be, and keep other builds out. The file `LOCK` is there for just that long.
-
-    Where every rank calls `build`, one does the work; the others wait for it, and find nothing to do.
-    """
-    with turn(folder, wait=launched_world_size() > 1):
-        try:
-            yield
-        finally:
-            with suppress(OSError):  # These are of killed workers.
-                _remove(path for path in folder.iterdir() if UNFINISHED_NAME.fullmatch(path.name))
-
-
-@contextmanager
-def turn(folder: Path, purpose: str = "", *, wait: bool = True) -> Iterator[None]:
-    """Make the folder if need be, and be the only process that is in it for this purpose."""
-    suffix = purpose and f"-{purpose}"
-    if folder.exists() and not folder.is_dir():
-        raise NotADirectoryError(errno.ENOTDIR, "is a file, but a store is a folder; choose another", str(folder))
-    if not folder.exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        sync_folder(folder.absolute().parent)
-    try:
-        release = _take_lock(folder, suffix, wait=wait)
-    except (BlockingIOError, TimeoutError):
-        message = "another build is writing into this folder; wait for it to end, or choose another folder"
-        raise BlockingIOError(errno.EAGAIN, message, str(folder)) from None
-    except OSError as error:
-        raise OSError(error.errno, f"cannot write a store here ({error.strerror})", str(folder)) from None
-    try:
-        yield
-    finally:
-        _remove([folder / (LOCK + suffix)])
-        release()
-
-
-def _take_lock(folder: Path, suffix: str, *, wait: bool) -> Callable[[], None]:
-    """Gives the function that releases it. The system does so itself when the holder dies."""
-    path = folder / (LOCK + suffix)
-    while True:
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-        with ExitStack() as opened:
-            opened.callback(os.close, descriptor)
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-                if os.path.samestat(os.fstat(descriptor), path.stat()):
-                    return opened.pop_all().close
-            except OSError as error:
-                if error.errno in _NO_FLOCK:
-                    break
-                if error.errno not in _REMOVED_BY_LAST_HOLDER:
-                    raise
-    return _take_lease(folder, suffix, wait=wait)
-
-
-def _take_lease(folder: Path, suffix: str, *, wait: bool) -> Callable[[], None]:
-    """For a file system without `flock`: a file that its holder keeps touching, and that lapses once it stops."""
-    from filelock import SoftFileLease
-
-    lease = SoftFileLease(folder / (_LEASE + suffix), lease_duration=_LEASE_SECONDS, thread_local=False)
-    # Only time tells whether a holder on another machine is alive.
-    lease.acquire(timeout=-1 if wait else 1.5 * _LEASE_SECONDS, poll_interval=_LEASE_SECONDS / 60)
-    (folder / (LOCK + suffix)).touch()
-    return lease.release
-
-
-def shards_by_key(folder: Path) -> dict[str, list[str]]:
+def shards_by_origin(folder: Path) -> dict[str, list[str]]:
+    """The names of the shards in a folder, by the hash of what they were made from."""
     found = defaultdict(list)
     for name in sorted(path.name for path in folder.iterdir()):
         if match := SHARD_NAME.fullmatch(name):
-            found[match["key"]].append(name)
+            found[match["origin"]].append(name)
     return dict(found)
 
 
@@ -107,15 +35,15 @@ def earlier_manifest(folder: Path, *, overwrite: bool) -> Manifest | None:
     try:
         return read_manifest(folder)
     except DataError as error:
-        refuse_strangers(folder)
+        _refuse_strangers(folder)
         if isinstance(error, ForeignManifestError) or (is_there and not overwrite):
             raise
         return None
 
 
-def refuse_strangers(folder: Path) -> None:
+def _refuse_strangers(folder: Path) -> None:
     """For a folder with no readable manifest: a file of the user's must not be replaced because of its name."""
-    if shards_by_key(folder) or read_sources(folder) != SourcesFile():
+    if shards_by_origin(folder) or read_sources(folder) != SourcesFile():
         return
     for path in (folder / MANIFEST, folder / SOURCES, folder / PROBLEMS):
         if path.exists() and not (path.name == PROBLEMS and _lists_problems(path)):
@@ -134,26 +62,47 @@ def problem_lines(problems: Sequence[Problem]) -> bytes:
     return "".join(lines).encode(errors="backslashreplace")
 
 
-def sweep(folder: Path, keep: Collection[str]) -> None:
-    """Remove what earlier builds left, and nothing else."""
-
-    def is_ours(name: str) -> bool:
-        return bool(SHARD_NAME.fullmatch(name) or ASSET_NAME.fullmatch(name)) or name == UNPUBLISHED_PROBLEMS
-
-    _remove(path for path in folder.iterdir() if path.name not in keep and is_ours(path.name))
+def write_assets(folder: Path, assets: Mapping[str, bytes]) -> None:
+    for name, content in assets.items():
+        _write_if_new(folder / name, content)
 
 
-def begin(folder: Path, published: Manifest | None) -> None:
-    """Remove any unpublished shards of the first release, and mark those to come as a later one's."""
-    if not is_released(folder, published):
-        return
-    listed = {entry.file for entry in published.shards} if published else set()
-    _remove(folder / name for names in shards_by_key(folder).values() for name in names if name not in listed)
-    if published is None:
-        write_whole(folder / SOURCES, UNFINISHED.to_bytes())
+def publish(
+    folder: Path,
+    manifest: Manifest,
+    sources: SourcesFile,
+    problems: Sequence[Problem] | None,
+    replaced: Manifest | None,
+) -> None:
+    """Make a store appear whose shards and assets are there, and remove the files that no longer belong to it.
 
-
-def _remove(paths: Iterable[Path]) -> None:
-    for path in list(paths):
+    Only the manifest's rename changes what a reader sees: all that it needs has a name of its own until then.
+    """
+    if problems is not None:
+        _write_if_new(folder / PROBLEMS, problem_lines(problems))
+    if replaced is not None:
+        sources = sources.succeeding(read_sources(folder), replaced.checksum)
+    _write_if_new(folder / SOURCES, sources.to_bytes())
+    sync_folder(folder)
+    _write_if_new(folder / MANIFEST, manifest.to_bytes())
+    sync_folder(folder)
+    listed = {entry.file for entry in manifest.files}
+    ours = {UNPUBLISHED_PROBLEMS, *(entry.file for entry in (replaced.files if replaced else ()))}
+    for path in [path for path in folder.iterdir() if path.name not in listed]:
         with suppress(OSError):  # A leftover costs only room, and the next build tries again.
-            path.unlink()
+            if path.name in ours or _is_left_by_a_build(path):
+                path.unlink()
+
+
+def _is_left_by_a_build(path: Path) -> bool:
+    """A user's file may have such a name too, but not such content."""
+    if name := ASSET_NAME.fullmatch(path.name):
+        return digest_file(path) == name["digest"]
+    with suppress(pa.ArrowException, ValueError, TypeError, KeyError):
+        return bool(SHARD_NAME.fullmatch(path.name) and read_receipt(map_file(path)))
+    return False
+
+
+def _write_if_new(path: Path, content: bytes) -> None:
+    if not path.is_file() or path.read_bytes() != content:
+        write_whole(path, content)

@@ -1,9 +1,8 @@
 """What a function has computed so far, kept in any order in a folder until it can become a store in the data's."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
+from functools import partial
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -13,13 +12,13 @@ import numpy as np
 from snugbatch.building.returned import Forms
 from snugbatch.building.shards import is_whole
 from snugbatch.core.digests import digest_bytes
-from snugbatch.core.problems import DataError, Problems
+from snugbatch.core.findings import Findings
+from snugbatch.core.problems import DataError
 from snugbatch.core.types import Array
-from snugbatch.fields.value_bytes import packed, unpacked
-from snugbatch.inputs.block_records import BlockRecords
-from snugbatch.inputs.blocks import RecordBlock
+from snugbatch.fields.packed import packed, unpacked
 from snugbatch.inputs.files import InputFile
-from snugbatch.inputs.jobs import Job, ShardDraft
+from snugbatch.inputs.listing import Entry, ListedSource
+from snugbatch.inputs.sources import Inputs, Reading
 from snugbatch.storage.manifest import ShardEntry
 from snugbatch.storage.shards import Shard, map_file, read_receipt, write_shard
 from snugbatch.storage.tables import Table
@@ -74,8 +73,8 @@ class Results:
             receipt = {"info": {"forms": list(self.forms.items())}, "rows": len(rows)}
             write_shard(self.folder, digest_bytes(columns["sample"]), columns, receipt)
 
-    def jobs(self, repeats: Array | None) -> Iterator[Job]:
-        """Once nothing is missing: a job for each shard of the store."""
+    def as_inputs(self) -> Inputs:
+        """Once nothing is missing: a record for each sample, in the data's order, with its number as "__sample"."""
         if damaged := [path for path in map(self.folder.joinpath, self._files) if not is_whole(path)]:
             for path in damaged:
                 path.unlink()
@@ -84,10 +83,17 @@ class Results:
         table = table.select(np.unique(table.numbers("sample", np.int64), return_index=True)[1])
         names = list(self.forms or ())
         sizes = np.array([table.lengths(f"{name}.content") for name in names], np.int64).sum(axis=0)
-        numbers = (sizes + _SHARD_BYTES // _SHARD_ROWS).cumsum() // _SHARD_BYTES
-        for samples in np.split(np.arange(len(table)), np.flatnonzero(np.diff(numbers)) + 1):
-            own_repeats = None if repeats is None else repeats[samples].astype(np.float64)
-            yield _ResultsJob(table.select(samples), names, int(sizes[samples].sum()), own_repeats)
+
+        def entries(_: Findings) -> Iterator[Entry]:
+            return (Entry(_INPUT, sample + 1, sample) for sample in range(len(table)))
+
+        def weight(entry: Entry) -> float:
+            return float(sizes[entry.record]) + _SHARD_BYTES / _SHARD_ROWS
+
+        fetch = partial(_records, table, names)
+        return Inputs(
+            [_INPUT], lambda: [ListedSource(_INPUT, Reading(shard_bytes=_SHARD_BYTES), entries, weight, fetch=fetch)]
+        )
 
     def _note(self, path: Path) -> None:
         try:
@@ -101,41 +107,12 @@ class Results:
 
     def _shard(self, path: Path) -> Shard:
         content = map_file(path)
-        entry = ShardEntry(path.name, content.size, "samples", read_receipt(content)["rows"], 0)
+        entry = ShardEntry(path.name, content.size, read_receipt(content)["rows"], 0)
         return Shard(self.folder, entry, lambda _: content)
 
 
-@dataclass(frozen=True)
-class _ResultsJob(Job):
-    results: Table
-    names: Sequence[str]
-    content_bytes: int
-    repeats: Array | None
+def _records(table: Table, names: list[str], samples: list[int]) -> list[dict[str, Any]]:
+    def value(name: str, sample: int) -> Any:
+        return unpacked(table.values(f"{name}.content", sample), table.text(f"{name}.form", sample))
 
-    @property
-    def files(self) -> list[InputFile]:
-        return [_INPUT]
-
-    @property
-    def size(self) -> int:
-        return self.content_bytes
-
-    def digests(self) -> dict[str, str]:
-        cells = (each for row in self._rows for content, form in row.values() for each in (content, form.encode()))
-        return {_INPUT.name: digest_bytes(b"" if self.repeats is None else self.repeats, *cells)}
-
-    def read(self) -> Iterator[BlockRecords]:
-        values = [{name: unpacked(*cell) for name, cell in row.items()} for row in self._rows]
-        yield BlockRecords(RecordBlock(_INPUT, np.arange(1, len(values) + 1), len(values), values), Problems())
-
-    def complete(self, shard: ShardDraft) -> None:
-        if self.repeats is not None:
-            shard.columns["repeats"] = self.repeats
-
-    @cached_property
-    def _rows(self) -> list[dict[str, tuple[Array, str]]]:
-        table = self.results
-        return [
-            {name: (table.values(f"{name}.content", row), table.text(f"{name}.form", row)) for name in self.names}
-            for row in range(len(table))
-        ]
+    return [{"__sample": sample, **{name: value(name, sample) for name in names}} for sample in samples]

@@ -11,7 +11,6 @@ Store = Annotated[
 Out = Annotated[Path, Option("--out", "-o", metavar="STORE", help="The folder to write the store into.")]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON value.")]
 SkipBad = Annotated[bool, Option("--skip-bad", help="Go on without bad records; each is still listed.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier store, keeping the shards that still fit.")]
 Jobs = Annotated[int | None, Option(metavar="N", help="Tasks to run at once.  [default: one a core]")]
 Engine = Annotated[str, Option(metavar="local|ray", help="Run on this machine or on your Ray cluster.")]
 Encoding = Annotated[
@@ -19,9 +18,4 @@ Encoding = Annotated[
 ]
 Seed = Annotated[int, Option(metavar="N", help="The same seed gives the same result.")]
 Root = Annotated[Path | None, Option(metavar="FOLDER", help="Where the store's photos are, if they moved.")]
-Keep = Annotated[
-    list[str] | None,
-    Option(metavar="NAME[=TYPE]", help="Also store these fields of each record, as in id,label or mask=image."),
-]
 Document = Annotated[str, Option(metavar="line|paragraph|file", help="What one record of a plain text file is.")]
-ShardBytes = Annotated[int, Option(metavar="N", help="About how much input goes into one shard.")]

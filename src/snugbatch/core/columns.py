@@ -37,7 +37,19 @@ def joined(runs: Sequence[Any]) -> Any:
 
 def merged(runs: Sequence[Any], places: Sequence[Array]) -> Any:
     """The runs' values as one run, in the order of their `places`. Each run's places rise."""
-    return runs[0] if len(runs) == 1 else taken(joined(runs), np.argsort(np.concatenate(places), kind="stable"))
+    if len(runs) == 1:
+        return runs[0]
+    order = np.concatenate(places)
+    return joined(runs) if (order[1:] >= order[:-1]).all() else taken(joined(runs), np.argsort(order, kind="stable"))
+
+
+def spread(runs: Sequence[Any], places: Sequence[Array], length: int) -> Any:
+    """As `merged`, of arrays or of `Ragged`s, but each value lands at its place, and the rest are 0 or empty."""
+    is_ragged = isinstance(runs[0], Ragged)
+    numbers = np.zeros(length, np.int64 if is_ragged else runs[0].dtype)
+    for run, own in zip(runs, places, strict=True):
+        numbers[own] = run.lengths if is_ragged else run
+    return Ragged.from_lengths(merged(runs, places).values, numbers) if is_ragged else numbers
 
 
 def with_rows(rows: Ragged, places: Array, others: Ragged) -> Ragged:

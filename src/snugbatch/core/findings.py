@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import astuple, dataclass, field
 from typing import Any, Self
 
 from snugbatch.core.problems import Problem, Problems, count
@@ -11,6 +11,8 @@ from snugbatch.core.problems import Problem, Problems, count
 READ, UNREAD, GUESSED = "read", "unread", "guessed"
 #: Records or files that were passed over on purpose, by the reason.
 LEFT_OUT = "left out"
+#: Samples that do not come once an epoch; each field's unknown tokens; and text that a chat template dropped.
+REPEATED, UNKNOWN, LOST = "repeated", "unknown", "lost"
 #: Each name under this topic is a warning, given once for all that was counted. In it, "{n record}" stands for
 #: "3 records", and "{first}" for the first example.
 DOUBTED = "doubted"
@@ -75,7 +77,3 @@ class Findings:
         """Warn once of all that was counted, at the first of them. The message is written as for `DOUBTED`."""
         message = _COUNTED_NOUN.sub(lambda noun: count(tally.count, noun[1]), message)
         self.problems.warning(tally.file, tally.line, message.replace("{first}", tally.example))
-
-    def renamed(self, files: Mapping[str, str]) -> list[Problem]:
-        """The problems under other names for their files. A store holds the inputs' names, and people see paths."""
-        return [replace(problem, file=files.get(problem.file, problem.file)) for problem in self.problems]

@@ -4,7 +4,7 @@ import reprlib
 import sys
 import traceback
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import Path
@@ -85,6 +85,11 @@ def warn(message: str) -> None:
     callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
     depth = sum(1 for _ in takewhile(lambda module: module.startswith("snugbatch."), callers))
     warnings.warn(message, DataWarning, stacklevel=depth + 1)
+
+
+def renamed(problems: Iterable[Problem], files: Mapping[str, str]) -> list[Problem]:
+    """The problems under other names for their files. A store holds the inputs' names, and people are shown paths."""
+    return [replace(problem, file=files.get(problem.file, problem.file)) for problem in problems]
 
 
 def listing(problems: Sequence[Problem]) -> str:

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 import numpy as np
-import pyarrow as pa
 
+from snugbatch.core import columns
 from snugbatch.core.ragged import Ragged
 from snugbatch.core.types import Array
 
@@ -19,24 +19,8 @@ def from_strings(texts: Iterable[str]) -> Ragged:
     return Ragged.from_lengths(np.frombuffer(b"".join(encoded), np.uint8), lengths)
 
 
-def from_arrow(column: pa.ChunkedArray) -> Ragged:
-    """Of a column of valid strings, in which a null counts as empty."""
-    strings = column.cast(pa.large_string()).combine_chunks()
-    if strings.null_count or not len(strings):
-        return from_strings(text or "" for text in strings.to_pylist())
-    _, offsets, content = strings.buffers()
-    bounds = np.frombuffer(offsets, np.int64, len(strings) + 1, 8 * strings.offset)
-    return Ragged(np.frombuffer(content or b"", np.uint8)[bounds[0] : bounds[-1]], bounds - bounds[0])
-
-
-def as_arrow(texts: Ragged) -> pa.Array:
-    """Not by `pa.array`, which imports pandas if it is installed."""
-    buffers = [None, pa.py_buffer(texts.offsets), pa.py_buffer(texts.values)]
-    return pa.Array.from_buffers(pa.large_string(), len(texts), buffers)
-
-
 def as_strings(texts: Ragged) -> list[str]:
-    strings: list[str] = as_arrow(texts).to_pylist()
+    strings: list[str] = columns.as_strings(texts).to_pylist()
     return strings
 
 

@@ -119,6 +119,10 @@ class BaseDataset(DropsCaches, ABC):
     def _place(self, index: int) -> tuple[str, int | None]:
         return f"sample {self._row(index)}", None
 
+    def _subjects(self) -> Array | None:
+        """For each sample, the hash of what a held-out one must not share with it, if the data has those."""
+        return None
+
     def _cited(self, index: int) -> str:
         """A sample as a warning names it."""
         file, line = self._place(index)
@@ -131,6 +135,8 @@ class BaseDataset(DropsCaches, ABC):
 
     def _fit(self, data: "BaseDataset", strategy: Strategy) -> Strategy:
         """The strategy as this kind must have it, or a `ValueError`. Fitting it twice changes nothing."""
+        for reader in data._readers.values():
+            reader.check_strategy(strategy)
         return strategy
 
     def _collate(self, data: "BaseDataset", batch: BatchPlan) -> Batch:
@@ -172,7 +178,8 @@ class BaseDataset(DropsCaches, ABC):
         padded: Batch = {}
         for name in names:
             reader, entries = self._readers[name], self._entries(batch, name)
-            padded |= reader.pad(reader.read(entries), entries)
+            own = reader.pad(reader.read(entries), entries)
+            padded |= {key: value for key, value in own.items() if key == name or key not in padded}
         return padded
 
     def _entries(self, batch: BatchPlan, name: str) -> BatchPlan:

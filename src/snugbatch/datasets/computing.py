@@ -11,30 +11,35 @@ from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from snugbatch.building import changes, folder
-from snugbatch.building.build import Build, BuildSummary
+from snugbatch.building import account, changes, folder
+from snugbatch.building.build import BuildSummary, Recipe, build
+from snugbatch.building.locks import lock_folder
+from snugbatch.building.options import BuildOptions
 from snugbatch.building.results import Results
 from snugbatch.building.returned import FIELDS, by_sample
 from snugbatch.core.digests import digest_bytes, digest_json
 from snugbatch.core.files import write_whole
 from snugbatch.core.problems import DataError, Problems, count, quote, warn
 from snugbatch.core.types import Array, Batch
+from snugbatch.datasets.base import BaseDataset
 from snugbatch.datasets.epochs import epoch_sizes, groups_of
 from snugbatch.datasets.mix import Mix
 from snugbatch.datasets.protocol import Dataset
 from snugbatch.datasets.stored import StoredDataset
 from snugbatch.engines.progress import Progress
-from snugbatch.fields.chosen import named_fields
+from snugbatch.fields.registry import chosen_fields
+from snugbatch.inputs.blocks import REPEATS, SUBJECT, Block, Values
 from snugbatch.planning import planner
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.plan import Plan
 from snugbatch.planning.strategies import Strategy, strategy_from_json, strategy_to_json
-from snugbatch.storage.manifest import MANIFEST
+from snugbatch.storage.manifest import MANIFEST, read_manifest
 from snugbatch.storage.store import find_damage
 
 Function = Callable[[Batch], Mapping[str, Any]]
@@ -84,15 +89,16 @@ class Computation:
 
     def run(self) -> BuildSummary:
         if self._is_published() and not (self._overwrite and self._drop_if_damaged()):
+            account.warn_if_older(read_manifest(self._out), self._out)
             return BuildSummary(unchanged=True)
         rank, ranks = self._loader.rank, self._loader.world_size
         for share in ((rank + step) % ranks for step in range(ranks)):
-            with folder.turn(self._out, f"share-{share}-of-{ranks}"):
+            with lock_folder(self._out, f"share-{share}-of-{ranks}"):
                 missing = self._results.missing()
                 if self._is_published() or not missing.any():  # In this order: publishing removes the results.
                     break
                 self._compute(missing & (np.arange(len(missing)) % ranks == share))
-        with folder.turn(self._out, "publishing"):
+        with lock_folder(self._out, "publishing"):
             return BuildSummary(unchanged=True) if self._is_published() else self._publish()
 
     def _is_published(self) -> bool:
@@ -100,13 +106,14 @@ class Computation:
         old = folder.earlier_manifest(self._out, overwrite=self._overwrite) if self._out.is_dir() else None
         if old is None:
             return False
-        changed = changes.changed_recipe(self._out, old, _KIND, {**old.options, **self._options})
+        options = {"the kind of data": old.kind, **old.options}
+        changed = changes.changed_options(self._out, options, {**options, "the kind of data": _KIND, **self._options})
         if changed and not self._overwrite:
             raise DataError(f"{self._out} holds an earlier store; pass overwrite=True to replace it.", changed)
         return not changed
 
     def _drop_if_damaged(self) -> bool:
-        with folder.turn(self._out, "publishing"):
+        with lock_folder(self._out, "publishing"):
             if self._is_published() and not find_damage(self._out):
                 warn(f"{self._out} is kept, since its data and version are the same; change version to redo it")
                 return False
@@ -173,14 +180,22 @@ class Computation:
         if self._results.missing().any():
             raise DataError.at(self._results.folder, None, "lost results while they were computed; run again")
         chosen = {name: FIELDS[form] for name, form in (self._results.forms or {}).items()}
-        fields = named_fields("what the function returns", chosen, taken=())
-        settings: dict[str, Any] = {"skip_bad": False, "overwrite": self._overwrite, "jobs": 1, "engine": "local"}
-        with Build(self._out, _KIND, self._options, [], keep=fields, **settings) as build:
-            build.run(self._results.jobs(self._data.repeats()), [])
-            build.publish()
+        fields = chosen_fields("what the function returns", chosen, taken=())
+        inherited = {
+            REPEATS: self._data.repeats(),
+            SUBJECT: self._data._subjects() if isinstance(self._data, BaseDataset) else None,
+        }
+        recipe = Recipe(_KIND, self._results.as_inputs(), {}, fields, partial(_inherit, inherited), self._options)
+        summary = build(self._out, recipe, BuildOptions(overwrite=self._overwrite, jobs=1))
         for scratch in self._out.glob(f"{_SCRATCH}*"):
             shutil.rmtree(scratch, ignore_errors=True)
-        return build.summary
+        return summary
+
+
+def _inherit(columns: Mapping[str, Array | None], block: Block) -> dict[str, Values]:
+    """Give each result the repeats and the subject of the sample that it came from."""
+    samples = np.asarray(block.column("__sample"))
+    return {name: column[samples].tolist() for name, column in columns.items() if column is not None}
 
 
 def _recipe(data: Dataset, plan: Plan) -> dict[str, Any]:

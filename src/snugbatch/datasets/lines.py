@@ -1,50 +1,40 @@
 """Images of text lines with their labels, batched by width."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict
-from functools import cached_property, partial
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
+from typing import Any, Literal, Self, Unpack
 
 import numpy as np
 from PIL import Image
 
+from snugbatch import fields
+from snugbatch.building.options import BuildOptions, takes_build_options
+from snugbatch.core import utf8
 from snugbatch.core.checks import fraction, one_of, position
-from snugbatch.core.problems import DataError, quote
+from snugbatch.core.findings import UNKNOWN
+from snugbatch.core.problems import quote
 from snugbatch.core.types import Array, Batch, StrPath
 from snugbatch.datasets.base import BaseDataset, Cost, kept_keys
-from snugbatch.datasets.stored import StoredDataset
+from snugbatch.datasets.stored import StoredDataset, rows_as_text
 from snugbatch.dialects import trocr, vietocr
-from snugbatch.fields import ctc
-from snugbatch.fields.alphabet import (
-    NORMALIZATIONS,
-    Alphabet,
-    Normalization,
-    normalized,
-    read_alphabet,
-    tidy_alphabet,
-)
-from snugbatch.fields.base import Field
-from snugbatch.fields.chosen import named_fields
+from snugbatch.fields.ids import IdsReader
 from snugbatch.fields.image_reader import data_url
-from snugbatch.fields.label import Label, LabelReader
-from snugbatch.fields.label_tokens import LabelTokens, LabelTokensReader
-from snugbatch.fields.line_image import LineImage, LineImageReader, LineScale
+from snugbatch.fields.line_reader import LineReader, LineScale
 from snugbatch.fields.readers import FieldReader
-from snugbatch.fields.sides import tokenizer_side
-from snugbatch.fields.strings import StringReader
-from snugbatch.fields.transforms import Transform, checked_transform
-from snugbatch.inputs.decoding import checked_encoding
+from snugbatch.fields.registry import chosen_fields
+from snugbatch.fields.string import Origin
+from snugbatch.fields.transforms import Transform
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.plan import Plan
-from snugbatch.planning.strategies import Strategy
 from snugbatch.storage.manifest import MANIFEST
 from snugbatch.storage.remote import RemoteOptions
 from snugbatch.storage.store import Store
-
-if TYPE_CHECKING:
-    from snugbatch.building.build import Build
+from snugbatch.tokenizing import ctc, sides
+from snugbatch.tokenizing.alphabet import NORMALIZATIONS, Alphabet, Normalization, read_alphabet, tidy_alphabet
+from snugbatch.tokenizing.encoders import PythonEncoder
 
 _OWN_KEYS = ("path", "label", "ids", "width", "images", "widths", "labels", "targets", "label_lengths", "filenames")
 
@@ -77,89 +67,76 @@ class Lines(StoredDataset):
         layout: Literal["vietocr", "transformers"] | None = None,
         **fetching: Unpack[RemoteOptions],
     ) -> None:
-        self._mask_prob = fraction("mask_prob", mask_prob)
-        self._transform = checked_transform(transform)
-        self._channels = one_of("channels", channels, (1, 3))
         self._layout = one_of("layout", layout, (None, "vietocr", "transformers"))
+        self._mask_prob = fraction("mask_prob", mask_prob)
         super().__init__(path, **fetching)
-        self._scale = LineScale(*(self._options[name] for name in ("height", "min_width", "max_width", "multiple_of")))
-        self._alphabet = Alphabet(self._info["alphabet"], self._options["normalize"])
-        self._labelled, self._tokenized = self._options.get("labels", True), "tokenizer" in self._options
-        if (self._mask_prob or layout == "vietocr") and (self._tokenized or not self._labelled):
+        self._labelled = self._store.manifest.options.get("labels", True)
+        self._tokenized = self._store.fields[1].info["runner"] != Alphabet.runner
+        if (mask_prob or layout == "vietocr") and (self._tokenized or not self._labelled):
             lack = "a tokenizer's ids" if self._tokenized else "no labels"
             raise ValueError(f'mask_prob and layout="vietocr" need labels in an alphabet, and {self.path} has {lack}')
+        folder = (self._store.sources.root or "") if layout == "vietocr" else ""
+        images = {"transform": transform, "channels": channels}
+        self._open_fields({"images": images, "labels": {"mask_prob": mask_prob}, "path": {"folder": folder}})
 
     @classmethod
+    @takes_build_options
     def build(
         cls,
         annotations_or_lmdb: Any,
         out: StrPath,
         *,
-        root: StrPath | None = None,
         alphabet: "str | os.PathLike[str] | Lines | None" = None,
         tokenizer: Any = None,
         labels: bool = True,
-        keep: Mapping[str, Field] | Iterable[str] | None = None,
         normalize: Normalization = "NFC",
         height: int = 32,
         min_width: int = 32,
         max_width: int = 512,
         multiple_of: int = 10,
-        encoding: str | None = None,
-        skip_bad: bool = False,
-        overwrite: bool = False,
-        jobs: int | None = None,
-        engine: str = "local",
+        **options: Any,
     ) -> Self:
-        """Write a store from a file of `image path<TAB>label` lines, a folder with `NAME.gt.txt` files, or an LMDB.
+        """Store images of text lines with their labels in the folder `out`.
 
-        Paths start at `root`, by default the annotation file's folder. Each image is stretched to `height` and to a
-        width that keeps its ratio, rounded up to a `multiple_of` and held between `min_width` and `max_width`.
-
-        `alphabet` is a string of characters in the order of their ids, another `Lines`, or the `Path` of a store or
-        of a file that lists them. Without one it is learnt: give a validation set `alphabet=train.alphabet`. A
-        `tokenizer`, as for `Tokens.build`, takes its place. `labels=False` stores images alone, for inference.
-
-        Records with an image and a label work too, from wherever `Images.build` takes them. `keep` stores their other
-        fields, or other columns of an annotation file with a header, as for `Tokens.build`.
+        Args:
+            annotations_or_lmdb: a file of `image path<TAB>label` lines, a folder with `NAME.gt.txt` files, VietOCR's
+                LMDB, or any records with an image and a label.
+            alphabet: the characters in the order of their ids, another `Lines`, or the `Path` of a store or of a file
+                that lists them. Without one it is learnt, so give a validation set that of the training set.
+            tokenizer: in place of an alphabet, as for `Tokens.build`.
+            labels: whether there are any; without, the images are stored alone, for inference.
+            normalize: the Unicode form that labels are brought into.
+            height: what each image is stretched to, with a width that keeps its ratio.
+            min_width: narrower lines are stretched.
+            max_width: wider lines are squeezed.
+            multiple_of: what a width is rounded up to.
         """
-        from snugbatch.building.build import Build
-        from snugbatch.dialects.lines.opening import is_records, labels_in
+        from snugbatch.dialects.lines import open_lines
 
         if alphabet is not None and tokenizer is not None:
             raise ValueError("give an alphabet or a tokenizer, not both")
-        form = one_of("normalize", normalize or None, NORMALIZATIONS)
+        shared, form = BuildOptions(**options), one_of("normalize", normalize or None, NORMALIZATIONS)
+        kept = chosen_fields("keep", shared.keep, taken=_OWN_KEYS)
         scale = LineScale.checked(height=height, min_width=min_width, max_width=max_width, multiple_of=multiple_of)
-        given = None if alphabet is None else Alphabet(tidy_alphabet(_characters(alphabet), form), form)
-        kept, encoding = named_fields("keep", keep, taken=_OWN_KEYS), checked_encoding(encoding)
-        options = {
-            **asdict(scale),
-            "alphabet": None if given is None else given.characters,
-            "normalize": form,
-            "encoding": encoding,
-            **({} if labels else {"labels": False}),
-        }
-        label = Label(given, form)
-        if tokenizer is not None:
-            side = tokenizer_side(tokenizer, as_target=True)
-            label, options["tokenizer"] = LabelTokens(side, form), side.digests["tokenizer"]
-        start = partial(
-            Build, out, cls.kind, options, keep=kept, skip_bad=skip_bad, overwrite=overwrite, jobs=jobs, engine=engine
+        if tokenizer is None:
+            side = sides.by_alphabet(None if alphabet is None else tidy_alphabet(_characters(alphabet), form))
+        else:
+            side = sides.by_tokenizer(tokenizer, as_target=True)
+        text = fields.Text("label", tokenizer=replace(side, normalize=form))
+        inputs, dialect = open_lines(annotations_or_lmdb, shared.reading(out), labelled=bool(labels))
+        own = {"images": fields.Image("image", scale=scale), "labels": text, "path": Origin()}
+        return cls._build(
+            out, shared, inputs=inputs, dialect=dialect, fields=own, kept=kept, options={"labels": bool(labels)}
         )
-        source, fields = labels_in(annotations_or_lmdb, labelled=bool(labels)), [label, LineImage(scale)]
-        reading: dict[str, Any] = {"root": root, "skip": out, "labelled": bool(labels), "encoding": encoding}
-        if is_records(source):
-            return cls._from_build(_from_records(source, start, fields, **reading))
-        return cls._from_build(_from_file(source, start, fields, kept=[each._key for each in kept], **reading))
 
     @property
     def alphabet(self) -> str:
-        """Character `i` has id `i + 4`. Ids 0 to 3 are pad, start, end and mask."""
-        return self._alphabet.characters
+        """Character `i` has id `i + 4`. Ids 0 to 3 are pad, start, end and mask. It is empty under a tokenizer."""
+        return getattr(self._labels.encoder, "characters", "")
 
     @property
     def vocab_size(self) -> int:
-        return self._tokens.side.vocab_size if self._tokenized else len(self._alphabet)
+        return self._labels.vocab_size
 
     @property
     def squeezed(self) -> Array:
@@ -168,15 +145,26 @@ class Lines(StoredDataset):
 
     def encode(self, text: str) -> Array:
         """Start, one id a character, end; or the tokenizer's ids. The text is normalised as the labels were."""
-        text = normalized(text, self._alphabet.form)
-        return self._tokens.encode(text) if self._tokenized else self._alphabet.encode([text]).values
+        encoder, stored = self._labels.encoder, self._store.fields[1]
+        if encoder is None or isinstance(encoder, PythonEncoder):
+            raise ValueError(f"{self.path} cannot keep the code of its tokenizer; encode with that itself")
+        side = replace(
+            sides.side(encoder, stored.info["prefix"], self._labels.closing, 0), normalize=stored.options["normalize"]
+        )
+        ids, texts = side.encode(side.prepare(utf8.from_strings([text])))
+        for _, fault in encoder.faults(texts, ids):
+            raise ValueError(fault)
+        return side.frame_texts(ids).values.astype(np.int64)
 
     def decode(self, ids: Any) -> Any:
         """The text of a row of ids, up to its first end id; for `[B, T]` ids, a list of texts."""
-        values = ids.tolist() if hasattr(ids, "tolist") else list(ids)
-        if values and np.ndim(values[0]):
-            return [self.decode(row) for row in values]
-        return self._tokens.decode(map(int, values)) if self._tokenized else self._alphabet.decode(map(int, values))
+
+        def text_of(given: Iterable[int]) -> str:
+            row = list(given)
+            starts_from_eos = self._tokenized and len(row) > 1 and row[0] in self._labels.closing  # As TrOCR's do.
+            return self._labels.text_of(row[1:] if starts_from_eos else row)
+
+        return rows_as_text(ids, text_of)
 
     def decode_ctc(self, ids: Any, lengths: Any = None, *, blank: int = 0) -> Any:
         """The text of a CTC model's likeliest id at each frame, `[T]` or `[B, T]`: repeats merged, blanks dropped.
@@ -191,30 +179,32 @@ class Lines(StoredDataset):
 
     def summary(self) -> dict[str, Any]:
         own = {"alphabet": self.alphabet, "vocab_size": self.vocab_size, "squeezed": len(self.squeezed)}
-        return {**super().summary(), **own, **({"unknown_tokens": self._info["unknown"]} if self._tokenized else {})}
+        return {
+            **super().summary(),
+            **own,
+            **({"unknown_tokens": self._noted(UNKNOWN, "labels")} if self._tokenized else {}),
+        }
 
-    @cached_property
-    def _images(self) -> LineImageReader:
-        return LineImageReader(self._table, self._scale, self._transform, self._channels)
+    @property
+    def _images(self) -> LineReader:
+        images: LineReader = self._fields["images"]
+        return images
 
-    @cached_property
-    def _tokens(self) -> LabelTokensReader:
-        return LabelTokensReader(self._store, self._table)
+    @property
+    def _labels(self) -> IdsReader:
+        labels: IdsReader = self._fields["labels"]
+        return labels
 
     @cached_property
     def _readers(self) -> dict[str, FieldReader]:
-        own: list[FieldReader] = [self._images]
-        if self._labelled:
-            own.append(self._tokens if self._tokenized else LabelReader(self._table, self._alphabet, self._mask_prob))
-        if self._layout == "vietocr":
-            own.append(StringReader("filenames", self._table, "path", folder=self._store.sources.root or ""))
-        return {reader.name: reader for reader in own} | self._kept
+        unused = {"labels": not self._labelled, "path": self._layout != "vietocr"}
+        return {name: reader for name, reader in self._fields.items() if not unused.get(name)}
 
     def _own(self, index: int) -> dict[str, Any]:
-        path, label = (self._table.text(name, index) for name in ("path", "label"))
-        ids = self._table.values("label_ids", index).astype(np.int64) if self._tokenized else self.encode(label)
-        labelled = {"label": label, "ids": ids} if self._labelled else {}
-        return {"path": path, **labelled, "width": self._table.number("width", index)}
+        labelled = (
+            {"label": self._labels.stored_text(index), "ids": self._labels.value(index)} if self._labelled else {}
+        )
+        return {"path": self._fields["path"].value(index), **labelled, "width": int(self._images.stored_sizes[index])}
 
     def _sample(self, index: int) -> dict[str, Any]:
         return self._own(index) | super()._sample(index)
@@ -223,30 +213,19 @@ class Lines(StoredDataset):
         own = {key: value.tolist() if key == "ids" else value for key, value in self._own(index).items()}
         return {**own, "image_size": list(self._images.original_size(index))}
 
-    def _only_input(self) -> str:
-        return str(self._info["source"])
-
-    def _place(self, index: int) -> tuple[str, int | None]:
-        file, line = super()._place(index)
-        return file if line else f"{file} ({self._table.text('path', index)})", line
-
     def _exported(self) -> Iterator[dict[str, Any]]:
         for index in range(len(self)):
-            path = self._table.text("path", index) or data_url(self._table.values("file", index).tobytes())
-            yield {"path": path, "label": self._table.text("label", index)}
+            path = self._fields["path"].value(index) or data_url(self._images.stored(index))
+            yield {"path": path, "label": self._labels.stored_text(index)}
 
     def _export_as(self, format: str, out: Path, *, overwrite: bool) -> None:
-        table = self._table
+        images, paths = self._images, self._fields["path"]
         samples = (
-            (
-                table.values("file", i).tobytes(),
-                table.text("label", i),
-                table.text("path", i),
-                self._images.original_size(i),
-            )
+            (images.stored(i), self._labels.stored_text(i), paths.value(i), images.original_size(i))
             for i in range(len(self))
         )
-        content_bytes = sum(int(table.lengths(name).sum(dtype=np.int64)) for name in ("file", "label", "path"))
+        columns = ("images.file", "labels.text", "path.value")
+        content_bytes = sum(int(self._table.lengths(name).sum(dtype=np.int64)) for name in columns)
         vietocr.write_database(out, samples, count=len(self), content_bytes=content_bytes, overwrite=overwrite)
 
     def _traits(self) -> dict[str, object]:
@@ -256,61 +235,18 @@ class Lines(StoredDataset):
             **super()._traits(),
         }
 
-    def _fit(self, data: BaseDataset, strategy: Strategy) -> Strategy:
-        if not strategy.pads:
-            raise ValueError(
-                f"lines need Padded(batch_size=...) or Padded(budget) (--batch-size or --budget), not {strategy.name}"
-            )
-        if strategy.overlong == "truncate":
-            raise ValueError(
-                "lines are never truncated, as the label would no longer match the image; raise the limit, pass"
-                " overlong='skip', or build with a smaller max_width"
-            )
-        return strategy
-
     def _collate(self, data: BaseDataset, batch: BatchPlan) -> Batch:
         self._fit(data, batch.strategy)
-        plain = super()._collate(data, batch)
+        names = {"labels_lengths": "label_lengths", "path": "filenames"}
+        plain = {names.get(key, key): value for key, value in super()._collate(data, batch).items()}
         if self._layout == "vietocr":
-            return vietocr.as_batch(plain) | kept_keys(plain, self._kept)
+            return vietocr.as_batch(plain, batch) | kept_keys(plain, self._kept)
         if self._layout == "transformers":
-            return trocr.as_batch(plain)
-        if not self._mask_prob:
-            plain.pop("targets", None)
-        return plain
+            return trocr.as_batch(plain, batch)
+        return {key: value for key, value in plain.items() if key != "targets" or self._mask_prob}
 
     def _costs(self, data: BaseDataset, plan: Plan) -> list[Cost]:
-        return [Cost("squeezed", int(data._readers["images"].per_sample(LineImageReader.squeezed).sum()))]
-
-
-def _from_file(given: StrPath, start: "partial[Build]", fields: list[Field], **reading: Any) -> "Build":
-    from snugbatch.dialects.lines.opening import LineSource
-
-    source = LineSource(given, **reading)
-    with start(source.files, listed=source.images, root=source.root) as build:
-        if not build.up_to_date:
-            jobs, total_bytes = source.jobs(build.found)
-            build.run(jobs, fields, total_bytes=total_bytes)
-            if not build.found.shards and not build.found.problems:
-                raise DataError.at(os.fspath(given), None, "there is no labelled image in it; check the path")
-            build.found.problems.sort(key=lambda problem: problem.line or 0)
-            build.found.info["source"] = source.file.name
-            build.publish()
-    return build
-
-
-def _from_records(
-    records: Any, start: "partial[Build]", fields: list[Field], *, root: StrPath | None, labelled: bool, **reading: Any
-) -> "Build":
-    from snugbatch.dialects.picture_records import name_lines
-    from snugbatch.inputs.opening import find_sources
-
-    found = find_sources(records, **reading, media=True)
-    with start(found.files, root=root, links_files=True) as build:
-        if not build.up_to_date:
-            build.run_sources(found, fields, partial(name_lines, labelled=labelled))
-            build.publish()
-    return build
+        return [Cost("squeezed", int(data._readers["images"].per_sample(LineReader.squeezed).sum()))]
 
 
 def _characters(alphabet: object) -> str:

@@ -1,41 +1,44 @@
 """Pairs of texts, with or without frames of features, batched under a budget for each."""
 
 import numbers
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, Unpack
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from snugbatch.core.checks import fraction, one_of, whole_number
-from snugbatch.core.digests import digest_json
-from snugbatch.core.problems import quote
+from snugbatch.building.options import BuildOptions, takes_build_options
+from snugbatch.core.checks import fraction, one_of
+from snugbatch.core.findings import UNKNOWN
+from snugbatch.core.problems import Problems, count, encodable, quote
 from snugbatch.core.ragged import length_mask
 from snugbatch.core.types import Batch, StrPath
-from snugbatch.datasets.base import BaseDataset, kept_keys
-from snugbatch.datasets.stored import StoredDataset
+from snugbatch.datasets.base import BaseDataset, bookkeeping, kept_keys
+from snugbatch.datasets.stored import StoredDataset, rows_as_text
 from snugbatch.dialects import sltunet
-from snugbatch.dialects.parallel.parts import SIDES, Dialect, index_of_key
+from snugbatch.fields.array import Array
 from snugbatch.fields.base import Field
-from snugbatch.fields.chosen import named_fields
-from snugbatch.fields.frames import FramesReader
-from snugbatch.fields.marks import IGNORED
-from snugbatch.fields.pair_text import PairText, PairTextReader
-from snugbatch.fields.readers import FieldReader
-from snugbatch.fields.sides import Side, differ, doubts, open_side
-from snugbatch.fields.vocabulary import Vocabulary
-from snugbatch.inputs.decoding import checked_encoding
+from snugbatch.fields.readers import Absent, FieldReader
+from snugbatch.fields.registry import chosen_fields
+from snugbatch.fields.string import Origin
+from snugbatch.fields.text import Text
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.strategies import Strategy
+from snugbatch.storage.manifest import MANIFEST
 from snugbatch.storage.remote import RemoteOptions
 from snugbatch.storage.store import Store
+from snugbatch.tokenizing.marks import IGNORED
 
 if TYPE_CHECKING:
-    from snugbatch.building.build import Build
-    from snugbatch.dialects.parallel.opening import Corpus
+    from snugbatch.inputs.blocks import Block
+    from snugbatch.tokenizing.tokenization import Tokenization
+    from snugbatch.tokenizing.vocabulary import Vocabulary
 
+SIDES = ("source", "target")
 VocabOption: TypeAlias = "Sequence[str] | Mapping[str, int] | StrPath | Pairs | None"
 
 _ALL_COLUMNS = (*SIDES, "frames")
@@ -75,22 +78,16 @@ class Pairs(StoredDataset):
         layout: Literal["sltunet", "transformers"] | None = None,
         **fetching: Unpack[RemoteOptions],
     ) -> None:
-        self._dropout, self._dropout_rate = _checked_dropout(dropout), fraction("dropout_rate", dropout_rate)
-        is_flag = variants is None or isinstance(variants, bool | np.bool_)
-        self._variants = bool(variants) if is_flag else whole_number("variants", variants, minimum=0, maximum=10**9)
         self._layout = one_of("layout", layout, (None, "sltunet", "transformers"))
+        rate = fraction("dropout_rate", dropout_rate)
+        drawn = {name: {"dropout": own, "dropout_rate": rate} for name, own in _checked_dropout(dropout).items()}
         super().__init__(path, **fetching)
-        self._is_sltunet = self._options["dialect"] == "sltunet"
-        self.size_columns = _ALL_COLUMNS if self._info["features"] else SIDES
-        self._sized = (*SIDES, "features") if self._info["features"] else SIDES
-        for name, rate in self._dropout.items():
-            if rate and not self._info[name]["has_merges"]:
-                raise ValueError(
-                    f"dropout on the {name} needs merges, and {self.path} has none; build it with a BPE tokenizer or"
-                    f" codes as {name}_tokenizer, or set that side of dropout=(source, target) to 0"
-                )
+        self._open_fields({**drawn, "features": {"variants": variants}})
+        self._sized = tuple(name for name in (*SIDES, "features") if name in self._fields)
+        self.size_columns = _ALL_COLUMNS[: len(self._sized)]
 
     @classmethod
+    @takes_build_options
     def build(
         cls,
         source: Any,
@@ -109,143 +106,138 @@ class Pairs(StoredDataset):
         fields: Sequence[str | int] | None = None,
         header: bool | None = None,
         quotes: bool | None = None,
-        keep: Mapping[str, Field] | Iterable[str] | None = None,
         strip_number: bool = False,
-        encoding: str | None = None,
-        skip_bad: bool = False,
-        overwrite: bool = False,
-        jobs: int | None = None,
-        engine: str = "local",
+        **options: Any,
     ) -> Self:
-        """Write a store from two line-parallel files, or with `target=None` from one table, and open it.
+        """Store parallel text, with or without frames of features, in the folder `out`.
 
         A side takes its ids from a tokenizer, from a vocabulary, or from subword-nmt codes with a vocabulary. Given
-        neither it learns a vocabulary of its whitespace tokens. `source_vocab=train` takes another store's. A
-        vocabulary is numbered from `<pad>`, `<unk>` and `<eos>`, unless `keep_vocab_ids`. `source_prefix` starts every
-        source, as "translate English to German: " does for T5.
+        neither it learns a vocabulary of its whitespace tokens. Another store of pairs, given as either, lends its own.
 
-        `features` is an HDF5 file, a folder of `.npy` files or a mapping, with `[frames, width]` under each key. A
-        pair's key is its index in the `"sltunet"` dialect, or a field of the table, or else its position from 0.
-
-        `fields` names a table's source, target and key. `header` says whether its first row names the columns, and
-        `quotes=False` that its quotes are plain text. `strip_number` drops a number at the start of either text. `keep`
-        stores other columns, as for `Tokens.build`. Two iterables of texts work like two files, and an iterable of
-        records or a Hugging Face dataset like a table.
+        Args:
+            source: a file or an iterable of texts; or with `target=None`, tables or records that hold both sides.
+            target: the same for the targets, line by line.
+            features: an HDF5 file, a folder of `.npy` files or a mapping, with `[frames, width]` under each pair's key:
+                its index in the "sltunet" dialect, or a field of the table, or else its position from 0.
+            dialect: with "sltunet", each source starts with the index of its features, and texts come in pieces.
+            source_tokenizer: as for `Tokens.build`, or subword-nmt codes.
+            target_tokenizer: the same for the target.
+            source_vocab: a list of tokens, or a file with one a line.
+            target_vocab: the same for the target.
+            keep_vocab_ids: number a vocabulary as it is listed, and not from `<pad>`, `<unk>` and `<eos>`.
+            source_prefix: what starts every source, as "translate English to German: " does for T5.
+            feature_dtype: "float16", "float32" or "float64"; by default the features' own type.
+            fields: a table's source, target and perhaps key, by their names or their numbers from 1.
+            header: whether a table's first row names the columns.
+            quotes: whether quotes round a table's cell are taken off.
+            strip_number: drop a number at the start of either text.
         """
-        from snugbatch.building.build import Build
-        from snugbatch.building.released import keeps_released_store
-        from snugbatch.dialects.parallel.columns import Layout
-        from snugbatch.dialects.parallel.opening import checked_fields, open_pairs
+        from snugbatch.dialects.pairs import open_pairs
+        from snugbatch.tokenizing.sides import language_of, open_side
 
-        encoding, kept = checked_encoding(encoding), named_fields("keep", keep, taken=_OWN_KEYS)
-        is_current = not keeps_released_store(out, overwrite)
-        side = partial(open_side, encoding=encoding, keep_ids=bool(keep_vocab_ids))
-        target_side = partial(side, "target", _unwrapped(target_tokenizer), _unwrapped(target_vocab))
-        sides = {
-            "source": side("source", _unwrapped(source_tokenizer), _unwrapped(source_vocab)),
-            "target": target_side(as_target=is_current),
+        shared, warnings = BuildOptions(**options), Problems()
+        kept = chosen_fields("keep", shared.keep, taken=_OWN_KEYS)
+        reading = shared.reading(out, media=bool(kept))
+        table: dict[str, Any] = {"dialect": dialect, "fields": fields, "header": header, "quotes": quotes}
+        inputs, named = open_pairs(source, target, reading, features=features, strip_number=strip_number, **table)
+        prefixes = {"source": _checked_prefix(source_prefix, dialect), "target": ""}
+        sides = {}
+        for name, *given in (("source", source_tokenizer, source_vocab), ("target", target_tokenizer, target_vocab)):
+            tokenizer, vocab = (_lent(name, option) or option for option in given)
+            side = open_side(name, tokenizer, vocab, warnings, encoding=reading.encoding, keep_ids=bool(keep_vocab_ids))
+            if side.prefix and not prefixes[name]:
+                fix = "if these sources lack it, pass it again as source_prefix (--source-prefix)"
+                message = f"the store that lends the ids has the prefix {quote(side.prefix)}; {fix}"
+                warnings.warning(inputs.files[0].name, None, message)
+            sides[name] = replace(side, prefix=prefixes[name], segmented=dialect == "sltunet")
+        if (language := language_of(sides["source"])) and language == language_of(sides["target"]):
+            fix = "if their languages differ, load the tokenizer with src_lang and tgt_lang"
+            warnings.warning(inputs.files[0].name, None, f"both sides are marked {quote(language)}; {fix}")
+        own: dict[str, Field] = {name: Text(tokenizer=side) for name, side in sides.items()}
+        dtype = _checked_dtype(feature_dtype, features)
+        if features is not None:
+            own["features"] = Array(dtype=dtype)
+        if features is not None or dialect == "sltunet":
+            own["feature_key"] = Origin()
+        table |= {
+            "fields": fields and list(map(str, fields)),
+            "features": features is not None,
+            "strip_number": bool(strip_number),
         }
-        parsing = Dialect.checked(dialect, strip_number=strip_number, source_prefix=source_prefix)
-        header, quotes = one_of("header", header, (None, True, False)), one_of("quotes", quotes, (None, True, False))
-        layout = Layout(checked_fields(fields), header, quotes, features is not None, is_current)
-        corpus = open_pairs(source, target, parsing, sides, features, feature_dtype, layout, encoding, media=bool(kept))
-
-        def may_change(_: Store) -> bool:
-            return corpus.text.has_instructions() or differ(sides["target"], target_side(as_target=True))
-
-        common: dict[str, Any] = {"skip_bad": skip_bad, "overwrite": overwrite, "jobs": jobs, "engine": engine}
-        with Build(out, cls.kind, corpus.options, corpus.files, keep=kept, may_change=may_change, **common) as build:
-            if not build.up_to_date:
-                _fill(build, corpus, engine=engine, jobs=jobs)
-        return cls._from_build(build)
+        recipe = {"inputs": inputs, "dialect": named, "fields": own, "kept": kept, "options": table}
+        return cls._build(out, shared, **recipe, check=_warn_of_few_frames, warnings=dict.fromkeys(warnings))
 
     @property
     def source_tokenizer(self) -> Any:
         """The source's `Tokenizer`; that of the tokenizers library if it ran the build; or else `None`."""
-        return getattr(self._texts["source"].side.encoder, "tokenizer", None)
+        return self._fields["source"].encoder.tokenizer
 
     @property
     def target_tokenizer(self) -> Any:
-        return getattr(self._texts["target"].side.encoder, "tokenizer", None)
+        return self._fields["target"].encoder.tokenizer
 
     @property
-    def source_vocab(self) -> Vocabulary | None:
+    def source_vocab(self) -> "Vocabulary | None":
         """The tokens in the order of their ids; `None` where a tokenizer gives the ids."""
-        return self._texts["source"].side.vocabulary
+        return getattr(self._fields["source"].encoder, "vocabulary", None)
 
     @property
-    def target_vocab(self) -> Vocabulary | None:
-        return self._texts["target"].side.vocabulary
+    def target_vocab(self) -> "Vocabulary | None":
+        return getattr(self._fields["target"].encoder, "vocabulary", None)
 
     @property
     def vocab_sizes(self) -> tuple[int, int]:
         """Of source and target: the highest id plus one."""
-        return self._info["source"]["vocab_size"], self._info["target"]["vocab_size"]
+        return self._fields["source"].vocab_size, self._fields["target"].vocab_size
 
     @property
     def pad_ids(self) -> tuple[int, int]:
-        return self._texts["source"].side.pad_id, self._texts["target"].side.pad_id
+        return self._fields["source"].pad_id, self._fields["target"].pad_id
 
     @property
     def eos_ids(self) -> tuple[int | None, int | None]:
         """The id that closes each side's texts; `None` for a tokenizer that has none."""
-        source, target = (next(iter(self._texts[name].side.suffix), None) for name in SIDES)
+        source, target = (next(iter(self._fields[name].closing), None) for name in SIDES)
         return source, target
 
     def decode(self, ids: Any, *, side: Literal["source", "target"] = "target") -> Any:
         """The text of a row of ids, up to its first EOS; for `[B, T]` ids, a list of texts."""
-        values = ids.tolist() if hasattr(ids, "tolist") else list(ids)
-        if values and np.ndim(values[0]):
-            return [self.decode(row, side=side) for row in values]
-        return self._texts[one_of("side", side, SIDES)].side.decode(map(int, values), segmented=self._is_sltunet)
+        return rows_as_text(ids, self._fields[one_of("side", side, SIDES)].text_of)
 
     def summary(self) -> dict[str, Any]:
-        own = {
-            f"{name}_{figure}": self._info[name][key]
-            for figure, key in (("tokens", "tokens"), ("vocab_size", "vocab_size"), ("unknown_tokens", "unknown"))
-            for name in SIDES
+        own: dict[str, Any] = {
+            f"{name}_tokens": int(self._fields[name].stored_sizes.sum(dtype=np.int64)) for name in SIDES
         }
-        own["tokens"] = own["source_tokens"] + own["target_tokens"]
-        if self._info["features"]:
-            frames = self._frames.stored_sizes
+        own["tokens"] = sum(own.values())
+        own |= {f"{name}_vocab_size": self._fields[name].vocab_size for name in SIDES}
+        own |= {f"{name}_unknown_tokens": self._noted(UNKNOWN, name) for name in SIDES}
+        if (features := self._fields.get("features")) is not None:
+            frames = features.stored_sizes
             own |= {"with_features": int(np.count_nonzero(frames)), "frames": int(frames.sum(dtype=np.int64))}
-            own |= {"feature_width": self._frames.width, "feature_dtype": self._frames.dtype.name}
+            own |= {"feature_width": features.width, "feature_dtype": features.dtype.name}
         return {**super().summary(), **own}
 
     @cached_property
-    def _texts(self) -> dict[str, PairTextReader]:
-        return {
-            name: PairTextReader(name, self._store, self._table, self._dropout[name], self._dropout_rate)
-            for name in SIDES
-        }
-
-    @cached_property
-    def _frames(self) -> FramesReader:
-        return FramesReader(self._store, self._table, self._variants)
-
-    @cached_property
     def _readers(self) -> dict[str, FieldReader]:
-        return {**self._texts, "features": self._frames, **self._kept}
+        """Pairs with features and pairs without may be mixed."""
+        names = [*SIDES, "features", "feature_key"] if self._layout == "sltunet" else [*SIDES, "features"]
+        return {
+            name: self._fields[name] if name in self._fields else Absent(name, self._table) for name in names
+        } | self._kept
 
     def _sample(self, index: int) -> dict[str, Any]:
-        own = {name: reader.value(index) for name, reader in self._texts.items()} | self._feature_key(index)
-        return (
-            own | ({"features": self._frames.value(index)} if self._info["features"] else {}) | super()._sample(index)
-        )
+        own = {name: self._fields[name].value(index) for name in self._sized}
+        return own | self._feature_key(index) | super()._sample(index)
 
     def _described(self, index: int) -> dict[str, Any]:
-        texts = {name: self._table.text(f"{name}_text", index) for name in SIDES}
-        ids = {f"{name}_ids": reader.exported(index) for name, reader in self._texts.items()}
-        frames = {"frames": len(self._frames.value(index))} if self._info["features"] else {}
+        texts = {name: self._fields[name].stored_text(index) for name in SIDES}
+        ids = {f"{name}_ids": self._fields[name].exported(index) for name in SIDES}
+        frames = {"frames": int(self._fields["features"].stored_sizes[index])} if "features" in self._fields else {}
         return {**texts, **ids, **self._feature_key(index), **frames}
 
     def _feature_key(self, index: int) -> dict[str, Any]:
-        return (
-            {"feature_key": index_of_key(self._frames.key(index))} if self._is_sltunet or self._info["features"] else {}
-        )
-
-    def _only_input(self) -> str:
-        return str(self._info["source"]["file"])
+        keys = self._fields.get("feature_key")
+        return {} if keys is None else {"feature_key": sltunet.index_of_key(keys.value(index))}
 
     def _exported(self) -> Iterator[dict[str, Any]]:
         return map(self._described, range(len(self)))
@@ -258,7 +250,8 @@ class Pairs(StoredDataset):
             raise ValueError(
                 f"pairs need Padded(budget) or Padded(batch_size=...) (--budget or --batch-size), not {strategy.name}"
             )
-        if not self._info["features"]:
+        super()._fit(data, strategy)
+        if "features" not in self._fields:
             return replace(
                 strategy, budget=_without_frames(strategy.budget), max_length=_without_frames(strategy.max_length)
             )
@@ -271,42 +264,25 @@ class Pairs(StoredDataset):
     def _collate(self, data: BaseDataset, batch: BatchPlan) -> Batch:
         if self._layout == "transformers":
             return _for_transformers(data._padded(batch, SIDES), batch)
-        plain = super()._collate(data, batch)
-        if self._layout is None:
-            return plain
-        keys = data._readers["features"].per_entry(
-            lambda own, entries: list(map(own.key, entries.indices.tolist())), batch
+        plain = data._padded(batch, data._readers) | bookkeeping(batch)
+        if (lengths := plain.pop("features_lengths", None)) is None:
+            del plain["features"]
+        else:
+            plain |= {"feature_lengths": lengths, "has_features": lengths > 0}
+        return plain if self._layout is None else sltunet.as_batch(plain, batch) | kept_keys(plain, self._kept)
+
+
+def _warn_of_few_frames(block: "Block", encoded: Mapping[str, Any]) -> None:
+    if "sizes" not in encoded.get("features", ()):
+        return
+    sizes, lengths = encoded["features"]["sizes"], encoded["source"]["tokens"].lengths
+    fewest = np.minimum.reduceat(sizes.values, sizes.offsets[:-1])
+    for row in np.flatnonzero(block.sound & (fewest > 0) & (lengths > fewest)).tolist():
+        key, tokens, frames = encoded["feature_key"]["value"][row], lengths[row], fewest[row]
+        fault = (
+            f"the source has {count(tokens, 'token')}, but the features {quote(key)} have only {count(frames, 'frame')}"
         )
-        return sltunet.as_batch(plain, keys) | kept_keys(plain, self._kept)
-
-
-def _fill(build: "Build", corpus: "Corpus", *, engine: str, jobs: int | None) -> None:
-    """Survey the text for its tokens and its feature keys, copy the features in use, and make the pairs' shards."""
-    from snugbatch.dialects.parallel.feature_copying import FeatureCopy
-    from snugbatch.dialects.parallel.jobs import survey
-
-    found, text, catalog = survey(corpus, engine=engine, jobs=jobs), corpus.text, None
-    if corpus.features is not None:
-        copy = FeatureCopy(corpus.features, found.all_keys, corpus.options["feature_dtype"])
-        copied = build.run(copy.jobs(), None, depends_on=copy.catalog.dtype, total_bytes=copy.size)
-        catalog = copy.completed(receipt.info for receipt in copied)
-    build.found.info["features"] = catalog and {"width": catalog.width, "dtype": catalog.dtype}
-
-    learnt = {name: Side(None, Vocabulary.from_counts(counts)) for name, counts in found.token_counts.items()}
-    sides = {name: side or learnt[name] for name, side in corpus.sides.items()}
-    files, segmented = dict(zip(SIDES, text.files, strict=True)), corpus.dialect.is_sltunet
-    fields = [PairText(name, sides[name], files[name].name, segmented=segmented) for name in SIDES]
-    digests = {name: digest_json(side.digests) for name, side in sides.items()}
-    build.run(
-        found.jobs(corpus, catalog), fields, counts_unread=text.has_fields, depends_on=digests, total_bytes=text.size
-    )
-    build.found.absorb(text.found)
-    build.found.problems.extend(
-        doubts(sides["source"], sides["target"], text.files[0].name, corpus.dialect.source_prefix)
-    )
-    if text.fatal:
-        build.refuse(text.fatal, "any pair may be mismatched, so skipping bad ones would not help")
-    build.publish()
+        block.warn(row, f"{fault}, so CTC cannot align them; check that they belong together")
 
 
 def _for_transformers(plain: Batch, batch: BatchPlan) -> Batch:
@@ -319,9 +295,43 @@ def _for_transformers(plain: Batch, batch: BatchPlan) -> Batch:
     }
 
 
-def _unwrapped(option: Any) -> Any:
-    """A dataset that lends its tokenizer or vocabulary, as its store."""
-    return option._store if isinstance(option, StoredDataset) else option
+def _lent(name: str, given: Any) -> "Tokenization | None":
+    """That side of another store of pairs; `None` if `given` is no store."""
+    from snugbatch.tokenizing.encoders import PythonEncoder
+    from snugbatch.tokenizing.sides import side
+
+    if isinstance(given, StoredDataset):
+        store = given._store
+    elif isinstance(given, str | os.PathLike) and (Path(given).expanduser() / MANIFEST).is_file():
+        store = Store(given)
+    else:
+        return None
+    if store.manifest.kind != Pairs.kind:
+        raise ValueError(
+            f"{store.path} holds {store.manifest.kind}, not pairs; give its tokenizer itself for the {name}"
+        )
+    ids = Pairs(store)._fields[name]
+    if isinstance(ids.encoder, PythonEncoder):
+        raise ValueError(f"{store.path} cannot keep the code of its {name} tokenizer; give that tokenizer again")
+    prefix = store.fields[SIDES.index(name)].options["prefix"]
+    return replace(side(ids.encoder, ids.info["prefix"], ids.closing, ids.pad_id), prefix=prefix)
+
+
+def _checked_prefix(prefix: Any, dialect: str) -> str:
+    if not isinstance(prefix, str | None):
+        raise TypeError(f"source_prefix must be text, such as 'summarize: ', not {quote(prefix)}")
+    if prefix and dialect == "sltunet":
+        raise ValueError("source_prefix is for the plain dialect: SLTUNET's sources come in pieces, after a tag")
+    return encodable(prefix or "", "source_prefix")
+
+
+def _checked_dtype(dtype: Any, features: object) -> str | None:
+    if dtype is None:
+        return None
+    if features is None:
+        raise ValueError("feature_dtype needs features")
+    name = dtype if isinstance(dtype, str) else np.dtype(dtype).name
+    return one_of("feature_dtype", name, ("float16", "float32", "float64"))
 
 
 def _checked_dropout(dropout: Any) -> dict[str, float]:

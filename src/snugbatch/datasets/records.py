@@ -1,20 +1,18 @@
 """Samples of any fields."""
 
 from collections.abc import Mapping
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
-
-from snugbatch.core.checks import whole_number
+from snugbatch.building.options import BuildOptions, takes_build_options
 from snugbatch.core.files import local_path
-from snugbatch.core.types import Array, Batch, StrPath
+from snugbatch.core.types import Batch, Document, StrPath
 from snugbatch.datasets.base import BaseDataset, Cost, truncation_cost
 from snugbatch.datasets.stored import StoredDataset
 from snugbatch.datasets.wrapped import Collate, checked_collate, collated_by
+from snugbatch.fields import rows
 from snugbatch.fields.base import Field
-from snugbatch.fields.chosen import named_fields
-from snugbatch.fields.readers import FieldReader
+from snugbatch.fields.ids import IdsReader
+from snugbatch.fields.registry import chosen_fields, class_of
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.plan import Plan
 from snugbatch.planning.strategies import Strategy
@@ -30,7 +28,9 @@ class Records(StoredDataset):
 
     A batch has each field by name, `NAME_lengths` for a padded one, `indices` and `loss_weights`. With `collate` it is
     instead what `collate(samples, batch_plan)` makes of the whole samples. `root` is where the images are now, if they
-    have moved since the build.
+    have moved since the build. Each further option goes to the fields that take it, as `flip` does to an `Image`.
+
+    Records whose only size is a `Text`'s can be `Packed`, and their batches then have the keys of `Tokens`.
     """
 
     kind = "records"
@@ -41,52 +41,42 @@ class Records(StoredDataset):
         *,
         collate: Collate | None = None,
         root: StrPath | None = None,
-        **fetching: Unpack[RemoteOptions],
+        **options: Any,
     ) -> None:
         self._function = None if collate is None else checked_collate(collate)
+        fetching = {name: options.pop(name) for name in RemoteOptions.__annotations__ if name in options}
         super().__init__(path, root, **fetching)
+        takes = {field.name: getattr(class_of(field), "opening_options", ()) for field in self._store.fields}
+        for option in options.keys() - {option for own in takes.values() for option in own}:
+            raise TypeError(f"no field of {self.path} takes the option {option!r}; leave it out")
+        self._open_fields({name: {key: options[key] for key in own if key in options} for name, own in takes.items()})
         sized = {name: reader for name, reader in self._readers.items() if reader.size_names}
         self._sized = tuple(sized)
         self.size_columns = tuple(column for reader in sized.values() for column in reader.size_names)
         self.text_columns = tuple(name for name, reader in sized.items() if not reader.resizable)
 
     @classmethod
+    @takes_build_options
     def build(
-        cls,
-        inputs: Any,
-        out: StrPath,
-        *,
-        fields: Mapping[str, Field],
-        root: StrPath | None = None,
-        document: str = "line",
-        encoding: str | None = None,
-        shard_bytes: int = 16 << 20,
-        skip_bad: bool = False,
-        overwrite: bool = False,
-        jobs: int | None = None,
-        engine: str = "local",
+        cls, inputs: Any, out: StrPath, *, fields: Mapping[str, Field], document: Document = "line", **options: Any
     ) -> Self:
-        """Write a store of `fields` into the folder `out`, and open it.
+        """Store samples of any fields in the folder `out`.
 
-        `inputs` is files, folders, WebDataset tars, a Hugging Face dataset or an iterable of records. A record's paths
-        start at `root`, by default its own file's folder. The other options are as for `Tokens.build`.
+        Args:
+            inputs: files, folders, WebDataset tars, a Hugging Face dataset or an iterable of records.
+            fields: what each sample is made of, by name.
+            document: what one record of a plain text file is: a "line", a "paragraph" or the "file".
         """
         from snugbatch.building.account import warn_of_unlisted
-        from snugbatch.building.build import Build
-        from snugbatch.inputs.opening import find_sources
+        from snugbatch.inputs.opening import find_inputs
 
-        if not (chosen := named_fields("fields", fields, taken=())):
+        shared = BuildOptions(**options)
+        chosen = chosen_fields("fields", fields, taken=())
+        if not (chosen := chosen | chosen_fields("keep", shared.keep, taken=chosen)):
             raise ValueError("fields is empty; name at least one, as in {'text': fields.Text(tokenizer='bytes')}")
-        reading: dict[str, Any] = {"document": document, "encoding": encoding}
-        part_bytes = whole_number("shard_bytes", shard_bytes)
-        found = find_sources(inputs, **reading, part_bytes=part_bytes, skip=out, field=chosen[0]._key, media=True)
-        common: dict[str, Any] = {"skip_bad": skip_bad, "overwrite": overwrite, "jobs": jobs, "engine": engine}
-        options = {**reading, "shard_bytes": part_bytes}
-        with Build(out, cls.kind, options, found.files, keep=chosen, root=root, **common) as build:
-            if not build.up_to_date:
-                build.run_sources(found, [])
-                build.publish()
-        data = cls._from_build(build)
+        reading = shared.reading(out, document=document, keys=[field.key for field in chosen.values()], media=True)
+        found = find_inputs(inputs, reading)
+        data = cls._build(out, shared, inputs=found, fields={}, kept=chosen, options={"document": document})
         warn_of_unlisted(data._store)
         return data
 
@@ -110,29 +100,15 @@ class Records(StoredDataset):
         data.built = built
         return data
 
-    def repeats(self) -> Array | None:
-        return self._repeats
-
-    @cached_property
-    def _repeats(self) -> Array | None:
-        return self._table.numbers("repeats", np.float64) if self._options.get("repeats") else None
-
-    @cached_property
-    def _readers(self) -> dict[str, FieldReader]:
-        pictures = [reader for reader in self._kept.values() if reader.resizable]
-        for reader in pictures[1:]:
-            reader.follow(pictures[0])  # type: ignore[attr-defined]
-        return self._kept
-
     def _traits(self) -> dict[str, object]:
-        types = {f"field {saved['name']}": saved["type"] for saved in self._options["stored_fields"]}
+        types = {f"field {field.name}": field.type for field in self._store.fields}
         return {**types, **super()._traits(), "size columns": self.size_columns, "collate function": self._function}
 
     def _fit(self, data: BaseDataset, strategy: Strategy) -> Strategy:
-        if strategy.packs and (self._function is None or len(self.size_columns) != 1):
+        if strategy.packs and not (len(self.size_columns) == 1 and (self._function or self._packs_text)):
             raise ValueError(
-                "records need Padded (--budget or --batch-size), or with an image AspectBuckets (--resolution); to pack"
-                " text, use Tokens with keep=, or give records of one size column a collate function"
+                "records need Padded (--budget or --batch-size), or with an image AspectBuckets (--resolution); to be"
+                " packed, they must have one size column, which is a Text's or comes with a collate function"
             )
         if strategy.resizes and len(self.text_columns) == len(self._sized):
             raise ValueError("AspectBuckets needs an Image field; these records need Padded (--budget or --batch-size)")
@@ -143,7 +119,7 @@ class Records(StoredDataset):
                 limit = strategy.length_limits(len(self.size_columns))[self.size_columns.index(name)]
                 if (data._readers[name].stored_sizes > limit).any():
                     raise ValueError(f"{name} has no axis to truncate along; raise its limit, or pass overlong='skip'")
-        return strategy
+        return super()._fit(data, strategy)
 
     def _costs(self, data: BaseDataset, plan: Plan) -> list[Cost]:
         if not 0 < len(self._rates) < len(self.text_columns):
@@ -151,4 +127,15 @@ class Records(StoredDataset):
         return [truncation_cost(data, "cut_clips", plan.truncated, "with a transcript that no longer matches", "clip")]
 
     def _collate(self, data: BaseDataset, batch: BatchPlan) -> Batch:
-        return super()._collate(data, batch) if self._function is None else collated_by(self._function, data, batch)
+        if self._function is not None:
+            return collated_by(self._function, data, batch)
+        if not batch.strategy.packs:
+            return super()._collate(data, batch)
+        ids = data._readers[self._sized[0]]
+        laid_out = rows.lay_out(batch, ids.read(batch), self._fields[ids.name].pad_id)
+        others = data._padded(batch, (name for name in data._readers if name != ids.name))
+        return rows.for_transformers(batch, laid_out, ids) | others
+
+    @property
+    def _packs_text(self) -> bool:
+        return isinstance(self._fields[self._sized[0]], IdsReader)

@@ -2,33 +2,43 @@
 
 import inspect
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, Unpack
+
+import numpy as np
 
 from snugbatch.core.checks import one_of, position
+from snugbatch.core.digests import digest_bytes
 from snugbatch.core.exporting import write_json_lines
 from snugbatch.core.files import local_path
+from snugbatch.core.findings import GUESSED, LEFT_OUT, LOST, READ, REPEATED, UNREAD
 from snugbatch.core.problems import DataError, Problem, count, quote, warn
-from snugbatch.core.types import Array, StrPath
+from snugbatch.core.types import Array, Batch, StrPath
 from snugbatch.datasets.base import BaseDataset
-from snugbatch.fields.chosen import open_field
 from snugbatch.fields.readers import FieldReader
+from snugbatch.fields.registry import open_field
+from snugbatch.planning.batch import BatchPlan
 from snugbatch.storage import remote
 from snugbatch.storage.buckets import Bucket, is_url
 from snugbatch.storage.remote import RemoteOptions
+from snugbatch.storage.shards import SUBJECT, repeats_in
 from snugbatch.storage.store import Store
 from snugbatch.storage.tables import Table
 
 if TYPE_CHECKING:
-    from snugbatch.building.build import Build, BuildSummary
+    from snugbatch.building.build import BuildSummary
+    from snugbatch.building.options import BuildOptions
+
+#: Gives a batch the keys that some tool or model expects.
+Layout: TypeAlias = Callable[[Batch, BatchPlan], Batch]
 
 _WHEREABOUTS = ("path", "root", "cache", "cache_limit", "storage_options")
 
 
 class StoredDataset(BaseDataset):
-    """Its fields are those that the store describes, and a preset's own. A preset adds those to what it inherits.
+    """Its fields are those that the store describes. A kind is a preset: it chooses fields, a dialect and a layout.
 
     `path` may be a URL that `upload` has written to. Shards are then kept in the folder `cache`, within `cache_limit`
     bytes or a size such as "200GB", and `storage_options` go to fsspec.
@@ -36,7 +46,6 @@ class StoredDataset(BaseDataset):
 
     #: What `export` can write.
     export_formats: tuple[str, ...] = ("jsonl",)
-
     _given_options: dict[str, Any]
 
     def __new__(cls, *_: Any, **options: Any) -> Self:
@@ -50,16 +59,26 @@ class StoredDataset(BaseDataset):
         if manifest.kind != self.kind:
             message = f"this store holds {quote(manifest.kind)}, not {quote(self.kind)}; open it with open_store"
             raise DataError.at(self.path, None, message)
-        super().__init__(len(self._store.table()), manifest.data_fingerprint)
-        self._info, self._options = manifest.info, manifest.options
+        super().__init__(len(self._store.table), manifest.fingerprint)
         self._given_root = None if root is None else Path(root).expanduser().absolute()
         #: What the build did, on the dataset that `build` returned.
         self.built: BuildSummary | None = None
 
+    def _open_fields(self, options: Mapping[str, Mapping[str, Any]]) -> None:
+        """End `__init__`: give each field its options, by its name, and have it check them."""
+        self._field_options = options
+        images = [reader for reader in self._fields.values() if reader.resizable]
+        if images and options.get(images[0].name, {}).get("transform") and (beside := [own.name for own in images[1:]]):
+            warn(f"transform is not applied to {', '.join(beside)}, so it must not move the photo's pixels")
+
     @classmethod
-    def _from_build(cls, build: "Build") -> Self:
-        data = cls(build.folder)
-        data.built = build.summary
+    def _build(cls, out: StrPath, shared: "BuildOptions", **recipe: Any) -> Self:
+        """Build a `Recipe` of this kind, and open the store."""
+        from snugbatch.building.build import Recipe, build  # Opening a store, as each rank does, does without it.
+
+        built = build(out, Recipe(cls.kind, **recipe), shared)
+        data = cls(local_path(out))
+        data.built = built
         return data
 
     def __repr__(self) -> str:
@@ -75,10 +94,14 @@ class StoredDataset(BaseDataset):
         """What the build met: its warnings, and the bad records that it skipped."""
         return self._store.problems
 
+    def repeats(self) -> Array | None:
+        return self._repeats
+
     def summary(self) -> dict[str, Any]:
         """The store at a glance, as plain JSON. A kind adds its own counts."""
-        manifest, options = self._store.manifest, dict(self._options)
-        fields = {saved["name"]: saved["type"].removeprefix("snugbatch.") for saved in options.pop("stored_fields", ())}
+        manifest, notes = self._store.manifest, self._store.manifest.notes
+        fields = {field.name: field.type.removeprefix("snugbatch.") for field in self._store.fields if field.kept}
+        account = {"read_fields": READ, "unused_fields": UNREAD, "guesses": GUESSED}
         return {
             "store": str(self.path),
             "kind": self.kind,
@@ -88,10 +111,11 @@ class StoredDataset(BaseDataset):
             "errors": manifest.errors,
             "warnings": manifest.warnings,
             "fingerprint": self.fingerprint,
-            "options": options,
+            "options": self._options,
             **({"fields": fields} if fields else {}),
             **{name: value for reader in self._kept.values() for name, value in reader.summary().items()},
-            **self._account(),
+            **{name: notes.get(topic, {}) for name, topic in account.items()},
+            **{name: notes[topic] for name, topic in (("lost", LOST), ("passed_over", LEFT_OUT)) if notes.get(topic)},
         }
 
     def describe(self, index: int) -> dict[str, Any]:
@@ -129,7 +153,7 @@ class StoredDataset(BaseDataset):
         if not is_url(url):
             raise ValueError(f"{quote(url)} is not a URL such as 's3://bucket/store'; a folder can simply be copied")
         self._refuse_upload()
-        if (root := self._store.sources.root) and any(reader.resizable for reader in self._readers.values()):
+        if (root := self._store.sources.root) and any(reader.resizable for reader in self._fields.values()):
             warn(
                 f"images that the store names by path stay in {root}; where it is opened, say where they are with root="
             )
@@ -147,7 +171,7 @@ class StoredDataset(BaseDataset):
 
     @cached_property
     def _table(self) -> Table:
-        return self._store.table().select(self._selection)
+        return self._store.table.select(self._selection)
 
     @property
     def _root(self) -> Path | None:
@@ -155,29 +179,62 @@ class StoredDataset(BaseDataset):
         remembered = self._store.sources.root
         return self._given_root or (None if remembered is None else Path(remembered))
 
+    @property
+    def _options(self) -> dict[str, Any]:
+        """What it was built with: how the input was read, and the options of the kind's own fields."""
+        own = [field for field in self._store.fields if not field.kept]
+        of_fields = {
+            name if len(own) == 1 else f"{field.name}_{name}": value
+            for field in own
+            for name, value in field.options.items()
+        }
+        return self._store.manifest.options | of_fields
+
     @cached_property
+    def _fields(self) -> dict[str, Any]:
+        """A reader for each field. Further images get the first one's crop and flip, as masks must."""
+        readers: dict[str, Any] = {}
+        for field in self._store.fields:
+            options = self._field_options.get(field.name, {})
+            readers[field.name] = reader = open_field(field, self._table, self._root, **options)
+            if reader.resizable and (leader := next(own for own in readers.values() if own.resizable)) is not reader:
+                readers[field.name] = reader.following(leader)  # type: ignore[attr-defined]
+        return readers
+
+    @property
     def _kept(self) -> dict[str, FieldReader]:
         """The fields that the user chose: all of `Records`, or a preset's `keep`."""
-        described = self._options.get("stored_fields", ())
-        return {saved["name"]: open_field(saved, self._store, self._table, self._root) for saved in described}
+        return {field.name: self._fields[field.name] for field in self._store.fields if field.kept}
 
-    def _account(self) -> dict[str, Any]:
-        """What the build read, left unread and guessed. Only `sources.json` has the first, so an upload lacks it."""
-        read = self._store.sources.read_fields.get(self._store.manifest.fingerprint)
-        account = {} if read is None else {"read_fields": read, "unused_fields": {}, "guesses": {}}
-        return account | {key: self._info[key] for key in ("unused_fields", "guesses", "lost") if key in self._info}
+    @cached_property
+    def _readers(self) -> dict[str, FieldReader]:
+        return self._fields
+
+    @cached_property
+    def _repeats(self) -> Array | None:
+        return self._table.per_row(repeats_in, np.float64) if self._store.manifest.notes.get(REPEATED) else None
+
+    @property
+    def _sharded_fingerprint(self) -> str:
+        """The fingerprint with the shards' boundaries, on which a stream's order depends. Format 1's covers them."""
+        manifest = self._store.manifest
+        rows = np.array([shard.rows for shard in manifest.shards if shard.rows], "<i8")
+        return self.fingerprint if manifest.version == 1 else digest_bytes(self.fingerprint.encode(), rows)
+
+    def _subjects(self) -> Array | None:
+        return None if self._store.manifest.version == 1 else self._table.numbers(SUBJECT, np.uint64)
+
+    def _noted(self, topic: str, *names: str) -> int:
+        """What the build counted under a topic, for these names or for all."""
+        counts = self._store.manifest.notes.get(topic, {})
+        return sum(counts.get(name, 0) for name in names or counts)
 
     def _sample(self, index: int) -> dict[str, Any]:
         return {name: reader.value(index) for name, reader in self._kept.items()}
 
     def _place(self, index: int) -> tuple[str, int | None]:
         name, line = self._table.origin(index)
-        name = self._only_input() if name is None else name
         return self._store.sources.paths.get(name, name), line
-
-    def _only_input(self) -> str:
-        """The input that all samples came from, where the shards name none."""
-        return str(self.path)
 
     def _described(self, index: int) -> dict[str, Any]:
         """A preset's own fields. Under "spans" it may give text in runs, each with whether it is trained on."""
@@ -193,7 +250,13 @@ class StoredDataset(BaseDataset):
 
     def _check_files(self) -> list[Problem]:
         """What has changed, since the build, in content that the store leaves outside."""
-        return [problem for reader in (self._readers | self._kept).values() for problem in reader.check_files()]
+        return [problem for reader in self._fields.values() for problem in reader.check_files()]
+
+
+def rows_as_text(ids: Any, decode: Callable[[Iterable[int]], str]) -> Any:
+    """Decode a row of ids from any library; for `[B, T]` ids, give a list of texts."""
+    values = ids.tolist() if hasattr(ids, "tolist") else list(ids)
+    return [rows_as_text(row, decode) for row in values] if values and np.ndim(values[0]) else decode(map(int, values))
 
 
 def _named(option: Any) -> Any:

@@ -10,8 +10,8 @@ from snugbatch.datasets.stored import StoredDataset
 from snugbatch.datasets.tokens import Tokens
 from snugbatch.dialects.bare_ids import BareDocuments
 from snugbatch.dialects.megatron import MegatronDocuments
-from snugbatch.fields.tokenizing.tokenization import Tokenization
 from snugbatch.storage.in_place import Documents, InPlaceStore
+from snugbatch.tokenizing.tokenization import Tokenization
 
 
 class TokensInPlace(Tokens):
@@ -40,12 +40,12 @@ class TokensInPlace(Tokens):
     @property
     def max_id(self) -> int:
         """The highest id. For Megatron's files, finding it means reading them whole."""
-        return self._scanned_max_id if self._info["max_id"] is None else super().max_id
+        return self._scanned_max_id if self._ids.info["max_id"] is None else super().max_id
 
     def summary(self) -> dict[str, Any]:
         ids = self._store.documents.ids
         tokens = len(ids) if self._selection is None else int(self.sizes().sum(dtype=np.int64))
-        known = {name: self._info[name] for name in ("max_id", "eos_id")}
+        known = {name: self._ids.info[name] for name in ("max_id", "eos_id")}
         return {**StoredDataset.summary(self), "bytes": ids.nbytes, "dtype": ids.dtype.name, "tokens": tokens, **known}
 
     @cached_property

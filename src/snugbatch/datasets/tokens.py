@@ -10,28 +10,28 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
+from snugbatch.building.options import BuildOptions, takes_build_options
 from snugbatch.core.checks import one_of, whole_number
+from snugbatch.core.findings import UNKNOWN
 from snugbatch.core.problems import quote, warn
 from snugbatch.core.ragged import padded
-from snugbatch.core.types import Array, Batch, StrPath
+from snugbatch.core.types import Array, Batch, Document, StrPath
 from snugbatch.datasets.base import BaseDataset, Cost, truncation_cost
 from snugbatch.datasets.stored import StoredDataset
 from snugbatch.fields import rows
-from snugbatch.fields.base import Field
-from snugbatch.fields.chosen import named_fields
 from snugbatch.fields.ids import IdsReader, first_with_id_from
-from snugbatch.fields.marks import IGNORED, unmarked
 from snugbatch.fields.masking import Masking
 from snugbatch.fields.readers import FieldReader
+from snugbatch.fields.registry import chosen_fields
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.plan import Plan
 from snugbatch.planning.strategies import Strategy
 from snugbatch.storage.remote import RemoteOptions
 from snugbatch.storage.store import Store
+from snugbatch.tokenizing.marks import IGNORED, unmarked
 
 if TYPE_CHECKING:
-    from snugbatch.fields.vision.reader import ImageIdsReader
-    from snugbatch.inputs.opening import Document
+    from snugbatch.fields.illustrated_reader import ImageIdsReader
 
 
 class Tokens(StoredDataset):
@@ -65,12 +65,13 @@ class Tokens(StoredDataset):
         **fetching: Unpack[RemoteOptions],
     ) -> None:
         super().__init__(path, root, **fetching)
-        self.pad_id: int = self._info["pad_id"] if pad_id is None else whole_number("pad_id", pad_id, minimum=0)
+        self._open_fields({"tokens": {"pad_id": pad_id}})
+        self.pad_id: int = self._ids.pad_id
         asked = [extras] if isinstance(extras, str) else extras or ()
         known = [*rows.EXTRAS, *(name for name in self._kept if name != "labels")]
         self.extras = tuple(sorted({one_of("each of extras", extra, known) for extra in asked}))
         self.layout = one_of("layout", layout, (None, "internlm"))
-        if "processor" in self._options and (layout or masking is not None or fixed_shapes):
+        if self._has_images and (layout or masking is not None or fixed_shapes):
             raise ValueError("layout, masking and fixed_shapes are for text alone, not for images; leave them out")
         self._labels = None if labels is None else self._checked_labels(labels)
         if masking is not None and (labels or layout or "attention_mask" in self.extras):
@@ -79,6 +80,7 @@ class Tokens(StoredDataset):
         self._fixed_shapes = bool(fixed_shapes)
 
     @classmethod
+    @takes_build_options
     def build(
         cls,
         inputs: Any,
@@ -86,38 +88,30 @@ class Tokens(StoredDataset):
         *,
         tokenizer: Any = None,
         processor: Any = None,
-        root: StrPath | None = None,
         quick: bool = False,
         field: str | None = None,
-        keep: Mapping[str, Field] | Iterable[str] | None = None,
         group: int = 1,
         eos: int | str | bool | None = None,
         dtype: Any = None,
-        document: "Document" = "line",
+        document: Document = "line",
         chat_template: str | os.PathLike[str] | bool | None = None,
         template_options: Mapping[str, Any] | None = None,
         date: str | datetime.date | None = None,
         allow_special: bool = False,
         add_special_tokens: bool = True,
-        encoding: str | None = None,
-        shard_bytes: int = 16 << 20,
-        skip_bad: bool = False,
-        overwrite: bool = False,
-        jobs: int | None = None,
-        engine: str = "local",
+        **options: Any,
     ) -> Self:
-        """Write a store into the folder `out`, and open it.
+        """Store text, token ids or dialogues in the folder `out`.
 
-        `inputs` is files, folders, or an iterable of records. A record is text, token ids (a negative one carries no
-        loss), `input_ids` with `labels`, `prompt` with `completion`, or an OpenAI, ShareGPT or Alpaca dialogue.
+        A record is text, token ids (a negative one carries no loss), `input_ids` with `labels`, `prompt` with
+        `completion`, or an OpenAI, ShareGPT or Alpaca dialogue.
 
         Args:
+            inputs: files, folders, or an iterable of records.
             tokenizer: `"bytes"`, a `Tokenizer`, a path, or a Hugging Face tokenizer or model name.
             processor: in its place, for dialogues with images: a Hugging Face processor, or a model's folder or name.
-            root: where the paths of images start; by default at the folder of each input.
             quick: read only the images' headers, so that a damaged one is not found until it is loaded.
             field: the field to read, if it is none of the usual ones.
-            keep: other fields of the records to store: their names, or a mapping from names to `fields`.
             group: join this many records into each sample, within one file.
             eos: a token to add after each record: `True` for the tokenizer's EOS, or an id, or a token's text.
             dtype: how ids are stored; by default in the narrowest type that holds them.
@@ -127,72 +121,52 @@ class Tokens(StoredDataset):
             date: the day for a chat template that prints it; by default "2025-01-01".
             allow_special: let special tokens in the text become those tokens.
             add_special_tokens: keep what a Hugging Face tokenizer puts around any text, such as Llama's BOS.
-            encoding: of text that is neither UTF-8 nor UTF-16.
-            shard_bytes: about how much input goes into one shard.
         """
-        # Opening a store, as each rank does, should not wait for all that building needs.
-        from snugbatch.building.build import Build
+        from snugbatch.chat.dialogues import Dialogues
         from snugbatch.dialects import bare_ids, internlm
-        from snugbatch.dialects.token_blocks import TokenDialect, checked_field
-        from snugbatch.fields.chat.dialogues import Dialogues
-        from snugbatch.fields.sequence import TokenSequence
-        from snugbatch.fields.tokenizing.tokenization import Tokenization
-        from snugbatch.inputs.jobs import tasks_of, total_size
-        from snugbatch.inputs.opening import find_sources
+        from snugbatch.dialects.token_records import TABLE_KEYS
+        from snugbatch.dialects.tokens import TokenDialect, checked_field, warn_of_no_target
+        from snugbatch.fields.chat_text import ChatText
+        from snugbatch.inputs.opening import find_inputs
+        from snugbatch.tokenizing.tokenization import Tokenization
 
         bare_ids.refuse_as_inputs(inputs)
-        kept = named_fields("keep", keep, taken=["tokens", "loss_mask", "input_ids", *rows.EXTRAS])
-        group, part_bytes = whole_number("group", group), whole_number("shard_bytes", shard_bytes)
+        shared, field, group = BuildOptions(**options), checked_field(field), whole_number("group", group)
+        kept = chosen_fields("keep", shared.keep, taken=["tokens", "loss_mask", "input_ids", *rows.EXTRAS])
         if kept and group > 1:
             raise ValueError("group joins several records into one sample, so it cannot keep their fields; drop one")
-        resolve = partial(Tokenization.resolve, eos=eos, add_special_tokens=add_special_tokens)
+        resolve = partial(
+            Tokenization.resolve, eos=eos, add_special_tokens=add_special_tokens, allow_special=allow_special
+        )
         chat: dict[str, Any] = {"chat_template": chat_template, "template_options": template_options, "date": date}
-        chat["allow_special"], has_images = bool(allow_special), processor is not None
-        if has_images:
-            from snugbatch.dialects.dialogues.images import cut_for_images
-            from snugbatch.fields.vision.dialogues import ImageDialogues
-            from snugbatch.fields.vision.sequence import ImageSequence
+        if processor is not None:
+            from snugbatch.fields.illustrated import IllustratedText
+            from snugbatch.vision.dialogues import ImageDialogues
 
             if tokenizer is not None or group > 1:
                 raise ValueError(
                     "processor brings its own tokenizer, and joins no records; leave out tokenizer and group"
                 )
             dialogues: Dialogues = ImageDialogues(processor, resolve, quick=bool(quick), **chat)
+            text: ChatText = IllustratedText(dialogues, dtype=dtype)
         elif quick:
             raise ValueError("quick is for dialogues with images; pass processor= (--processor), or leave it out")
         else:
-            dialogues = Dialogues(resolve(tokenizer), **chat)
-        tokenization = dialogues.tokenization
-        dialect = TokenDialect(
-            checked_field(field), tokenization.encoder is not None, dialogues.has_template, has_images
+            text = ChatText(dialogues := Dialogues(resolve(tokenizer), **chat), dtype=dtype)
+        has_tokenizer, has_images = dialogues.tokenization.encoder is not None, processor is not None
+        keys, media = [field] if field else TABLE_KEYS, has_images or bool(kept)
+        found = find_inputs(inputs, shared.reading(out, document=document, group=group, keys=keys, media=media))
+        return cls._build(
+            out,
+            shared,
+            inputs=found,
+            dialect=TokenDialect(field, has_tokenizer, dialogues.has_template, has_images),
+            fields={"tokens": text},
+            kept=kept,
+            options={"document": document, "group": group, "field": field},
+            check=warn_of_no_target if group == 1 else None,
+            warnings=internlm.wrong_metas(file.location for file in found.files if file.location),
         )
-        sequence = (ImageSequence if has_images else TokenSequence)(dialect, dialogues, dtype=dtype, alone=group == 1)
-        reading: dict[str, Any] = {"document": document, "group": group, "encoding": encoding}
-        found = find_sources(
-            inputs, **reading, part_bytes=part_bytes, skip=out, field=field, media=has_images or bool(kept)
-        )
-        metas = {file.name: meta for file in found.files if (meta := internlm.meta_of(file))}
-        options = {**sequence._options(), **reading, "field": dialect.field, "shard_bytes": part_bytes}
-        common: dict[str, Any] = {"skip_bad": skip_bad, "overwrite": overwrite, "jobs": jobs, "engine": engine}
-        common |= {"may_change": partial(dialect.may_change, found), "newer_options": ["tool_template"]}
-        common |= {"root": root, "links_files": has_images}
-        with Build(out, cls.kind, options, [*found.files, *metas.values()], keep=kept, **common) as build:
-            if not build.up_to_date:
-                sources = build.weighed(list(map(cut_for_images, found.open())) if has_images else found.open())
-                of_internlm = internlm.job_makers(metas, added=int(tokenization.eos is not None))
-                may_compile = build.workers > 1 and not (kept or has_images) and tokenization.is_compiled
-                build.run(
-                    tasks_of(sources, build.workers, own=of_internlm),
-                    [sequence],
-                    group=group,
-                    counts_unread=True,
-                    total_bytes=total_size(sources),
-                    compiled=may_compile and dialect.is_work_for_kernels(sources, build.workers),
-                )
-                internlm.check_metas(metas, build.found)
-                dialect.warn_of_unread_dialogues(build.found)
-                build.publish()
-        return cls._from_build(build)
 
     @staticmethod
     def from_megatron(path: StrPath, *, tokenizer: Any = None, **options: Any) -> "Tokens":
@@ -237,7 +211,7 @@ class Tokens(StoredDataset):
     @property
     def max_id(self) -> int:
         """The highest id in the store."""
-        return int(self._info["max_id"])
+        return int(self._ids.info["max_id"])
 
     def first_sample_with_id_from(self, limit: int) -> int | None:
         """The first sample that a model with `limit` ids could not embed."""
@@ -245,32 +219,29 @@ class Tokens(StoredDataset):
 
     def export(self, out: StrPath, *, format: str = "jsonl", overwrite: bool = False) -> None:
         """Write these samples in another tool's format. Each file appears whole or not at all."""
-        if "processor" in self._options:
+        if self._has_images:
             raise ValueError("dialogues with images cannot be exported, since no format would keep their images")
         super().export(out, format=format, overwrite=overwrite)
 
     def summary(self) -> dict[str, Any]:
         tokens = int(self.sizes().sum(dtype=np.int64))
-        own: dict[str, Any] = {
-            key: self._info[key] for key in ("max_id", "eos_id", "unknown_tokens") if key in self._info
-        }
+        own = {key: self._ids.info[key] for key in ("max_id", "eos_id")}
+        if unknown := self._noted(UNKNOWN, "tokens"):
+            own["unknown_tokens"] = unknown
         return {**super().summary(), "tokens": tokens, **self._ids.summary(), **own}
 
-    @cached_property
+    @property
     def _ids(self) -> IdsReader:
-        closing = [] if self._info["eos_id"] is None else [self._info["eos_id"]]
-        options: dict[str, Any] = {"prefix": "", "closing": closing, "pad_id": self.pad_id}
-        options |= {"tokenizer": self._info["tokenizer"], "asset": ["tokenizer"]}
-        if "processor" not in self._options:
-            return IdsReader("tokens", self._store, self._table, **options)
-        from snugbatch.fields.vision.reader import ImageIdsReader
+        ids: IdsReader = self._fields["tokens"]
+        return ids
 
-        return ImageIdsReader("tokens", self._store, self._table, self._root, **options)
+    @property
+    def _has_images(self) -> bool:
+        return "processor" in self._store.fields[0].options
 
     @cached_property
     def _readers(self) -> dict[str, FieldReader]:
-        asked = {name: reader for name, reader in self._kept.items() if name in (*self.extras, self._labels)}
-        return {"tokens": self._ids, **asked}
+        return {name: reader for name, reader in self._fields.items() if name in ("tokens", *self.extras, self._labels)}
 
     def _checked_labels(self, name: str) -> str:
         if name not in self._kept or self.layout is not None:
@@ -291,7 +262,7 @@ class Tokens(StoredDataset):
     def _sample(self, index: int) -> dict[str, Any]:
         [values] = self._ids.each([index])
         own: dict[str, Any] = {"tokens": unmarked(values)} | (
-            {"loss_mask": values >= 0} if self._info["masked"] else {}
+            {"loss_mask": values >= 0} if self._ids.info["masked"] else {}
         )
         if (images := _images_of(self)) is not None:
             own["images"] = [images.picture(index, number) for number in range(len(images.images(index)))]
@@ -334,9 +305,7 @@ class Tokens(StoredDataset):
             raise ValueError("AspectBuckets is for images; tokens need Packed (--pack) or Padded (--budget)")
         if strategy.packs and self._labels is not None:
             raise ValueError("with labels=, each sample needs a row of its own; use Padded (--budget or --batch-size)")
-        if (images := _images_of(data)) is not None:
-            images.check_strategy(strategy)
-        return strategy
+        return super()._fit(data, strategy)
 
     def _collate(self, data: BaseDataset, batch: BatchPlan) -> Batch:
         has_both = self._labels is not None and batch.filler.any() and not batch.filler.all()
@@ -355,10 +324,7 @@ class Tokens(StoredDataset):
             collated = internlm.as_batch(batch, laid_out)
         else:
             laid_out = rows.lay_out(batch, pieces := ids.read(batch), self.pad_id)
-            targets = batch._update_total(
-                ids, lambda update: int(ids.per_entry(IdsReader.targets, update).sum()), own=laid_out.targets
-            )
-            collated = rows.for_transformers(batch, laid_out, targets)
+            collated = rows.for_transformers(batch, laid_out, ids)
             if self._fixed_shapes:
                 collated |= rows.fixed_shapes(collated)
             if self._masking is not None:
@@ -388,7 +354,7 @@ class Tokens(StoredDataset):
 
 def _images_of(data: BaseDataset) -> "ImageIdsReader | None":
     lead: Any = data._readers["tokens"].lead
-    return lead if hasattr(lead, "lost_images") else None  # Its class is slow to import.
+    return None if type(lead) is IdsReader else lead  # The other class is slow to import.
 
 
 def _class_labels(data: BaseDataset, batch: BatchPlan, name: str) -> Array:

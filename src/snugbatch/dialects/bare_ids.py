@@ -19,7 +19,7 @@ from snugbatch.core.problems import DataError, quote, warn
 from snugbatch.core.types import Array, StrPath
 from snugbatch.dialects import megatron
 from snugbatch.engines.progress import Progress
-from snugbatch.inputs.compression import ByteStream, head_of
+from snugbatch.inputs.compression import ByteStream
 from snugbatch.inputs.formats import binary_format
 from snugbatch.storage.in_place import Documents, mapped_bytes, probed
 
@@ -166,6 +166,6 @@ def _is_binary(path: Path) -> bool:
     """InternLM's `.bin` is JSON Lines."""
     if Path(f"{path}.meta").exists() or binary_format(stream := ByteStream(path)):
         return False
-    head = head_of(stream.chunks(), 4096)
+    head = stream.start
     text = head.decode(json.detect_encoding(head), errors="replace").lstrip()
     return not text.startswith(("{", "[")) and min(head, default=9) < 9

@@ -1,75 +1,30 @@
 """InternLM's token files: JSON Lines in `train.bin`, and in `train.bin.meta` each line's byte offset and tokens."""
 
 import json
-import os
 from array import array
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 import numpy as np
 
-from snugbatch.core.digests import digest_file, digest_json
 from snugbatch.core.exporting import exported_file, refuse_existing
-from snugbatch.core.problems import DataError, Problems, count, quote, warn
-from snugbatch.core.ragged import Ragged
+from snugbatch.core.problems import DataError, Problem, count, quote, warn
 from snugbatch.core.types import Array, Batch
-from snugbatch.fields.findings import Findings
 from snugbatch.fields.ids import IdsReader
 from snugbatch.fields.rows import Rows, row_sums
-from snugbatch.inputs.blocks import JsonBlock
-from snugbatch.inputs.files import InputFile
-from snugbatch.inputs.jobs import JobMaker, PartsJob, ShardDraft
 from snugbatch.planning.batch import BatchPlan
+from snugbatch.storage.in_place import mapped_bytes
 from snugbatch.storage.shards import Shard
 
 _FIX = "the lines are read all the same, and `snugbatch export --format internlm` writes a true meta"
 
 
-def meta_of(file: InputFile) -> InputFile | None:
-    if file.location is None or not os.access(path := file.location + ".meta", os.F_OK) or not Path(path).is_file():
-        return None
-    return InputFile(path, file.name + ".meta")
-
-
-def job_makers(metas: Mapping[str, InputFile], *, added: int) -> dict[str, JobMaker]:
-    """`metas` are by the name of their file. `added` is how many tokens the build adds to each record."""
-    digests = {name: digest_file(Path(str(meta.location))) for name, meta in metas.items()}
-    return {name: partial(_MetaJob, meta=meta, meta_digest=digests[name], added=added) for name, meta in metas.items()}
-
-
-@dataclass(frozen=True, kw_only=True)
-class _MetaJob(PartsJob):
-    """Also compares its part with the file's `meta`."""
-
-    meta: InputFile
-    meta_digest: str
-    added: int
-
-    def digests(self) -> dict[str, str]:
-        return {**super().digests(), self.meta.name: digest_json([self.meta_digest, self.parts[0].offset])}
-
-    def complete(self, shard: ShardDraft) -> None:
-        [records], offset = shard.blocks, self.parts[0].offset
-        if (
-            offset is not None
-            and isinstance(records.block, JsonBlock)
-            and isinstance(ids := records.encoded["tokens"], Ragged)
-        ):
-            counts = np.where(records.sound, ids.lengths - self.added, -1)
-            shard.info["meta"] = _compare(self.meta, offset, records.block.starts + offset, counts)
-
-
-def check_metas(metas: Mapping[str, InputFile], found: Findings) -> None:
-    comparisons = defaultdict(list)
-    for shard in found.shards:
-        if "meta" in shard.info:
-            comparisons[shard.file].append(shard.info["meta"])
-    for name, own in comparisons.items():
-        _check(metas[name], own, found.problems)
+def wrong_metas(paths: Iterable[str]) -> Iterator[Problem]:
+    """Warn of each meta beside these files that the original reader would follow to the wrong records."""
+    for path in (path for path in paths if path.endswith(".bin") and Path(f"{path}.meta").is_file()):
+        if fault := _fault_of_meta(Path(f"{path}.meta"), mapped_bytes(Path(path))):
+            yield Problem(f"{path}.meta", None, f"{fault}; {_FIX}", "warning")
 
 
 def looking_ahead(batch: BatchPlan) -> BatchPlan:
@@ -134,35 +89,24 @@ def _bin_name(name: str) -> PurePosixPath:
     return path if path.suffix.lower() == ".bin" else path.parent / "train.bin"
 
 
-def _compare(meta: InputFile, part_offset: int, offsets: Array, counts: Array) -> dict[str, Any]:
-    """What one part of a file makes of its meta. A count of -1 is a bad record's."""
-    rows = _read_meta(meta)
-    if rows is None or not len(offsets):
-        return {"records": len(offsets), "fault": None}
-    first = int(rows[:, 0].searchsorted(offsets[0])) if part_offset else 0
-    claimed = rows[first : first + len(offsets)]
-    offsets, counts, records = offsets[: len(claimed)], counts[: len(claimed)], len(offsets)
-    wrong = np.flatnonzero((claimed[:, 0] != offsets) | ((claimed[:, 1] != counts) & (counts >= 0)))
-    if not len(wrong):
-        return {"records": records, "fault": None}
-    i = wrong[0]
-    fault = (
-        f"entry {first + i} of the meta gives the offset {claimed[i, 0]} and {claimed[i, 1]} tokens, but the record"
-        f" starts at byte {offsets[i]} and has {counts[i]}"
-    )
-    return {"records": records, "fault": fault}
-
-
-def _check(meta: InputFile, comparisons: Sequence[dict[str, Any]], problems: Problems) -> None:
-    """One warning for a wrong meta, which the original reader would follow to the wrong records."""
-    rows, records = _read_meta(meta), sum(comparison["records"] for comparison in comparisons)
-    fault = next((comparison["fault"] for comparison in comparisons if comparison["fault"]), None)
-    if rows is None:
-        fault = "the meta is not a NumPy file of integers with the shape [records, 2]"
-    elif fault is None and len(rows) != records:
-        fault = f"the meta lists {len(rows):,} records, but the file has {records:,}"
-    if fault:
-        problems.warning(meta.path or meta.name, None, f"{fault}; {_FIX}")
+def _fault_of_meta(meta: Path, content: Array) -> str | None:
+    """Judge its offsets, which must be rising starts of lines, up to that of the last."""
+    try:
+        rows: Array = np.lib.format.open_memmap(meta, mode="r")  # It never unpickles.
+    except Exception:  # noqa: BLE001 - NumPy's header parser raises all sorts.
+        rows = np.empty(())
+    if rows.shape != (0,) and (rows.shape[1:] != (2,) or rows.dtype.kind not in "iu"):  # The original writes `[0]`.
+        return "the meta is not a NumPy file of integers with the shape [records, 2]"
+    starts = rows.reshape(-1, 2)[:, 0].astype(np.int64)
+    is_right = (np.diff(starts, prepend=-1) > 0) & (starts < len(content))
+    is_right[is_right] = (starts[is_right] == 0) | (content[starts[is_right] - 1] == ord("\n"))
+    if not is_right.all():
+        wrong = is_right.argmin()
+        return f"entry {wrong} of the meta gives the offset {starts[wrong]}, where the next record does not start"
+    rest = content[starts[-1] if len(starts) else 0 :][: 1 << 24].tobytes().strip()
+    if b"\n" in rest if len(starts) else rest:
+        return f"the meta lists {count(len(starts), 'record')}, but the file has more"
+    return None
 
 
 def _write_pair(path: Path, records: Iterable[list[int]], *, overwrite: bool) -> None:
@@ -175,14 +119,3 @@ def _write_pair(path: Path, records: Iterable[list[int]], *, overwrite: bool) ->
             file.write(json.dumps({"tokens": tokens}).encode() + b"\n")
         np.save(meta_file, np.array(rows, np.int64).reshape(-1, 2))
         meta_path.unlink(missing_ok=True)
-
-
-def _read_meta(meta: InputFile) -> Array | None:
-    assert meta.path is not None
-    try:
-        rows = np.lib.format.open_memmap(meta.path, mode="r")  # It never unpickles.
-    except Exception:  # noqa: BLE001 - NumPy's header parser raises all sorts.
-        return None
-    if rows.shape == (0,):  # as the original writes an empty one
-        return np.empty((0, 2), np.int64)
-    return rows if rows.ndim == 2 and rows.shape[1] == 2 and rows.dtype.kind in "iu" else None

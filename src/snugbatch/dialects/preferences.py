@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from snugbatch.chat.contents import Completion, Content, Conversation
+from snugbatch.core.findings import DOUBTED, GUESSED
 from snugbatch.core.problems import BadRecordError, encodable, quote
-from snugbatch.core.types import Array
 from snugbatch.dialects.dialogues.parts import HAS_IMAGE_PARTS
 from snugbatch.dialects.dialogues.records import (
     TURN_FIELDS,
@@ -18,40 +19,35 @@ from snugbatch.dialects.dialogues.records import (
     text_of,
 )
 from snugbatch.dialects.dialogues.turns import read_turns
-from snugbatch.dialects.record import Record, from_json
-from snugbatch.fields.contents import Completion, Content, Conversation
-from snugbatch.fields.ids import whole_numbers
-from snugbatch.fields.marks import marked
 from snugbatch.fields.preference import SIDES
-from snugbatch.fields.sequence import DOUBTED
-from snugbatch.inputs.block_records import GUESSED, BlockRecords
+from snugbatch.inputs.blocks import Block, Values
+from snugbatch.inputs.records import Record, from_json
+from snugbatch.tokenizing.marks import MarkedIds, marked, whole_numbers
 
 _PROMPT_FIELDS = ("prompt", "question", "input")
 _COMMON_START = GUESSED, "the prompt is what 'chosen' and 'rejected' both start with"
 _AS_TURNS = GUESSED, "a prompt and answers in plain text are turns for the chat template"
-_NO_PROMPT = DOUBTED, "the two answers have no prompt in {}; if they reply to something, give that as 'prompt'"
-_MARGIN = DOUBTED, "'margin' is not read, in {}; for RewardTrainer to use it, pass keep=['margin'] (--keep margin)"
+_NO_PROMPT = DOUBTED, "the two answers have no prompt in {n record}; if they reply to something, give that as 'prompt'"
+_MARGIN = (
+    DOUBTED,
+    "'margin' is not read, in {n record}; for RewardTrainer to use it, pass keep=['margin'] (--keep margin)",
+)
 
 
-def read_pairs(records: BlockRecords, *, has_template: bool) -> dict[int, list[Content]]:
-    """For each sound record its chosen and its rejected sequence, each with the prompt."""
-    pairs, kept = {}, set(records.read_keys)
-    for number, value in records.records():
-        record = Record(value, kept)
+def read_pairs(block: Block, *, has_template: bool) -> dict[str, Values]:
+    """Give each record's "input_ids": its chosen and its rejected sequence, each with the prompt."""
+    pairs: list[Any] = [None] * len(block)
+    for row, record in block.rows():
         try:
-            pair = _read_pair(record, has_template)
+            pairs[row] = _read_pair(record, has_template)
             if HAS_IMAGE_PARTS in record.notes or from_json(record.take("images", "image")) not in (None, []):
                 raise BadRecordError("the record has images, and preferences are of text alone; remove the record")
         except BadRecordError as error:
-            records.reject(number, str(error))
-            continue
-        pairs[number] = pair
-        if record.first("margin") and not record.is_kept("margin"):
+            pairs[row] = error
+            record.notes.clear()
+        if record.first("margin") and "margin" not in record.kept:
             record.notes.add(_MARGIN)
-        for topic, name in sorted(record.notes):
-            records.tally(topic, name, number)
-        records.read_keys |= record.read
-    return pairs
+    return {"input_ids": pairs}
 
 
 def _read_pair(record: Record, has_template: bool) -> list[Content]:
@@ -128,7 +124,7 @@ def _prompt(record: Record) -> list[Any]:
     return as_turns(turns if is_turns(turns) else text_of(record, name), name, "user")
 
 
-def _read_ids(record: Record, name: str) -> Array:
+def _read_ids(record: Record, name: str) -> MarkedIds:
     """TRL's tokenized form, as marked ids."""
     parts = [name] if from_json(record.take("prompt_ids")) in (None, []) else ["prompt_ids", name]
     *prompt, answer = (
@@ -136,4 +132,4 @@ def _read_ids(record: Record, name: str) -> Array:
     )
     if (lowest := min(ids.min() for ids in (*prompt, answer))) < 0:
         raise BadRecordError(f"the id {lowest} is negative; check the input")
-    return np.concatenate([*(marked(ids, False) for ids in prompt), answer])
+    return MarkedIds(np.concatenate([*(marked(ids, False) for ids in prompt), answer]))

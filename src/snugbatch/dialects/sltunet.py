@@ -41,7 +41,7 @@ def as_batch(batch: Batch, plan: BatchPlan) -> Batch:
     lengths = batch.get("feature_lengths", np.zeros(len(index), np.int64))
     labelled = length_mask(batch["source_lengths"], source.shape[1])
     texts = (_unpadded(batch[side], batch[f"{side}_lengths"]) for side in ("source", "target"))
-    keys = batch.get("feature_key", [""] * len(index))
+    keys = [key or "" for key in batch["feature_key"]]
     return {
         "src": source,
         "tgt": batch["target"].astype(np.int32),

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from snugbatch.chat.contents import Completion, Content, Conversation
 from snugbatch.core.problems import BadRecordError, encodable, quote
 from snugbatch.core.types import Array
 from snugbatch.dialects.dialogues.records import (
@@ -18,14 +19,13 @@ from snugbatch.dialects.dialogues.records import (
     read_conversation,
     text_of,
 )
-from snugbatch.dialects.record import Record, from_json
-from snugbatch.fields.contents import Completion, Content, Conversation
-from snugbatch.fields.ids import whole_numbers
-from snugbatch.fields.marks import IGNORED, marked
-from snugbatch.inputs.names import folded
+from snugbatch.inputs.records import Record, folded, from_json
+from snugbatch.tokenizing.marks import IGNORED, MarkedIds, marked, whole_numbers
 
 #: A record is read from the first of these that it has, and failing those as ShareGPT's or Alpaca's.
 USUAL_FIELDS = ("tokens", "input_ids", "messages", "prompt", "text")
+#: By these, the header of a table is known.
+TABLE_KEYS = (*USUAL_FIELDS, "labels", "completion")
 #: Beside ids, each of these says with 1 and 0 which tokens are trained on.
 LOSS_MASK_FIELDS = ("loss_mask", "completion_mask", "assistant_masks")
 ID_FIELDS = ("tokens", "input_ids")
@@ -93,7 +93,7 @@ def _found(record: Record) -> str:
 def _refuse_preferences(record: Record, content: Conversation | Completion | None) -> None:
     """Some records hold an answer to avoid, or keep their answers apart from the dialogue."""
     name = record.first("label", "kto_tag")
-    verdict = str(record.peek(name)).strip().lower() if name and content and not record.is_kept(name) else None
+    verdict = str(record.peek(name)).strip().lower() if name and content and name not in record.kept else None
     if name and verdict == "true":
         record.take(name)
     elif name and verdict == "false":
@@ -125,7 +125,7 @@ def _read_value(value: Any, name: str, record: Record) -> Content:
     if is_turns(value):
         return read_conversation(record, value)
     ids = whole_numbers(value, name, "text or a list of token ids")
-    return ids - (ids < 0)
+    return MarkedIds(ids - (ids < 0))
 
 
 def _read_completion(record: Record, has_template: bool) -> Content:
@@ -139,10 +139,10 @@ def _read_completion(record: Record, has_template: bool) -> Content:
     return read_conversation(record, turns, as_turns(prompt, "prompt", "user"))
 
 
-def _with_masks(ids: Array, record: Record) -> Array:
+def _with_masks(ids: Array, record: Record) -> MarkedIds:
     def beside(name: str, allowed: Any, rule: str) -> Array | None:
         given = record.peek(name)
-        if given is None or (name == "labels" and record.is_kept(name)):  # Kept labels are a classifier's.
+        if given is None or (name == "labels" and name in record.kept):  # Kept labels are a classifier's.
             return None
         if record.first("tokens") and isinstance(given, str | numbers.Number):  # A class, which is counted as unread.
             return None
@@ -167,7 +167,7 @@ def _with_masks(ids: Array, record: Record) -> Array:
         tokens = tokens[attended == 1]  # The rest is padding from an earlier tool.
         if not tokens.size:
             raise BadRecordError("'attention_mask' is all 0, so the record is empty; remove it")
-    return tokens
+    return MarkedIds(tokens)
 
 
 def _is_flags(values: Any) -> bool:

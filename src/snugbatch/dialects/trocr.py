@@ -4,8 +4,8 @@ import numpy as np
 
 from snugbatch.core.ragged import length_mask
 from snugbatch.core.types import Batch
-from snugbatch.fields.marks import IGNORED
 from snugbatch.planning.batch import BatchPlan
+from snugbatch.tokenizing.marks import IGNORED
 
 
 def as_batch(batch: Batch, plan: BatchPlan) -> Batch:

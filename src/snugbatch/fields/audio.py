@@ -4,39 +4,48 @@ import io
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, final
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, final
 
 import numpy as np
 
 from snugbatch.core import limits
 from snugbatch.core.checks import whole_number
-from snugbatch.core.problems import count, quote
-from snugbatch.core.ragged import Values
+from snugbatch.core.hashing import hash_content
+from snugbatch.core.problems import BadRecordError, quote
 from snugbatch.core.types import Array
-from snugbatch.fields.base import Field, StoredField, ValuesReader
-from snugbatch.fields.findings import Findings
-from snugbatch.fields.readers import Preview
-from snugbatch.inputs.names import value_in
-from snugbatch.inputs.sound import SLACK_SECONDS, clip_of, read_clip
+from snugbatch.fields.base import Columns, Field
+from snugbatch.fields.packed import PackedReader
+from snugbatch.fields.readers import FieldReader, Preview
+from snugbatch.inputs.records import folded
+from snugbatch.inputs.sound import SLACK_SECONDS, Clip, clip_of, read_clip
 from snugbatch.planning.batch import BatchPlan
+from snugbatch.storage.store import StoredField
+from snugbatch.storage.tables import Table
 
 if TYPE_CHECKING:
-    from snugbatch.inputs.block_records import BlockRecords
+    from snugbatch.inputs.blocks import Block, Values
 
 # Hugging Face's datasets, NeMo's manifests, Hugging Face's audio folders, and the members of a tar.
 _USUAL_KEYS = ("audio", "audio_filepath", "file_name", "wav", "flac", "mp3", "ogg", "opus")
 _USUAL_SECONDS = 15
 _LOUDEST = 100  # Mixing may pass 1, but only samples on the scale of whole numbers come this far.
-#: What follows the first clip's name, with {} for the count.
-_DOUBTS = {
-    "shortened": (
-        ", so the rest is left out, as in {} in all; correct the durations, or give an offset of 0 if that is meant"
-    ),
-    "silent": " is pure silence, as in {} in all; remove it if a slip",
-    "loud": ", as in {} in all, but models expect sound from -1 to 1; divide 16-bit samples by 32,768",
-}
+_SHORTENED = (
+    "{first}, so the rest is left out, as in {n record} in all; correct the durations, or give an offset of 0 if that"
+    " is meant"
+)
+_SILENT = "{first} is pure silence, as in {n record} in all; remove it if a slip"
+_LOUD = "{first}, as in {n record} in all, but models expect sound from -1 to 1; divide 16-bit samples by 32,768"
 _BARS, _BAR_COUNT = "▁▂▃▄▅▆▇█", 48
 _FULL_SCALE = np.float32(2**15)
+
+
+class _Stretch(NamedTuple):
+    """A recording, and what its record says beside it."""
+
+    source: Any
+    offset: Any = None
+    duration: Any = None
 
 
 @final
@@ -48,7 +57,8 @@ class Audio(Field):
     `[B, T]`, padded with zeros. The key "audio" also finds `audio_filepath`, `file_name`, or a tar's sound file.
     """
 
-    _links_files = _copies_files = True
+    takes_paths = True
+    subject_rank = 2
 
     def __init__(self, key: str | None = None, *, sample_rate: int = 16_000) -> None:
         super().__init__(key)
@@ -77,69 +87,82 @@ class Audio(Field):
                 own *= 1 / _FULL_SCALE
         return block
 
-    def _take(self, records: "BlockRecords") -> dict[str, Values]:
-        if self._key == "audio":
-            lack = ValueError(f"there is no sound under {', '.join(_USUAL_KEYS)}; add it, or name another key")
-            records.given[self._key] = [lack if each is None else each for each in records.first_of(_USUAL_KEYS, 0)]
-        return super()._take(records)
+    def values_in(self, block: "Block", *, is_alone: bool) -> "Values":
+        keys = _USUAL_KEYS if self.key == "audio" else (str(self.key), folded(str(self.key)))
+        stretches: list[Any] = [None] * len(block)
+        for row, record in block.rows():
+            source = record.take(*keys) if record.fields is record.value or not is_alone else record.value
+            if source is not None:
+                is_cut = isinstance(source.get("path") if _is_path_struct(source) else source, str)
+                stretches[row] = _Stretch(source, *(record.take(key) for key in ("offset", "duration") if is_cut))
+            elif self.key == "audio":
+                stretches[row] = BadRecordError(
+                    f"there is no sound under {', '.join(keys)}; add it, or name another key"
+                )
+        return stretches
 
-    def _resolved(self, value: Any, records: "BlockRecords") -> Array:
-        source = _source(value)
+    def linked_bytes(self, value: Any) -> float:
+        """As a FLAC file, with about a byte for each sample."""
+        with suppress(ValueError):
+            if isinstance(value, _Stretch) and isinstance(_source(value.source), str):
+                return self.sample_rate * (_seconds("duration", value.duration) or _USUAL_SECONDS)
+        return 0
+
+    def encode_block(self, values: "Values", block: "Block") -> Columns:
+        """The subject is the whole recording, so that all its cuts agree."""
+        subjects = np.zeros(len(block), np.uint64)
+
+        def encode(stretch: _Stretch, row: int) -> Array:
+            clip, subjects[row] = self._decoded(stretch, block, row)
+            return self.encode(clip.samples)
+
+        return {**self._packed_columns(values, block, encode), "subject": subjects}
+
+    @classmethod
+    def open(cls, stored: StoredField, table: Table, root: Path | None, **options: Any) -> FieldReader:
+        return AudioReader(cls(stored.key, **stored.options), stored, table)
+
+    def _decoded(self, stretch: _Stretch, block: "Block", row: int) -> tuple[Clip, int]:
+        """The clip, and the hash of its recording."""
+        source = _source(stretch.source)
         called = quote(source) if isinstance(source, str) else "the clip"
-        if isinstance(source, str):
-            offset, duration = (_seconds(key, records.beside(key)) for key in ("offset", "duration"))
-            path = str(records.linked_file(source).location)
+        offset, duration = _seconds("offset", stretch.offset), _seconds("duration", stretch.duration)
+        link = block.link(row, source) if isinstance(source, str) else None
         try:
-            if isinstance(source, bytes):
-                clip = read_clip(io.BytesIO(source), self.sample_rate)
-            elif isinstance(source, str):
-                with open(path, "rb") as file:  # noqa: PTH123
-                    clip = read_clip(file, self.sample_rate, offset, duration)
-                if offset is None and len(clip.samples) / self.sample_rate < clip.source_seconds - SLACK_SECONDS:
-                    text = f"{called} lasts {clip.source_seconds:.2f} s, and its duration is {duration}"
-                    records.tally(f"{self._name}.doubts", "shortened", records.current, text=text)
+            if link is not None:
+                with open(link.path, "rb") as file:  # noqa: PTH123
+                    clip, recording = read_clip(file, self.sample_rate, offset, duration), link.hash or 0
+            elif isinstance(source, Mapping):
+                frames = _frames(source["array"])
+                clip = clip_of(frames, _rate(source.get("sampling_rate")), self.sample_rate)
+                recording = hash_content(frames.tobytes())
             else:
-                clip = clip_of(_frames(source["array"]), _rate(source.get("sampling_rate")), self.sample_rate)
+                assert isinstance(source, bytes)
+                clip, recording = read_clip(io.BytesIO(source), self.sample_rate), hash_content(source)
         except ValueError as error:
             raise ValueError(f"{called} {error}") from None
         except OSError as error:
             raise ValueError(f"{called} cannot be read ({error.strerror}); mend it, or remove the record") from None
-        channels = "mono" if clip.source_channels == 1 else f"{clip.source_channels} channels"
-        records.tally(f"{self._name}.sources", f"{clip.source_rate} Hz {channels}", records.current)
+        if offset is None and len(clip.samples) / self.sample_rate < clip.source_seconds - SLACK_SECONDS:
+            block.doubt(
+                [row], _SHORTENED, f"{called} lasts {clip.source_seconds:.2f} s, and its duration is {duration}"
+            )
         if not clip.samples.any():
-            records.tally(f"{self._name}.doubts", "silent", records.current, text=called)
+            block.doubt([row], _SILENT, called)
         elif (peak := clip.samples.max()) > _LOUDEST:
-            records.tally(f"{self._name}.doubts", "loud", records.current, text=f"{called} reaches {peak:,.0f}")
-        return clip.samples
-
-    def _weight(self, record: Any) -> float:
-        """As a FLAC file, with about a byte for each sample."""
-        with suppress(ValueError):
-            if isinstance(_source(value_in(record, _USUAL_KEYS if self._key == "audio" else [self._key])), str):
-                duration = value_in(record, ["duration"]) if isinstance(record, Mapping) else None
-                return self.sample_rate * (_seconds("duration", duration) or _USUAL_SECONDS)
-        return 0
-
-    def _finish(self, found: Findings) -> None:
-        sources = {name: tally.count for name, tally in sorted(found.tallies(f"{self._name}.sources").items())}
-        found.info.setdefault("fields", {})[self._name] = {"sources": sources}
-        doubts = found.tallies(f"{self._name}.doubts")
-        for name, message in _DOUBTS.items():
-            if first := doubts.get(name):
-                found.warn(first, first.text + message.format(count(first.count, "record")))
-
-    @classmethod
-    def _open(cls, stored: StoredField) -> "AudioReader":
-        return AudioReader(cls(stored.key, **stored.options), stored)
+            block.doubt([row], _LOUD, f"{called} reaches {peak:,.0f}")
+        channels = "mono" if clip.source_channels == 1 else f"{clip.source_channels} channels"
+        block.tally(f"{self._name} made from", f"{clip.source_rate} Hz {channels}", row)
+        return clip, recording
 
 
-class AudioReader(ValuesReader):
+class AudioReader(PackedReader):
     sample_rate: int
 
-    def __init__(self, field: Audio, stored: StoredField) -> None:
-        super().__init__(field, stored)
+    def __init__(self, field: Audio, stored: StoredField, table: Table) -> None:
+        super().__init__(field, stored, table)
         self.sample_rate = self.join_key = field.sample_rate
-        self._sources = stored.info["sources"]
+        self._sources = dict(sorted(stored.store.manifest.notes.get(f"{self.name} made from", {}).items()))
 
     def groups(self) -> None:
         return None
@@ -167,6 +190,10 @@ class AudioReader(ValuesReader):
 
     def preview(self, entry: BatchPlan) -> Preview:
         return Preview(sound=lambda: self.value(entry.indices.item())[: entry.lengths.item()])
+
+
+def _is_path_struct(value: Any) -> bool:
+    return isinstance(value, Mapping) and value.get("array") is None and not value.get("bytes")
 
 
 def _source(value: Any) -> str | bytes | Mapping[str, Any]:

@@ -1,50 +1,44 @@
 """`Field`: the base of snugbatch's own fields, and of yours."""
 
 import copy
-import json
 import zlib
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections import Counter
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 
 from snugbatch.core.arrays import stack_padded
 from snugbatch.core.checks import whole_number
-from snugbatch.core.problems import quote, warn
-from snugbatch.core.ragged import Values
-from snugbatch.core.types import Array, Batch
-from snugbatch.fields.findings import Findings
-from snugbatch.fields.readers import FieldReader, Preview
-from snugbatch.fields.value_bytes import packed, unpacked
-from snugbatch.planning.batch import BatchPlan
-from snugbatch.storage.store import Store
+from snugbatch.core.columns import Column
+from snugbatch.core.findings import Findings
+from snugbatch.core.problems import BadRecordError, quote, warn
+from snugbatch.core.types import Array
+from snugbatch.fields.packed import PackedReader, packed
+from snugbatch.fields.readers import FieldReader
+from snugbatch.storage.store import StoredField
 from snugbatch.storage.tables import Table
 
 if TYPE_CHECKING:
-    from snugbatch.inputs.block_records import BlockRecords
+    from snugbatch.inputs.blocks import Block, Values
+
+T = TypeVar("T")
+
+#: A field's columns, by their parts' names. The parts "key" and "subject" are its share of the sample's two hashes.
+Columns: TypeAlias = dict[str, Column]
 
 OWN_TYPE = "snugbatch."
-_SHOWN_VALUES = 24
+_USUAL_FILE_BYTES = 64 << 10
+#: By the name that stores know it by, each field's class that has been imported.
+FIELD_TYPES: dict[str, type["Field"]] = {}
 
 
-@dataclass(frozen=True)
-class StoredField:
-    """All that opening a field needs."""
+class Learnt(NamedTuple):
+    """What opening a field needs beside its options: small JSON for the manifest, and JSON of any size beside it."""
 
-    name: str
-    key: str
-    options: Mapping[str, Any]
-    store: Store
-    table: Table
-    root: Path | None
-
-    @property
-    def info(self) -> Any:
-        """What the field noted when the build finished."""
-        return self.store.manifest.info.get("fields", {}).get(self.name, {})
+    info: dict[str, Any]
+    asset: Any = None
 
 
 class Field:
@@ -57,11 +51,12 @@ class Field:
     name, never its code: import the class before opening the store, and change an option when `encode` changes.
     """
 
-    _types: ClassVar[dict[str, type["Field"]]] = {}
-    #: Whether a value may be the path of a file.
-    _links_files = False
-    #: Whether the store then gets that file's content.
-    _copies_files = False
+    #: Whether a record's string is the path of a file. `encode` then gets its `Path`, and a build notices its changes.
+    takes_paths: ClassVar[bool] = False
+    #: The options of opening a store that this field takes.
+    opening_options: ClassVar[tuple[str, ...]] = ()
+    #: A sample's subject is that of its first field of the highest rank. At rank 0 it is that of all its fields.
+    subject_rank: ClassVar[int] = 1
     _name = ""
 
     def __init__(self, key: str | None = None) -> None:
@@ -70,7 +65,7 @@ class Field:
         self.key = key
 
     def __init_subclass__(cls) -> None:
-        earlier, Field._types[cls._type_name()] = Field._types.get(cls._type_name(), cls), cls
+        earlier, FIELD_TYPES[type_name(cls)] = FIELD_TYPES.get(type_name(cls), cls), cls
         if earlier.__module__.replace("__mp_", "__") != cls.__module__.replace("__mp_", "__"):
             warn(
                 f"{earlier.__module__} and {cls.__module__} both have a field called {cls.__name__}. A store names its"
@@ -78,8 +73,10 @@ class Field:
             )
 
     def __repr__(self) -> str:
-        options = "".join(f", {name}={value!r}" for name, value in self._options().items())
+        options = "".join(f", {name}={value!r}" for name, value in self.stored_options().items())
         return f"{type(self).__name__}({self.key!r}{options})"
+
+    # The easy way: one value at a time.
 
     def encode(self, value: Any) -> Any:
         """What to store of a record's value: a NumPy array, bytes, or JSON. A `ValueError` marks the record as bad."""
@@ -101,129 +98,113 @@ class Field:
         """A batch's values as one. By default, arrays padded with zeros to `size`; without a size, a list."""
         return list(values) if size is None else stack_padded([np.asarray(value) for value in values], size, axis=0)
 
-    # The build's side works a block at a time. Fields that have a faster way replace it.
+    # The steps of a build, in their order. They take whole columns, and by default go the easy way.
 
-    def _take(self, records: "BlockRecords") -> dict[str, Values]:
-        """Columns with a row for each record of the block, bad ones included."""
+    def bound_to(self, name: str) -> Self:
+        """A copy that knows its name in the store, and so its key."""
+        bound = copy.copy(self)
+        bound._name, bound.key = name, getattr(self, "key", None) or name
+        return bound
 
-        def row(value: Any) -> tuple[Any, ...]:
-            stored = self.encode(self._resolved(value, records))
-            size = self.size(stored)
-            size = -1 if size is None else whole_number(f"the size of {self._name}", size, minimum=0)
-            return *packed(stored), size, zlib.crc32(repr(self._group(stored)).encode())
+    def stored_options(self) -> dict[str, Any]:
+        """As JSON, all that decides what is stored."""
+        return {name: value for name, value in vars(self).items() if name != "key" and not name.startswith("_")}
 
-        rows: list[Any] = records.each(self._key, row, (b"", "", 0, 0))
-        content, forms, sizes, groups = ([each[place] for each in rows] for place in range(4))
-        for number in np.flatnonzero(records.sound).tolist():
-            records.tally(f"{self._name}.types", forms[number].split()[0], number)
-            records.tally(f"{self._name}.sized", str(sizes[number] >= 0), number)
-        return {
-            f"{self._name}.content": content,
-            f"{self._name}.form": forms,
-            f"{self._name}.size": np.array(sizes, np.int64),
-            f"{self._name}.group": np.array(groups, np.uint32),
-        }
+    def values_in(self, block: "Block", *, is_alone: bool) -> "Values":
+        """Read the field's values, unless a dialect has given them. For a lone field, a bare record is its value."""
+        return block.column(str(self.key), bare=is_alone)
 
-    def _store(self, columns: dict[str, Any], info: dict[str, Any]) -> None:
-        """Bring a shard's columns, now of sound records only, into their stored form, and note what `_finish` needs."""
+    def linked_bytes(self, value: Any) -> float:
+        """Estimate how much a value brings in from another file, by which the input is cut into shards."""
+        return _USUAL_FILE_BYTES if self.takes_paths and isinstance(value, str) else 0
 
-    def _finish(self, found: Findings) -> None:
-        """Once all shards are made: warn, and give the store what opening the field needs."""
-        sized = found.tallies(f"{self._name}.sized")
-        if len(sized) > 1:
+    def learn(self, values: "Values", block: "Block") -> Counter[str] | None:
+        """Count what must be known of all the input before any of it is encoded, if `needs_learning`."""
+        return None
+
+    def after_learning(self, counts: Counter[str]) -> Self:
+        return self
+
+    @property
+    def needs_learning(self) -> bool:
+        return False
+
+    @property
+    def suits_threads(self) -> bool:
+        """Whether `encode_block` runs without the interpreter's lock, given values that are no list."""
+        return False
+
+    def encode_block(self, values: "Values", block: "Block") -> Columns:
+        """Make columns with a row for each record of the block, and reject the bad ones."""
+
+        def encode(value: Any, row: int) -> Any:
+            return self.encode(block.file(row, value) if self.takes_paths and isinstance(value, str) else value)
+
+        return self._packed_columns(values, block, encode)
+
+    def seal_columns(self, columns: Columns, found: Findings) -> Columns:
+        """Bring the columns of a shard's sound records into their stored form, and note what `finish_build` needs.
+
+        Without a "key", all the columns are hashed, and without a "subject", the key serves.
+        """
+        sizes: Any = columns["size"]
+        if len(sizes):
+            found.note_largest(f"{self._name} size", sizes.max() + 1)
+            found.note_largest(f"{self._name} unsized", sizes.min() < 0)
+        return columns
+
+    def finish_build(self, found: Findings) -> Learnt:
+        """Once all shards are made: warn, and give what opening the field needs."""
+        if (largest := found.largest.get(f"{self._name} size")) is None:
+            return Learnt({})
+        if largest and found.largest[f"{self._name} unsized"]:
             raise ValueError(f"{type(self).__name__}.size must give a number for every sample, or None for every one")
-        if types := found.tallies(f"{self._name}.types"):
-            found.info.setdefault("fields", {})[self._name] = {"sized": "True" in sized, "types": sorted(types)}
+        return Learnt({"sized": bool(largest), "largest": [largest - 1] if largest else []})
 
     @classmethod
-    def _open(cls, stored: StoredField) -> FieldReader:
-        return ValuesReader(cls(key=stored.key, **stored.options), stored)
+    def open(cls, stored: StoredField, table: Table, root: Path | None, **options: Any) -> FieldReader:
+        """Make the reader of some rows. `root` is where stored paths start, and `options` are `opening_options`."""
+        field = cls(key=stored.key, **stored.options)
+        return PackedReader(field, stored, table, is_sized=stored.info.get("sized", cls.size is not Field.size))
 
-    def _resolved(self, value: Any, records: "BlockRecords") -> Any:
-        """The value that a record's cell stands for, such as a file's content."""
-        return value
+    def _each(self, values: "Values", block: "Block", convert: Callable[[Any, int], T], blank: T) -> list[T]:
+        """Convert each present record's value. Where that raises a `ValueError`, the record is bad and gets `blank`."""
+        from snugbatch.inputs.blocks import as_objects  # Opening a store does without the readers.
 
-    def _weight(self, record: Any) -> float:
-        """About how many bytes the record's value brings in from another file."""
-        return 0
+        converted, given = [blank] * len(block), as_objects(values)
+        for row in np.flatnonzero(block.present).tolist():
+            if given[row] is not None and not isinstance(given[row], BadRecordError):
+                try:
+                    converted[row] = convert(given[row], row)
+                except ValueError as error:
+                    block.reject(row, self._about(str(error)))
+        return converted
 
-    def _group(self, stored: Any) -> object:
-        """Samples share a batch only if they agree in this. Padding along the first axis needs the others equal."""
+    def _about(self, fault: str) -> str:
+        return f"{quote(self.key)}: {fault}"
+
+    def _packed_columns(self, values: "Values", block: "Block", encode: Callable[[Any, int], Any]) -> Columns:
+        def pack(value: Any, row: int) -> tuple[bytes, str, int, int]:
+            stored = encode(value, row)
+            size = self.size(stored)
+            size = -1 if size is None else whole_number(f"the size of {self._name}", size, minimum=0)
+            return *packed(stored), size, group_of(self._shared_shape(stored))
+
+        rows = self._each(values, block, pack, (b"", "", 0, 0))
+        content, forms, sizes, groups = ([row[part] for row in rows] for part in range(4))
+        numbers: dict[str, Array] = {"size": np.array(sizes, np.int64), "group": np.array(groups, np.uint32)}
+        return {"content": content, "form": forms, **numbers}
+
+    def _shared_shape(self, stored: Any) -> tuple[int, ...]:
+        """What the samples of a batch must agree in. Padding along the first axis needs the others equal."""
         pads = type(self).collate is Field.collate and type(self).decode is Field.decode
         return np.shape(stored)[1:] if pads and isinstance(stored, np.ndarray) and self.size(stored) is not None else ()
 
-    def _options(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "key" and not name.startswith("_")}
 
-    @property
-    def _key(self) -> str:
-        return getattr(self, "key", None) or self._name
-
-    def _named(self, name: str) -> Self:
-        named = copy.copy(self)
-        named._name = name
-        return named
-
-    @classmethod
-    def _type_name(cls) -> str:
-        """Without its module, which a script's own class changes with the way it is run."""
-        return OWN_TYPE * cls.__module__.startswith(OWN_TYPE) + cls.__name__
+def group_of(shared_shape: tuple[int, ...]) -> int:
+    return zlib.crc32(repr(shared_shape).encode())
 
 
-class ValuesReader(FieldReader):
-    """Reads through a field's own `decode`, `cut` and `collate`."""
-
-    def __init__(self, field: Field, stored: StoredField) -> None:
-        super().__init__(stored.name, stored.table)
-        self.field = field
-        self.size_names = (self.name,) * stored.info.get("sized", type(field).size is not Field.size)
-        self.join_key = json.dumps([field._type_name(), stored.options, stored.info], sort_keys=True)
-
-    @cached_property
-    def stored_sizes(self) -> Array:
-        return self.table.numbers(f"{self.name}.size", np.int64) if self.size_names else np.empty((len(self), 0), int)
-
-    def groups(self) -> Array | None:
-        return self._groups
-
-    @cached_property
-    def _groups(self) -> Array:
-        return self.table.numbers(f"{self.name}.group", np.uint32)
-
-    def traits(self) -> dict[str, object]:
-        return {f"options of {self.name}": self.field._options()}
-
-    def read(self, batch: BatchPlan) -> list[Any]:
-        values = list(map(self.value, batch.indices.tolist()))
-        if self.size_names and batch.truncated.any():
-            for entry in np.flatnonzero(batch.lengths < batch.sizes).tolist():
-                values[entry] = self.field.cut(values[entry], batch.lengths[entry].item())
-        return values
-
-    def pad(self, values: Any, batch: BatchPlan) -> Batch:
-        if not self.size_names:
-            return {self.name: self.field.collate(values, None)}
-        lengths = batch.lengths.ravel().astype(np.int64)
-        return {self.name: self.field.collate(values, batch.shape[0]), f"{self.name}_lengths": lengths}
-
-    def stored(self, index: int) -> Any:
-        shard, row = self.table.find(index)
-        with shard.reading():
-            form = shard.lists(f"{self.name}.form")[row].tobytes().decode()
-            return unpacked(shard.lists(f"{self.name}.content")[row], form)
-
-    def value(self, index: int) -> Any:
-        return self.field.decode(self.stored(index))
-
-    def exported(self, index: int) -> Any:
-        stored = self.stored(index)
-        return stored.tolist() if isinstance(stored, np.ndarray) else list(stored) if type(stored) is bytes else stored
-
-    def described(self, index: int) -> dict[str, Any]:
-        stored = self.stored(index)
-        if isinstance(stored, np.ndarray) and stored.size > _SHOWN_VALUES:
-            return {self.name: f"{stored.dtype.name} {list(stored.shape)}"}
-        return {self.name: f"{len(stored):,} bytes" if isinstance(stored, bytes) else self.exported(index)}
-
-    def preview(self, entry: BatchPlan) -> Preview:
-        return Preview(text=f"{self.name}: {self.described(entry.indices.item())[self.name]}")
+def type_name(cls: type[Field]) -> str:
+    """What a store calls the class. It lacks the module, which for a script's own class depends on how that is run."""
+    return OWN_TYPE + cls.__name__ if cls.__module__.startswith(OWN_TYPE) else cls.__name__

@@ -1,106 +1,81 @@
-"""Stored token ids with their loss flags, which every field of text writes and reads alike."""
+"""Reading token ids with their loss flags, which every field of text stores alike."""
 
-import numbers
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from snugbatch.core.arrays import narrowest
-from snugbatch.core.problems import BadRecordError, quote
+from snugbatch.core.checks import whole_number
 from snugbatch.core.ragged import Ragged, padded
 from snugbatch.core.types import Array, Batch
-from snugbatch.fields.findings import Findings
-from snugbatch.fields.framing import close_again
-from snugbatch.fields.marks import IGNORED, count_targets, unmarked
 from snugbatch.fields.readers import FieldReader, Preview
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.ordering import gathered
 from snugbatch.storage.shards import Shard
-from snugbatch.storage.store import Store
+from snugbatch.storage.store import StoredField
 from snugbatch.storage.tables import Table
+from snugbatch.tokenizing.framing import close_again
+from snugbatch.tokenizing.marks import IGNORED, count_targets, unmarked
 
 if TYPE_CHECKING:
-    from snugbatch.fields.tokenizing.encoders import Encoder
-    from snugbatch.inputs.block_records import BlockRecords
+    from snugbatch.tokenizing.encoders import Encoder
 
 _MOST_PREVIEWED = 1 << 22
 _ROWS_AT_A_TIME = 256
-_LARGEST_ID = 2**63 - 1
+# An encoder is slow to make, and each subset or window of a stream has a reader of its own.
+_ENCODERS: "WeakValueDictionary[str, Encoder]" = WeakValueDictionary()
 
 
-def store_ids(columns: dict[str, Any], prefix: str, dtype: str | None = None) -> int:
-    """Part a shard's marked ids into ids and, if some token has no loss, flags. Gives the highest id."""
-    ids = columns[f"{prefix}tokens"]
-    masked = ids.values.min(initial=0) < 0
-    tokens = unmarked(ids.values) if masked else ids.values
-    max_id = int(tokens.max(initial=0))
-    stored_type = np.min_scalar_type(max_id) if dtype is None else f"u{np.dtype(dtype).itemsize}"
-    columns[f"{prefix}tokens"] = Ragged(tokens.astype(stored_type), ids.offsets)
-    if masked:
-        columns[f"{prefix}loss"] = flags = Ragged(ids.values >= 0, ids.offsets)
-        columns[f"{prefix}targets"] = narrowest(count_targets(flags))
-    return max_id
+@dataclass(frozen=True, eq=False)
+class EncoderIdentity:
+    """Equal for encoders that give the same ids. Only if their stored hashes differ are they loaded to find out."""
 
+    reader: "IdsReader"
 
-def tally_unknown(
-    records: "BlockRecords", name: str, ids: Ragged, unk_id: int | None, text_of: Callable[[int], Any]
-) -> None:
-    """`ids` has a row for each record."""
-    if unk_id is not None and len(found := np.flatnonzero(ids.values == unk_id)):
-        first = int(ids.offsets.searchsorted(found[0], "right")) - 1
-        records.tally("unknown", name, first, len(found), quote(text_of(first)))
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, EncoderIdentity):
+            return False
+        if repr(self) == repr(other):
+            return True
+        from snugbatch.tokenizing.stored import present_digest
 
+        ours, theirs = self.reader.encoder, other.reader.encoder
+        return ours is not None and theirs is not None and present_digest(ours) == present_digest(theirs)
 
-def warn_of_unknown(found: Findings, name: str, file: str | None = None) -> int:
-    """One warning for all of a field's unknown tokens, at the first of them. Gives their number."""
-    if (tally := found.tallies("unknown").get(name)) is None:
-        return 0
-    tokens = f"{tally.count:,} unknown {name} token{'s' * (tally.count != 1)}"
-    message = f"{tokens} became <unk>, the first in {tally.text}; extend the vocabulary if that is too many"
-    found.problems.warning(file or tally.file, tally.line, message)
-    return tally.count
+    def __repr__(self) -> str:
+        return repr(self.reader.info["encoder"])
 
 
 def first_with_id_from(reader: FieldReader, limit: int) -> int | None:
-    found = np.flatnonzero(reader.per_sample(lambda own: own.highest_ids(limit)) >= limit)
+    found = np.flatnonzero(reader.per_sample(lambda own: own.highest_ids()) >= limit)
     return int(found[0]) if len(found) else None
 
 
 class IdsReader(FieldReader):
     """Reads marked ids. A truncated sample that ended in the last of `closing` still ends in those."""
 
-    def __init__(
-        self,
-        name: str,
-        store: Store,
-        table: Table,
-        *,
-        prefix: str,
-        closing: Sequence[int],
-        pad_id: int,
-        tokenizer: str | None,
-        asset: Sequence[str],
-    ) -> None:
-        """`prefix` starts the names of its columns. `tokenizer` is a hash, and `asset` the keys that lead to it."""
-        super().__init__(name, table)
-        self.size_names = (name,)
-        self.closing, self.pad_id = tuple(closing), pad_id
+    def __init__(self, stored: StoredField, table: Table, *, pad_id: int | None = None) -> None:
+        super().__init__(stored.name, table)
+        self._stored, self.info = stored, stored.info
+        self.size_names = (self.name,)
+        self.closing: tuple[int, ...] = tuple(self.info["closing"])
         self.join_key = self.closing
-        self._store, self._prefix, self._tokenizer, self._asset = store, prefix, tokenizer, asset
-        self._ids = f"{prefix}tokens"
+        self.pad_id: int = self.info["pad_id"] if pad_id is None else whole_number("pad_id", pad_id, minimum=0)
+        self._ids = self.column("tokens")
 
     @cached_property
     def encoder(self) -> "Encoder | None":
-        from snugbatch.fields.tokenizing.encoders import stored_encoder
+        if self.info["encoder"] is None:
+            return None
+        from snugbatch.tokenizing.stored import stored_encoder  # Batches do without it.
 
-        stored = self._store.asset(self._asset[0])
-        for key in self._asset[1:] if stored else ():
-            stored = stored.get(key)
-        return stored_encoder(stored) if stored else None
+        encoder = _ENCODERS.get(self.info["encoder"]) or stored_encoder(self._stored.asset())
+        return _ENCODERS.setdefault(self.info["encoder"], encoder)
 
     @cached_property
     def stored_sizes(self) -> Array:
@@ -109,10 +84,10 @@ class IdsReader(FieldReader):
     @cached_property
     def masked(self) -> bool:
         """Whether some token carries no loss."""
-        return self.table.has(f"{self._prefix}loss")
+        return self.table.has(self.column("loss"))
 
     def traits(self) -> dict[str, object]:
-        return {f"tokenizer of {self.name}" if self._prefix else "tokenizer": self._tokenizer}
+        return {f"tokenizer of {self.name}" if self._stored.kept else f"{self.name} tokenizer": EncoderIdentity(self)}
 
     def read(self, batch: BatchPlan) -> Ragged:
         pieces = self._marked(batch.indices, batch.starts, batch.lengths.ravel())
@@ -140,6 +115,9 @@ class IdsReader(FieldReader):
         [ids] = self.each([index])
         return np.where(ids < 0, IGNORED, ids)
 
+    def stored(self, index: int) -> Any:
+        return next(self.each([index]))
+
     def targets(self, batch: BatchPlan) -> Array:
         """How many targets each entry has. Only pieces that are less than their sample are read."""
         if not self.masked:
@@ -149,23 +127,45 @@ class IdsReader(FieldReader):
             targets = gathered(self._whole_targets, batch.indices)
             if (cut := batch._partial_entries()).size:
                 starts, lengths = None if batch.starts is None else batch.starts[cut], batch.lengths.ravel()[cut]
-                flags = self.table.pieces(f"{self._prefix}loss", batch.indices[cut], starts, lengths)
+                flags = self.table.pieces(self.column("loss"), batch.indices[cut], starts, lengths)
                 targets[cut] = count_targets(flags)
         targets[batch.filler] = 0
         return targets
 
-    def highest_ids(self, limit: int) -> Array:
-        """For each sample its highest id, or 0 where a whole shard stays below `limit`."""
+    def highest_ids(self) -> Array:
+        """Each sample's."""
 
         def of_shard(shard: Shard) -> Any:
-            if shard.info.get("max_id", limit) < limit:
-                return 0
             tokens = shard.lists(self._ids)
             highest, filled = np.zeros(len(tokens), np.uint64), tokens.lengths > 0
             highest[filled] = np.maximum.reduceat(tokens.values, tokens.offsets[:-1][filled])
             return highest
 
         return self.table.per_row(of_shard, np.uint64)
+
+    def text_of(self, ids: Iterable[int]) -> str:
+        """Decode a row as a model writes it: up to its first EOS, without padding or the labels that carry no loss."""
+        from snugbatch.tokenizing.pieces import decoded
+
+        assert self.encoder is not None
+        row, prefix = [number for number in ids if number >= 0], self.info["prefix"]
+        if row[: len(prefix)] == prefix:
+            del row[: len(prefix)]
+        if self.closing and self.closing[0] in row:
+            del row[row.index(self.closing[0]) :]
+        # A tokenizer without special tokens pads with id 0, which may well be "!".
+        padding = self.encoder.decode(np.array([self.pad_id]))
+        while row and row[-1] == self.pad_id and not (len(padding) == 1 and padding.isprintable()):
+            row.pop()
+        if max(row, default=0) >= self.vocab_size:
+            raise ValueError(
+                f"the id {max(row)} is unknown: the ids of {self.name} run from 0 to {self.vocab_size - 1}"
+            )
+        return decoded(self.encoder, np.array(row, np.int64), segmented=bool(self._stored.options.get("segmented")))
+
+    @cached_property
+    def vocab_size(self) -> int:
+        return int(self.info.get("vocab_size") or (self.encoder.vocab_size if self.encoder else 0))
 
     def spell(self, ids: Array) -> str:
         """Ids as text or, without a tokenizer, as numbers."""
@@ -182,7 +182,13 @@ class IdsReader(FieldReader):
         text = {f"{self.name}_text": self.spell(ids[ids >= 0])} if self.encoder else {}
         return {self.name: ids.tolist(), **text}
 
+    def stored_text(self, index: int) -> str:
+        """For a field that keeps its text."""
+        return self.table.text(self.column("text"), index)
+
     def preview(self, entry: BatchPlan) -> Preview:
+        if self._stored.options.get("keeps_text"):
+            return Preview(text=self.stored_text(entry.indices.item()))
         if entry.lengths.item() <= _MOST_PREVIEWED:
             ids = self.read(entry)
         else:
@@ -192,7 +198,7 @@ class IdsReader(FieldReader):
     def _marked(self, indices: Array, starts: Array | None, lengths: Array) -> Ragged:
         pieces = self.table.pieces(self._ids, indices, starts, lengths)
         if self.masked:
-            flags = self.table.pieces(f"{self._prefix}loss", indices, starts, lengths).values
+            flags = self.table.pieces(self.column("loss"), indices, starts, lengths).values
             flags -= 1
             np.bitwise_xor(pieces.values, flags, out=pieces.values)
         return pieces
@@ -200,27 +206,8 @@ class IdsReader(FieldReader):
     @cached_property
     def _whole_targets(self) -> Array:
         def of_shard(shard: Shard) -> Array:
-            if shard.has(f"{self._prefix}loss"):
-                return shard.numbers(f"{self._prefix}targets")
+            if shard.has(self.column("loss")):
+                return shard.numbers(self.column("targets"))
             return (np.diff(shard.offsets(self._ids)) - 1).clip(0)
 
         return self.table.per_row(of_shard, self.stored_sizes.dtype)
-
-
-def whole_numbers(value: Any, name: str, wanted: str) -> Array:
-    if hasattr(value, "__array__") or isinstance(value, range):  # NumPy's, PyTorch's and the like
-        array = np.asarray(value)
-        if array.ndim == 1 and array.size and array.dtype.kind in "iu" and array.dtype.itemsize < 8:
-            return array.astype(np.int64)
-        value = array.tolist()
-    if not isinstance(value, list | tuple):
-        raise BadRecordError(f"{name} is {quote(value)}; it must be {wanted}")
-    if not value:
-        raise BadRecordError(f"{name} is empty; remove the record")
-    if set(map(type, value)) != {int}:
-        for place, item in enumerate(value):
-            if isinstance(item, bool) or not isinstance(item, numbers.Integral):
-                raise BadRecordError(f"entry {place} of {name} is {quote(item)}; token ids must be integers")
-    if max(value) > _LARGEST_ID or min(value) < -_LARGEST_ID:
-        raise BadRecordError(f"the id {quote(max(value, key=abs))} in {name} does not fit 64 bits; check the input")
-    return np.array(value, np.int64)

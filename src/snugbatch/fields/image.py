@@ -1,151 +1,87 @@
 """Photos and other pictures. A file is left where it is, and bytes are copied into the store."""
 
-import base64
-import io
-import os
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, final
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, final
 
 import numpy as np
 
-from snugbatch.core.problems import count, quote
-from snugbatch.core.ragged import Values
-from snugbatch.fields.base import Field, StoredField
-from snugbatch.fields.findings import Findings
-from snugbatch.fields.image_reader import HEADER_BYTES, PhotoReader, checksum
-from snugbatch.inputs.files import InputFile
-from snugbatch.inputs.images import check_image, read_size
+from snugbatch.core.findings import Findings
+from snugbatch.fields.base import Columns, Field, Learnt
+from snugbatch.fields.image_reader import PhotoReader
+from snugbatch.fields.line_reader import LineReader, LineScale
+from snugbatch.fields.readers import FieldReader
+from snugbatch.storage.store import StoredField
+from snugbatch.storage.tables import Table
 
 if TYPE_CHECKING:
-    from snugbatch.inputs.block_records import BlockRecords
+    from snugbatch.inputs.blocks import Block, Values
 
-_READ_UNSEEN = 1 << 20
-_FACTS = ("width", "height", "file_bytes", "checksum")
-
-
-class Picture(NamedTuple):
-    """What a store keeps of an image: its path, or else its file."""
-
-    path: str
-    file: bytes
-    width: int
-    height: int
-    file_bytes: int
-    checksum: int
-
-
-class _ImageField(Field):
-    """Each is decoded at build time, to find the bad ones, unless `_quick` says to read its header only."""
-
-    _links_files = True
-    _quick = False
-
-    @property
-    def _prefix(self) -> str:
-        return f"{self._name}."
-
-    def _take(self, records: "BlockRecords") -> dict[str, Values]:
-        def row(value: Any) -> Picture:
-            source = value if isinstance(value, InputFile) else image_source(value)
-            return taken_picture(records.linked_file(source) if isinstance(source, str) else source, quick=self._quick)
-
-        rows = records.each(self._key, row, Picture("", b"", 0, 0, 0, 0))
-        facts = np.array([row[2:] for row in rows], np.int64).reshape(-1, len(_FACTS)).T
-        columns: dict[str, Values] = {
-            "path": [row.path for row in rows],
-            **dict(zip(_FACTS, facts, strict=True)),
-            "file": [row.file for row in rows],
-        }
-        return {self._prefix + name: values for name, values in columns.items()}
-
-    def _store(self, columns: dict[str, Any], info: dict[str, Any]) -> None:
-        if not any(columns[f"{self._prefix}file"]):
-            del columns[f"{self._prefix}file"]
+#: What a linked image weighs when the input is cut into shards, for the time that it takes to decode.
+LINKED_IMAGE_BYTES = 32 << 10
 
 
 @final
-class Image(_ImageField):
+class Image(Field):
     """A path, bytes, a Pillow image, a data URL or Hugging Face's struct. Its sizes are its upright width and height.
 
     A batch has float32 `[B, 3, H, W]`, from -1 to 1: cropped and resized under `AspectBuckets`, and otherwise at its
-    own size, padded with 0 on the right and at the bottom.
+    own size, padded with 0 on the right and at the bottom. A build decodes each image to find the bad ones, unless it
+    is `quick`. With a `scale`, it is a line of text, which is copied into the store and batched as `Lines` describes.
     """
 
+    takes_paths = True
+    opening_options = ("flip", "crop", "background", "transform", "channels")
+    subject_rank = 2
+
+    def __init__(self, key: str | None = None, *, quick: bool = False, scale: LineScale | None = None) -> None:
+        super().__init__(key)
+        self._quick, self._scale = bool(quick), scale
+
+    def stored_options(self) -> dict[str, Any]:
+        return {"quick": self._quick, "scale": self._scale and asdict(self._scale)}
+
+    def linked_bytes(self, value: Any) -> float:
+        from snugbatch.inputs.pictures import is_path
+
+        return LINKED_IMAGE_BYTES if is_path(value) else 0
+
+    def encode_block(self, values: "Values", block: "Block") -> Columns:
+        from snugbatch.inputs.pictures import Picture, naming, take_picture  # Opening a store does without them.
+
+        def take(value: Any, row: int) -> tuple[Picture, bytes]:
+            picture, content = take_picture(value, block, row, quick=self._quick or self._scale is not None)
+            if self._scale is None:
+                return picture, b""
+            with naming(value):
+                return picture._replace(file=content), self._scale.pixels(content)
+
+        rows = self._each(values, block, take, (Picture("", b"", 1, 1, 0, 0, 0), b""))
+        facts: dict[str, list[Any]] = {
+            part: [picture[place] for picture, _ in rows] for place, part in enumerate(Picture._fields)
+        }
+        columns: Columns = {part: np.array(facts[part], np.uint32) for part in ("width", "height")}
+        columns |= {"file": facts["file"], "key": np.array(facts["hash"], np.uint64)}
+        if self._scale is None:
+            sums = {part: np.array(facts[part], np.int64) for part in ("file_bytes", "checksum")}
+            return {**columns, "path": facts["path"], **sums}
+        widths = np.array(list(map(self._scale.width, facts["width"], facts["height"])), np.int32)
+        return {**columns, "pixels": [pixels for _, pixels in rows], "scaled_width": widths}
+
+    def seal_columns(self, columns: Columns, found: Findings) -> Columns:
+        for part in self._size_parts:
+            found.note_largest(f"{self._name} {part}", np.max(columns[part], initial=0))  # type: ignore[arg-type]
+        return columns
+
+    def finish_build(self, found: Findings) -> Learnt:
+        return Learnt({"largest": [found.largest.get(f"{self._name} {part}", 0) for part in self._size_parts]})
+
     @classmethod
-    def _open(cls, stored: StoredField) -> PhotoReader:
-        return PhotoReader(stored.name, stored.store, stored.table, stored.root, prefix=f"{stored.name}.")
+    def open(cls, stored: StoredField, table: Table, root: Path | None, **options: Any) -> FieldReader:
+        if scale := stored.options.get("scale"):
+            return LineReader(stored.name, table, LineScale(**scale), **options)
+        return PhotoReader(stored, table, root, **options)
 
-
-class PhotoField(_ImageField):
-    """The main field of `Images`."""
-
-    _prefix = ""
-
-    def __init__(self, *, quick: bool) -> None:
-        super().__init__("image")
-        self._quick = quick
-
-    def _take(self, records: "BlockRecords") -> dict[str, Values]:
-        """A kept image gets the photo's crop, which fits only if the two have one ratio."""
-        own: dict[str, Any] = super()._take(records)
-        for name in (key.removesuffix(".checksum") for key in records.encoded if key.endswith(".checksum")):
-            width, height = (np.asarray(records.encoded[f"{name}.{side}"]) for side in ("width", "height"))
-            is_alike = np.isclose(width * own["height"], height * own["width"], rtol=0.05)
-            if len(odd := np.flatnonzero(records.sound & ~is_alike)):
-                sizes = f"{width[odd[0]]} x {height[odd[0]]} beside {own['width'][odd[0]]} x {own['height'][odd[0]]}"
-                records.tally("other ratio", name, odd[0], len(odd), f"{sizes} for {quote(own['path'][odd[0]])}")
-        return own
-
-    def _finish(self, found: Findings) -> None:
-        for name, odd in found.tallies("other ratio").items():
-            which = (
-                f"{quote(name)} has another ratio than its photo in {count(odd.count, 'sample')}, such as {odd.text}"
-            )
-            found.warn(odd, f"{which}; it is stretched to the photo, so check that it is not turned or cropped")
-
-
-def taken_picture(source: InputFile | bytes, *, quick: bool) -> Picture:
-    """Checked by decoding it. With `quick`, only the header of a file is read."""
-    if isinstance(source, bytes):
-        return Picture("", source, *check_image(source), len(source), 0)
-    try:
-        with open(str(source.location), "rb") as file:  # noqa: PTH123 - making a `Path` would take as long as a header
-            file_bytes = os.fstat(file.fileno()).st_size
-            if quick or file_bytes > _READ_UNSEEN:  # A huge file that is no image is never read whole.
-                size = read_size(file)
-                file.seek(0)
-            content = file.read(HEADER_BYTES if quick else -1)
-    except OSError as error:
-        raise ValueError(f"cannot be read ({error.strerror}); mend it, or remove it") from None
-    if not quick:
-        size = check_image(content)
-    return Picture(source.name, b"", *size, file_bytes, checksum(content, quick=quick))
-
-
-def image_source(value: Any) -> bytes | str:
-    """An image file's bytes, or its path as the record gives it."""
-    if isinstance(value, Mapping):
-        value = value.get("bytes") or value.get("path") or value
-    if isinstance(value, np.ndarray) and value.dtype == np.uint8 and value.ndim in (2, 3):
-        return _as_png(value)
-    if isinstance(value, str) and value.startswith("data:"):
-        try:
-            return base64.b64decode(value.partition("base64,")[2], validate=True)
-        except ValueError:
-            raise ValueError(f"{quote(value)} is not a data URL in base64; encode the file anew") from None
-    if isinstance(value, str) and value.startswith(("http://", "https://")):
-        raise ValueError(f"{quote(value)} is a URL, and a build fetches nothing; download it, and give its path")
-    if not isinstance(value, bytes | str) or not value:
-        raise ValueError(f"{quote(value)} is not an image; give a path, an image file's bytes or a Pillow image")
-    return value
-
-
-def _as_png(levels: Any) -> bytes:
-    from PIL.Image import fromarray
-
-    if levels.ndim == 3 and levels.shape[2] not in (3, 4):
-        raise ValueError(
-            f"an array of the shape {levels.shape} is no image; give [height, width] or [height, width, 3]"
-        )
-    fromarray(levels).save(saved := io.BytesIO(), "PNG", compress_level=1)
-    return saved.getvalue()
+    @property
+    def _size_parts(self) -> tuple[str, ...]:
+        return ("scaled_width",) if self._scale else ("width", "height")

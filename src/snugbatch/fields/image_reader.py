@@ -1,11 +1,12 @@
 """Loading photos: from the store or from their own files, cropped, resized and flipped as each entry's draws say."""
 
 import base64
+import copy
 import io
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,13 +15,14 @@ import numpy as np
 from PIL import Image
 
 from snugbatch.core.arrays import frozen
+from snugbatch.core.checks import fraction, one_of
 from snugbatch.core.problems import DataError, Problem
 from snugbatch.core.randomness import stream_key, uniforms
 from snugbatch.core.types import Array, Batch
 from snugbatch.engines.progress import Progress
 from snugbatch.fields.readers import FieldReader, Preview
-from snugbatch.fields.transforms import Transform, transform_seeds, transformed
-from snugbatch.inputs.colours import WHITE, Colour
+from snugbatch.fields.transforms import Transform, checked_transform, transform_seeds, transformed
+from snugbatch.inputs.colours import WHITE, parse_colour
 from snugbatch.inputs.files import stored_path
 from snugbatch.inputs.images import (
     BadImageError,
@@ -35,20 +37,62 @@ from snugbatch.inputs.images import (
     shrunk_size,
 )
 from snugbatch.planning.batch import BatchPlan
+from snugbatch.planning.strategies import Strategy
 from snugbatch.storage.manifest import REBUILD
-from snugbatch.storage.store import Store
+from snugbatch.storage.store import StoredField
 from snugbatch.storage.tables import Table
 
-HEADER_BYTES = 4096
 _MOVED = "if the folder has moved, open the store with root= (--root)"
 
 
 @dataclass(frozen=True)
-class Augmentation:
-    flip: float = 0.0
-    random_crop: bool = False
-    background: Colour = WHITE
-    transform: Transform | None = None
+class ImageFiles:
+    """The images of one field, which lie in the store or are linked files below `root`, if it is known where."""
+
+    stored: StoredField
+    root: Path | None
+
+    @contextmanager
+    def content(self, path: str, file: Array, size: Size, file_bytes: int, checksum: int) -> Iterator[bytes]:
+        """Give an image's bytes, if they are still the build's. A failure to decode them is named too."""
+        place, content = self._linked(path, file_bytes, checksum) if path else (self.stored.store.path, file.tobytes())
+        try:
+            if "checksum_bytes" in self.stored.info and read_size(io.BytesIO(content)) != size:
+                raise _changed(place)
+            yield content
+        except BadImageError as error:
+            raise DataError.at(place, None, f"{error}, and {REBUILD}") from error
+
+    def check(self, contents: Iterable[AbstractContextManager[bytes]], number: int) -> list[Problem]:
+        """Name each of so many linked images that has changed, or that a quick build let through though it is bad."""
+        if number and (self.root is None or not self.root.is_dir()):
+            return [
+                Problem(str(self.root or self.stored.store.path), None, f"the folder of photos is not there; {_MOVED}")
+            ]
+        problems: dict[Problem, None] = {}
+        with Progress("checking images", number, unit="images") as progress:
+            for opened in contents:
+                try:
+                    with opened as content:
+                        if self.stored.options.get("quick"):
+                            check_image(content)
+                except DataError as error:
+                    problems |= dict.fromkeys(error.problems)
+                progress.advance()
+        return list(problems)
+
+    def _linked(self, name: str, file_bytes: int, checksum: int) -> tuple[Path, bytes]:
+        if self.root is None:
+            raise DataError.at(self.stored.store.path, None, f"the store has lost track of its photos; {_MOVED}")
+        path = stored_path(self.root, name)
+        try:
+            with path.open("rb") as file:
+                content = file.read(file_bytes + 1)
+        except OSError as error:
+            raise DataError.at(path, None, f"cannot be read ({error.strerror}); {_MOVED}, or else {REBUILD}") from None
+        if (len(content), zlib.crc32(content[: self.stored.info.get("checksum_bytes")])) != (file_bytes, checksum):
+            raise _changed(path)
+        return path, content
 
 
 class LoadedPhoto(NamedTuple):
@@ -58,31 +102,48 @@ class LoadedPhoto(NamedTuple):
 
 
 class PhotoReader(FieldReader):
-    """`root` is the folder that stored paths start at, or `None` if the store no longer says where."""
+    """Takes the options that `Images` describes. With a `leader`, it gets that image's crop, as a mask must."""
 
     resizable = True
-    augmentation = Augmentation()
-    _leader: "PhotoReader | None" = None
+    leader: "PhotoReader | None" = None
 
-    def __init__(self, name: str, store: Store, table: Table, root: Path | None, *, prefix: str) -> None:
-        super().__init__(name, table)
-        self.prefix, self._store, self._root = prefix, store, root
-        self.size_names = (f"{name}_width", f"{name}_height") if prefix else ("width", "height")
-        self._quick = not prefix and bool(store.manifest.options.get("quick"))
+    def __init__(
+        self,
+        stored: StoredField,
+        table: Table,
+        root: Path | None,
+        *,
+        flip: float = 0.0,
+        crop: str = "center",
+        background: str | Sequence[int] = WHITE,
+        transform: Transform | None = None,
+    ) -> None:
+        super().__init__(stored.name, table)
+        self._files, self.size_names = ImageFiles(stored, root), (f"{self.name}_width", f"{self.name}_height")
+        self._flip = 0.5 * flip if isinstance(flip, bool) else fraction("flip", flip)
+        self._is_crop_random = one_of("crop", crop, ("center", "random")) == "random"
+        self._background, self._transform = parse_colour("background", background), checked_transform(transform)
+        self.augments = bool(self._flip or self._is_crop_random)
 
-    def follow(self, leader: "PhotoReader") -> None:
-        """Get the crop and the flip of another image of the same samples, as a mask must."""
-        self._leader, self.augmentation = leader, replace(leader.augmentation, transform=None)
+    def following(self, leader: "PhotoReader") -> "PhotoReader":
+        """This image with another's crop, flip and background, but not its transform."""
+        follower = copy.copy(self)
+        vars(follower).update({name: vars(leader)[name] for name in ("_flip", "_is_crop_random", "_background")})
+        follower.leader, follower._transform = leader, None
+        return follower
 
     @cached_property
     def stored_sizes(self) -> Array:
-        return frozen(
-            np.column_stack([self.table.numbers(self.prefix + side, np.int32) for side in ("width", "height")])
-        )
+        sides = [self.table.numbers(self.column(side), np.int32) for side in ("width", "height")]
+        return frozen(np.column_stack(sides))
+
+    def check_strategy(self, strategy: Strategy) -> None:
+        if not strategy.resizes and (self.augments or self._transform):
+            raise ValueError(f"flip, crop and transform need AspectBuckets (--resolution), not {strategy.name}")
 
     def read(self, batch: BatchPlan) -> list[LoadedPhoto]:
         """The draws depend on the entry alone, so every image of a sample gets the same ones."""
-        indices, options = batch.indices.tolist(), self.augmentation
+        indices = batch.indices.tolist()
         if not batch.strategy.resizes:
             kept = zip(indices, batch.lengths.tolist(), strict=True)
             return [LoadedPhoto(self.value(i).crop((0, 0, w, h)), self.size(i), (0, 0)) for i, (w, h) in kept]
@@ -90,9 +151,9 @@ class PhotoReader(FieldReader):
         def chances(purpose: str) -> Array:
             return uniforms(stream_key(batch.seed, batch.epoch, purpose), batch.indices, batch.copies)
 
-        flips = (chances("flip") < options.flip).tolist() if options.flip else [False] * len(batch)
-        positions = chances("crop").tolist() if options.random_crop else [0.5] * len(batch)
-        seeds = transform_seeds(batch) if options.transform else [0] * len(batch)
+        flips = (chances("flip") < self._flip).tolist() if self._flip else [False] * len(batch)
+        positions = chances("crop").tolist() if self._is_crop_random else [0.5] * len(batch)
+        seeds = transform_seeds(batch) if self._transform else [0] * len(batch)
         return list(map(partial(self._load, (batch.shape[0], batch.shape[1])), indices, flips, positions, seeds))
 
     def pad(self, values: Any, batch: BatchPlan) -> Batch:
@@ -103,20 +164,28 @@ class PhotoReader(FieldReader):
             for plane, band in zip(own, photo.image.split(), strict=True):
                 np.divide(np.asarray(band), np.float32(127.5), out=plane)
                 plane -= 1
-        return {self.name: pixels} | ({} if batch.strategy.resizes else {f"{self.name}_lengths": batch.lengths.copy()})
+        if not batch.strategy.resizes:
+            return {self.name: pixels, f"{self.name}_lengths": batch.lengths.copy()}
+        if self.leader is not None:
+            return {self.name: pixels}
+        return {
+            self.name: pixels,
+            "original_sizes": np.array([photo.original_size for photo in values], np.int64).reshape(-1, 2),
+            "crop_offsets": np.array([photo.crop_offset for photo in values], np.int64).reshape(-1, 2),
+        }
 
     def value(self, index: int, max_side: int | None = None) -> Image.Image:
-        small, background = shrunk_size(self.size(index), max_side), self.augmentation.background
         with self._content(index) as content:
-            if small is None:
-                return read_image(content, background=background)
-            return read_resized(content, small, background=background)
+            if (small := shrunk_size(self.size(index), max_side)) is None:
+                return read_image(content, background=self._background)
+            return read_resized(content, small, background=self._background)
+
+    def stored(self, index: int) -> tuple[str, bytes]:
+        with self._content(index) as content:
+            return self.stored_name(index), content
 
     def exported(self, index: int) -> str:
-        if name := self.stored_name(index):
-            return name
-        with self._content(index) as content:
-            return data_url(content)
+        return self.stored_name(index) or data_url(self.stored(index)[1])
 
     def described(self, index: int) -> dict[str, Any]:
         return {self.name: self.stored_name(index) or "in the store", f"{self.name}_size": list(self.size(index))}
@@ -125,20 +194,8 @@ class PhotoReader(FieldReader):
         return Preview(picture=partial(self.value, entry.indices.item()))
 
     def check_files(self) -> list[Problem]:
-        outside = np.flatnonzero(self.table.lengths(f"{self.prefix}path")).tolist()
-        if outside and (self._root is None or not self._root.is_dir()):
-            return [Problem(str(self._root or self._store.path), None, f"the folder of photos is not there; {_MOVED}")]
-        problems = []
-        with Progress("checking photos", len(outside), unit="photos") as progress:
-            for index in outside:
-                try:
-                    with self._content(index) as content:
-                        if self._quick:  # The build did not decode it.
-                            check_image(content)
-                except DataError as error:
-                    problems.extend(error.problems)
-                progress.advance()
-        return problems
+        linked = np.flatnonzero(self.table.lengths(self.column("path"))).tolist()
+        return self._files.check(map(self._content, linked), len(linked))
 
     def size(self, index: int) -> Size:
         width, height = self.stored_sizes[index].tolist()
@@ -146,14 +203,14 @@ class PhotoReader(FieldReader):
 
     def stored_name(self, index: int) -> str:
         """Its path below the root; empty if the store holds the photo itself."""
-        return self.table.text(f"{self.prefix}path", index)
+        return self.table.text(self.column("path"), index)
 
     def path(self, index: int) -> Path:
         name = self.stored_name(index)
-        return Path(name) if self._root is None else stored_path(self._root, name)
+        return Path(name) if self._files.root is None else stored_path(self._files.root, name)
 
     def _load(self, shape: Size, index: int, flip: bool, position: float, seed: int) -> LoadedPhoto:
-        size, background, transform = self.size(index), self.augmentation.background, self.augmentation.transform
+        size, background, transform = self.size(index), self._background, self._transform
         with self._content(index) as content:
             if transform is None:
                 box = self._box(index, shape, position)
@@ -169,51 +226,17 @@ class PhotoReader(FieldReader):
 
     def _box(self, index: int, shape: Size, position: float) -> Box:
         own = self.size(index)
-        if self._leader is None:
+        if self.leader is None:
             return crop_box(own, shape, position)
-        width, height = (self.table.number(self._leader.prefix + side, index) for side in ("width", "height"))
+        width, height = (self.table.number(self.leader.column(side), index) for side in ("width", "height"))
         left, top, right, bottom = crop_box((width, height), shape, position)
         return left / width * own[0], top / height * own[1], right / width * own[0], bottom / height * own[1]
 
-    @contextmanager
-    def _content(self, index: int) -> Iterator[bytes]:
-        """The photo's bytes, if they are still those of the build. What fails to decode in the block is named too."""
-        path: Path | str
-        if name := self.stored_name(index):
-            built = tuple(self.table.number(self.prefix + fact, index) for fact in ("file_bytes", "checksum"))
-            path, content = file_as_built(self._store, self._root, name, built, quick=self._quick)
-        else:
-            path, content = self._store.path, self.table.values(f"{self.prefix}file", index).tobytes()
-        with guarded(path, content, self.size(index) if self._quick else None):
-            yield content
-
-
-def file_as_built(
-    store: Store, root: Path | None, name: str, built: tuple[int, ...], *, quick: bool
-) -> tuple[Path, bytes]:
-    """The path and content of a photo that a store left outside, if it still has the `built` length and checksum."""
-    if root is None:
-        raise DataError.at(store.path, None, f"the store has lost track of its photos; {_MOVED}")
-    path = stored_path(root, name)
-    try:
-        with path.open("rb") as file:
-            content = file.read(built[0] + 1)
-    except OSError as error:
-        raise DataError.at(path, None, f"cannot be read ({error.strerror}); {_MOVED}, or else {REBUILD}") from None
-    if (len(content), checksum(content, quick=quick)) != built:
-        raise _changed(path)
-    return path, content
-
-
-@contextmanager
-def guarded(path: Path | str, content: bytes, size: Size | None) -> Iterator[None]:
-    """Names the photo if it fails to decode in the block, or no longer has the `size` that a quick build found."""
-    try:
-        if size is not None and read_size(io.BytesIO(content)) != size:
-            raise _changed(path)
-        yield
-    except BadImageError as error:
-        raise DataError.at(path, None, f"{error}, and {REBUILD}") from error
+    def _content(self, index: int) -> AbstractContextManager[bytes]:
+        name = self.stored_name(index)
+        file = np.empty(0) if name else self.table.values(self.column("file"), index)
+        file_bytes, checksum = (self.table.number(self.column(part), index) for part in ("file_bytes", "checksum"))
+        return self._files.content(name, file, self.size(index), file_bytes, checksum)
 
 
 def crop_box(size: Size, shape: Size, position: float = 0.5) -> Box:
@@ -227,11 +250,6 @@ def crop_box(size: Size, shape: Size, position: float = 0.5) -> Box:
 def data_url(content: bytes) -> str:
     """An image file as text that JSON can hold."""
     return f"data:{open_image(io.BytesIO(content)).get_format_mimetype()};base64,{base64.b64encode(content).decode()}"
-
-
-def checksum(content: bytes, *, quick: bool) -> int:
-    """Checked each time a photo is loaded, so it is a CRC: a cryptographic hash would add a tenth to that time."""
-    return zlib.crc32(content[:HEADER_BYTES] if quick else content)
 
 
 def _changed(path: Path | str) -> DataError:

@@ -11,8 +11,8 @@ from snugbatch.core.randomness import draws, stream_key, uniforms
 from snugbatch.core.types import Array, Batch
 from snugbatch.fields import rows
 from snugbatch.fields.ids import IdsReader
-from snugbatch.fields.marks import IGNORED, unmarked
 from snugbatch.planning.batch import BatchPlan
+from snugbatch.tokenizing.marks import IGNORED, unmarked
 
 _MASK_TOKENS = ("[MASK]", "<mask>")
 # BERT's shares of the chosen tokens: the rest stay as they are.

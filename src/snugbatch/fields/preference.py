@@ -1,103 +1,161 @@
-"""The field of `Preferences`: two token sequences with one prompt, of which the first is preferred."""
+"""Two token sequences with one prompt, of which the first is preferred."""
 
-from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from snugbatch.core.problems import count
-from snugbatch.core.ragged import Ragged, Values
-from snugbatch.core.types import Array
-from snugbatch.fields.base import Field
-from snugbatch.fields.findings import Findings
-from snugbatch.fields.ids import store_ids
-from snugbatch.fields.marks import marked, unmarked
+from snugbatch.core.columns import joined
+from snugbatch.core.findings import Findings
+from snugbatch.core.hashing import hash_columns, hash_ids
+from snugbatch.core.ragged import Ragged, length_mask, padded
+from snugbatch.core.types import Array, Batch
+from snugbatch.fields.base import Columns, Field, Learnt
+from snugbatch.fields.ids import IdsReader
 from snugbatch.fields.readers import FieldReader
 from snugbatch.planning.batch import BatchPlan
+from snugbatch.storage.store import StoredField
 from snugbatch.storage.tables import Table
+from snugbatch.tokenizing.marks import MarkedIds, marked, unmarked
 
 if TYPE_CHECKING:
-    from snugbatch.fields.chat.dialogues import Dialogues
-    from snugbatch.fields.contents import Content
-    from snugbatch.inputs.block_records import BlockRecords
+    from snugbatch.fields.text import Text
+    from snugbatch.inputs.blocks import Block, Values
 
 SIDES = ("chosen", "rejected")
 #: The columns of numbers: the longer side's length, the prompt's, and how many tokens both sides start with.
 LONGER, PROMPT, SHARED = "longer", "prompt", "shared"
+IDENTICAL = "identical"
+_IDENTICAL = "'chosen' and 'rejected' are identical in {n record}, which teaches nothing; remove them"
 
 
 class Preference(Field):
-    """`read` is the dialect. As in TRL, all that follows the prompt is flagged, to the very end of the sequence."""
+    """A value is the two sides, which `text` encodes. As in TRL, all that follows the prompt is flagged."""
 
-    def __init__(self, read: Callable[["BlockRecords"], dict[int, list["Content"]]], dialogues: "Dialogues") -> None:
+    opening_options = ("pad_id",)
+
+    def __init__(self, text: "Text") -> None:
         super().__init__()
-        self._read, self._dialogues = read, dialogues
+        self._text = text
 
-    def _options(self) -> dict[str, Any]:
-        return self._sequence({})._options()
+    def bound_to(self, name: str) -> Self:
+        bound = super().bound_to(name)
+        bound._text = self._text.bound_to(name)
+        return bound
 
-    def _take(self, records: "BlockRecords") -> dict[str, Values]:
-        pairs = self._read(records)
-        encoded = [self._encoded(pairs, side, records) for side in range(len(SIDES))]
-        sides, numbers = [[np.empty(0, np.int64)] * len(records) for _ in SIDES], np.zeros((3, len(records)), np.int64)
-        for number in np.flatnonzero(records.sound).tolist():
+    def stored_options(self) -> dict[str, Any]:
+        return self._text.stored_options()
+
+    def encode_block(self, values: "Values", block: "Block") -> Columns:
+        pairs: Any = values
+        chosen, rejected = (self._encoded_side(pairs, side, block) for side in range(len(SIDES)))
+        sides = [[np.empty(0, np.int64)] * len(block) for _ in SIDES]
+        numbers, subjects = np.zeros((3, len(block)), np.int64), chosen["subject"]
+        for row in np.flatnonzero(block.sound).tolist():
             given = [
-                own if isinstance(own, np.ndarray) else ids[number]
-                for own, ids in zip(pairs[number], encoded, strict=True)
+                own.values if isinstance(own, MarkedIds) else encoded["tokens"][row]
+                for own, encoded in zip(pairs[row], (chosen, rejected), strict=True)
             ]
-            chosen, rejected = both = [unmarked(values) for values in given]
+            both = [unmarked(ids) for ids in given]
             shorter, longer = sorted(map(len, both))
-            shared = int(np.append(chosen[:shorter] != rejected[:shorter], True).argmax())
+            shared = int(np.append(both[0][:shorter] != both[1][:shorter], True).argmax())
             prompt = min(shared, shorter - 1)
-            if not isinstance(pairs[number][0], str):  # Of two whole texts, nothing else tells the prompt.
-                prompt = min(prompt, *(int(np.append(values >= 0, True).argmax()) for values in given))
+            if isinstance(pairs[row][0], str):  # Of two whole texts, nothing else tells the prompt.
+                subjects[row] = hash_columns([[_common_question(*pairs[row])]], 1)[0]
+            else:
+                prompt = min(prompt, *(int(np.append(ids >= 0, True).argmax()) for ids in given))
+            if isinstance(pairs[row][0], MarkedIds):
+                subjects[row] = hash_ids(Ragged.from_rows([both[0][: prompt or None]], np.int64))[0]
             for side, ids in zip(sides, both, strict=True):
-                side[number] = marked(ids, np.arange(len(ids)) >= prompt)
-            numbers[:, number] = longer, prompt, shared
-            if shared == longer:
-                records.tally("identical", "", number)
-        columns = {f"{name}.tokens": Ragged.from_rows(side, np.int64) for name, side in zip(SIDES, sides, strict=True)}
-        return {**columns, **dict(zip((LONGER, PROMPT, SHARED), numbers, strict=True))}
+                side[row] = marked(ids, np.arange(len(ids)) >= prompt)
+            numbers[:, row] = longer, prompt, shared
+        identical = np.flatnonzero(block.sound & (numbers[0] == numbers[2]))
+        if len(identical):
+            block.doubt(identical, _IDENTICAL)
+            block.tally(IDENTICAL, "", identical[0], len(identical))
+        columns = {name: Ragged.from_rows(side, np.int64) for name, side in zip(SIDES, sides, strict=True)}
+        return {**columns, **dict(zip((LONGER, PROMPT, SHARED), numbers, strict=True)), "subject": subjects}
 
-    def _store(self, columns: dict[str, Any], info: dict[str, Any]) -> None:
-        info["max_id"], info["masked"] = max(store_ids(columns, f"{side}.") for side in SIDES), True
+    def seal_columns(self, columns: Columns, found: Findings) -> Columns:
+        sealed, keys = dict(columns), []
+        for side in SIDES:
+            own = self._text.seal_columns({"tokens": sealed.pop(side)}, found)
+            keys.append(own.pop("key"))
+            sealed |= {f"{side}.{part}": column for part, column in own.items()}
+        return {**sealed, "key": hash_columns(keys, len(keys[0]))}
 
-    def _finish(self, found: Findings) -> None:
-        self._sequence({})._finish(found)
-        found.info["identical"] = 0
-        for tally in found.tallies("identical").values():
-            found.info["identical"] = tally.count
-            same = f"'chosen' and 'rejected' are identical in {count(tally.count, 'record')}"
-            found.warn(tally, f"{same}, which teaches nothing; remove them")
+    def finish_build(self, found: Findings) -> Learnt:
+        info, asset = self._text.finish_build(found)
+        return Learnt({**info, "closing": []}, asset)
 
-    def _encoded(self, pairs: dict[int, list["Content"]], side: int, records: "BlockRecords") -> Any:
-        """A row of marked ids for each record. Ids that come ready are left out, since they need no EOS."""
-        texts = {number: pair[side] for number, pair in pairs.items() if not isinstance(pair[side], np.ndarray)}
-        sound = {number: text for number, text in texts.items() if records.sound[number]}
-        return self._sequence(sound)._take(records)["tokens"]
+    @classmethod
+    def open(cls, stored: StoredField, table: Table, root: Path | None, **options: Any) -> FieldReader:
+        return PreferenceReader(stored, table, **options)
 
-    def _sequence(self, contents: dict[int, "Content"]) -> Field:
-        from snugbatch.fields.sequence import BlockContents, TokenSequence  # Opening a store does without them.
-
-        return TokenSequence(lambda records: BlockContents(others=contents), self._dialogues, dtype=None, alone=False)
+    def _encoded_side(self, pairs: list[Any], side: int, block: "Block") -> dict[str, Any]:
+        """Ids that come ready are left out, since they need no EOS."""
+        values = [
+            pair[side] if is_sound and not isinstance(pair[side], MarkedIds) else None
+            for pair, is_sound in zip(pairs, block.sound, strict=True)
+        ]
+        return self._text.encode_block(values, block)
 
 
-class LongerSide(FieldReader):
-    """Gives a pair its size. Both sides are padded to one length, so only the longer counts."""
+class PreferenceReader(FieldReader):
+    """Both sides are padded to one length, so a pair's size is that of the longer. A batch has TRL's keys."""
 
     size_names = ("length",)
-    join_key = LONGER
+    join_key = "preference"
 
-    def __init__(self, table: Table) -> None:
-        super().__init__(LONGER, table)
+    def __init__(self, stored: StoredField, table: Table, *, pad_id: int | None = None) -> None:
+        super().__init__(stored.name, table)
+        self._stored, self._pad_id = stored, pad_id
+
+    @cached_property
+    def sides(self) -> dict[str, IdsReader]:
+        stored = {side: replace(self._stored, name=self.column(side)) for side in SIDES}
+        return {side: IdsReader(stored[side], self.table, pad_id=self._pad_id) for side in SIDES}
 
     @cached_property
     def stored_sizes(self) -> Array:
-        return self.table.numbers(LONGER, np.int64)
+        return self.numbers(LONGER)
 
-    def read(self, batch: BatchPlan) -> Array:
-        return batch.lengths
+    def numbers(self, part: str) -> Array:
+        return self.table.numbers(self.column(part), np.int64)
 
-    def value(self, index: int) -> int:
-        return self.table.number(LONGER, index)
+    def traits(self) -> dict[str, object]:
+        return {"tokenizer": next(iter(self.sides[SIDES[0]].traits().values()))}
+
+    def _side_entries(self, batch: BatchPlan, side: str) -> BatchPlan:
+        """The batch plan with that side's own sizes."""
+        sizes = self.sides[side].stored_sizes[batch.indices].reshape(-1, 1)
+        return replace(batch, sizes=sizes, lengths=np.minimum(sizes, batch.lengths))
+
+    def read(self, batch: BatchPlan) -> Ragged:
+        """Marked ids, with all the chosen first."""
+        both: Ragged = joined([reader.read(self._side_entries(batch, side)) for side, reader in self.sides.items()])
+        return both
+
+    def pad(self, values: Any, batch: BatchPlan) -> Batch:
+        ids = padded(values, batch.shape[0], ~self.sides[SIDES[0]].pad_id)
+        return {
+            "input_ids": unmarked(ids),
+            "attention_mask": length_mask(values.lengths, batch.shape[0]).astype(np.int64),
+            "completion_mask": ((ids >= 0) & ~np.tile(batch.filler, 2)[:, None]).astype(np.int64),
+        }
+
+    def value(self, index: int) -> dict[str, Any]:
+        sides = {side: unmarked(reader.stored(index)) for side, reader in self.sides.items()}
+        return {**sides, "prompt_length": self.table.number(self.column(PROMPT), index)}
+
+
+def _common_question(chosen: str, rejected: str) -> str:
+    """The first turn of Anthropic's transcripts; of other texts, the whole lines or else words that both start with."""
+    first, speaker, _ = chosen.partition("\n\nAssistant:")
+    if speaker:
+        return first.strip().removeprefix("Human:").strip()
+    differ = (place for place, pair in enumerate(zip(chosen, rejected, strict=False)) if pair[0] != pair[1])
+    common = chosen[: next(differ, min(len(chosen), len(rejected)))]
+    return common.rpartition("\n")[0].strip() or common.rpartition(" ")[0].strip() or chosen

@@ -10,11 +10,13 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 
 from snugbatch.core.caches import DropsCaches
+from snugbatch.core.columns import merged
 from snugbatch.core.problems import Problem
-from snugbatch.core.ragged import merged, offsets_of
+from snugbatch.core.ragged import offsets_of
 from snugbatch.core.randomness import stream_key
 from snugbatch.core.types import Array, Batch
 from snugbatch.planning.batch import BatchPlan
+from snugbatch.planning.strategies import Strategy
 from snugbatch.storage.tables import Table
 
 T = TypeVar("T")
@@ -66,6 +68,10 @@ class FieldReader(DropsCaches, ABC):
     def __len__(self) -> int:
         return len(self.table)
 
+    def column(self, part: str) -> str:
+        """The name that shards have for one of the field's columns."""
+        return f"{self.name}.{part}"
+
     @cached_property
     def stored_sizes(self) -> Array:
         """`[n]` or `[n, k]`, before any draw."""
@@ -82,9 +88,12 @@ class FieldReader(DropsCaches, ABC):
         """What the parts of a mix must agree on."""
         return {}
 
+    def check_strategy(self, strategy: Strategy) -> None:
+        """Raise a `ValueError` if the field cannot be batched that way."""
+
     @abstractmethod
     def read(self, batch: BatchPlan) -> Any:
-        """`Values` for the batch's entries: augmented, and cut as planned."""
+        """A `Column` for the batch's entries: augmented, and cut as planned."""
 
     def pad(self, values: Any, batch: BatchPlan) -> Batch:
         """The field's keys in a batch. In a mix, the values are not all this reader's."""
@@ -93,6 +102,10 @@ class FieldReader(DropsCaches, ABC):
     @abstractmethod
     def value(self, index: int) -> Any:
         """One sample's, whole and with no augmentation."""
+
+    def stored(self, index: int) -> Any:
+        """All that the store has of one sample, as arrays, bytes and plain values."""
+        return self.value(index)
 
     def exported(self, index: int) -> Any:
         """As JSON that the same field would take back."""
@@ -127,7 +140,7 @@ class FieldReader(DropsCaches, ABC):
         return read(self)
 
     def per_entry(self, read: Callable[[Any, BatchPlan], T], batch: BatchPlan) -> T:
-        """`read(reader, entries)`, `Values` with one for each entry, of the readers that hold the entries."""
+        """`read(reader, entries)`, a `Column` with one for each entry, of the readers that hold the entries."""
         return read(self, batch)
 
     def _on(self, table: Table) -> Self:
@@ -136,12 +149,31 @@ class FieldReader(DropsCaches, ABC):
         return reader
 
 
+class Absent(FieldReader):
+    """Stands in a mix for a field that one of its parts lacks. It has no size, and reads `None`."""
+
+    def read(self, batch: BatchPlan) -> list[None]:
+        return [None] * len(batch)
+
+    def value(self, index: int) -> None:
+        return None
+
+
 def join(readers: Sequence[FieldReader]) -> FieldReader:
     """One reader for the samples of several, numbered through them in order."""
     first = readers[0]
     if first.join_key is not None and all(reader.join_key == first.join_key for reader in readers):
         return first._on(Table.joined([reader.table for reader in readers]))
     return _Dispatcher(readers)
+
+
+def refuse_unplanned(name: str, found: Array, planned: Array) -> None:
+    """For a field whose sizes are drawn."""
+    if (wrong := found != planned).any():
+        raise ValueError(
+            f"this batch was planned with a size of {planned[wrong][0]} for the {name} of a sample that has"
+            f" {found[wrong][0]}; plan it from this dataset, with the seed and epoch that its sizes were drawn for"
+        )
 
 
 def part_seed(seed: int, part: int) -> int:
@@ -179,6 +211,10 @@ class _Dispatcher(FieldReader):
 
     def traits(self) -> dict[str, object]:
         return self._lead.traits()
+
+    def check_strategy(self, strategy: Strategy) -> None:
+        for reader in self._readers:
+            reader.check_strategy(strategy)
 
     def read(self, batch: BatchPlan) -> Any:
         return self.per_entry(lambda reader, entries: reader.read(entries), batch)

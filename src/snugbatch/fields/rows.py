@@ -8,8 +8,10 @@ import numpy as np
 from snugbatch.core.jit import kernel
 from snugbatch.core.ragged import Ragged, offsets_of, ranges
 from snugbatch.core.types import Array, Batch
-from snugbatch.fields.marks import IGNORED
+from snugbatch.fields.ids import IdsReader
+from snugbatch.fields.readers import FieldReader
 from snugbatch.planning.batch import BatchPlan
+from snugbatch.tokenizing.marks import IGNORED
 
 EXTRAS = ("indices", "segment_ids", "source_ids", "attention_mask")
 _IDS, _LABELS, _POSITIONS = range(3)
@@ -55,7 +57,11 @@ def lay_out(batch: BatchPlan, pieces: Ragged, pad_id: int, *, shifted: bool = Fa
     return Rows(out[_IDS], out[_LABELS], out[_POSITIONS], bounds[: segments + 1], longest_segment, targets)
 
 
-def for_transformers(batch: BatchPlan, rows: Rows, update_targets: int) -> Batch:
+def for_transformers(batch: BatchPlan, rows: Rows, ids: FieldReader) -> Batch:
+    """The keys that a causal model takes. `ids` has read the rows, and counts the targets of their whole update."""
+    update_targets = batch._update_total(
+        ids, lambda update: int(ids.per_entry(IdsReader.targets, update).sum()), own=rows.targets
+    )
     collated: Batch = {"input_ids": rows.input_ids, "labels": rows.labels}
     if batch.row_offsets is None:
         collated["attention_mask"] = (np.arange(batch.shape[-1]) < batch.lengths.reshape(-1, 1)).astype(np.int64)

@@ -4,42 +4,55 @@ import math
 import numbers
 import re
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, final
 
 import numpy as np
+import pyarrow as pa
 
+from snugbatch.core import utf8
+from snugbatch.core.columns import Column, to_arrow, to_numpy, to_ragged
+from snugbatch.core.findings import Findings
+from snugbatch.core.hashing import hash_columns
 from snugbatch.core.problems import count, encodable, quote
-from snugbatch.core.ragged import Values
 from snugbatch.core.types import Array
-from snugbatch.fields.base import Field, StoredField
-from snugbatch.fields.findings import Findings
+from snugbatch.fields.base import Columns, Field, Learnt
 from snugbatch.fields.readers import FieldReader, Preview
 from snugbatch.planning.batch import BatchPlan
+from snugbatch.storage.store import StoredField
+from snugbatch.storage.tables import Table
 
 if TYPE_CHECKING:
-    from snugbatch.inputs.block_records import BlockRecords
+    from snugbatch.inputs.blocks import Block, Values
 
 # As programs write numbers. "007" is a name, and so is a whole number that 64 bits may not hold.
 _WHOLE = re.compile(r"-?(0|[1-9][0-9]{0,17})")
 _REAL = re.compile(r"-?(0|[1-9][0-9]*)?\.[0-9]+([eE][+-]?[0-9]{1,2})?|-?[1-9][eE][+-][0-9]{1,2}")
 _WITH_COMMA = re.compile(r"-?[0-9.]+,[0-9.,]+")
-_CLASS_NAME = re.compile(r"(?i)(?<![a-z])(labels?|class(es)?)(?![a-z])")
 _BOOLEANS = {"true": True, "false": False}
-_TYPES = {bool: "bool", int: "int64", float: "float64", str: "str"}
+_MAY_START_A_NUMBER = np.isin(np.arange(256), list(b" -.0123456789tTfF"))
+_LONGEST_NUMBER = 32
+_CLASS_NAME = re.compile(r"(?i)(?<![a-z])(labels?|class(es)?)(?![a-z])")
+#: Each holds those before it.
+_TYPES = ("bool", "int64", "float64", "str")
+_BOOL, _INT, _FLOAT, _STR = range(4)
+_KINDS = {bool: _BOOL, int: _INT, float: _FLOAT, str: _STR}
 
 
 @final
 class Value(Field):
     """A number, a boolean or a string. It has no size, and a batch has an array of them, or a list of strings.
 
-    All samples get the one type that holds them all. In CSV, a column counts as numbers if most cells are.
+    All samples get the one type that holds them all. In CSV, a column counts as numbers if all its cells are.
     """
+
+    subject_rank = 0
 
     def encode(self, value: Any) -> bool | int | float | str:
         if isinstance(value, str):
-            return encodable(value, "it")
+            return encodable(str(value), "it")
         if not isinstance(value, numbers.Real):
-            other = "; for a list, use fields.Array or fields.Text" * isinstance(value, list | np.ndarray)
+            other = "; for a list, use fields.Array or fields.Text" if isinstance(value, list | np.ndarray) else ""
             raise ValueError(f"{quote(value)} is not a number, a boolean or a string{other}")
         if isinstance(value, int) and not -(2**63) <= value < 2**63:
             raise ValueError(f"{quote(value)} does not fit 64 bits; write it as a string")
@@ -47,96 +60,152 @@ class Value(Field):
             raise ValueError(f"{value} is not a finite number; mend or remove the record")
         return value if isinstance(value, int) else float(value)
 
-    def _take(self, records: "BlockRecords") -> dict[str, Values]:
-        values: list[Any] = records.each(self._key, self.encode, "")
-        texts = list(map(str, values))
-        if records.untyped:
-            values = self._typed(values, records)
-        kinds = list(map(type, values))
-        for kind, name in _TYPES.items():
-            if len(own := np.flatnonzero(np.array([each is kind for each in kinds], bool) & records.sound)):
-                records.tally(f"{self._name}.types", name, int(own[0]), len(own), quote(values[own[0]]))
-        if _CLASS_NAME.search(f"{self._name} {self._key}"):
-            for number in np.flatnonzero(records.sound).tolist():
-                if values[number] == -1 and kinds[number] is int:
-                    records.tally("unlabelled", self._name, number)
-        return {f"{self._name}.value": texts, f"{self._name}.number": values}
+    def encode_block(self, values: "Values", block: "Block") -> Columns:
+        """Gives "number" unless there are strings, and "value", the text, if there are any or may be."""
+        kinds, numeric, texts = _typed_column(values) or self._typed_objects(values, block)
+        keys = _hash_numbers(numeric) if texts is None else hash_columns([texts], len(block))
+        if texts is not None:
+            # What spells a number has that number's key, so that a key does not depend on the format of the file.
+            rows, spelt, is_exact = _numbers_among(texts)
+            keys[kinds != _STR] = _hash_numbers(numeric[kinds != _STR])
+            keys[rows[is_exact]] = _hash_numbers(_as_array(spelt)[is_exact])
+            if block.content.untyped:
+                kinds[rows] = [_KINDS[type(number)] for number in spelt]
+                numeric = numeric.astype(np.result_type(numeric, _as_array(spelt)))
+                numeric[rows] = spelt
+                self._check_cells(texts, kinds, block)
+        self._count_types(kinds, numeric, texts, block)
+        columns: Columns = {"key": keys} if texts is None else {"key": keys, "value": texts}
+        return columns if (kinds[block.sound] == _STR).any() else {**columns, "number": numeric}
 
-    def _typed(self, cells: list[Any], records: "BlockRecords") -> list[Any]:
-        typed = list(map(_number_in, cells))
-        blank = [number for number, cell in enumerate(cells) if cell == "" and records.sound[number]]
-        if 2 * sum(not isinstance(value, str) for value in typed) <= records.sound.sum() - len(blank):
-            with_commas = [number for number, cell in enumerate(cells) if _WITH_COMMA.fullmatch(str(cell).strip())]
-            if 2 * len(with_commas) > len(cells):
-                records.tally("commas", self._name, with_commas[0], len(with_commas), quote(cells[with_commas[0]]))
-            return cells
-        for number in blank:
-            records.reject(number, f"{quote(self._key)} is empty, among numbers; fill it in, or remove the record")
-        return typed
+    def seal_columns(self, columns: Columns, found: Findings) -> Columns:
+        return columns
 
-    def _store(self, columns: dict[str, Any], info: dict[str, Any]) -> None:
-        """Text is always kept, since another shard's strings may make this one's numbers strings too."""
-        values = columns.pop(f"{self._name}.number")
-        if not any(isinstance(value, str) for value in values):
-            columns[f"{self._name}.number"] = np.array(values)
-
-    def _finish(self, found: Findings) -> None:
-        types = found.tallies(f"{self._name}.types")
-        widest = next((name for name in reversed(_TYPES.values()) if name in types), "int64")
-        if widest == "str" and len(types) > 1:
-            first, others = types["str"], sum(tally.count for name, tally in types.items() if name != "str")
+    def finish_build(self, found: Findings) -> Learnt:
+        counts = found.counts(f".{self._name} types")
+        widest = next((name for name in reversed(_TYPES) if name in counts), "int64")
+        cells = counts.pop("cells", 0)
+        others = sum(counts.values()) - counts.get("str", 0)
+        if widest == "str" and (others > cells or others > counts["str"]):  # A few cells of text may look like numbers.
             message = (
-                f"{quote(self._key)} is a string in {count(first.count, 'record')}, the first {first.text}, and a"
-                f" number in {others:,}, so all are kept as strings; if they are meant as numbers, mend those records"
+                f"{quote(self.key)} is a string in {{n record}}, the first {{first}}, and not in"
+                f" {count(others, 'other')}, so all are kept as strings; if they are meant as numbers, mend those"
+                " records"
             )
-            found.warn(first, message)
-        if commas := found.tallies("commas").get(self._name):
+            found.warn(found.tallies[f".{self._name} types"]["str"], message)
+        if widest == "int64" and (unlabelled := found.tallies.get(".unlabelled", {}).get(self._name)):
             message = (
-                f"{quote(self._key)} is kept as strings, since a comma, as in {commas.text}, may mark decimals,"
-                " thousands or a list; if these are numbers, write them as in 1234.5"
-            )
-            found.warn(commas, message)
-        if widest == "int64" and (unlabelled := found.tallies("unlabelled").get(self._name)):
-            message = (
-                f"{quote(self._key)} is -1 in {count(unlabelled.count, 'record')}, which is no class, and often marks"
-                " a row without a label; to train or score, remove those, or number the classes from 0"
+                f"{quote(self.key)} is -1 in {{n record}}, which is no class, and often marks a row without a label;"
+                " to train or score, remove those, or number the classes from 0"
             )
             found.warn(unlabelled, message)
-        found.info.setdefault("fields", {})[self._name] = {"type": widest}
+        return Learnt({"type": widest})
 
     @classmethod
-    def _open(cls, stored: StoredField) -> "ValueReader":
-        return ValueReader(stored)
+    def open(cls, stored: StoredField, table: Table, root: Path | None, **options: Any) -> FieldReader:
+        return ValueReader(stored.name, table, stored.info["type"])
+
+    def _typed_objects(self, values: "Values", block: "Block") -> tuple[Array, Array, pa.Array | None]:
+        checked: list[Any] = self._each(values, block, lambda value, _: self.encode(value), False)
+        kinds = np.array([_KINDS[type(value)] for value in checked], np.uint8)
+        numeric = _as_array([False if isinstance(value, str) else value for value in checked])
+        return kinds, numeric, to_arrow(list(map(str, checked))) if (kinds == _STR).any() else None
+
+    def _check_cells(self, texts: pa.Array, kinds: Array, block: "Block") -> None:
+        cells, is_text = to_ragged(texts), block.sound & (kinds == _STR)
+        blank = np.flatnonzero(is_text & (cells.lengths == 0))
+        if np.count_nonzero(block.sound & ~is_text) > is_text.sum() - len(blank):
+            for row in blank.tolist():
+                block.reject(row, self._about("it is empty, among numbers; fill it in, or remove the record"))
+            return
+        with_commas = [row for row, cell in enumerate(utf8.as_strings(cells)) if _WITH_COMMA.fullmatch(cell.strip())]
+        if 2 * len(with_commas) > len(block):
+            message = (
+                f"{quote(self.key)} is kept as strings, since a comma, as in {{first}}, may mark decimals, thousands or"
+                " a list; if these are numbers, write them as in 1234.5"
+            )
+            block.doubt(with_commas, message, quote(utf8.text_at(cells, with_commas[0])))
+
+    def _count_types(self, kinds: Array, numeric: Array, texts: pa.Array | None, block: "Block") -> None:
+        for kind, name in enumerate(_TYPES):
+            if len(rows := np.flatnonzero(block.sound & (kinds == kind))):
+                example = "" if texts is None else quote(texts[rows[0]].as_py())
+                block.tally(f".{self._name} types", name, rows[0], len(rows), example)
+                if block.content.untyped and kind != _STR:
+                    block.tally(f".{self._name} types", "cells", rows[0], len(rows))
+        if _CLASS_NAME.search(f"{self._name} {self.key}") and len(
+            rows := np.flatnonzero(block.sound & (numeric == -1))
+        ):
+            block.tally(".unlabelled", self._name, rows[0], len(rows))
 
 
 class ValueReader(FieldReader):
-    def __init__(self, stored: StoredField) -> None:
-        super().__init__(stored.name, stored.table)
-        self.type: str = stored.info["type"]
-        self.join_key = self.type
+    def __init__(self, name: str, table: Table, type: str) -> None:
+        super().__init__(name, table)
+        self.type = self.join_key = type
 
     def traits(self) -> dict[str, object]:
         return {f"type of {self.name}": self.type}
 
-    def read(self, batch: BatchPlan) -> Values:
-        if self.type == "str":
-            return [cell.tobytes().decode() for cell in self.table.cells(f"{self.name}.value", batch.indices)]
-        return self.numbers[batch.indices]
+    def read(self, batch: BatchPlan) -> Column:
+        return list(map(self.value, batch.indices.tolist())) if self.type == "str" else self.numbers[batch.indices]
 
     def value(self, index: int) -> Any:
-        return self.table.text(f"{self.name}.value", index) if self.type == "str" else self.numbers[index].item()
+        if self.type != "str":
+            return self.numbers[index].item()
+        shard, row = self.table.find(index)
+        if shard.has(self.column("value")):
+            return shard.lists(self.column("value"))[row].tobytes().decode()
+        return str(shard.numbers(self.column("number"))[row].item())  # Only other shards have strings.
 
     def preview(self, entry: BatchPlan) -> Preview:
         return Preview(text=f"{self.name}: {self.value(entry.indices.item())}")
 
     @cached_property
     def numbers(self) -> Array:
-        return self.table.numbers(f"{self.name}.number", self.type)
+        return self.table.numbers(self.column("number"), self.type)
 
 
-def _number_in(cell: Any) -> Any:
-    if not isinstance(cell, str):
-        return cell
+def _typed_column(values: "Values") -> tuple[Array, Array, pa.Array | None] | None:
+    """Each value's kind, the numbers and the texts, if Arrow holds them and all are sound."""
+    if not isinstance(values, pa.Array):
+        return None
+    if values.type == pa.large_string():
+        return np.full(len(values), _STR, np.uint8), np.zeros(len(values), bool), values
+    if not pa.types.is_primitive(values.type) or values.type == pa.uint64():
+        return None
+    given = to_numpy(values)
+    kind = {"b": _BOOL, "f": _FLOAT}.get(given.dtype.kind, _INT)
+    if kind == _FLOAT and not np.isfinite(given).all():
+        return None
+    return np.full(len(values), kind, np.uint8), given.astype(_TYPES[kind], copy=False), None
+
+
+def _as_array(numeric: list[Any]) -> Array:
+    return np.array(numeric) if numeric else np.empty(0, bool)
+
+
+def _hash_numbers(numeric: Array) -> Array:
+    """Equal numbers get equal hashes, whatever their type."""
+    with np.errstate(invalid="ignore"):
+        bits = numeric.astype(np.int64, copy=False)
+    if numeric.dtype.kind == "f":
+        bits = np.where(bits == numeric, bits, numeric.view(np.int64))
+    return ~hash_columns([bits], len(bits))  # Or a number would have the hash of the text that its bytes spell.
+
+
+def _numbers_among(texts: pa.Array) -> tuple[Array, list[Any], Array]:
+    """The rows whose text spells a number, those numbers, and whether Python would write each just so."""
+    cells = to_ragged(texts)
+    rows = np.flatnonzero((cells.lengths > 0) & (cells.lengths <= _LONGEST_NUMBER))
+    rows = rows[_MAY_START_A_NUMBER[cells.values[cells.offsets[rows]]]]
+    candidates = zip(rows.tolist(), utf8.as_strings(cells.take(rows)), strict=True)
+    found = [(row, number, str(number) == text) for row, text in candidates if (number := _number_in(text)) is not None]
+    rows = np.array([row for row, _, _ in found], np.int64)
+    return rows, [number for _, number, _ in found], np.array([is_exact for _, _, is_exact in found], bool)
+
+
+def _number_in(cell: str) -> bool | int | float | None:
     if _WHOLE.fullmatch(text := cell.strip()):
         return int(text)
-    return float(text) if _REAL.fullmatch(text) else _BOOLEANS.get(text.lower(), cell)
+    return float(text) if _REAL.fullmatch(text) else _BOOLEANS.get(text.lower())

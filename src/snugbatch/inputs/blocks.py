@@ -148,7 +148,7 @@ class Block:
         """Read the present records one by one, which is the slow way."""
         values = self._values
         for row in np.flatnonzero(self.present).tolist():
-            yield row, (record := Record(values[row]))
+            yield row, (record := Record(values[row], self.kept))
             for key in record.read:
                 self._read_rows[key].append(row)
             for topic, name in sorted(record.notes):

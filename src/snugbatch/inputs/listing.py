@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -66,15 +66,20 @@ class ListedSource(Source):
     def chunks(self) -> Iterator[Chunk]:
         self.found = Findings()
         for run, weight in runs(self._entries(self.found), self._weigh, self.reading.shard_bytes, self._name):
-            is_one_file = bool(run) and all(entry.file == run[0].file and entry.line for entry in run)
-            before = run[0].line - 1 if is_one_file else 0
-            yield ListedChunk(run[0].file if run else self.file, weight, run, self._fetch, lines_before=before)
+            yield ListedChunk.of(run, weight, self.file, self._fetch)
 
 
 @dataclass(frozen=True, eq=False)
 class ListedChunk(Chunk):
     entries: Sequence[Entry]
     fetch: Fetch | None
+
+    @classmethod
+    def of(cls, entries: Sequence[Entry], size: int, file: InputFile, fetch: Fetch | None = None) -> Self:
+        """Within one file, lines count from the first entry's, so that a line added further up changes nothing."""
+        is_one_file = bool(entries) and all(entry.file == entries[0].file and entry.line for entry in entries)
+        before = entries[0].line - 1 if is_one_file else 0
+        return cls(entries[0].file if entries else file, size, entries, fetch, lines_before=before)
 
     @property
     def files(self) -> Sequence[InputFile]:
@@ -105,16 +110,26 @@ class ListedChunk(Chunk):
 
 def entries_of(source: Source, found: Findings) -> Iterator[Entry]:
     """Read any source here, record by record. Its problems go into `found`."""
+    for _, block, lines_before in blocks_of(source):
+        yield from entries_in(block, lines_before, found)
+    found.absorb(source.found)
+
+
+def blocks_of(source: Source) -> Iterator[tuple[Chunk, Block, int]]:
+    """Read each chunk here, and give it with its block and the lines before it."""
     counted = 0
     for chunk in source.chunks():
-        block = chunk.read()
         before = counted if chunk.lines_before is None else chunk.lines_before
-        found.absorb(block.found, before)
-        places = zip(block.file_numbers.tolist(), block.lines.tolist(), strict=True)
-        for (number, line), record in zip(places, block.content.values(), strict=True):
-            yield Entry(block.files[number], line and line + before, record, block.content.untyped)
+        yield chunk, (block := chunk.read()), before
         counted = before + block.line_count
-    found.absorb(source.found)
+
+
+def entries_in(block: Block, lines_before: int, found: Findings) -> Iterator[Entry]:
+    """The records of a block that nobody has read yet. Its problems go into `found`."""
+    found.absorb(block.found, lines_before)
+    places = zip(block.file_numbers.tolist(), block.lines.tolist(), strict=True)
+    for (number, line), record in zip(places, block.content.values(), strict=True):
+        yield Entry(block.files[number], line and line + lines_before, record, block.content.untyped)
 
 
 def runs(

@@ -9,6 +9,7 @@ from typing import Any, get_args
 from snugbatch.core.checks import one_of, whole_number
 from snugbatch.core.files import file_size
 from snugbatch.core.findings import Findings
+from snugbatch.core.types import Document
 from snugbatch.inputs.arrow_rows import TablesSource
 from snugbatch.inputs.bundles import SMALL_BYTES, BundleSource
 from snugbatch.inputs.compression import ByteStream, plain_suffix
@@ -16,7 +17,7 @@ from snugbatch.inputs.files import InputFile, find_files
 from snugbatch.inputs.formats import TABLE_SUFFIXES, binary_format
 from snugbatch.inputs.iterables import arrow_tables, mender_of, paths_or_records, undecoded
 from snugbatch.inputs.python_records import RecordSource
-from snugbatch.inputs.sources import Chunk, Document, Inputs, Reading, Source
+from snugbatch.inputs.sources import Chunk, Inputs, Reading, Source
 from snugbatch.inputs.text import checked_encoding
 from snugbatch.inputs.text_files import TextSource, open_text
 from snugbatch.inputs.webdataset import TarSource

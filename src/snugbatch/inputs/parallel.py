@@ -133,7 +133,7 @@ class _ParallelChunk(Chunk):
             lines = np.setdiff1d(lines, [problem.line or 0 for problem in self.problems])
             sides = [side.take(lines - 1) for side in sides]
         table = pa.Table.from_arrays(list(map(as_strings, sides)), SIDES)
-        return Block(_Texts(table), self.files, lines, line_count, self.problems, [len(lines), 0])
+        return Block(_Texts(table), [self.file], lines, line_count, self.problems)
 
 
 def _as_rows(text: bytes) -> Ragged:

@@ -1,7 +1,7 @@
 """One record, and the names of its keys as people spell them."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -14,10 +14,11 @@ _SHOWN_KEYS = 12
 class Record:
     """A record that remembers which of its keys were taken. Keys match in any case, and a null is as good as absent."""
 
-    __slots__ = ("_spellings", "fields", "notes", "read", "value")
+    __slots__ = ("_spellings", "fields", "kept", "notes", "read", "value")
 
-    def __init__(self, value: Any) -> None:
-        self.value = value
+    def __init__(self, value: Any, kept: Collection[str] = ()) -> None:
+        """`kept` are the folded keys that are stored as fields of their own."""
+        self.value, self.kept = value, kept
         #: Empty for a record that is no mapping, such as a line of text.
         self.fields: Mapping[Any, Any] = value if isinstance(value, dict | Mapping) else {}
         self._spellings = _by_folded_name(tuple(self.fields))

@@ -3,15 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
 
 from snugbatch.core.files import file_size
 from snugbatch.core.findings import Findings
-from snugbatch.core.types import StrPath
+from snugbatch.core.types import Document, StrPath
 from snugbatch.inputs.blocks import Block
 from snugbatch.inputs.files import InputFile
 
-Document: TypeAlias = Literal["line", "paragraph", "file"]
 SHARD_BYTES = 16 << 20
 
 

@@ -11,11 +11,11 @@ from snugbatch.core.checks import one_of
 from snugbatch.core.launchers import process_group
 from snugbatch.core.types import Batch
 from snugbatch.datasets.protocol import Dataset
-from snugbatch.fields.marks import IGNORED
 from snugbatch.loading.loader import Loader
 from snugbatch.loading.streaming.stream import Stream
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.plan import Plan
+from snugbatch.tokenizing.marks import IGNORED
 
 #: How a loss reduces a batch: to the mean over its targets, the mean over its samples, or a sum.
 Reduction = Literal["tokens", "samples", "sum"]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from snugbatch.core.problems import count
-from snugbatch.fields.line_image import WIDEST
+from snugbatch.fields.line_reader import WIDEST
 from snugbatch.planning.plan import Plan
 from snugbatch.planning.strategies import PaddedPairs, Strategy
 from snugbatch.report.account import Account

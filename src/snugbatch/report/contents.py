@@ -11,11 +11,11 @@ from snugbatch.core.extras import MissingExtraError
 from snugbatch.core.problems import DataError
 from snugbatch.core.types import Array
 from snugbatch.datasets.base import BaseDataset
-from snugbatch.fields.marks import unmarked
 from snugbatch.fields.readers import Preview
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.report.pictures import picture_url
 from snugbatch.report.texts import ends_of
+from snugbatch.tokenizing.marks import unmarked
 
 #: (start, end) pairs, as shares of an entry's length.
 Stretches = list[tuple[float, float]]

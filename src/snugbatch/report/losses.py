@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from snugbatch.core.findings import LEFT_OUT
 from snugbatch.core.types import Array
 from snugbatch.planning.plan import Plan
 from snugbatch.planning.shapes import crop_fractions
@@ -65,9 +66,12 @@ def losses(data: object, plan: Plan, found: dict[str, Any]) -> list[Loss]:
 def build_losses(data: object) -> list[Loss]:
     """Records that never became samples."""
     manifests = [store._store.manifest for store in stores_in(data)]
-    left_out, bad = sum(each.info.get("left_out", 0) for each in manifests), sum(each.errors for each in manifests)
+    left_out, bad = (
+        sum(sum(each.notes.get(LEFT_OUT, {}).values()) for each in manifests if each.kind == "images"),
+        sum(each.errors for each in manifests),
+    )
     return [
-        Loss("left out", left_out, "in a folder whose multiply.txt says 0"),
+        Loss("left out", left_out, "such as masks, or photos whose multiply.txt says 0"),
         Loss("bad records", bad, "skipped by the build; see its problems below", alters=True),
     ]
 

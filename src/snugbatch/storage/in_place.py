@@ -12,7 +12,8 @@ from snugbatch.core.digests import digest_bytes
 from snugbatch.core.problems import DataError, Problems
 from snugbatch.core.types import Array
 from snugbatch.engines.progress import Progress
-from snugbatch.storage.manifest import Manifest, ShardEntry
+from snugbatch.storage.format1 import Format1Manifest
+from snugbatch.storage.manifest import ShardEntry
 from snugbatch.storage.shards import Shard, map_file
 from snugbatch.storage.sources import SourcesFile
 from snugbatch.storage.store import Store
@@ -45,17 +46,17 @@ class InPlaceStore(Store):
     """Its shards are runs of documents. No id is copied."""
 
     def __init__(self, documents: Documents, info: dict[str, Any], assets: Mapping[str, Any]) -> None:
-        self.documents, self.path, self._assets = documents, documents.path, assets
+        self.documents, self.path, self._info, self._assets = documents, documents.path, info, assets
         self.sources, self.problems = SourcesFile(paths={documents.path.name: str(documents.path)}), []
         firsts = range(0, len(documents), _DOCUMENTS_A_SHARD)
         size = documents.ids.nbytes // max(len(firsts), 1)  # on average
-        entries = [ShardEntry("", size, "samples", min(len(documents) - first, firsts.step), first) for first in firsts]
-        self.manifest = Manifest("tokens", {}, {"ids": documents.digest}, info, 0, 0, {}, entries)
+        entries = [ShardEntry("", size, min(len(documents) - first, firsts.step), first) for first in firsts]
+        self.manifest = Format1Manifest.of_token_file(documents.digest, info, entries)
         for entry in entries[-1:] if len(entries) > _SHARDS_CHECKED_ON_OPENING else entries:
             documents.bounds(entry.line_offset, entry.line_offset + entry.rows)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (self.documents, self.manifest.info, self._assets, self.manifest.fingerprint)
+        return _reopen, (self.documents, self._info, self._assets, self.manifest.checksum)
 
     def asset(self, name: str) -> Any:
         return self._assets.get(name)
@@ -83,7 +84,7 @@ class InPlaceStore(Store):
     def soundness(self) -> str:
         return "that the index places soundly; these files have no hash, so a changed id would not show"
 
-    def _shard(self, entry: ShardEntry) -> Shard:
+    def shard(self, entry: ShardEntry) -> Shard:
         return _Run(self.documents, entry)
 
 
@@ -100,9 +101,9 @@ def probed(content: Array) -> str:
     return digest_bytes(b"%d" % len(content), *(content[start : start + _PROBE_BYTES] for start in starts))
 
 
-def _reopen(documents: Documents, info: dict[str, Any], assets: Mapping[str, Any], fingerprint: str) -> InPlaceStore:
+def _reopen(documents: Documents, info: dict[str, Any], assets: Mapping[str, Any], checksum: str) -> InPlaceStore:
     store = InPlaceStore(documents, info, assets)
-    if store.manifest.fingerprint != fingerprint:
+    if store.manifest.checksum != checksum:
         raise DataError.at(store.path, None, "has changed since this dataset was opened; open it again")
     return store
 

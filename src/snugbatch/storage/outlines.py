@@ -1,7 +1,7 @@
 """The index of sizes that lies beside an uploaded store, so that it can be planned without its shards.
 
-A shard's *outline* is all of it but the values within lists and texts. Those of a few shards in a row make one file,
-a compressed `.npz`, and `index-FINGERPRINT.json` lists these files. Both are stored formats.
+A shard's *outline* is all of it but its hashes and the values within lists and texts. Those of a few shards in a
+row make one file, a compressed `.npz`, and `index-CHECKSUM.json` lists these files. Both are stored formats.
 """
 
 import io
@@ -19,7 +19,7 @@ from snugbatch.core.problems import DataError
 from snugbatch.core.ragged import offsets_of
 from snugbatch.core.types import Array
 from snugbatch.storage.manifest import FileEntry, Manifest
-from snugbatch.storage.shards import Shard
+from snugbatch.storage.shards import HASHES, Shard
 
 _FORMAT = "snugbatch index"
 _FORMAT_VERSION = 1
@@ -37,7 +37,7 @@ class Outline:
 
 
 def index_name(manifest: Manifest) -> str:
-    return f"index-{manifest.fingerprint}.json"
+    return f"index-{manifest.checksum}.json"
 
 
 def outline_files(shards: Iterable[Shard]) -> Iterator[tuple[FileEntry, int, bytes]]:
@@ -49,7 +49,7 @@ def outline_files(shards: Iterable[Shard]) -> Iterator[tuple[FileEntry, int, byt
         for column, name in enumerate(shard.names):
             if shard.has_offsets(name):
                 own[f"lengths{column}"] = narrowest(np.diff(shard.offsets(name)))
-            else:
+            elif name not in HASHES:
                 own[f"numbers{column}"] = shard.numbers(name).copy()
         arrays |= {f"{shard.entry.digest}-{key}": array for key, array in own.items()}
         covered, size = covered + 1, size + sum(array.nbytes for array in own.values())
@@ -68,7 +68,7 @@ def read_outline(content: Any, digest: str) -> Outline:
         for column, name in enumerate(outline.names):
             if (key := f"{digest}-lengths{column}") in arrays:
                 outline.offsets[name] = frozen(offsets_of(arrays[key]))
-            else:
+            elif name not in HASHES:
                 outline.numbers[name] = frozen(arrays[f"{digest}-numbers{column}"])
     return outline
 
@@ -87,10 +87,10 @@ def parse_index(content: bytes, manifest: Manifest, path: str) -> dict[str, File
             raise DataError.at(path, None, message)
         files: list[FileEntry] = []
         for listed in document["files"]:
-            if not _FILE_NAME.fullmatch(listed["file"]) or not 0 < listed["shards"] <= len(manifest.shards):
+            if not _FILE_NAME.fullmatch(listed["file"]) or not 0 < listed["shards"] <= len(manifest.all_shards):
                 raise ValueError("it lists a file that is not one of sizes")
             files += [FileEntry(listed["file"], int(listed["bytes"]))] * listed["shards"]
-        return {shard.file: file for shard, file in zip(manifest.shards, files, strict=True)}
+        return {shard.file: file for shard, file in zip(manifest.all_shards, files, strict=True)}
     except DataError:
         raise
     except (ValueError, TypeError, KeyError, RecursionError) as error:

@@ -58,7 +58,7 @@ class RemoteStore(Store):
             )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (self._bucket, self.cache, self.manifest.fingerprint)
+        return _reopen, (self._bucket, self.cache, self.manifest.checksum)
 
     def checked_content(self, entry: FileEntry) -> bytes:
         return self._bucket.read_checked(entry)
@@ -69,9 +69,10 @@ class RemoteStore(Store):
         return self._assets[name]
 
     def room_for(self, shards: Iterable[Shard]) -> int:
-        """The bytes of cache that it takes to hold these shards of the samples' table at once."""
-        # Any sample may name any row of another table, such as a pair its features.
-        entries = {shard.entry for shard in shards} | {one for one in self.manifest.shards if one.table != "samples"}
+        """The bytes of cache that it takes to hold these shards at once."""
+        entries = {shard.entry for shard in shards}
+        if len(self.manifest.all_shards) > len(self.manifest.shards):  # Any sample may refer to any of the others.
+            entries |= set(self.manifest.all_shards) - set(self.manifest.shards)
         return sum(entry.bytes for entry in entries) + max((f.bytes for f in self._outline_files.values()), default=0)
 
     def find_damage(self) -> Problems:
@@ -88,7 +89,7 @@ class RemoteStore(Store):
         _transfer("checking", check, files)
         return Problems(sorted(problems, key=str))
 
-    def _shard(self, entry: ShardEntry) -> Shard:
+    def shard(self, entry: ShardEntry) -> Shard:
         return _RemoteShard(self._files, entry, self._outline_files.get(entry.file))  # type: ignore[arg-type]
 
 
@@ -140,7 +141,7 @@ def upload(store: Store, bucket: Bucket, *, overwrite: bool) -> Uploaded:
 
     _transfer("uploading", send, missing)
     listed = []
-    for entry, covered, content in outline_files(map(store._shard, store.manifest.shards)):
+    for entry, covered, content in outline_files(map(store.shard, store.manifest.all_shards)):
         listed.append((entry, covered))
         if there.get(entry.file) != entry.bytes:
             bucket.write(entry.file, content)
@@ -160,9 +161,9 @@ def _transfer(label: str, move: Any, files: list[FileEntry]) -> None:
             threads.shutdown(cancel_futures=True)
 
 
-def _reopen(bucket: Bucket, cache: Cache, fingerprint: str) -> RemoteStore:
+def _reopen(bucket: Bucket, cache: Cache, checksum: str) -> RemoteStore:
     store = RemoteStore(bucket, cache)
-    if store.manifest.fingerprint != fingerprint:
+    if store.manifest.checksum != checksum:
         raise DataError.at(store.path, None, "the store was uploaded anew after this dataset was opened; open it again")
     return store
 
@@ -188,7 +189,7 @@ class _RemoteShard(Shard):
     def fetch_ahead(self) -> None:
         if self._pin is None:
             self._pin = self._files.cache.pin(self.entry)
-            _wishes(os.getpid()).put(weakref.ref(self))
+            _prefetch_queue(os.getpid()).put(weakref.ref(self))
 
     @property
     def info(self) -> dict[str, Any]:
@@ -222,9 +223,9 @@ class _RemoteShard(Shard):
 
 
 @lru_cache
-def _wishes(process: int) -> "SimpleQueue[weakref.ref[_RemoteShard]]":
+def _prefetch_queue(process: int) -> "SimpleQueue[weakref.ref[_RemoteShard]]":
     """Shards to fetch, in order. One that nobody holds any more is passed over, and no exit waits for one."""
-    wishes: SimpleQueue[weakref.ref[_RemoteShard]] = SimpleQueue()
+    queue: SimpleQueue[weakref.ref[_RemoteShard]] = SimpleQueue()
 
     def fetch(shard: _RemoteShard | None) -> None:
         with suppress(OSError, DataError):  # Whoever needs the shard tries again, and meets the error.
@@ -234,8 +235,8 @@ def _wishes(process: int) -> "SimpleQueue[weakref.ref[_RemoteShard]]":
 
     def serve() -> NoReturn:
         while True:
-            fetch(wishes.get()())
+            fetch(queue.get()())
 
     for _ in range(_TRANSFERS_AT_ONCE):
         threading.Thread(target=serve, name="snugbatch-fetcher", daemon=True).start()
-    return wishes
+    return queue

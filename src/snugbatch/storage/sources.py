@@ -1,9 +1,9 @@
 """`sources.json`: where the inputs were and how they looked, to tell at a glance that nothing has changed.
 
-A store opens without it, and a build without it compares content instead. Since the first release it also has the
-counts of the fields that were read, by which `building/released.py` tells the stores of later releases.
+A store opens without it, and a build without it compares content instead.
 """
 
+import dataclasses
 import json
 import os
 from collections.abc import Mapping
@@ -11,30 +11,32 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 SOURCES = "sources.json"
+#: Stands, among the inputs' stamps, for all the other files that their records name.
+LINKS = "<linked files>"
 _FORMAT = "snugbatch sources"
 
 
 @dataclass(frozen=True)
 class SourcesFile:
-    fingerprint: str = ""  # of the manifest that this describes
-    root: str | None = None  # the folder that a kind's stored paths are relative to
-    paths: Mapping[str, str] = field(default_factory=dict)  # by input name, as the user gave them
-    stamps: Mapping[str, str] = field(default_factory=dict)  # by input name
-    earlier_roots: Mapping[str, str] = field(default_factory=dict)  # by fingerprint
-    #: By fingerprint, how many records had each field that was read.
-    read_fields: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    #: The checksum of the manifest that this describes.
+    fingerprint: str = ""
+    #: The folder that stored paths start at.
+    root: str | None = None
+    #: These two are by the inputs' names.
+    paths: Mapping[str, str] = field(default_factory=dict)
+    stamps: Mapping[str, str] = field(default_factory=dict)
+    #: The hash of the options of the build that gave these samples.
+    recipe: str = ""
+    #: By checksum. This file is replaced just before the manifest, so after a crash it must serve the earlier store.
+    earlier_roots: Mapping[str, str] = field(default_factory=dict)
 
-    def succeeding(self, earlier: "SourcesFile", fingerprint: str) -> "SourcesFile":
-        """This file is replaced just before the manifest, so after a crash it must still serve the earlier store."""
-        if fingerprint == self.fingerprint:
-            return self
-        root = earlier.seen_from(fingerprint).root
-        roots = {} if root is None or root == self.root else {fingerprint: root}
-        read = {fingerprint: earlier.read_fields[fingerprint]} if fingerprint in earlier.read_fields else {}
-        return replace(self, earlier_roots=roots, read_fields={**read, **self.read_fields})
+    def succeeding(self, earlier: "SourcesFile", checksum: str) -> "SourcesFile":
+        root = earlier.seen_from(checksum).root
+        is_needed = root is not None and root != self.root and checksum != self.fingerprint
+        return replace(self, earlier_roots={checksum: str(root)}) if is_needed else self
 
-    def seen_from(self, fingerprint: str) -> "SourcesFile":
-        return replace(self, root=self.earlier_roots.get(fingerprint, self.root))
+    def seen_from(self, checksum: str) -> "SourcesFile":
+        return replace(self, root=self.earlier_roots.get(checksum, self.root))
 
     def to_bytes(self) -> bytes:
         return json.dumps({"format": _FORMAT, **vars(self)}).encode() + b"\n"
@@ -44,11 +46,10 @@ def read_sources(folder: Path) -> SourcesFile:
     """Empty if the file is missing or damaged."""
     try:
         document = json.loads((folder / SOURCES).read_bytes())
-        sources = SourcesFile(**{key: value for key, value in document.items() if key != "format"})
+        known = {each.name for each in dataclasses.fields(SourcesFile)}
+        sources = SourcesFile(**{key: value for key, value in document.items() if key in known})
         texts = [sources.fingerprint, "" if sources.root is None else sources.root]
         texts += [*sources.paths.values(), *sources.stamps.values(), *sources.earlier_roots.values()]
-        if not all(type(number) is int for read in sources.read_fields.values() for number in read.values()):
-            return SourcesFile()
         if b"\0" in os.fsencode("".join(texts)):  # No path has one. Whatever is not text fails on the way.
             return SourcesFile()
     except (OSError, ValueError, TypeError, AttributeError, RecursionError):

@@ -3,8 +3,8 @@
 import errno
 import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
@@ -13,10 +13,10 @@ from weakref import WeakSet
 import pyarrow as pa
 
 from snugbatch.core.digests import digest_bytes, digest_file
-from snugbatch.core.problems import DataError, Problem, Problems, count
+from snugbatch.core.problems import DataError, Problem, Problems, count, renamed
 from snugbatch.core.types import StrPath
 from snugbatch.engines.progress import Progress
-from snugbatch.storage.manifest import REBUILD, FileEntry, Manifest, ShardEntry, read_manifest
+from snugbatch.storage.manifest import REBUILD, FieldEntry, FileEntry, Manifest, ShardEntry, read_manifest
 from snugbatch.storage.shards import Shard, UnreachableError, map_file
 from snugbatch.storage.sources import SourcesFile, read_sources
 from snugbatch.storage.tables import Table
@@ -36,18 +36,26 @@ class Store:
     path: Path | str
     manifest: Manifest
 
-    def __init__(self, path: StrPath) -> None:
+    def __init__(self, path: StrPath, manifest: Manifest | None = None) -> None:
+        """A `manifest` stands for that of the folder, which need not have one yet."""
         self.path = Path(path if os.path.exists(path) else os.path.expanduser(path))  # noqa: PTH110, PTH111
         self._absolute_path = self.path.absolute()
-        self.manifest, self._files = _open(self.path)
+        self.manifest, self._files = (manifest, _Files(self.path, manifest.files)) if manifest else _open(self.path)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (self._absolute_path, self.manifest.fingerprint)
+        return _reopen, (self._absolute_path, self.manifest.checksum)
 
-    def table(self, name: str = "samples") -> Table:
-        if name not in self._tables:
-            self._tables[name] = Table([self._shard(entry) for entry in self.manifest.shards if entry.table == name])
-        return self._tables[name]
+    @cached_property
+    def table(self) -> Table:
+        return Table(self.manifest.shards_in(self))
+
+    @cached_property
+    def fields(self) -> list["StoredField"]:
+        return [StoredField(**vars(field), asset=asset, store=self) for field, asset in self.manifest.fields_in(self)]
+
+    def shard(self, entry: ShardEntry) -> Shard:
+        """As it is stored, whatever the format's version."""
+        return Shard(self.path, entry, self._files.content)
 
     def checked_content(self, entry: FileEntry) -> Any:
         """A file's bytes, verified by their hash."""
@@ -63,16 +71,11 @@ class Store:
 
     @cached_property
     def sources(self) -> SourcesFile:
-        return read_sources(self._absolute_path).seen_from(self.manifest.fingerprint)
-
-    @property
-    def inputs(self) -> dict[str, str]:
-        """The content hash of each input, by name."""
-        return self.asset("inputs") or self.manifest.inputs
+        return read_sources(self._absolute_path).seen_from(self.manifest.checksum)
 
     @cached_property
     def problems(self) -> list[Problem]:
-        return with_paths((Problem(*fields) for fields in self.asset("problems") or []), self.sources.paths)
+        return renamed((Problem(*fields) for fields in self.asset("problems") or []), self.sources.paths)
 
     def find_damage(self) -> Problems:
         return find_damage(self._absolute_path)
@@ -82,12 +85,14 @@ class Store:
         """What it means that no damage was found, to follow a count of samples."""
         return f"in {count(len(self.manifest.shards), 'shard')}, and every hash matches"
 
-    @cached_property
-    def _tables(self) -> dict[str, Table]:
-        return {}
 
-    def _shard(self, entry: ShardEntry) -> Shard:
-        return Shard(self.path, entry, self._files.content)
+@dataclass(frozen=True)
+class StoredField(FieldEntry):
+    """A field of an opened store."""
+
+    #: Reads the JSON that the field keeps beside the manifest.
+    asset: Callable[[], Any]
+    store: Store
 
 
 class _Files:
@@ -109,11 +114,6 @@ class _Files:
         if problem := _wrong_size(self._folder, entry):
             raise DataError("If the store was built anew since it was opened, open it again.", [problem])
         return _map(self._folder, entry)
-
-
-def with_paths(problems: Iterable[Problem], paths: Mapping[str, str]) -> list[Problem]:
-    """The same problems with their files renamed. A store holds input names, and people are shown paths."""
-    return [replace(problem, file=paths.get(problem.file, problem.file)) for problem in problems]
 
 
 def find_damage(folder: Path) -> Problems:
@@ -158,9 +158,9 @@ def _map(folder: Path, entry: FileEntry) -> pa.Buffer:
         raise UnreachableError(errno.ENOMEM, message, str(folder)) from None
 
 
-def _reopen(path: Path, fingerprint: str) -> Store:
+def _reopen(path: Path, checksum: str) -> Store:
     store = Store(path)
-    if store.manifest.fingerprint != fingerprint:
+    if store.manifest.checksum != checksum:
         raise DataError.at(path, None, "the store was built anew after this dataset was opened; open it again")
     return store
 

@@ -107,6 +107,10 @@ class Table:
             return reader.read_whole(rows)
         return reader.read(rows, np.zeros(len(rows), np.int64) if starts is None else starts, lengths)
 
+    def rows_of(self, name: str) -> Ragged:
+        """A whole column of short lists of unsigned integers, as int64."""
+        return self.pieces(name, np.arange(len(self)))
+
     def byte_rows(self, name: str, indices: Array, lengths: Array, width: int) -> Array:
         """uint8 `[indices, width]`: the first `lengths` of many rows of a column of `bytes`, each followed by zeros."""
         return self._reader(name).read_bytes(self._shard_rows(indices), lengths, width)
@@ -127,8 +131,7 @@ class Table:
     def values(self, name: str, index: int) -> Array:
         """One row of a column of lists, `str` or `bytes`, as a read-only view."""
         shard, row = self.find(index)
-        lists = shard.lists(name)
-        return lists.values[lists.offsets[row] : lists.offsets[row + 1]]
+        return shard.lists(name)[row]
 
     def cells(self, name: str, indices: Array) -> list[Array]:
         """`values` for many rows, in a fraction of the time."""
@@ -142,15 +145,14 @@ class Table:
     def text(self, name: str, index: int) -> str:
         return self.values(name, index).tobytes().decode(errors="replace")
 
-    def origin(self, index: int) -> tuple[str | None, int | None]:
-        """The name of the input that a row came from, and its line there, as far as its shard says."""
+    def origin(self, index: int) -> tuple[str, int | None]:
+        """The name of the input that a row came from, and its line there."""
         shard, row = self.find(index)
         line = int(shard.numbers("line")[row]) if shard.has("line") else 0
-        name = None
-        if "sources" in shard.info:
-            names, lengths = shard.runs("sources")
-            name = names[int(np.cumsum(lengths).searchsorted(row, "right"))]
-        return name, shard.entry.line_offset + line if line else None
+        names, lengths = shard.runs("sources")
+        return names[
+            int(np.cumsum(lengths).searchsorted(row, "right"))
+        ], shard.entry.line_offset + line if line else None
 
     def _found(self, indices: Array) -> tuple[Array, Array]:
         """As `find`, for many: the number of each one's shard, and its number there."""

@@ -4,22 +4,13 @@ import re
 from dataclasses import replace
 from typing import Any
 
+from snugbatch.chat.contents import IMAGE, Content, Conversation
 from snugbatch.core.problems import BadRecordError, count, quote
 from snugbatch.dialects.dialogues.parts import IMAGE_PARTS
-from snugbatch.dialects.record import Record, from_json
-from snugbatch.fields.contents import IMAGE, Content, Conversation
-from snugbatch.inputs.sources import Source
-from snugbatch.inputs.text_parts import TextSource
-from snugbatch.inputs.weighing import WeighedSource
+from snugbatch.inputs.records import Record, from_json
 
 _MARK = "<image>"
 _MARKS = re.compile(f"{_MARK}|{IMAGE}")
-_BYTES_FOR_A_RECORD = 16 << 10
-
-
-def cut_for_images(source: Source) -> Source:
-    """A line that names an image is as much work as many that do not, so such a file is cut into more shards."""
-    return WeighedSource(source, [lambda _: _BYTES_FOR_A_RECORD]) if isinstance(source, TextSource) else source
 
 
 def with_images(content: Content, record: Record) -> Content:

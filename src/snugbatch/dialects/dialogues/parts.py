@@ -4,9 +4,18 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from snugbatch.chat.contents import IMAGE, Message, function_of, with_function
+from snugbatch.core.findings import GUESSED
 from snugbatch.core.problems import BadRecordError, quote
-from snugbatch.dialects.record import Notes, dialect_note, from_json
-from snugbatch.fields.contents import IMAGE, Message, function_of, with_function
+from snugbatch.inputs.records import from_json
+
+#: What the build's account should count of a record, as pairs of a topic and a name.
+Notes = set[tuple[str, str]]
+
+
+def dialect_note(name: str) -> tuple[str, str]:
+    return GUESSED, f"the dialect is {name}"
+
 
 #: By a part's type, the key of the message that it belongs under.
 _PART_TYPES = {

@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
+from snugbatch.chat.contents import Conversation
 from snugbatch.core.problems import BadRecordError, quote
+from snugbatch.dialects.dialogues.parts import dialect_note
 from snugbatch.dialects.dialogues.turns import read_turns
-from snugbatch.dialects.record import Record, dialect_note, from_json
-from snugbatch.fields.contents import Conversation
+from snugbatch.inputs.records import Record, from_json
 
 #: The names under which a record keeps its turns.
 TURN_FIELDS = ("messages", "conversations", "conversation")

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
+from snugbatch.chat.contents import Message
+from snugbatch.chat.forms import REASONING_KEYS
+from snugbatch.core.findings import DOUBTED
 from snugbatch.core.problems import BadRecordError, quote
-from snugbatch.dialects.dialogues.parts import read_call, read_parts
-from snugbatch.dialects.record import Notes, dialect_note, from_json
-from snugbatch.fields.chat.forms import REASONING_KEYS
-from snugbatch.fields.contents import Message
-from snugbatch.fields.sequence import DOUBTED
+from snugbatch.dialects.dialogues.parts import Notes, dialect_note, read_call, read_parts
+from snugbatch.inputs.records import from_json
 
 _ROLES = {
     **{role: role for role in ("system", "developer", "user", "assistant", "tool", "ipython")},
@@ -19,8 +19,8 @@ _ROLES = {
 }
 _PLAIN_ROLES = ("user", "assistant", "system")
 _WEIGHT_KEYS = ("weight", "loss_weight", "loss", "train", "training")
-_FRACTION = "a turn's weight is neither 0 nor 1 in {}, and counts as 1; repeat records to weigh them"
-_NOT_THE_ASSISTANTS = "a turn that is not the assistant's has a weight in {}, but carries no loss; set it to 0"
+_FRACTION = "a turn's weight is neither 0 nor 1 in {n record}, and counts as 1; repeat records to weigh them"
+_NOT_THE_ASSISTANTS = "a turn that is not the assistant's has a weight in {n record}, but carries no loss; set it to 0"
 
 
 def read_turns(turns: Any, notes: Notes) -> tuple[list[Message], set[int]]:

@@ -13,12 +13,10 @@ LABEL_KEYS = (
 
 
 def name_lines(block: Block, *, labelled: bool) -> dict[str, Values]:
-    """Give "image", "label", and "path" for people to know the image by."""
+    """Give the images, their labels, and a path for people to know each image by."""
     images = images_of(block)
-    values: dict[str, Values] = {"image": images, "path": [_as_stored(path_of(image)) for image in images]}
-    if labelled:
-        values["label"] = list(map(_checked, texts_of(block, LABEL_KEYS)))
-    return values
+    labels = list(map(_checked, texts_of(block, LABEL_KEYS))) if labelled else [""] * len(block)
+    return {"images": images, "path": [_as_stored(path_of(image)) for image in images], "labels": labels}
 
 
 def line_weight(file_bytes: int) -> float:

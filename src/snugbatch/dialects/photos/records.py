@@ -20,14 +20,14 @@ _PLACEHOLDER = re.compile(r"\{(stem|name)\}")
 def name_photos(
     block: Block, *, field: str | None, patterns: Mapping[str, str], repeated: bool = False
 ) -> dict[str, Values]:
-    """Give "image", "caption", and a path for each field that has one of the `patterns`. A missing caption is empty."""
+    """Give the photos, their captions, empty if missing, and a path for each field that has one of the `patterns`."""
     images, captions = images_of(block), texts_of(block, caption_keys(field))
     if block.has(IMAGE):
         block.column(*FILE_KEYS)  # A folder's listing has followed these, so they count as read.
     bare = [row for row, caption in enumerate(captions) if caption is None and block.present[row]]
     block.doubt(bare, "no caption in {n record}, so it is empty; name the captions with --field (field=)")
 
-    values: dict[str, Values] = {"image": images, "caption": [caption or "" for caption in captions]}
+    values: dict[str, Values] = {"pixel_values": images, "captions": [caption or "" for caption in captions]}
     for name, pattern in patterns.items():
         pathless = BadRecordError(f"the image has no path, so nothing lies beside it as {quote(pattern)}; name a field")
         values[name] = [path_beside(path, pattern) if path else pathless for path in map(path_of, images)]

@@ -180,7 +180,7 @@ def _check_sound(data: Any, model: Any, processor: Any) -> None:
 
 def _knows_max_id(data: Any) -> bool:
     """Megatron's files do not say, and every rank would have to read them whole."""
-    return all(map(_knows_max_id, data.parts)) if isinstance(data, Mix) else data._info["max_id"] is not None
+    return all(map(_knows_max_id, data.parts)) if isinstance(data, Mix) else data._ids.info["max_id"] is not None
 
 
 def _is_masked(data: Any) -> bool:

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 
 from snugbatch.core.types import Batch
-from snugbatch.fields.marks import IGNORED
 from snugbatch.integrations.transformers import trl
 from snugbatch.integrations.transformers.models import key_filter, unwrapped
 from snugbatch.loading.tensors import Tensors
+from snugbatch.tokenizing.marks import IGNORED
 
 _SOUND_INPUTS = ("input_values", "input_features")
 

@@ -11,9 +11,9 @@ import torch
 from PIL import Image
 
 from snugbatch.core.types import Array, Batch
-from snugbatch.fields.vision.family import KnownFamily, Shown
-from snugbatch.fields.vision.opening import KNOWN_FAMILIES
 from snugbatch.integrations.transformers.models import key_filter, language_model_in
+from snugbatch.vision.family import KnownFamily, Shown
+from snugbatch.vision.processors import KNOWN_FAMILIES
 
 # Two rows of two documents each. The one that is watched comes second in the first row.
 _LENGTHS = (5, 4, 3, 6)

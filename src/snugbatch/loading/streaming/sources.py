@@ -75,7 +75,7 @@ class Sources:
         """Give a saved position a cursor for each of these sources. An absent source keeps its own for its return."""
         cursors = dict(saved.cursors)
         for name, order in self.orders.items():
-            fingerprint = order.data.fingerprint
+            fingerprint = order.data._sharded_fingerprint
             if name not in cursors:
                 absent = (other for other in cursors if other not in self.orders)
                 renamed = next((other for other in absent if cursors[other].fingerprint == fingerprint), None)

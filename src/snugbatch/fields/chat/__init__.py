@@ -1,5 +1,0 @@
-"""Conversations through a chat template, with the spans that the assistant is trained on."""
-
-from snugbatch.fields.chat.template import ChatTemplate, Rendering
-
-__all__ = ["ChatTemplate", "Rendering"]
