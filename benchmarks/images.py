@@ -8,11 +8,11 @@ from functools import partial
 
 import numpy as np
 from PIL import Image, ImageOps
-from snugbatch.fields.line_image import LineScale
 
 import snugbatch as sb
 from benchmarks.harness import Table, agree, data, race, run, scratch
 from benchmarks.large_inputs import large_baseline_jpegs, linked_folder
+from snugbatch.fields.line_reader import LineScale
 from snugbatch.planning.shapes import crop_fractions
 
 

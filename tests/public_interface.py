@@ -79,7 +79,8 @@ def flags(name, command, is_shown):
     for option in command.params:
         if option not in arguments:
             yield from (f"{name} {flag}" for flag in [*option.opts, *option.secondary_opts] if is_shown(rf"{flag}\b"))
-    for word, inner in getattr(command, "commands", {}).items():
+    for word in command.list_commands(None) if hasattr(command, "commands") else ():
+        inner = command.get_command(None, word)
         yield from flags(f"{name} {word}", inner, is_shown)
 
 

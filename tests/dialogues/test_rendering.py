@@ -145,7 +145,7 @@ def test_no_loss_falls_on_an_id_that_follows_a_result(build):
 
 def test_empty_answers_are_counted(build):
     [warning] = warnings_of(build([{"instruction": "Cold?", "output": ""}] * 2))
-    assert "2 answers are empty" in warning
+    assert "2 empty answers" in warning
 
 
 @pytest.mark.parametrize(

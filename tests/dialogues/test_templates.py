@@ -7,12 +7,12 @@ from functools import cache
 
 import numpy as np
 import pytest
-from snugbatch.dialects.record import Record
 from transformers import AutoTokenizer
 
 from snugbatch.chat import ChatTemplate
 from snugbatch.core.problems import BadRecordError
 from snugbatch.dialects.token_records import read_record
+from snugbatch.inputs.records import Record
 from tests.dialogues.templates import DIALOGUES, NAMES, TOKENS, reference, source, transformers_renders
 from tests.hub import tokenizer_folder
 

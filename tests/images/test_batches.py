@@ -33,7 +33,7 @@ def picture(planes):
 
 def test_by_default_the_crop_is_central_and_nothing_is_flipped(alike):
     batch = only_batch(sb.Images(alike))
-    assert list(batch) == ["pixel_values", "captions", "original_sizes", "crop_offsets", "indices", "loss_weights"]
+    assert set(batch) == {"pixel_values", "captions", "original_sizes", "crop_offsets", "indices", "loss_weights"}
     pixels = batch["pixel_values"]
     assert (pixels.shape, pixels.dtype) == ((16, 3, 32, 32), np.float32)
     assert (pixels[..., :16] == -1).all()

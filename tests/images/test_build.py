@@ -189,8 +189,9 @@ def test_one_pass_names_every_bad_image(build, tmp_path):
     (write_files(tmp_path / "photos", files) / "link.jpg").symlink_to("nowhere")
     with pytest.raises(sb.DataError) as caught:
         build({})
-    expected = {"07.jpg": "cut off", "20.jpg": "not an image", "30.jpg": "too large", "link.jpg": "cannot be read"}
-    for problem, (name, cause) in zip(caught.value.problems[:-1], expected.items(), strict=True):
+    expected = {"07.jpg": "cut off", "20.jpg": "not an image", "30.jpg": "too large", "link.jpg": "is missing"}
+    errors = [problem for problem in caught.value.problems if problem.severity == "error"]
+    for problem, (name, cause) in zip(errors, expected.items(), strict=True):
         assert problem.file == str(tmp_path / "photos" / name)
         assert cause in problem.message
     data = build({}, skip_bad=True)

@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import snugbatch as sb
+from snugbatch.core import utf8
 from snugbatch.core.problems import DataWarning
-from snugbatch.fields.alphabet import NORMALIZATIONS, Alphabet, normalized, tidy_alphabet
+from snugbatch.tokenizing.alphabet import NORMALIZATIONS, Alphabet, normalized, tidy_alphabet
 from tests.images.pictures import write_files
 
 texts = st.text(st.characters(codec="utf-8") | st.sampled_from("az\u0301\u0302ế\u212b\u200c\u1100\u1161"), min_size=1)
@@ -18,8 +19,9 @@ texts = st.text(st.characters(codec="utf-8") | st.sampled_from("az\u0301\u0302�
 def test_a_learnt_alphabet_round_trips_its_labels_and_is_the_same_when_reused(labels, form):
     labels = [normalized(label, form) for label in labels]
     learnt = "".join(sorted(set("".join(labels))))
-    alphabet = Alphabet(learnt, form)
-    assert [alphabet.decode(row) for row in alphabet.encode(labels)] == labels
+    alphabet = Alphabet(learnt)
+    ids = alphabet.encode(*utf8.as_spans(utf8.from_strings(labels)), allow_special=False)
+    assert list(map(alphabet.decode, ids)) == labels
     assert tidy_alphabet(learnt, form) == learnt
 
 
@@ -27,9 +29,7 @@ def test_an_unknown_character_is_named_before_the_first_batch(build, tmp_path):
     annotations = "a.png\tcafe\n" * 6 + "a.png\tcaf§\n"
     with pytest.raises(sb.DataError) as caught:
         build(annotations, alphabet=string.ascii_lowercase)
-    assert f"{tmp_path}/labels.txt:7: a.png: the label 'caf§' has '§' (U+00A7), which the alphabet lacks" in str(
-        caught.value
-    )
+    assert f"{tmp_path}/labels.txt:7: the label 'caf§' has '§' (U+00A7), which the alphabet lacks" in str(caught.value)
 
 
 def test_two_spellings_get_one_id(build):
@@ -76,7 +76,7 @@ def test_decoding(build):
     data = build("a.png\tabc")
     assert data.decode([1, 4, 3, 6, 2, 5]) == "a*c"
     assert data.decode(np.array([[4, 5, 2], [1, 6, 0]])) == data.decode([np.array([4, 5]), [6]]) == ["ab", "c"]
-    with pytest.raises(ValueError, match="id 7 is outside the alphabet, whose ids are 0 to 6"):
+    with pytest.raises(ValueError, match="id 7 is unknown: the ids of labels run from 0 to 6"):
         data.decode([7])
     with pytest.raises(ValueError, match=r"'d' \(U\+0064\)"):
         data.encode("d")

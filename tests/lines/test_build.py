@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import snugbatch as sb
-from snugbatch.fields.line_image import LineScale
+from snugbatch.fields.line_reader import LineScale
 from tests.images.pictures import encoded, halves, scene, write_files
 
 pytestmark = pytest.mark.filterwarnings("ignore::snugbatch.DataWarning")
@@ -139,7 +139,7 @@ def test_a_stale_store_is_never_reused(build, tmp_path):
             sb.Lines.build(write_files(tmp_path, files) / "labels.txt", tmp_path / "store", skip_bad=True)
     with pytest.raises(sb.DataError, match=r"labels.txt: this input changed"):
         build("a.png\tz")
-    with pytest.raises(sb.DataError, match="height changed from 32 to 48"):
+    with pytest.raises(sb.DataError, match=r"changed from {'height': 32,.* to {'height': 48,"):
         build("a.png\tx", height=48)
 
 
@@ -154,14 +154,14 @@ def test_an_image_that_changes_after_it_was_read_is_named(build, tmp_path, monke
         build("b.png\ty", jobs=1)
 
 
-def test_a_new_line_with_a_new_character_rebuilds_only_its_shard(build, tmp_path):
+def test_a_new_line_rebuilds_only_its_shard(build, tmp_path):
     write_files(tmp_path, {f"{number}.png": scene(9, 9) for number in range(40)})
     annotations = "".join(f"{number}.png\tz\n" for number in range(40))
     shards = build(annotations, shard_bytes=40_000).built.new_shards
-    grown = build(f"a.png\ta\n{annotations}", shard_bytes=40_000, overwrite=True)
+    grown = build(f"a.png\tzz\n{annotations}", shard_bytes=40_000, overwrite=True)
     assert shards > 4
     assert grown.built.kept_shards >= shards - 1
-    assert (grown[40]["ids"].tolist(), grown.place(40)[1]) == ([1, 5, 2], 41)
+    assert (grown[40]["ids"].tolist(), grown.place(40)[1]) == ([1, 4, 2], 41)
 
 
 def test_wrong_inputs_and_options(build, tmp_path):

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import snugbatch as sb
-from snugbatch.fields.ctc import best_paths
+from snugbatch.tokenizing.ctc import best_paths
 from tests.hub import tokenizer_folder
 from tests.lines.test_batches import THREE, only_batch
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import snugbatch as sb
-from snugbatch.fields.line_image import LineScale
+from snugbatch.fields.line_reader import LineScale
 from tests.images.pictures import encoded, scene, write_files
 
 pytestmark = pytest.mark.filterwarnings("ignore::snugbatch.DataWarning")
@@ -113,9 +113,8 @@ def test_the_reference_samples_database_and_batch(reference, tmp_path, monkeypat
         for sample in expected["samples"]
     ]
     assert data.vocab_size == expected["vocab_size"]
-    assert [problem.message.split(":")[0] for problem in data.problems] == (
-        [] if source == "lmdb" else expected["skipped"]
-    )
+    skipped = [] if source == "lmdb" else expected["skipped"]
+    assert all(path in problem.message for path, problem in zip(skipped, data.problems, strict=True))
     for width, height, result in expected["width_cases_w_h_result"]:
         assert LineScale(32, 32, 512, 10).width(width, height) == result
 
@@ -130,7 +129,8 @@ def test_the_reference_samples_database_and_batch(reference, tmp_path, monkeypat
     original = dict(np.load(reference / "batch.npz"))
     chosen = sb.Lines(data.path, layout="vietocr").select(original.pop("sample_index"))
     (batch,) = sb.Loader(chosen, strategy, shuffle=False, workers=0)
-    assert batch["filenames"] == original.pop("filenames").tolist()
+    folder = "" if source == "lmdb" else f"{reference.resolve()}/"
+    assert batch["filenames"] == [folder + name for name in original.pop("filenames")]
     for key, value in original.items():
         assert (batch[key].dtype, batch[key].shape) == (value.dtype, value.shape)
         assert np.allclose(batch[key], value, rtol=0, atol=1.001 / 255)
@@ -143,5 +143,5 @@ def test_the_reference_edge_cases(reference, tmp_path, source):
     assert data.image(0).size == (expected["exif"]["tensor_width"], 32)
     assert data[1]["ids"].tolist() == expected["nfd"]["ids"]
     (problem,) = data.problems
-    assert expected["unknown"]["path"] in problem.message
+    assert problem.line == 3
     assert "'€' (U+20AC)" in problem.message

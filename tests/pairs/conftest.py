@@ -1,5 +1,8 @@
+from functools import partial
+
 import pytest
 
+import snugbatch as sb
 from tests.pairs.corpus import build, every_piece, frames, segmenter, sentences, with_codes
 
 
@@ -25,5 +28,5 @@ def signs(tmp_path_factory):
 @pytest.fixture
 def small_parts(monkeypatch):
     """Makes many shards of little input."""
-    monkeypatch.setattr("snugbatch.datasets.pairs.SHARD_BYTES", 200)
+    monkeypatch.setattr(sb.Pairs, "build", partial(sb.Pairs.build, shard_bytes=200))
     monkeypatch.setattr("snugbatch.inputs.compression.CHUNK_BYTES", 64)

@@ -181,9 +181,9 @@ def test_a_mix_refuses_other_ids_layouts_and_widths(signs, two, tmp_path):
         tmp_path, ["im"], ["am"], features=[frames(9, width=1)], source_vocab=data, target_vocab=data, out="b"
     )
     for other, what in [
-        (two, "source tokenizer"),
+        (two, "tokenizer of source"),
         (sb.Pairs(signs, layout="sltunet"), "layout"),
-        (narrow, "feature w"),
+        (narrow, "width of features"),
     ]:
         with pytest.raises(ValueError, match=f"must have the same {what}"):
             sb.Mix([data, other])

@@ -137,8 +137,8 @@ def test_a_loader_for_evaluation_warns_of_draws(signs):
 
 def test_an_epoch_too_large_to_keep_its_draws_gives_the_same_batches(signs, monkeypatch):
     kept = plain(batches(sb.Pairs(signs, **TRAINING), STRATEGY))
-    monkeypatch.setattr("snugbatch.fields.pair_text.KEPT_IDS", 0)
-    monkeypatch.setattr("snugbatch.fields.pair_text._ROWS_AT_ONCE", 7)
+    monkeypatch.setattr("snugbatch.fields.drawn_ids.KEPT_IDS", 0)
+    monkeypatch.setattr("snugbatch.fields.drawn_ids._ROWS_AT_ONCE", 7)
     assert plain(batches(sb.Pairs(signs, **TRAINING), STRATEGY)) == kept
 
 

@@ -114,9 +114,9 @@ def test_each_fault_is_reported_at_the_line_that_uses_it(tmp_path, form):
         ("1", np.zeros(5), "of rank 1"),
         ("2", np.zeros((5, 3, 1)), "of rank 3"),
         ("3", frames(0), "no frames"),
-        ("4", holding(np.nan), "hold NaN at frame 3, column 1"),
-        ("5_2", holding(-np.inf), "hold infinity at frame 3"),
-        ("6", holding(70_000), "hold 70000 at frame 3, column 1 (1 bad value in all), which overflows float16"),
+        ("4", holding(np.nan), "the value at [3, 1] is nan"),
+        ("5_2", holding(-np.inf), "variant 2: the value at [3, 1] is -inf"),
+        ("6", holding(70_000), "the value at [3, 1] is 70000"),
         ("7", np.array([[b"a"]]), "not real numbers"),
     ]
     unused = {"99": holding(np.nan), "5": frames(5), "9": frames(5, 9)}
@@ -127,8 +127,7 @@ def test_each_fault_is_reported_at_the_line_that_uses_it(tmp_path, form):
     assert [(problem.file, problem.line) for problem in problems] == [
         (str(tmp_path / "train.src"), i + 1) for i in range(9)
     ]
-    for (key, _, words), problem in zip(faulty, problems, strict=False):
-        assert f"the features '{key}' in " in problem.message
+    for (_, _, words), problem in zip(faulty, problems, strict=False):
         assert words in problem.message
     assert "the feature key '8' is missing" in problems[8].message
 

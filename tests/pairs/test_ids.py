@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import snugbatch as sb
 from snugbatch.core.utf8 import from_strings
-from snugbatch.fields.vocabulary import Vocabulary, count_tokens
+from snugbatch.tokenizing.vocabulary import Vocabulary, count_tokens
 from tests.pairs.corpus import batches, build, every_piece, segmenter, sentences, texts_of, with_codes, write
 
 
@@ -122,7 +122,7 @@ def test_a_hugging_face_tokenizer_keeps_the_tokens_that_it_puts_around_a_text(tm
         data = build(tmp_path, ["a b c a"], ["x"], source_tokenizer=theirs)
     assert ids_of(data) == [theirs.encode("a b c a").ids]
     assert batches(data, sb.Padded(4, overlong="truncate"))[0]["source"].tolist() == [[0, 3, 4, 1]]
-    with pytest.raises(ValueError, match="dropout on the source needs merges"):
+    with pytest.raises(ValueError, match="dropout on the source needs its text and merges"):
         sb.Pairs(data.path, dropout=(0.1, 0))
 
 

@@ -78,7 +78,7 @@ def test_all_bad_input_is_found_in_one_pass(tmp_path):
     target = ["a", "b", "", "d", "e", "f", "g", "h"]
     features = {0: frames(5), 1: frames(5), 2: frames(5), 3: frames(5) * float("nan")}
     error = failure(lambda: build(tmp_path, source, target, dialect="sltunet", features=features))
-    expected = ["index 'x' is not a whole", "target is blank", "source is blank", "'9' is missing", "0xFF", "NaN"]
+    expected = ["index 'x' is not a whole", "target is blank", "source is blank", "'9' is missing", "0xFF", "nan"]
     assert [line for _, line in places(error.problems)] == [2, 3, 4, 5, 6, 7]
     assert all(words in problem.message for words, problem in zip(expected, error.problems, strict=True))
     assert not (tmp_path / "store/manifest.json").exists()
@@ -96,7 +96,7 @@ def test_files_of_unequal_length_are_refused_with_both_counts(tmp_path, small_pa
     sides[longer] = ["", *sentences(1199)]
     error = failure(lambda: build(tmp_path, *sides, skip_bad=skip_bad))
     name, other = ("train.src", "train.tgt")[:: -1 if longer else 1]
-    assert places(error.problems) == [(name, 41), (name, 1)]
+    assert places(error.problems) == [("train.src", 1), (name, 41)]
     assert f"has 1,200 lines, but {other} has 40" in str(error)
     assert "skip_bad" not in str(error)
     assert len((tmp_path / "store/problems.jsonl").read_text().splitlines()) == 2

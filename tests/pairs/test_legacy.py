@@ -103,7 +103,7 @@ def test_edge_cases(build, legacy):
 
 def test_a_stray_blank_is_an_error(build):
     with pytest.raises(
-        sb.DataError, match=r"(?s)has 4 lines, but mispaired\.src has 3.*mispaired\.tgt:2: the target is"
+        sb.DataError, match=r"(?s)mispaired\.src:2: the target is.*has 4 lines, but mispaired\.src has 3"
     ):
         build("mispaired")
 

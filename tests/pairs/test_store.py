@@ -36,12 +36,13 @@ def test_a_rerun_does_nothing_and_a_change_is_named(tmp_path):
     with pytest.raises(sb.DataError, match=r"train\.src: this input changed") as caught:
         build(tmp_path, ["0 a", "2 b"], sides[1], **options)
     assert "train.tgt" not in str(caught.value)
+    assert build(tmp_path, *sides, **options).built.unchanged
     videos(tmp_path, 3, mark=5)
     with pytest.raises(sb.DataError, match=r"features\.h5: this input changed") as caught:
-        build(tmp_path, *sides, **options)
+        sb.Pairs.build(tmp_path / "train.src", tmp_path / "train.tgt", tmp_path / "store", **options)
     assert len(caught.value.problems) == 1
     write(tmp_path / "vocab", ["b", "a"])
-    with pytest.raises(sb.DataError, match="source_vocab changed"):
+    with pytest.raises(sb.DataError, match="of source changed"):
         build(tmp_path, *sides, **options)
     first = build(tmp_path, *sides, **options, overwrite=True)[0]
     assert (first["source"].tolist(), first["features"][0, 0]) == ([4, 2], 5)
@@ -50,7 +51,7 @@ def test_a_rerun_does_nothing_and_a_change_is_named(tmp_path):
 def test_changed_features_in_memory_are_noticed(tmp_path):
     build(tmp_path, ["a"], ["x"], features=[frames(4)])
     assert build(tmp_path, ["a"], ["x"], features=[frames(4)]).built.unchanged
-    with pytest.raises(sb.DataError, match="<features>: this input changed"):
+    with pytest.raises(sb.DataError, match="holds an earlier store"):
         build(tmp_path, ["a"], ["x"], features=[frames(4, 1)])
 
 
@@ -75,13 +76,14 @@ def test_an_interrupted_build_is_no_store_and_its_shards_are_kept(tmp_path, smal
             return super().__getitem__(key)
 
     lines, features = sentences(100), {i: frames(20, i) for i in range(100)}
+    vocab = dict.fromkeys(["source_vocab", "target_vocab"], build(tmp_path, lines, lines, out="vocab"))
     with pytest.raises(KeyboardInterrupt):
-        build(tmp_path, lines, lines, features=Failing(features))
+        build(tmp_path, lines, lines, features=Failing(features), **vocab)
     with pytest.raises(sb.DataError, match="did not finish"):
         sb.Pairs(tmp_path / "store")
-    data = build(tmp_path, lines, lines, features=features)
+    data = build(tmp_path, lines, lines, features=features, **vocab)
     assert data.built.kept_shards >= 7
-    assert store_bytes(data) == store_bytes(build(tmp_path, lines, lines, features=features, out="clean"))
+    assert store_bytes(data) == store_bytes(build(tmp_path, lines, lines, features=features, **vocab, out="clean"))
 
 
 def test_an_export_builds_the_same_pairs_again(signs, tmp_path):

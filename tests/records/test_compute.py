@@ -138,7 +138,9 @@ def test_what_would_make_a_cache_stale_is_named_before_any_work(photos, tmp_path
     with pytest.raises(MemoryError):
         call(Encoder(fails_after=8), change, overwrite=True)
     assert sb.Records(tmp_path).fingerprint == old.fingerprint
-    assert call(Encoder(), change, overwrite=True).fingerprint != old.fingerprint
+    new = call(Encoder(), change, overwrite=True)
+    assert not new.built.unchanged
+    assert (new.fingerprint == old.fingerprint) == (change == "version")  # It covers the results alone.
 
 
 def test_a_failed_run_goes_on_under_another_batch_size_and_never_under_another_version(photos, tmp_path):

@@ -81,7 +81,7 @@ def test_pairs_from_two_iterables_of_texts(tmp_path):
     data = sb.Pairs.build(iter(["a b", "c"]), ["x", "y z"], tmp_path / "a")
     assert data.sizes().tolist() == [[3, 2], [2, 3]] and data.place(1) == ("<records>", 2)
     assert sb.Pairs.build([("a b", "x"), ("c", "y z")], None, tmp_path / "b").sizes().tolist() == [[3, 2], [2, 3]]
-    with pytest.raises(sb.DataError, match="the target ends after 1 texts"):
+    with pytest.raises(sb.DataError, match="the target ends after 1 text,"):
         sb.Pairs.build(["a", "b"], ["x"], tmp_path / "c")
 
 

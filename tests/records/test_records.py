@@ -80,7 +80,7 @@ def test_every_bad_record_is_named_in_one_pass_with_all_its_faults(tmp_path):
     assert list(messages) == [2, 3, 4, 5, 7] and len(caught.value.problems) == 5
     assert "'label': [1] is not a number, a boolean or a string; for a list, use fields.Array" in messages[2]
     assert "rows of unequal length" in messages[3] and "; also, 'score': nan is not a finite number" in messages[3]
-    assert "'text' has no fields" in messages[4] and "the field 'body' is missing (found: 'label'," in messages[5]
+    assert "the record has no fields" in messages[4] and "the field 'body' is missing (found: 'label'," in messages[5]
     with pytest.warns(sb.DataWarning, match="Skipped 5 bad records"):
         data = sb.Records.build(path, tmp_path / "store", fields=all_fields(), skip_bad=True)
     assert [data.place(index)[1] for index in range(len(data))] == [1, 6]
@@ -154,13 +154,13 @@ def test_values_get_the_one_type_that_holds_them_in_all_shards(tmp_path):
         return whole_batch(data)["x"]
 
     assert repr(built([1, 2, 2.5])) == repr(np.array([1, 2, 2.5]))
-    with pytest.warns(sb.DataWarning, match=r"a.jsonl:3: .*a string in 1 record, the first 'cat', and a number in 2"):
+    with pytest.warns(sb.DataWarning, match=r"a.jsonl:3: .*a string in 1 record, the first 'cat', and not in 2 others"):
         assert built([1, 2, "cat"]) == ["1", "2", "cat"]
 
 
 def test_a_gap_among_the_numbers_of_a_table_is_a_bad_record(tmp_path):
     path = as_csv(tmp_path / "a.csv", [{"x": value, "y": "a"} for value in (1, "", 3)])
-    with pytest.raises(sb.DataError, match=r"a\.csv:3: 'x' is empty, among numbers"):
+    with pytest.raises(sb.DataError, match=r"a\.csv:3: 'x': it is empty, among numbers"):
         sb.Records.build(path, tmp_path / "store", fields={"x": fields.Value()})
 
 
@@ -221,7 +221,7 @@ def test_a_file_that_a_record_names_is_an_input_too(tmp_path):
     with pytest.raises(sb.DataError, match=r"b/x\.npy: this input changed"):
         build()
     data = build(overwrite=True)
-    assert (data.built.kept_shards, data[1]["x"][0]) == (1, 5)
+    assert (data.built.new_shards, data[1]["x"][0]) == (0, 5)  # The refused build has made that shard.
     assert [sample["x"][0] for sample in build(overwrite=True, root=tmp_path / "a")] == [97, 97]
 
 
@@ -233,8 +233,7 @@ def test_a_pickle_in_a_npy_file_is_never_loaded(tmp_path):
 
 def test_a_collate_function_gets_whole_samples_and_may_pack(tmp_path):
     path = one(tmp_path, fields.Text(), [[1, 2, 3], [4], [5, 6]]).path
-    with pytest.raises(ValueError, match="records need Padded"):
-        sb.plan(sb.Records(path), sb.Packed(6))
+    assert sorted(sb.Loader(sb.Records(path), sb.Packed(6))[0]["input_ids"][0]) == [1, 2, 3, 4, 5, 6]
     data = sb.Records(path, collate=lambda samples, plan: {"row": np.concatenate([each["x"] for each in samples])})
     assert sorted(sb.Loader(sb.Mix([data, data.select([1])]), sb.Packed(7))[0]["row"]) == [1, 2, 3, 4, 4, 5, 6]
 

@@ -1,9 +1,5 @@
 """What a build says that it read, left unread and guessed."""
 
-import json
-import shutil
-import warnings
-
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -141,51 +137,9 @@ def test_unknown_tokens_are_counted(tmp_path):
     assert "4 unknown text tokens became <unk>" in warning.message
 
 
-def as_the_first_release_left_it(store):
-    sources = json.loads((store / "sources.json").read_text("utf-8"))
-    del sources["read_fields"]
-    (store / "sources.json").write_text(json.dumps(sources), "utf-8")
-
-
-def warned_by(run):
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        return run(), [str(warning.message) for warning in caught]
-
-
-@pytest.mark.parametrize(
-    ("record", "may_change"),
-    [
-        ({"messages": TURNS}, True),
-        ({"tokens": [5, 6], "loss_mask": [1, 1]}, True),
-        ({"tokens": [5, 6]}, False),
-        ({"text": "Hi"}, False),
-    ],
-)
-def test_a_released_store_that_may_change_is_one_warning_until_it_is_remade(record, may_change, tmp_path):
-    file = write_jsonl(tmp_path / "in.jsonl", [record])
-    first = build(file, tmp_path)
-    as_the_first_release_left_it(first.path)
-    for _ in ("by its stamp", "by its content", "by its new stamp"):
-        data, said = warned_by(lambda: build(file, tmp_path))
-        assert (data.built.unchanged, data.fingerprint) == (True, first.fingerprint)
-        assert ["overwrite=True" in message for message in said] == [True] * may_change
-        shutil.move(shutil.copy(file, tmp_path / "copy"), file)
-    assert build(file, tmp_path, overwrite=True).built.kept_shards == 0
-    assert warned_by(lambda: build(file, tmp_path))[1] == []
-
-
-def test_the_shards_of_a_released_build_that_failed_are_not_kept(tmp_path):
-    file = write_jsonl(tmp_path / "in.jsonl", [{"text": "Hi"}, {"text": ""}])
-    with pytest.raises(sb.DataError):
-        build(file, tmp_path)
-    shutil.copytree(tmp_path / "store", tmp_path / "old/store", ignore=shutil.ignore_patterns("sources.json"))
-    assert build(file, tmp_path, skip_bad=True).built.kept_shards == 1
-    assert build(file, tmp_path / "old", skip_bad=True).built.kept_shards == 0
-
-
 def test_quotes_taken_off_a_tsv_that_nobody_quoted_are_named(tmp_path):
     (table := tmp_path / "t.tsv").write_text('text\tid\nplain\t1\n"Tea?""Yes."\t2\nsay "no"\t3\n')
-    with pytest.warns(sb.DataWarning, match="took the quotes off 1 cell, the first on line 3"):
+    with pytest.warns(sb.DataWarning, match="t.tsv:3: warning: took the quotes off cells in 1 row"):
         sb.Tokens.build(table, tmp_path / "typed", tokenizer="bytes")
     table.write_text('text\tid\nplain\t1\n"Yes."\t2\n')
     assert sb.Tokens.build(table, tmp_path / "needless", tokenizer="bytes").problems

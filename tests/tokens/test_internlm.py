@@ -30,8 +30,8 @@ def test_export_recreates_subfolders_with_true_metas(tmp_path):
     ("meta", "words"),
     [
         ([[0, 1], [16, 1], [0, 1]], "lists|entry"),
-        ([[0, 1], [16, 2], [32, 1]], "entry 1 of the meta gives the offset 16 and 2 tokens"),
-        ([[0, 1], [16, 1]], "lists 2 records, but the file has 3"),
+        ([[0, 1], [17, 1], [32, 1]], "entry 1 of the meta gives the offset 17"),
+        ([[0, 1], [16, 1]], "lists 2 records, but the file has more"),
         (np.array([{}], object), "not a NumPy file of integers"),
     ],
 )

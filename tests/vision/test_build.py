@@ -102,7 +102,7 @@ def test_all_faults_are_named_in_one_pass(build, tmp_path):
         "has 2 marks for an image, but 'images' has 1 image",
         "has 0 marks for an image, but 'images' has 1 image",
         "has 1 mark for an image, but 'images' has 0 images",
-        "'gone.png' is missing; correct the path or --root (root=); also, image 1, 'cut.jpg': the image is cut off",
+        "'gone.png' is missing; correct the path or --root (root=); also, image 1: 'cut.jpg': the image is cut off",
         "image 0, 'train.jsonl': not an image",
         "'thread.png': it is 402 x 2, but Qwen takes none beyond 200 to 1",
         "is a URL, and a build fetches nothing",

@@ -135,7 +135,7 @@ class _Build:
         folder.publish(
             self.folder, manifest, self._sources(manifest, None if are_inputs else digest_json(links)), problems, old
         )
-        self.summary.unchanged = old == manifest and not self.summary.new_shards
+        self.summary.unchanged = not self.summary.new_shards if old == manifest else is_guarded
         _log.info("%s: kept %d finished shards, made %d", self.folder, *astuple(self.summary)[1:])
         account.warn_of(problems, self.folder / folder.PROBLEMS)
 

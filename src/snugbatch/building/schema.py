@@ -1,7 +1,7 @@
 """From a block of records to the columns of a shard: the same steps for every kind."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -55,12 +55,7 @@ class Schema:
                 if isinstance(value, BadRecordError) and block.present[row]:
                     block.reject(row, str(value))
                 elif value is None and block.present[row] and not is_given:
-                    found = list_keys(
-                        key for key, rows in block.keys.items() if row in rows[rows.searchsorted(row) :][:1]
-                    )
-                    block.reject(
-                        row, f"the field {quote(field.key)} is missing (found: {found}); add it, or name another key"
-                    )
+                    block.reject(row, _missing(str(field.key), block.keys_of(row)))
         return values
 
     def learn(self, block: Block) -> dict[str, Counter[str] | None]:
@@ -109,6 +104,12 @@ class Schema:
         own = [name for name in self.fields if name not in self.kept] or list(self.fields)
         lead = max(own, key=lambda name: self.fields[name].subject_rank)
         return {KEY: key, SUBJECT: subjects[lead] if self.fields[lead].subject_rank else key}
+
+
+def _missing(key: str, found: Sequence[str]) -> str:
+    if not found:
+        return "the record has no fields; write it as an object with a key for each field"
+    return f"the field {quote(key)} is missing (found: {list_keys(found)}); add it, or name another key"
 
 
 def _group_starts(files: Array, group: int) -> Array | None:

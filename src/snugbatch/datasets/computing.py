@@ -160,7 +160,7 @@ class Computation:
                     values[name] = FIELDS[form].encode(columns[name][entry])
                 self._results.add(sample, values)
             except ValueError as error:
-                reason = str(error).partition(";")[0].removesuffix(", mend it")
+                reason = str(error).partition(";")[0]
                 problems.error(*_place(self._data, sample), f"{name} of sample {sample} cannot be stored: {reason}")
         if problems:
             raise DataError("Mend the function, or select the other samples. What is done so far is kept.", problems)

@@ -243,7 +243,7 @@ class Pairs(StoredDataset):
         return map(self._described, range(len(self)))
 
     def _traits(self) -> dict[str, object]:
-        return {**super()._traits(), "layout": self._layout}
+        return {"layout": self._layout, **super()._traits()}
 
     def _fit(self, data: BaseDataset, strategy: Strategy) -> Strategy:
         if not strategy.pads:

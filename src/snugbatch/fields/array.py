@@ -54,7 +54,7 @@ class Array(Field):
 
     def encode(self, value: Any) -> NumPyArray:
         if isinstance(value, Mapping) and value and self.axis == 0 and set(map(type, value)) == {int}:
-            return np.concatenate([self.encode(variant) for variant in value.values()])
+            return np.concatenate([self._variant(number, own) for number, own in value.items()])
         value = _loaded(value) if isinstance(value, str | Path) else value
         try:
             given = np.asarray(value)
@@ -67,8 +67,8 @@ class Array(Field):
         array, unfit = self._cast(given)
         if unfit.any():
             at = np.unravel_index(unfit.argmax(), unfit.shape)
-            fix = f"which {array.dtype.name} cannot hold; choose another dtype" if np.isfinite(given[at]) else "mend it"
-            raise ValueError(f"the value at {list(map(int, at))} is {given[at]}, {fix}")
+            fix = f", which {array.dtype} cannot hold; choose another dtype" if np.isfinite(given[at]) else "; mend it"
+            raise ValueError(f"the value at {list(map(int, at))} is {given[at]}{fix}")
         return array
 
     def size(self, stored: Any) -> int:
@@ -119,6 +119,12 @@ class Array(Field):
 
     def _shared_shape(self, stored: Any) -> tuple[int, ...]:
         return tuple(stored.shape if self.axis is None else np.delete(stored.shape, self.axis).tolist())
+
+    def _variant(self, number: int, value: Any) -> NumPyArray:
+        try:
+            return self.encode(value)
+        except ValueError as error:
+            raise ValueError(f"variant {number}: {error}" if number >= 0 else str(error)) from None
 
     def _cast(self, given: NumPyArray) -> tuple[NumPyArray, NumPyArray]:
         """The numbers in the stored type, and which of them it does not hold."""

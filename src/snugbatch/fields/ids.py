@@ -87,7 +87,7 @@ class IdsReader(FieldReader):
         return self.table.has(self.column("loss"))
 
     def traits(self) -> dict[str, object]:
-        return {f"tokenizer of {self.name}" if self._stored.kept else f"{self.name} tokenizer": EncoderIdentity(self)}
+        return {f"tokenizer of {self.name}": EncoderIdentity(self)}
 
     def read(self, batch: BatchPlan) -> Ragged:
         pieces = self._marked(batch.indices, batch.starts, batch.lengths.ravel())

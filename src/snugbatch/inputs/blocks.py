@@ -107,6 +107,9 @@ class Block:
                     having[key].append(row)
         return {key: np.array(rows) for key, rows in having.items() if isinstance(key, str)}
 
+    def keys_of(self, row: int) -> list[str]:
+        return [key for key, rows in self.keys.items() if row in rows[rows.searchsorted(row) :][:1]]
+
     def has(self, *keys: str) -> bool:
         """Whether some record has one of these keys."""
         return bool(self._spellings(keys))
@@ -198,7 +201,7 @@ class Block:
                 if len(own):
                     self.tally(topic, key if number < _MOST_KEYS else "(others)", own[0], len(own))
         for row, messages in sorted(self._faults.items()):
-            self.found.problems.error(*self.place(row), "; also, ".join(messages))
+            self.found.problems.error(*self.place(row), "; also, ".join(dict.fromkeys(messages)))
         order = {file.name: number for number, file in enumerate(self.files)} if self.found.problems else {}
         self.found.problems.sort(key=lambda problem: (order.get(problem.file, 0), problem.line or 0))
         return self.found

@@ -60,13 +60,11 @@ class ParallelFiles(Source):
                 break
         longer, shorter = feeds if feeds[0].held else feeds[::-1]
         if not longer.rest_is_blank():
-            message = (
-                f"this file has {count(longer.lines, 'line')}, but {shorter.name} has {shorter.lines:,}; each line of"
-                " the one must pair with that line of the other, so look for a line that is missing or stray"
-            )
-            self.found.problems.error(longer.name, shorter.lines + 1, message)
+            counts = f"{longer.name} has {count(longer.lines, 'line')}, but {shorter.name} has {shorter.lines:,}"
+            fix = "each line of the one must pair with that line of the other, so look for one that is missing or stray"
+            self.found.problems.error(longer.name, shorter.lines + 1, f"this line has no mate; {fix}")
             self.found.problems += longer.problems
-            self.found.refusal = _MISMATCHED
+            self.found.refusal = f"{counts}; {_MISMATCHED}"
 
 
 class _Feed:
