@@ -326,7 +326,7 @@ class Tokens(StoredDataset):
             laid_out = rows.lay_out(batch, pieces := ids.read(batch), self.pad_id)
             collated = rows.for_transformers(batch, laid_out, ids)
             if self._fixed_shapes:
-                collated |= rows.fixed_shapes(collated)
+                collated |= rows.fixed_shapes(batch, collated)
             if self._masking is not None:
                 collated |= self._masking.inputs_and_labels(batch, pieces, self.pad_id)
                 del collated["num_items_in_batch"]

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -11,10 +12,13 @@ from snugbatch.core.types import Array, Batch
 from snugbatch.fields.ids import IdsReader
 from snugbatch.fields.readers import FieldReader
 from snugbatch.planning.batch import BatchPlan
+from snugbatch.planning.plan import Plan
 from snugbatch.tokenizing.marks import IGNORED
 
-EXTRAS = ("indices", "segment_ids", "source_ids", "attention_mask")
+EXTRAS = ("indices", "segment_ids", "source_ids", "attention_mask", "seq_idx")
 _IDS, _LABELS, _POSITIONS = range(3)
+_FEWEST_FIXED_SEGMENTS = 64
+_MOST_ENTRIES: "WeakKeyDictionary[Plan, int]" = WeakKeyDictionary()
 
 
 class Rows(NamedTuple):
@@ -75,14 +79,28 @@ def for_transformers(batch: BatchPlan, rows: Rows, ids: FieldReader) -> Batch:
     return collated
 
 
-def fixed_shapes(collated: Batch) -> Batch:
+def fixed_shapes(batch: BatchPlan, collated: Batch) -> Batch:
     """Other values for the keys that vary though the rows do not: a compiler takes a Python number for a constant."""
     fixed: Batch = {"num_items_in_batch": np.array(collated["num_items_in_batch"], np.float32)}
     if (bounds := collated.get("cu_seq_lens_q")) is not None:
-        bounds = np.pad(bounds, (0, collated["input_ids"].size + 1 - len(bounds)), "edge")  # segments of no length
+        bounds = np.pad(bounds, (0, _most_segments(batch) + 1 - len(bounds)), "edge")  # segments of no length
         fixed |= {"cu_seq_lens_q": bounds, "cu_seq_lens_k": bounds.copy()}
         fixed |= dict.fromkeys(["max_length_q", "max_length_k"], collated["input_ids"].shape[1])
     return fixed
+
+
+def _most_segments(batch: BatchPlan) -> int:
+    """A bound for all packed batches of this one's plan. FlashAttention's backward pass takes memory for each segment.
+
+    It is a power of two, so that another epoch seldom has another.
+    """
+    entries, (height, width) = len(batch), batch.shape
+    if isinstance(plan := batch._plan, Plan):
+        if plan not in _MOST_ENTRIES:
+            _MOST_ENTRIES[plan] = int(np.diff(plan._layout.first_entry(np.arange(len(plan._layout) + 1))).max())
+        entries = _MOST_ENTRIES[plan]
+    paddings = height * -(-width // (batch.strategy.longest_piece or width))
+    return min(max(1 << (entries + paddings - 1).bit_length(), _FEWEST_FIXED_SEGMENTS), height * width)
 
 
 def extra_keys(batch: BatchPlan, rows: Rows, extras: Collection[str]) -> Batch:
@@ -93,6 +111,8 @@ def extra_keys(batch: BatchPlan, rows: Rows, extras: Collection[str]) -> Batch:
         collated["segment_ids"] = _segment_ids(batch, rows)
     if "attention_mask" in extras:
         collated["attention_mask"] = _block_mask(rows)
+    if "seq_idx" in extras:
+        collated["seq_idx"] = np.cumsum(rows.positions == 0, axis=1, dtype=np.int32) - 1
     return collated
 
 
