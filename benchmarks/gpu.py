@@ -1,7 +1,8 @@
-"""What only GPUs can show: pinned memory, bfloat16, a variable-length kernel, and `balance` over several ranks.
+"""What only GPUs can show: pinned memory, bfloat16, variable-length kernels, and `balance` over several ranks.
 
     torchrun --nproc-per-node 8 -m benchmarks.gpu --attention flash_attention_2
 
+`use_packed_attention` is always among the runs, and needs nothing installed; without FlashAttention, give `sdpa`.
 It makes up its data, with long-tailed lengths, and is not among those that `python -m benchmarks` runs.
 """
 
@@ -18,9 +19,10 @@ from torch.nn.parallel import DistributedDataParallel
 
 import snugbatch as sb
 from benchmarks.harness import Table, agree, scratch
-from snugbatch.integrations.transformers import check_packing
+from snugbatch.integrations.transformers import check_packing, use_packed_attention
 
 VOCABULARY, WARM_UP = 8192, 3
+OURS = "use_packed_attention"
 
 
 def options_from(arguments: Sequence[str] | None) -> argparse.Namespace:
@@ -39,7 +41,10 @@ def llama(options: argparse.Namespace, attention: str) -> torch.nn.Module:
     sizes = {"hidden_size": options.width, "intermediate_size": 4 * options.width, "num_hidden_layers": options.layers}
     sizes |= {"num_attention_heads": max(options.width // 128, 1), "max_position_embeddings": options.tokens}
     config = transformers.LlamaConfig(vocab_size=VOCABULARY, **sizes)
-    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation=attention, dtype=torch.bfloat16)
+    stock = "sdpa" if attention == OURS else attention
+    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation=stock, dtype=torch.bfloat16)
+    if attention == OURS:
+        use_packed_attention(model)
     return model.to(options.device)
 
 
@@ -80,6 +85,7 @@ def measure(options: argparse.Namespace) -> Table:
     runs = [
         ("`Padded`", sb.Padded(options.tokens), "sdpa", pinned),
         ("`Packed`", packed, "sdpa", pinned),
+        ("`Packed`", packed, OURS, pinned),
         ("`Packed`, without pinned memory", packed, kernel, {}),
         ("`Packed`", packed, kernel, pinned),
         ("`Packed(balance=True)`", sb.Packed(options.tokens, balance=True), kernel, pinned),

@@ -8,4 +8,4 @@ from benchmarks import gpu
 def test_it_runs_on_the_cpu_and_its_losses_agree():
     sizes = ["--tokens", "64", "--width", "16", "--layers", "1", "--steps", "3"]
     table = gpu.measure(gpu.options_from([*sizes, "--device", "cpu", "--attention", "sdpa"]))
-    assert [float(row[-1]) for row in table.rows] == pytest.approx([math.log(gpu.VOCABULARY)] * 5, rel=0.01)
+    assert [float(row[-1]) for row in table.rows] == pytest.approx([math.log(gpu.VOCABULARY)] * 6, rel=0.01)
