@@ -20,6 +20,7 @@ CONFIGS = {
     "llama": _DECODER | {"num_key_value_heads": 1},
     "qwen2": _DECODER | {"num_key_value_heads": 1},
     "mixtral": _DECODER | {"num_key_value_heads": 1, "num_local_experts": 4},
+    "lfm2": _DECODER | {"num_key_value_heads": 1, "layer_types": ["conv", "full_attention"]},
     "gpt2": {"n_embd": 16, "n_layer": 2, "n_head": 2, "resid_pdrop": 0, "embd_pdrop": 0, "attn_pdrop": 0},
     "bloom": {"hidden_size": 16, "n_layer": 2, "n_head": 2},
     "mpt": {"d_model": 16, "n_layers": 2, "n_heads": 2},

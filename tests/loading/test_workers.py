@@ -207,6 +207,22 @@ def test_workers_end_with_a_killed_parent_and_torch_is_never_imported():
     assert (result.returncode, result.stdout) == (-signal.SIGKILL, "2 False\n"), result.stderr
 
 
+HALF_READ_SCRIPT = """
+import sys
+import snugbatch as sb
+
+data, strategy = sb.Tokens.build([{"input_ids": [1, 2]}] * 100, sys.argv[1], jobs=1), sb.Padded(batch_size=2)
+loaders = [sb.Loader(data, strategy, worker_type=kind) for kind in ("thread", "process")]
+iterators = [iter(loader) for loader in (*loaders, sb.Stream({"a": data}, [sb.Phase(50, strategy)]))]
+print([len(next(batches)["input_ids"]) for batches in iterators])
+"""
+
+
+def test_half_read_iterators_end_in_silence_at_exit(tmp_path):
+    result = subprocess.run([sys.executable, "-c", HALF_READ_SCRIPT, tmp_path / "s"], capture_output=True, text=True)
+    assert (result.stdout, result.stderr) == ("[2, 2, 2]\n", "")
+
+
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_persistent_dataloader_workers_follow_the_epoch(method):
     from torch.utils.data import DataLoader

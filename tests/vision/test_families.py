@@ -103,6 +103,14 @@ def test_an_images_tokens_follow_from_its_size(family, settings):
     check()
 
 
+@pytest.mark.parametrize("limit", [{"max_pixels": 256}, {"min_pixels": 6400, "max_pixels": 12_800}], ids=str)
+def test_limits_set_on_qwens_image_processor_hold_for_tokens_and_pixels_alike(build, limit):
+    limited = new_processor("qwen2_vl")
+    vars(limited.image_processor).update(limit)
+    for batch in sb.Loader(build(RECORDS, processor=limited), sb.Packed(4096)):
+        assert (batch["input_ids"] == limited.image_token_id).sum() * 4 == len(batch["pixel_values"])
+
+
 def test_a_known_processor_with_settings_of_its_own_is_run_on_each_sample(build, folder):
     uncropped = new_processor("llava", do_center_crop=False)
     data = build(RECORDS[:1], processor=uncropped)

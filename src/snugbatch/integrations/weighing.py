@@ -11,6 +11,7 @@ from snugbatch.core.checks import one_of
 from snugbatch.core.launchers import process_group
 from snugbatch.core.types import Batch
 from snugbatch.datasets.protocol import Dataset
+from snugbatch.loading.base import Prepare
 from snugbatch.loading.loader import Loader
 from snugbatch.loading.streaming.stream import Stream
 from snugbatch.planning.batch import BatchPlan
@@ -36,19 +37,19 @@ def checked_reduction(reduction: Any) -> Reduction | None:
     return None if reduction is None else one_of("loss_reduction", reduction, ("tokens", "samples", "sum"))
 
 
-def parts_of(loader: Loader | Stream, reduction: Reduction | None) -> Generator[Part]:
-    """One iteration of the loader."""
-    with closing(iter(loader)) as batches:
+def parts_of(loader: Loader | Stream, reduction: Reduction | None, prepare: Prepare = None) -> Generator[Part]:
+    """One iteration of the loader, whose workers `prepare` each batch."""
+    with loader._preparing(prepare), closing(iter(loader)) as batches:
         for batch in batches:
             data, plan = loader._last_handed()
-            yield _without_fillers(loader, data, Part(batch, plan), reduction)
+            yield _without_fillers(loader, data, Part(batch, plan), reduction, prepare)
 
 
-def parts_in_place(loader: Loader, plan: Plan, reduction: Reduction | None) -> Generator[Part]:
+def parts_in_place(loader: Loader, plan: Plan, reduction: Reduction | None, prepare: Prepare = None) -> Generator[Part]:
     """This rank's batches of a plan, for an evaluation. The loader's position stays as it is."""
-    with closing(loader._batches_of(plan)) as batches:
+    with loader._preparing(prepare), closing(loader._batches_of(plan)) as batches:
         for _, own, batch in batches:
-            yield _without_fillers(loader, loader.data, Part(batch, own), reduction)
+            yield _without_fillers(loader, loader.data, Part(batch, own), reduction, prepare)
 
 
 def count_of(batch: Batch, samples: int, reduction: Reduction, *, shifted: bool = False) -> Any:
@@ -99,12 +100,19 @@ def _total(loader: Loader | Stream, own: int, reduction: Reduction) -> float:
         return own
     if not (group := process_group()):
         raise RuntimeError('loss_reduction="tokens" adds up the targets of all ranks; call init_process_group first')
-    counts = [0] * group.get_world_size()
-    group.all_gather_object(counts, own)
-    return sum(counts) * loader.world_size / len(counts)  # Under tensor parallelism several processes are one rank.
+    import torch
+
+    # A backend such as NCCL takes no tensor of the CPU's. Its config reads "cuda:nccl".
+    kinds = [pair.partition(":")[0] for pair in group.get_backend_config().split(",")]
+    total = torch.tensor(own, device="cpu" if "cpu" in kinds else loader._tensors.device_of_kind(kinds[0]))
+    group.all_reduce(total)
+    processes: int = group.get_world_size()
+    return int(total) * loader.world_size / processes  # Under tensor parallelism several processes are one rank.
 
 
-def _without_fillers(loader: Loader | Stream, data: Dataset, part: Part, reduction: Reduction | None) -> Part:
+def _without_fillers(
+    loader: Loader | Stream, data: Dataset, part: Part, reduction: Reduction | None, prepare: Prepare
+) -> Part:
     """Collates a batch anew if its fillers would add to the loss. Leaving them out is right for any loss.
 
     A batch of nothing else stays, and counts for 0: it must go through the model, or the other ranks would wait.
@@ -113,7 +121,7 @@ def _without_fillers(loader: Loader | Stream, data: Dataset, part: Part, reducti
     if reduction is None or part.samples in (0, len(plan)) or (reduction == "tokens" and _has_inert_fillers(part)):
         return part
     plan = plan.take(~plan.filler)
-    return Part(loader._collate(data, plan), plan)
+    return Part(loader._collate(data, plan, prepare), plan)
 
 
 def _has_inert_fillers(part: Part) -> bool:

@@ -1,12 +1,13 @@
 """What `Loader` and `Stream` share: their options, the step count, and the way from plans to batches."""
 
+import atexit
 import multiprocessing
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from snugbatch.core.checks import one_of, whole_number
 from snugbatch.core.types import Batch
@@ -30,6 +31,8 @@ class Segment:
 
 
 S = TypeVar("S", bound=Segment)
+#: What a trainer does to each collated batch, if anything.
+Prepare: TypeAlias = Callable[[Batch], Batch] | None
 
 
 class BaseLoader(ABC):
@@ -38,6 +41,7 @@ class BaseLoader(ABC):
     #: Whether the next iteration goes on from `step`. If not, it starts the epoch again.
     _resuming = True
     _last_batch: tuple[Dataset, BatchPlan] | None = None
+    _prepare: Prepare = None
 
     def __init__(
         self,
@@ -61,7 +65,7 @@ class BaseLoader(ABC):
         self._start_method = one_of("start_method", start_method, (None, *multiprocessing.get_all_start_methods()))
         if start_method is not None and worker_type != "process":
             raise ValueError(f'start_method={start_method!r} needs worker_type="process"')
-        self._tensors = Tensors(tensors, device)
+        self._tensors = Tensors(tensors, device, rank=self._rank)
         self._step = 0
         self._seeks = 0  # Lets an iterator notice that the position was moved under it.
 
@@ -83,7 +87,7 @@ class BaseLoader(ABC):
         return self._step
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_last_batch": None}
+        return {**vars(self), "_last_batch": None, "_prepare": None}
 
     def _last_handed(self) -> tuple[Dataset, BatchPlan]:
         """What the batch just handed over was made from."""
@@ -111,9 +115,23 @@ class BaseLoader(ABC):
                 "a stream; start a new one"
             )
 
-    def _collate(self, data: Dataset, plan: BatchPlan) -> Batch:
+    @contextmanager
+    def _preparing(self, prepare: Prepare) -> Iterator[None]:
+        """Have the workers of an iteration that starts within the block apply `prepare` to each batch."""
+        self._prepare = prepare
+        try:
+            yield
+        finally:
+            self._prepare = None
+
+    def _collate(self, data: Dataset, plan: BatchPlan, prepare: Prepare = None) -> Batch:
         """Make one batch in this thread, on its device."""
-        return self._tensors.move(self._tensors.convert(collate(data, plan)))
+        return self._tensors.move(self._ready(collate(data, plan), prepare))
+
+    def _ready(self, collated: Batch, prepare: Prepare) -> Batch:
+        """All that a worker can do to a collated batch."""
+        batch = self._tensors.convert(collated)
+        return self._tensors.pin(prepare(batch) if prepare else batch)
 
     def _batches(
         self, steps: range, segment_at: Callable[[int], S], halfway: Callable[[], object] = lambda: None
@@ -122,8 +140,10 @@ class BaseLoader(ABC):
 
         The workers stop before the last batch is given, so nobody has to exhaust or close the iterator.
         """
+        prepare = self._prepare
         if not (self._workers and steps):
-            yield from ((one, plan, self._collate(one.data, plan)) for one, plan in self._plans(steps, segment_at))
+            for segment, plan in self._plans(steps, segment_at):
+                yield segment, plan, self._collate(segment.data, plan, prepare)
             return
         processes: WorkerProcesses | None = None
 
@@ -131,10 +151,12 @@ class BaseLoader(ABC):
             segment = segment_at(step)
             plan = segment.plan.batch(step - segment.first_step, self._rank_in(segment.plan))
             batch = processes.collate(plan.step) if processes else collate(segment.data, plan)
-            return segment, plan, self._tensors.convert(batch)
+            return segment, plan, self._ready(batch, prepare)
 
         workers = min(self._workers, len(steps))
         with ExitStack() as stack:
+            atexit.register(stack.close)  # By the time that Python collects a half-read iterator, modules are gone.
+            stack.callback(atexit.unregister, stack.close)
             if self._worker_type == "process":  # Only a Loader has this option, and it iterates over one segment.
                 only = segment_at(steps.start)
                 processes = stack.enter_context(

@@ -4,6 +4,8 @@ from snugbatch.core.checks import whole_number
 from snugbatch.core.launchers import LAUNCHERS, TORCHRUN, launched_world_size, number_in, process_group
 from snugbatch.core.problems import warn
 
+_LOCAL_RANKS = ("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
+
 
 def find_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
     """The rank and world size: as given, or from torch.distributed, or from the launcher, or else 0 of 1."""
@@ -15,6 +17,15 @@ def find_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
     if rank >= world_size:
         raise ValueError(f"rank must be below world_size, but rank is {rank} and world_size is {world_size}")
     return rank, world_size
+
+
+def local_rank(rank: int) -> int:
+    """This process's number on its machine as the launcher gives it, or else among all. 0 if it trains alone."""
+    group = process_group()
+    if not (group or rank or number_in(TORCHRUN.rank)):
+        return 0
+    given = (number for number in map(number_in, _LOCAL_RANKS) if number is not None)
+    return next(given, group.get_rank() if group else rank)
 
 
 def warn_of_wrong_rank(rank: int, world_size: int) -> None:

@@ -11,22 +11,24 @@ from snugbatch.core.checks import one_of
 from snugbatch.core.extras import require
 from snugbatch.core.problems import quote
 from snugbatch.core.types import Batch
+from snugbatch.loading.ranks import local_rank
 
 
 class Tensors:
     """Applies a loader's `tensors` and `device` options to its batches."""
 
-    def __init__(self, tensors: str, device: Any = None) -> None:
+    def __init__(self, tensors: str, device: Any = None, *, rank: int = 0) -> None:
         self._is_torch = one_of("tensors", tensors, ("numpy", "torch")) == "torch"
         if self._is_torch:
             require("torch", extra="torch", purpose='tensors="torch"')
         elif device is not None:
             raise ValueError(f'device={quote(device)} needs tensors="torch"')
-        self._device = None if device is None else _checked_device(device)
+        self._rank = rank
+        self._device = None if device is None else _checked_device(device, rank)
         self._pins = self._device is not None and self._device.type == "cuda"
 
     def convert(self, batch: Batch) -> Batch:
-        """Turn arrays into tensors, in pinned memory if they are bound for a GPU. A worker can do this ahead."""
+        """Turn arrays into tensors."""
         if not self._is_torch:
             return batch
         import torch
@@ -37,11 +39,20 @@ class Tensors:
             # torch shares the memory, and cannot do so with a read-only or reversed array.
             return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"]))
 
-        batch = _map_leaves(tensor, batch, np.ndarray)
-        if self._pins:
-            with torch.cuda.device(self._device):
-                return _map_leaves(torch.Tensor.pin_memory, batch, torch.Tensor)
-        return batch
+        return _map_leaves(tensor, batch, np.ndarray)
+
+    def pin(self, batch: Batch) -> Batch:
+        """Put tensors in pinned memory, if they are bound for a GPU."""
+        if not self._pins:
+            return batch
+        import torch
+
+        with torch.cuda.device(self._device):
+            return _map_leaves(lambda tensor: tensor.pin_memory() if tensor.is_cpu else tensor, batch, torch.Tensor)
+
+    def device_of_kind(self, kind: str) -> Any:
+        """The batches' device if it is of that kind, such as "cuda", and else this rank's."""
+        return self._device if self._device and self._device.type == kind else _checked_device(kind, self._rank)
 
     def move(self, batch: Batch) -> Batch:
         """Move tensors to the device. Do this last, so that prefetched batches take no memory there."""
@@ -52,7 +63,7 @@ class Tensors:
         return _map_leaves(lambda tensor: tensor.to(self._device, non_blocking=self._pins), batch, torch.Tensor)
 
 
-def _checked_device(given: Any) -> Any:
+def _checked_device(given: Any, rank: int) -> Any:
     import torch
 
     try:
@@ -63,8 +74,10 @@ def _checked_device(given: Any) -> Any:
         return device
     if not torch.cuda.is_available():
         raise ValueError(f'device is {quote(given)}, but torch finds no CUDA device; try device="cpu"')
-    # Each thread has a current device of its own, so the workers need the number.
-    return torch.device("cuda", torch.cuda.current_device() if device.index is None else device.index)
+    if device.index is not None:
+        return device
+    # Each thread has a current device of its own, so the workers need the number. It is 0 on every rank until set.
+    return torch.device("cuda", torch.cuda.current_device() or local_rank(rank) % torch.cuda.device_count())
 
 
 def _map_leaves(function: Callable[[Any], Any], batch: Batch, kind: type) -> Batch:

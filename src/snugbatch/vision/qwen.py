@@ -50,7 +50,9 @@ class Qwen(KnownFamily):
                 f"it is {size[0]} x {size[1]}, but Qwen takes none beyond {_MOST_ASPECT} to 1; crop it"
             )
         side, area = self.settings["patch_size"] * self.settings["merge_size"], size[0] * size[1]
-        least, most = self.settings["size"]["shortest_edge"], self.settings["size"]["longest_edge"]
+        # Where these two were set on the image processor, they override its `size`.
+        least = self.settings.get("min_pixels") or self.settings["size"]["shortest_edge"]
+        most = self.settings.get("max_pixels") or self.settings["size"]["longest_edge"]
         tokens = math.prod(round(length / side) for length in size)
         if tokens * side**2 > most:
             tokens = math.prod(max(math.floor(length / math.sqrt(area / most) / side), 1) for length in size)

@@ -10,7 +10,9 @@ from snugbatch.fields.ids import first_with_id_from
 from snugbatch.fields.preference import SIDES
 from snugbatch.integrations.transformers import trl
 from snugbatch.integrations.transformers.losses import head_of
-from snugbatch.integrations.transformers.models import language_model_in, unwrapped
+from snugbatch.integrations.transformers.models import language_model_in, takes_4d_mask, token_table_of, unwrapped
+from snugbatch.integrations.transformers.packing import NO_4D_MASK
+from snugbatch.integrations.vocabularies import check_tokenizer
 from snugbatch.loading.loader import Loader
 from snugbatch.loading.streaming.stream import Stream
 
@@ -114,8 +116,16 @@ def check_fit(loader: Loader | Stream, trainer: Any) -> None:
                 f"the data's pad_id is {first.pad_id}, but {type(model).__name__} finds the end of a row by the id "
                 f"{own_pad}, and would score the padding; open the data with pad_id={own_pad}"
             )
+        if "attention_mask" in getattr(first, "extras", ()) and not takes_4d_mask(model):
+            raise ValueError(NO_4D_MASK)
+        check_tokenizer(data, getattr(trainer.processing_class, "tokenizer", trainer.processing_class))
         _check_vocabulary(data, trainer.model)
         _check_sound(data, model, trainer.processing_class)
+
+
+def warn_of_skips(name: str, loader: Loader | Stream) -> None:
+    if isinstance(loader, Loader) and (skipped := len(loader.plan.skipped)):
+        warn(f"{name} skips {skipped:,} of its {len(loader.data):,} samples as too long or short for {loader.strategy}")
 
 
 def check_generation(trainer: Any) -> None:
@@ -132,7 +142,7 @@ def _check_vocabulary(data: Any, model: Any) -> None:
     kind, model = getattr(data, "kind", None), language_model_in(model)
     if kind not in ("tokens", "preferences", "pairs") or model is None:
         return
-    size = model.get_input_embeddings().num_embeddings
+    size = token_table_of(model).num_embeddings
     if (pad_id := getattr(_first_part(data), "pad_id", 0)) >= size:
         raise ValueError(f"pad_id is {pad_id}, but the model's vocabulary has {size:,} ids; set a lower pad_id")
     if kind == "preferences":

@@ -10,6 +10,7 @@ from accelerate.utils import gather, recursively_apply
 
 from snugbatch.core.types import Batch
 from snugbatch.integrations.transformers.gathering import gather_rows
+from snugbatch.integrations.transformers.model_inputs import Adapter
 from snugbatch.integrations.weighing import Part, Reduction, parts_in_place
 from snugbatch.loading.loader import Loader
 
@@ -20,7 +21,7 @@ class Evaluation:
     """Stands in for a DataLoader. It leaves the loader's position alone, so each evaluation sees the same batches."""
 
     def __init__(
-        self, loader: Loader, prepare: Callable[[Batch], Batch], reduction: Reduction | None, device: Any, replicas: int
+        self, loader: Loader, adapter: Adapter, reduction: Reduction | None, device: Any, replicas: int
     ) -> None:
         """`replicas` processes in a row are given the same batches."""
         self.dataset = loader.data  # from which Trainer counts the samples
@@ -28,7 +29,7 @@ class Evaluation:
         #: The real samples of the batch at hand, and what its loss is a mean over.
         self.samples: int = 0
         self.count: Any = 0
-        self._loader, self._prepare, self._device, self._replicas = loader, prepare, device, replicas
+        self._loader, self._adapter, self._device, self._replicas = loader, adapter, device, replicas
         self._plan = loader._whole_current_epoch().plan
         self._at_last_step, self._loss_sum, self._total = False, 0.0, 0
         self._rows = [np.empty(0, np.int64)]
@@ -37,12 +38,13 @@ class Evaluation:
         return len(self._plan)
 
     def __iter__(self) -> Iterator[Batch]:
-        with closing(parts_in_place(self._loader, self._plan, self.reduction or "tokens")) as parts:
+        parts = parts_in_place(self._loader, self._plan, self.reduction or "tokens", self._adapter.ahead)
+        with closing(parts):
             for step, part in enumerate(parts):
                 self._at_last_step, self.samples = step == len(self) - 1, part.samples
                 if not self._plan.strategy.packs:
                     self._rows.append(self.gather(self._places(part)).cpu().numpy())
-                yield self._prepare(part.batch)
+                yield self._adapter.at_hand(part.batch)
 
     def add_loss(self, mean: Any) -> None:
         if count := int(self.count):

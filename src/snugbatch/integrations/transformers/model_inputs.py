@@ -1,7 +1,8 @@
 """From a loader's batch to the inputs that a model takes."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 
@@ -14,11 +15,25 @@ from snugbatch.tokenizing.marks import IGNORED
 _SOUND_INPUTS = ("input_values", "input_features")
 
 
-def batch_adapter(trainer: Any) -> Callable[[Batch], Batch]:
-    tensors, model = Tensors("torch"), unwrapped(trainer.model)
+class Adapter(NamedTuple):
+    """The two stages from a batch to a model's inputs."""
+
+    #: For a loader's workers, so it reads nothing that training changes.
+    ahead: Callable[[Batch], Batch]
+    #: For the training thread.
+    at_hand: Callable[[Batch], Batch]
+
+
+def batch_adapter(trainer: Any, *, generates: bool = False) -> Adapter:
+    args, model = trainer.args, unwrapped(trainer.model)
+    pins = args.dataloader_pin_memory and args.device.type == "cuda"
+    tensors, pinning = Tensors("torch"), Tensors("torch", args.device if pins else None)
     loss_is_outside = trainer.compute_loss_func is not None or trainer.label_smoother is not None
     kept = [*trainer.label_names, *(["labels"] if loss_is_outside else [])]
-    accepted = trl.pair_filter(trainer) if trl.compares_pairs(trainer) else key_filter(trainer.model, keep=kept)
+    if trl.compares_pairs(trainer):
+        accepted = trl.pair_filter(trainer)
+    else:  # `generate` refuses the keys that `forward` passes over.
+        accepted = key_filter(model if generates else trainer.model, keep=kept, named_only=generates)
     needs_decoder_inputs = loss_is_outside and getattr(getattr(model, "config", None), "is_encoder_decoder", False)
     extractor = getattr(trainer.processing_class, "feature_extractor", trainer.processing_class)
 
@@ -31,12 +46,17 @@ def batch_adapter(trainer: Any) -> Callable[[Batch], Batch]:
             batch["attention_mask"] = _mask(batch["input_ids"], batch["input_ids_lengths"])
         if needs_decoder_inputs and "labels" in batch and "decoder_input_ids" not in batch:
             batch["decoder_input_ids"] = _decoder_inputs(model, batch["labels"])  # The model will not see the labels.
-        if (mask := batch.get("attention_mask")) is not None and mask.ndim == 4 and mask.is_floating_point():
-            dtype = next((weight.dtype for weight in model.parameters() if weight.is_floating_point()), mask.dtype)
-            batch["attention_mask"] = mask.to(dtype).clamp(min=torch.finfo(dtype).min)
-        return accepted(batch) if trainer.args.remove_unused_columns else batch
+        return pinning.pin(accepted(batch) if args.remove_unused_columns else batch)
 
-    return adapt
+    return Adapter(adapt, partial(_with_mask_for, model))
+
+
+def _with_mask_for(model: Any, batch: Batch) -> Batch:
+    """Gives a 4-D mask the type that the model has by now."""
+    if (mask := batch.get("attention_mask")) is not None and mask.ndim == 4 and mask.is_floating_point():
+        dtype = next((weight.dtype for weight in model.parameters() if weight.is_floating_point()), mask.dtype)
+        batch["attention_mask"] = mask.to(dtype).clamp(min=torch.finfo(dtype).min)
+    return batch
 
 
 def _name_sound(batch: Batch, main: str, extractor: Any) -> None:

@@ -1,8 +1,8 @@
 """Finding out whether a model keeps packed documents apart."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +11,10 @@ import torch
 from PIL import Image
 
 from snugbatch.core.types import Array, Batch
-from snugbatch.integrations.transformers.models import key_filter, language_model_in
+from snugbatch.integrations.transformers.models import key_filter, language_model_in, takes_4d_mask, token_table_of
+from snugbatch.integrations.transformers.runs import run_of
+from snugbatch.loading.loader import Loader
+from snugbatch.loading.streaming.stream import Stream
 from snugbatch.vision.family import KnownFamily, Shown
 from snugbatch.vision.processors import KNOWN_FAMILIES
 
@@ -21,6 +24,8 @@ _IMAGE = Image.linear_gradient("L").resize((192, 128)).convert("RGB")
 
 # A shift within the row changes only the rounding, far less than this share of a logit even in half precision.
 _SHIFT_TOLERANCE = 0.1
+
+NO_4D_MASK = 'FlashAttention cannot take a 4-D mask, and needs none; open the data without extras=["attention_mask"]'
 
 
 class UncheckableError(TypeError):
@@ -34,38 +39,70 @@ class _Layout:
 
     attention_mask: bool
     family: KnownFamily | None
-    rows: int
+    rows: int = 2
+    seq_idx: bool = False
 
 
-def check_packing(model: Any, *, attention_mask: bool = False, images: bool = True) -> bool:
+def check_packing(
+    model: Any, loader: Loader | Stream | None = None, *, attention_mask: bool = False, images: bool = True
+) -> bool:
     """Whether `model` treats each document of a packed row as if it were alone. If not, a warning says what to do.
 
-    It runs a few tiny batches and leaves the model as it was. `attention_mask` adds the 4-D mask that
-    `Tokens(path, extras=["attention_mask"])` gives. A vision-language model gets the batches of a store that was built
-    with `processor=`, or with `images=False` those of one built with `tokenizer=`.
+    It runs a few tiny batches with the keys and rows of the `loader`'s, and leaves the model as it was. If the model
+    is sharded, all ranks must call this.
+
+    Without a loader, `attention_mask` adds the 4-D mask that `Tokens(path, extras=["attention_mask"])` gives. A
+    vision-language model then gets the batches of a store that was built with `processor=`, or with `images=False`
+    those of one built with `tokenizer=`.
     """
-    advice = packing_advice(model, attention_mask=attention_mask, images=images)
-    if advice:
+    own = _Layout(attention_mask, _family_of(model) if images else None)
+    layouts = [own] if loader is None else _layouts_of(loader, model)
+    if advice := _first_advice(model, layouts):
         warnings.warn(advice, stacklevel=2)
-    elif attention_mask and (dtype := _token_table(model).weight.dtype) != torch.float32:
+    elif any(one.attention_mask for one in layouts) and (dtype := _token_table(model).weight.dtype) != torch.float32:
         message = f"a batch's 4-D mask is float32, which CUDA's attention refuses for a model of {dtype}"
         warnings.warn(f"{message}; outside Trainer, give the model attention_mask.to(model.dtype)", stacklevel=2)
     return advice is None
 
 
-def packing_advice(model: Any, *, attention_mask: bool, images: bool = False, one_row: bool = False) -> str | None:
-    """What is wrong with packed batches for this model and what to do, or None if nothing is."""
-    family = _family_of(model)
-    layout = _Layout(attention_mask, family if images else None, rows=1 if one_row else 2)
+def packing_advice(model: Any, loaders: Iterable[Loader | Stream]) -> str | None:
+    """What is wrong with the loaders' packed batches for this model and what to do, or None if nothing is."""
+    return _first_advice(model, [layout for loader in loaders for layout in _layouts_of(loader, model)])
+
+
+def _layouts_of(loader: Loader | Stream, model: Any) -> list[_Layout]:
+    rows = 1 if all(strategy.rows == 1 for strategy in loader._strategies if strategy.packs) else 2
+    return [
+        _Layout(
+            attention_mask="attention_mask" in batch,
+            family=_family_of(model) if "pixel_values" in batch else None,
+            rows=rows,
+            seq_idx="seq_idx" in batch,
+        )
+        for batch in run_of(loader).packed_examples()
+        if "position_ids" in batch
+    ]
+
+
+def _first_advice(model: Any, layouts: Sequence[_Layout]) -> str | None:
+    distinct = (layout for number, layout in enumerate(layouts) if layout not in layouts[:number])
+    return next(filter(None, (_advice(model, layout) for layout in distinct)), None)
+
+
+def _advice(model: Any, layout: _Layout) -> str | None:
+    if layout.attention_mask and not takes_4d_mask(model):
+        return NO_4D_MASK
+    masked = replace(layout, attention_mask=takes_4d_mask(model))
     remedies = {
-        'open the data with extras=["attention_mask"], which this model heeds': replace(layout, attention_mask=True),
-        "build the store with processor= in place of tokenizer=": replace(layout, family=family),
-        "give sb.Packed rows=1": replace(layout, rows=1) if layout.family else layout,
+        'open the data with extras=["attention_mask"], which this model heeds': masked,
+        "build the store with processor= in place of tokenizer=": replace(layout, family=_family_of(model)),
+        "give sb.Packed rows=1": replace(layout, rows=1),
     }
-    with _evaluating(model):
-        if (fault := _fault(model, layout)) is None:
-            return None
-        fixes = [fix for fix, other in remedies.items() if other != layout and _fault(model, other) is None]
+    if (fault := _fault(model, layout)) is None:
+        return None
+    fixes = [fix for fix, other in remedies.items() if other != layout and _fault(model, other) is None]
+    if not fixes and _fault(model, replace(layout, seq_idx=True, rows=1)) is None:
+        fixes = ['open the data with extras=["seq_idx"], under sb.Packed with rows=1']
     fix = ", or ".join(["use sb.Padded in place of sb.Packed", *fixes])
     return f"{type(model).__name__} does not keep packed documents apart: {fault}; {fix}"
 
@@ -109,7 +146,7 @@ def _fault(model: Any, layout: _Layout) -> str | None:
 
 def _token_table(model: Any) -> Any:
     if (language_model := language_model_in(model)) is not None:
-        return language_model.get_input_embeddings()
+        return token_table_of(language_model)
     for module in model.modules():
         if isinstance(module, torch.nn.Embedding):
             return module
@@ -137,16 +174,19 @@ def _packed(documents: Sequence[Array], layout: _Layout) -> Batch:
     batch: Batch = {"input_ids": np.concatenate(documents).reshape(layout.rows, -1), "position_ids": position_ids}
     batch |= {"cu_seq_lens_q": boundaries, "cu_seq_lens_k": boundaries, "use_cache": False}
     batch |= {"max_length_q": max(lengths), "max_length_k": max(lengths)}
+    segments = (position_ids == 0).cumsum(1, dtype=np.int32) - 1
+    if layout.seq_idx:
+        batch["seq_idx"] = segments
     if layout.attention_mask:
-        segments = (position_ids == 0).cumsum(1)
         batch["attention_mask"] = np.tril(segments[:, None, :, None] == segments[:, None, None, :])
     return batch
 
 
 def _tensors(batch: Batch, weight: Any) -> Batch:
     """On the weight's device. A mask of what is visible becomes one to add to the scores, in the weight's type."""
+    device = "cpu" if weight.is_meta else weight.device  # The hooks of an offloaded model move its inputs.
     batch = {
-        key: torch.from_numpy(value).to(weight.device) if isinstance(value, np.ndarray) else value
+        key: torch.from_numpy(value).to(device) if isinstance(value, np.ndarray) else value
         for key, value in batch.items()
     }
     if (visible := batch.get("attention_mask")) is not None:
@@ -155,19 +195,29 @@ def _tensors(batch: Batch, weight: Any) -> Batch:
 
 
 def _logits(model: Any, batch: Batch) -> Any:
-    output = model(**key_filter(model)(batch))
+    with _leaving_no_trace(model):
+        output = model(**key_filter(model)(batch))
     if isinstance(output, tuple):
         output = output[0]
     return (output["logits"] if isinstance(output, Mapping) else getattr(output, "logits", output)).float()
 
 
 @contextmanager
-def _evaluating(model: Any) -> Iterator[None]:
-    modes = [(module, module.training) for module in model.modules()]
-    model.eval()
+def _leaving_no_trace(model: Any) -> Iterator[None]:
+    """For one forward pass without dropout or gradients, which compiles nothing and leaves the weights sharded."""
+    modes = {module: module.training for module in model.modules()}
+    uncompiled = getattr(torch.compiler, "set_stance", nullcontext)  # since torch 2.6
     try:
-        with torch.no_grad():
+        for module in modes:
+            module.training = False  # `eval` may do more, such as swap kernels or merge adapters.
+        with torch.no_grad(), uncompiled("force_eager"):
             yield
+    except Exception:
+        if hasattr(model, "reset_iter_state"):  # FSDP2 would take the next pass for a part of this one.
+            model.reset_iter_state()
+        raise
     finally:
-        for module, training in modes:
+        for module, training in modes.items():
             module.training = training
+            if hasattr(module, "reshard"):  # An optimizer would otherwise be given FSDP2's gathered copies.
+                module.reshard()

@@ -21,6 +21,7 @@ from snugbatch.integrations.transformers.losses import known_reduction, shifts_l
 from snugbatch.integrations.transformers.model_inputs import batch_adapter
 from snugbatch.integrations.transformers.packing import UncheckableError, packing_advice
 from snugbatch.integrations.transformers.runs import run_of
+from snugbatch.integrations.vocabularies import check_same_vocabularies
 from snugbatch.integrations.weighing import Reduction, checked_reduction, count_of
 from snugbatch.loading.loader import Loader
 from snugbatch.loading.streaming.stream import Stream
@@ -37,7 +38,7 @@ _PRIVATE_METHODS = ("_save_checkpoint", "_get_output_dir", "_get_num_items_in_ba
 class TrainerMixin(_Host):  # type: ignore[misc]
     """Makes any subclass of Trainer train on a Loader or a Stream: `class Mine(TrainerMixin, SFTTrainer)`.
 
-    The loader decides the batches, so the arguments on batch sizes, sampling and data loading have no effect. The loss
+    The loader decides the batches, so the arguments on batch sizes, sampling and workers have no effect. The loss
     of an update, and `eval_loss`, are those of their samples in one batch. For a loss of your own, `loss_reduction`
     says what it is: the mean over a batch's "tokens" (its labels other than -100), over its "samples", or a "sum".
     Each checkpoint holds the loader's state, and resumes under any world size. `verify_packing=False` skips
@@ -66,7 +67,7 @@ class TrainerMixin(_Host):  # type: ignore[misc]
         self._feed: TrainingFeed | None = None
         self._start_feed: Callable[[], None] | None = None
         self._evaluation: Evaluation | None = None
-        self._is_weighing = self._shifted = False
+        self._is_weighing = self._shifted = self._ignores_data_skip = False
         self._stand_in = None
 
         # Subclasses differ in what comes before these two, but the collator always follows the arguments.
@@ -116,6 +117,8 @@ class TrainerMixin(_Host):  # type: ignore[misc]
     def _adopt(self, name: str, loader: Loader | Stream) -> None:
         checks.check_parallelism(self)
         checks.place_loader(name, loader, self, replicas=self._replicas())
+        if self.train_loader is not None:
+            check_same_vocabularies(self.train_loader, loader, name)
         if self._collator is not None:
             checks.check_collator(self._collator, loader, has_other_use=self._has_dataset)
 
@@ -150,28 +153,26 @@ class TrainerMixin(_Host):  # type: ignore[misc]
             self.model._is_accelerate_prepared = False
         feed = TrainingFeed(run_of(loader), batch_adapter(self), self._reduction(), self._check_packing)
         run.enter_context(closing(feed))
-        steps = feed.start(checkpoint, max_steps=self.args.max_steps, epochs=self.args.num_train_epochs)
-        run.enter_context(_set(self, _feed=feed))
+        steps = feed.start(checkpoint, self.args)
+        for name, each in self._loaders().items():
+            checks.warn_of_skips(name, each)
+        run.enter_context(_set(self, _feed=feed, _ignores_data_skip=self.args.ignore_data_skip))
         run.enter_context(_set(self.args, max_steps=steps, ignore_data_skip=True, average_tokens_across_devices=True))
         self.callback_handler.callbacks.insert(0, feed)  # first, so that the others see the true epoch
         run.callback(self.remove_callback, feed)
 
     def _check_packing(self) -> None:
         loaders = self._loaders().values() if self._verify_packing else ()
-        batches = [batch for loader in loaders for batch in run_of(loader).packed_examples()]
-        if batches and self.get_cp_size() > 1:
+        if self.get_cp_size() > 1 and any(run_of(loader).packed_examples() for loader in loaders):
             raise ValueError(
                 "context parallelism attends over whole rows, so packed documents would see each other; use sb.Padded, "
                 "or pass verify_packing=False to train all the same"
             )
-        one_row = all(one.rows == 1 for loader in loaders for one in loader._strategies if one.packs)
-        for batch in {tuple(batch): batch for batch in batches if "position_ids" in batch}.values():
-            keys = {"attention_mask": "attention_mask" in batch, "images": "pixel_values" in batch}
-            try:
-                if advice := packing_advice(self.model, **keys, one_row=keys["images"] and one_row):
-                    raise ValueError(f"{advice}; or pass verify_packing=False to train all the same")
-            except UncheckableError as error:
-                warn(f"{error}; if you know that it does, pass verify_packing=False")
+        try:
+            if advice := packing_advice(self.model, loaders):
+                raise ValueError(f"{advice}; or pass verify_packing=False to train all the same")
+        except UncheckableError as error:
+            warn(f"{error}; if you know that it does, pass verify_packing=False")
 
     def get_train_dataloader(self) -> Any:
         if self.train_loader is None:
@@ -189,7 +190,9 @@ class TrainerMixin(_Host):  # type: ignore[misc]
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
         if self._feed and self.args.should_save:
             self._feed.save(Path(self._get_output_dir(trial), f"{PREFIX_CHECKPOINT_DIR}-{self.state.global_step}"))
-        super()._save_checkpoint(model, trial)
+        # The arguments are saved too, and whoever resumes with them must not start the data afresh unasked.
+        with _set(self.args, ignore_data_skip=self._ignores_data_skip) if self._feed else nullcontext():
+            super()._save_checkpoint(model, trial)
 
     # The loss
 
@@ -289,7 +292,8 @@ class TrainerMixin(_Host):  # type: ignore[misc]
         self._adopt("the evaluation's loader", loader)
         checks.check_fit(loader, self)
         checks.check_generation(self)
-        return Evaluation(loader, batch_adapter(self), self._reduction(), self.args.device, self._replicas())
+        adapter = batch_adapter(self, generates=getattr(self.args, "predict_with_generate", False))
+        return Evaluation(loader, adapter, self._reduction(), self.args.device, self._replicas())
 
     def evaluation_loop(self, dataloader: Any, *args: Any, metric_key_prefix: str = "eval", **kwargs: Any) -> Any:
         kwargs["metric_key_prefix"] = metric_key_prefix
