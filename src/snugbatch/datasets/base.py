@@ -1,9 +1,8 @@
 """What snugbatch's own datasets share: they are readers of fields, from which sizes, subsets and batches follow."""
 
 import copy
-import numbers
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -12,15 +11,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from snugbatch.core.caches import DropsCaches
-from snugbatch.core.checks import fraction, position, whole_number
+from snugbatch.core.checks import position, whole_number
 from snugbatch.core.digests import digest_bytes
 from snugbatch.core.problems import count, quote
-from snugbatch.core.randomness import permutation, stream_key
 from snugbatch.core.types import Array, Batch
+from snugbatch.datasets import splitting
 from snugbatch.fields.readers import FieldReader
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.plan import Plan
 from snugbatch.planning.strategies import Strategy
+from snugbatch.storage.shards import KEY, SUBJECT
 
 
 class Cost(NamedTuple):
@@ -44,11 +44,15 @@ class BaseDataset(DropsCaches, ABC):
     text_columns: tuple[str, ...] = ()
     #: The readers that give those columns.
     _sized: tuple[str, ...]
+    #: Whether its samples have keys and subjects.
+    _has_hashes = False
 
     def __init__(self, length: int, fingerprint: str) -> None:
         self._length = length
         self._selection: Array | None = None
         self.fingerprint = fingerprint
+        #: By the seed and the `by` of the splits that it came from, the places that it covers.
+        self._ranges: dict[tuple[int, object], splitting.Ranges] = {}
 
     def __len__(self) -> int:
         return self._length
@@ -87,25 +91,39 @@ class BaseDataset(DropsCaches, ABC):
     def select(self, indices: ArrayLike) -> Self:
         """These samples, in this order, without copying them. A boolean mask works too."""
         chosen = _checked_indices(indices, len(self))
-        subset = copy.copy(self)
-        subset._length = len(chosen)
-        subset._selection = chosen if self._selection is None else self._selection[chosen]
-        subset.fingerprint = digest_bytes(self.fingerprint.encode(), chosen.astype("<i8"))
-        return subset
+        return self._subset(chosen, chosen.astype("<i8"))
 
-    def split(self, held_out: float, *, seed: int = 0) -> tuple[Self, Self]:
-        """`(train, validation)`, where `held_out` is the share of samples in the second, or their number.
+    def split(
+        self, held_out: float, *, seed: int = 0, by: str | ArrayLike | None = None, augment: bool = False
+    ) -> tuple[Self, Self]:
+        """`(train, validation)`, where `held_out` is about the share of samples in the second, or their number.
 
-        A share above 0 and below 1 leaves neither side empty if there are two samples or more.
+        Samples of one subject, such as a photo or a prompt, stay together. Under a share, a subject is on the same side
+        whatever is added, removed or mixed. `by` gives other subjects: a kept field's name, or one value a sample.
+        The second part has no random changes, such as a flip, unless `augment` is set.
         """
-        if isinstance(held_out, numbers.Integral):
-            number = whole_number("held_out", held_out, minimum=0, maximum=len(self))
+        amount, seed = splitting.checked_amount(held_out, len(self)), whole_number("seed", seed, minimum=None)
+        has_subjects = np.ones(len(self), bool) if by is not None else self._per_source(_has_subjects)
+        if has_subjects.any():
+            train, validation = self._split_by_subject(amount, seed, by, has_subjects)
         else:
-            number = round(fraction("held_out", held_out) * len(self))
-            if 0 < held_out < 1:
-                number = max(min(max(number, 1), len(self) - 1), 0)
-        order = permutation(stream_key(whole_number("seed", seed, minimum=None), 0, "split"), len(self))
-        return self.select(np.sort(order[number:])), self.select(np.sort(order[:number]))
+            is_held_out = splitting.by_position(len(self), amount, seed)
+            train, validation = self.select(~is_held_out), self.select(is_held_out)
+        return train, validation if augment else validation._unaugmented()
+
+    def overlap(self, other: "BaseDataset") -> Array:
+        """The indices of the samples whose subject is also in `other`."""
+        if not isinstance(other, BaseDataset):
+            raise TypeError(f"overlap needs a store, a part of one or a Mix, not {quote(other)}")
+        ours, theirs = self._subjects(), other._subjects()
+        if ours is None or theirs is None:
+            lacking = self if ours is None else other
+            raise ValueError(f"{lacking!r} has samples without subjects; build a store of them into a new folder")
+        return splitting.shared(ours, theirs)
+
+    def column(self, name: str) -> Array:
+        """A kept `Value` of all samples, for instance to `select` by."""
+        return self._per_source(lambda source: source._column(name))
 
     @property
     @abstractmethod
@@ -119,9 +137,64 @@ class BaseDataset(DropsCaches, ABC):
     def _place(self, index: int) -> tuple[str, int | None]:
         return f"sample {self._row(index)}", None
 
-    def _subjects(self) -> Array | None:
-        """For each sample, the hash of what a held-out one must not share with it, if the data has those."""
+    def _subset(self, chosen: Array, identity: Array) -> Self:
+        subset = copy.copy(self)
+        subset._length = len(chosen)
+        subset._selection = chosen if self._selection is None else self._selection[chosen]
+        subset.fingerprint = digest_bytes(self.fingerprint.encode(), identity)
+        return subset
+
+    def _split_by_subject(self, amount: float, seed: int, by: Any, has_subjects: Array) -> tuple[Self, Self]:
+        """Each source of a mix that has no subjects is split by position, as it would be alone."""
+        if by is None:
+            subjects = self._per_source(_subjects_or_zeros)
+        else:
+            subjects = splitting.hash_values(self.column(by) if isinstance(by, str) else by, len(self))
+        is_held_out, keyed = np.zeros(len(self), bool), slice(None) if has_subjects.all() else has_subjects
+        for source in () if has_subjects.all() else np.unique(self._sources()[~has_subjects]):
+            own = self._sources() == source
+            share = amount / len(self) if isinstance(amount, int) else amount
+            is_held_out[own] = splitting.by_position(int(own.sum()), share, seed)
+        if isinstance(amount, int):
+            amount = int(np.clip(amount - is_held_out.sum(), 0, has_subjects.sum()))
+
+        def cite(index: int) -> str:
+            return self._cited(int(np.flatnonzero(has_subjects)[index]))
+
+        draw = seed, by if isinstance(by, str) else by is None
+        ranges = self._ranges.get(draw, splitting.ALL_PLACES)
+        is_held_out[keyed], *ranges_by_side = splitting.by_subject(subjects[keyed], amount, seed, ranges, cite)
+        parts = [self._subset(np.flatnonzero(mask), np.packbits(mask)) for mask in (~is_held_out, is_held_out)]
+        for part, own_ranges in zip(parts, ranges_by_side, strict=True):
+            part._ranges = {**self._ranges, draw: own_ranges}
+        return parts[0], parts[1]
+
+    def _unaugmented(self) -> Self:
+        """The same samples with no random change."""
+        return self
+
+    def _hashes(self, column: str) -> Array | None:
+        """Each sample's key or subject, if all have one."""
         return None
+
+    def _keys(self) -> Array | None:
+        """For each sample, the hash of what is stored of it."""
+        return self._hashes(KEY)
+
+    def _subjects(self) -> Array | None:
+        """For each sample, the hash of what a held-out one must not share with it."""
+        return self._hashes(SUBJECT)
+
+    def _column(self, name: str) -> Array:
+        raise ValueError(f"{self!r} has no kept Value called {quote(name)}; build a store with keep=[{quote(name)}]")
+
+    def _per_source(self, read: Callable[[Any], Array]) -> Array:
+        """`read(source)`, an array with a row for each sample, of each dataset in this one that is no mix."""
+        return read(self)
+
+    def _sources(self) -> Array:
+        """The number of each sample's source."""
+        return np.zeros(len(self), np.int32)
 
     def _cited(self, index: int) -> str:
         """A sample as a warning names it."""
@@ -225,6 +298,15 @@ def bookkeeping(batch: BatchPlan) -> Batch:
 def kept_keys(collated: Batch, names: Iterable[str]) -> Batch:
     """Those fields' keys, for a layout that renames the others."""
     return {key: collated[key] for name in names for key in (name, f"{name}_lengths") if key in collated}
+
+
+def _has_subjects(source: BaseDataset) -> Array:
+    return np.full(len(source), source._has_hashes)
+
+
+def _subjects_or_zeros(source: BaseDataset) -> Array:
+    subjects = source._subjects()
+    return np.zeros(len(source), np.uint64) if subjects is None else subjects
 
 
 def _checked_indices(indices: ArrayLike, length: int) -> Array:

@@ -1,9 +1,10 @@
 """Several datasets as one, each with a share of the epoch."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import copy
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from snugbatch.core.ragged import offsets_of
 from snugbatch.core.types import Array
 from snugbatch.datasets.base import BaseDataset
 from snugbatch.datasets.measures import delivered_counts, first_phases, measure
+from snugbatch.datasets.splitting import ALL_PLACES
 from snugbatch.fields.ids import first_with_id_from
 from snugbatch.fields.readers import FieldReader, join
 from snugbatch.planning.plan import Plan
@@ -60,6 +62,9 @@ class Mix(BaseDataset):
         self._first_rows = offsets_of([len(part) for part in self.parts])
         # Without the weights, which a resume may change between epochs.
         super().__init__(int(self._first_rows[-1]), digest_json([part.fingerprint for part in self.parts]))
+        self._has_hashes = all(part._has_hashes for part in self.parts)
+        for draw in {draw for part in self.parts for draw in part._ranges}:
+            self._ranges[draw] = {own for part in self.parts for own in part._ranges.get(draw, ALL_PLACES)}
 
         self._amounts = amounts = [_amount(measure(part, self.by), part.repeats()) for part in self.parts]
         #: The two options as they were given, checked.
@@ -112,6 +117,18 @@ class Mix(BaseDataset):
 
     def _traits(self) -> dict[str, object]:
         return {name: value for part in self.parts for name, value in part._traits().items()}
+
+    def _hashes(self, column: str) -> Array | None:
+        return self._per_source(lambda source: source._hashes(column)) if self._has_hashes else None
+
+    def _per_source(self, read: Callable[[Any], Array]) -> Array:
+        return self._joined(part._per_source(read) for part in self.parts)
+
+    def _unaugmented(self) -> Self:
+        plain = copy.copy(self)
+        plain.parts = tuple(part._unaugmented() for part in self.parts)
+        plain._lead_part = self._lead_part._unaugmented()
+        return plain
 
     def _parts_of(self, indices: Array) -> Array:
         rows = indices if self._selection is None else self._selection[indices]
@@ -177,10 +194,7 @@ class Mix(BaseDataset):
     def _sources(self) -> Array:
         """Each sample's, numbered as in `_passes_an_epoch`."""
         firsts = offsets_of([_count_sources(part) for part in self.parts]).tolist()
-        return self._joined(
-            first + part._sources() if isinstance(part, Mix) else np.full(len(part), first, np.int32)
-            for part, first in zip(self.parts, firsts, strict=False)
-        )
+        return self._joined(first + part._sources() for part, first in zip(self.parts, firsts, strict=False))
 
     def _own_repeats(self) -> Array | None:
         """Those that the sources give their samples, before any weight."""

@@ -1,5 +1,6 @@
 """A dataset that lives in a store: all that follows from its fields, whatever its kind."""
 
+import copy
 import inspect
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -17,13 +18,15 @@ from snugbatch.core.findings import GUESSED, LEFT_OUT, LOST, READ, REPEATED, UNR
 from snugbatch.core.problems import DataError, Problem, count, quote, warn
 from snugbatch.core.types import Array, Batch, StrPath
 from snugbatch.datasets.base import BaseDataset
+from snugbatch.datasets.splitting import count_duplicates
 from snugbatch.fields.readers import FieldReader
 from snugbatch.fields.registry import open_field
+from snugbatch.fields.value import ValueReader
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.storage import remote
 from snugbatch.storage.buckets import Bucket, is_url
 from snugbatch.storage.remote import RemoteOptions
-from snugbatch.storage.shards import SUBJECT, repeats_in
+from snugbatch.storage.shards import repeats_in
 from snugbatch.storage.store import Store
 from snugbatch.storage.tables import Table
 
@@ -35,6 +38,9 @@ if TYPE_CHECKING:
 Layout: TypeAlias = Callable[[Batch, BatchPlan], Batch]
 
 _WHEREABOUTS = ("path", "root", "cache", "cache_limit", "storage_options")
+#: The options of fields that change samples by chance. A masked model's masks are its task, and are not among them.
+_BY_CHANCE = {"flip", "crop", "transform", "caption_dropout", "shuffle_tags", "dropout", "dropout_rate", "variants"}
+_BY_CHANCE |= {"mask_prob", "speed"}
 
 
 class StoredDataset(BaseDataset):
@@ -60,6 +66,7 @@ class StoredDataset(BaseDataset):
             message = f"this store holds {quote(manifest.kind)}, not {quote(self.kind)}; open it with open_store"
             raise DataError.at(self.path, None, message)
         super().__init__(len(self._store.table), manifest.fingerprint)
+        self._has_hashes = manifest.version > 1
         self._given_root = None if root is None else Path(root).expanduser().absolute()
         #: What the build did, on the dataset that `build` returned.
         self.built: BuildSummary | None = None
@@ -106,6 +113,7 @@ class StoredDataset(BaseDataset):
             "store": str(self.path),
             "kind": self.kind,
             "samples": len(self),
+            "duplicates": None if (keys := self._keys()) is None else count_duplicates(keys),
             "shards": len(manifest.shards),
             "bytes": sum(entry.bytes for entry in manifest.files),
             "errors": manifest.errors,
@@ -221,8 +229,21 @@ class StoredDataset(BaseDataset):
         rows = np.array([shard.rows for shard in manifest.shards if shard.rows], "<i8")
         return self.fingerprint if manifest.version == 1 else digest_bytes(self.fingerprint.encode(), rows)
 
-    def _subjects(self) -> Array | None:
-        return None if self._store.manifest.version == 1 else self._table.numbers(SUBJECT, np.uint64)
+    def _hashes(self, column: str) -> Array | None:
+        return self._table.numbers(column, np.uint64) if self._has_hashes else None
+
+    def _column(self, name: str) -> Array:
+        reader = self._kept.get(name)
+        return reader.whole_column() if isinstance(reader, ValueReader) else super()._column(name)
+
+    def _unaugmented(self) -> Self:
+        def without_chance(options: Mapping[str, Any]) -> dict[str, Any]:
+            return {name: value for name, value in options.items() if name not in _BY_CHANCE}
+
+        plain = copy.copy(self)
+        plain._field_options = {name: without_chance(own) for name, own in self._field_options.items()}
+        plain._given_options = without_chance(self._given_options)
+        return plain
 
     def _noted(self, topic: str, *names: str) -> int:
         """What the build counted under a topic, for these names or for all."""

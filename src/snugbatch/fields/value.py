@@ -19,6 +19,7 @@ from snugbatch.core.types import Array
 from snugbatch.fields.base import Columns, Field, Learnt
 from snugbatch.fields.readers import FieldReader, Preview
 from snugbatch.planning.batch import BatchPlan
+from snugbatch.storage.shards import Shard
 from snugbatch.storage.store import StoredField
 from snugbatch.storage.tables import Table
 
@@ -157,6 +158,14 @@ class ValueReader(FieldReader):
         if shard.has(self.column("value")):
             return shard.lists(self.column("value"))[row].tobytes().decode()
         return str(shard.numbers(self.column("number"))[row].item())  # Only other shards have strings.
+
+    def whole_column(self) -> Array:
+        def texts(shard: Shard) -> Any:
+            if shard.has(self.column("value")):
+                return utf8.as_strings(shard.lists(self.column("value")))
+            return list(map(str, shard.numbers(self.column("number")).tolist()))
+
+        return self.table.per_row(texts, object) if self.type == "str" else self.numbers
 
     def preview(self, entry: BatchPlan) -> Preview:
         return Preview(text=f"{self.name}: {self.value(entry.indices.item())}")

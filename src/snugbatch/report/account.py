@@ -9,6 +9,7 @@ import numpy as np
 
 from snugbatch.core.problems import Problem
 from snugbatch.datasets.mix import Mix
+from snugbatch.datasets.splitting import count_duplicates
 from snugbatch.datasets.stored import StoredDataset
 from snugbatch.loading.streaming.stream import Stream
 
@@ -17,13 +18,14 @@ _LISTED_PROBLEMS = 200
 
 @dataclass(frozen=True)
 class Account:
-    """The counts are of whole stores, though the data may be a subset."""
+    """Apart from the duplicates, the counts are of whole stores, though the data may be a subset."""
 
     unread: Counter[str]
     guesses: Counter[str]
     dropped: Counter[str]
     """By a chat template."""
     unknown_tokens: int
+    duplicates: int
     errors: int
     warnings: int
     first_problems: list[Problem]
@@ -41,10 +43,11 @@ def account_of(data: object) -> Account | None:
         for key in ("unused_fields", "guesses", "lost")
     )
     unknown = sum(own for summary in summaries for key, own in summary.items() if key.endswith("unknown_tokens"))
+    duplicates = sum(count_duplicates(keys) for store in stores if (keys := store._keys()) is not None)
     problems = list(chain.from_iterable(store.problems for store in stores))
     errors, warnings = ([each for each in problems if each.severity == kind] for kind in ("error", "warning"))
     first = list(islice(chain(errors, warnings), _LISTED_PROBLEMS))
-    return Account(unread, guesses, dropped, unknown, len(errors), len(warnings), first)
+    return Account(unread, guesses, dropped, unknown, duplicates, len(errors), len(warnings), first)
 
 
 def stores_in(data: object) -> Iterator[StoredDataset]:
