@@ -15,7 +15,7 @@ from snugbatch.building import account, changes, folder, tasks
 from snugbatch.building.locks import LOCK, locked
 from snugbatch.building.options import BuildOptions
 from snugbatch.building.schema import Check, Schema
-from snugbatch.building.shards import Receipt, ShardMaker, chunks_of, refuse_changed
+from snugbatch.building.shards import Receipt, ShardMaker, chunks_of, is_whole, links_now, refuse_changed
 from snugbatch.core.digests import digest_bytes, digest_json
 from snugbatch.core.files import local_path, stamp, write_whole
 from snugbatch.core.findings import Findings
@@ -27,6 +27,7 @@ from snugbatch.fields.base import Field
 from snugbatch.fields.registry import described
 from snugbatch.inputs.blocks import Dialect
 from snugbatch.inputs.sources import Chunk, Inputs, Source
+from snugbatch.storage.format1 import Format1Manifest
 from snugbatch.storage.manifest import FORMAT_VERSION, FieldEntry, FileEntry, Manifest, ShardEntry
 from snugbatch.storage.sources import LINKS, SourcesFile, read_sources
 from snugbatch.storage.store import Store, find_damage
@@ -81,7 +82,7 @@ class _Build:
         self._stamps = {name: stamp(path) for name, path in self._paths.items()}
         fields = {name: own.bound_to(name) for name, own in {**recipe.fields, **recipe.kept}.items()}
         self._root = self._root_for(fields.values())
-        group, beside = recipe.options.get("group", 1), recipe.inputs.root is None
+        group, beside = recipe.options.get("group", 1), recipe.inputs.root is None and self._root is not None
         self._schema = Schema(
             fields, frozenset(recipe.kept), recipe.dialect, recipe.check, group, self._root or ".", beside
         )
@@ -89,8 +90,9 @@ class _Build:
         self._asked = Manifest(
             recipe.kind, _plain({**options.stored(), **recipe.options}), list(self._entries()), {}, 0, 0, {}, []
         )
-        self._digest = digest_json([self._asked.checksum, self._root])
+        self._digest = digest_json([self._asked.checksum, self._root, beside])
         self._found = Findings()
+        self._existing: dict[str, list[str]] = {}
         self._receipts: list[Receipt] = []
         self._shards: list[ShardEntry] = []
 
@@ -102,7 +104,7 @@ class _Build:
             store = Store(self.folder)
             if self._options.overwrite and (store.manifest.version == FORMAT_VERSION or find_damage(self.folder)):
                 return False
-            self.summary.unchanged = changes.is_as_asked(store, self._asked, self._digest, self._stamps)
+            self.summary.unchanged = changes.is_as_asked(store, self._asked, self._digest, self._root, self._stamps)
         if self.summary.unchanged:
             self._leave(store)
         return self.summary.unchanged
@@ -112,12 +114,15 @@ class _Build:
         is_guarded = old is not None and not self._options.overwrite
         if old is not None and is_guarded:
             changes.refuse_other_recipe(self.folder, old, self._asked)
+        self._existing = folder.shards_by_origin(self.folder)
         try:
-            self._make_shards(old if old is not None and is_guarded and old.version == FORMAT_VERSION else None)
+            differing = self._make_shards(old if old and is_guarded and old.version == FORMAT_VERSION else None)
         except Exception:  # A file that changes under its reader can make it fail in any way.
             self._refuse_changed_inputs()
             raise
         self._refuse_changed_inputs()
+        if old is not None and differing is not None:
+            raise self._needs_overwrite(self._suspects(old, differing))
         self._found.problems += self._recipe.warnings
         manifest, assets = self._finish()
         problems = renamed(self._found.problems, self._paths)
@@ -126,10 +131,11 @@ class _Build:
             write_whole(listed, folder.problem_lines(problems))
             raise account.refusal(problems, listed, self._found.refusal)
         folder.write_assets(self.folder, assets)
-        if old is not None and old.version < FORMAT_VERSION and self._keeps_older_store(old, manifest):
+        self._refuse_changed_links(manifest)
+        if isinstance(old, Format1Manifest) and old.was_read_as(manifest) and self._keeps_older_store(old, manifest):
             return
         if old is not None and is_guarded and old.fingerprint != manifest.fingerprint:
-            raise self._needs_overwrite(None)
+            raise self._needs_overwrite(())
         links = [receipt.links_stamp for receipt in self._receipts if receipt.links_stamp]
         are_inputs = all(receipt.links_are_inputs for receipt in self._receipts)
         folder.publish(
@@ -139,23 +145,14 @@ class _Build:
         _log.info("%s: kept %d finished shards, made %d", self.folder, *astuple(self.summary)[1:])
         account.warn_of(problems, self.folder / folder.PROBLEMS)
 
-    def _make_shards(self, guarded: Manifest | None) -> None:
-        """Make or keep a shard for each chunk. Stop at the first whose samples are not those of a `guarded` store."""
+    def _make_shards(self, guarded: Manifest | None) -> Receipt | None:
+        """Make or keep a shard for each chunk. Stop at the first that differs from a `guarded` store's, and give it."""
         sources = tasks.weighed(self._recipe.inputs.open(), self._schema)
         learners = [name for name, own in self._schema.fields.items() if own.needs_learning]
         if learners:
             self._learn(sources := tasks.repeatable(sources), learners)
-        encoded_as = [(entry.name, entry.type, entry.key, entry.options) for entry in self._entries()]
-        recipe = [
-            FORMAT_VERSION,
-            self._asked.kind,
-            self._asked.options,
-            encoded_as,
-            self._schema.paths_start_beside_input,
-        ]
-        maker = ShardMaker(
-            self.folder.absolute(), self._schema, digest_json(recipe), folder.shards_by_origin(self.folder)
-        )
+        recipe = digest_json([FORMAT_VERSION, replace(self._asked, fields=list(self._entries())).checksum])
+        maker = ShardMaker(self.folder.absolute(), self._schema, recipe, self._existing)
         lines: Counter[str] = Counter()
         for receipt in self._results(f"building {self._recipe.kind}", maker.run, sources, lambda own: own.input_bytes):
             lines_before = lines[receipt.inputs[0]] if receipt.lines_before is None else receipt.lines_before
@@ -166,9 +163,10 @@ class _Build:
             self.summary.kept_shards += receipt.is_kept
             self.summary.new_shards += not receipt.is_kept
             if guarded is not None and changes.differs_at(guarded, len(self._shards) - 1, self._shards[-1]):
-                raise self._needs_overwrite(receipt)
+                return receipt
         for source in sources:
             self._found.absorb(source.found)
+        return None
 
     def _learn(self, sources: Sequence[Source], learners: Sequence[str]) -> None:
         """Go through the input once for the fields that must know all of it, as for a vocabulary."""
@@ -246,8 +244,17 @@ class _Build:
         account.warn_of(store.problems, listed)
         account.warn_if_older(store.manifest, self.folder)
 
-    def _needs_overwrite(self, receipt: Receipt | None) -> DataError:
-        changed = changes.changed_inputs(read_sources(self.folder), self._paths, self._stamps, receipt)
+    def _suspects(self, old: Manifest, differing: Receipt) -> Iterator[str]:
+        """What may have made the last shard differ, though no stamp shows it: linked files, and unstamped inputs."""
+        stamped = read_sources(self.folder).stamps
+        yield from (self._paths.get(name, name) for name in differing.inputs if name not in stamped)
+        for entry in old.shards[len(self._shards) - 1 :][:1]:
+            if is_whole(shard := self.folder / entry.file):
+                yield from links_now(shard, self._schema.root)[1]
+
+    def _needs_overwrite(self, suspects: Iterable[str]) -> DataError:
+        changed = changes.changed_inputs(read_sources(self.folder), self._paths, self._stamps, suspects)
+        folder.remove_new_shards(self.folder, self._existing)
         return changes.needs_overwrite(self.folder, changed)
 
     def _sources(self, manifest: Manifest, links_stamp: str | None) -> SourcesFile:
@@ -269,6 +276,12 @@ class _Build:
 
     def _refuse_changed_inputs(self) -> None:
         refuse_changed(path for name, path in self._paths.items() if stamp(path) != self._stamps[name])
+
+    def _refuse_changed_links(self, manifest: Manifest) -> None:
+        if not all(receipt.links_are_inputs for receipt in self._receipts):
+            for receipt, shard in zip(self._receipts, Store(self.folder, manifest).table.shards, strict=True):
+                if receipt.links_stamp != changes.shard_links_stamp(shard, self._schema.root):
+                    refuse_changed(links_now(self.folder / receipt.file, self._schema.root)[1])
 
 
 def _call(work: Callable[[Any], R], task: Any) -> R:

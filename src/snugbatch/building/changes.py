@@ -1,12 +1,11 @@
 """Whether a store is what a build would make, and if not, how the two differ."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from snugbatch.building.shards import Receipt
 from snugbatch.core.digests import digest_json
 from snugbatch.core.files import stamp
 from snugbatch.core.problems import DataError, Problems, quote
@@ -14,17 +13,17 @@ from snugbatch.fields.registry import open_field
 from snugbatch.inputs.files import stored_path
 from snugbatch.storage.format1 import Format1Manifest
 from snugbatch.storage.manifest import FORMAT_VERSION, Manifest, ShardEntry
-from snugbatch.storage.shards import repeats_in
+from snugbatch.storage.shards import Shard, repeats_in
 from snugbatch.storage.sources import LINKS, SourcesFile
 from snugbatch.storage.store import Store
 
 
-def is_as_asked(store: Store, asked: Manifest, recipe: str, stamps: Mapping[str, str]) -> bool:
-    """Whether a store has the options asked for, which `recipe` hashes, and its inputs are untouched since."""
+def is_as_asked(store: Store, asked: Manifest, recipe: str, root: str | None, stamps: Mapping[str, str]) -> bool:
+    """Whether a store has the options and the root asked for, which `recipe` hashes, and untouched inputs."""
     manifest, sources = store.manifest, store.sources
     inputs = [(name, own) for name, own in sources.stamps.items() if name != LINKS]
     if isinstance(manifest, Format1Manifest) and not sources.recipe:
-        is_same = manifest.was_built_as(store, asked, stamps)
+        is_same = (root is None or sources.root in (None, root)) and manifest.was_built_as(store, asked, stamps)
     else:
         is_same = (sources.recipe, inputs) == (recipe, list(stamps.items()))
     if not is_same or sources.fingerprint != manifest.checksum:
@@ -34,9 +33,13 @@ def is_as_asked(store: Store, asked: Manifest, recipe: str, stamps: Mapping[str,
 
 def links_stamp(store: Store, root: str | None) -> str | None:
     """Hash the present stamps of the files that the store's records name, if they name any."""
-    by_shard, start = filter(None, (shard.info.get("links") for shard in store.table.shards)), Path(root or "")
-    stamps = [digest_json([stamp(stored_path(start, name)) for name in links]) for links in by_shard]
+    stamps = list(filter(None, (shard_links_stamp(shard, root) for shard in store.table.shards)))
     return digest_json(stamps) if stamps else None
+
+
+def shard_links_stamp(shard: Shard, root: str | None) -> str | None:
+    links, start = shard.info.get("links"), Path(root or "")
+    return digest_json([stamp(stored_path(start, name)) for name in links]) if links else None
 
 
 def differs_at(old: Manifest, number: int, shard: ShardEntry) -> bool:
@@ -78,21 +81,19 @@ def changed_options(folder: Path, old: Mapping[str, Any], new: Mapping[str, Any]
 
 
 def changed_inputs(
-    old: SourcesFile, paths: Mapping[str, str], stamps: Mapping[str, str], differing: Receipt | None
+    old: SourcesFile, paths: Mapping[str, str], stamps: Mapping[str, str], suspects: Iterable[str]
 ) -> Problems:
-    """Name the inputs that are new, gone or of another size, and the touched ones of a chunk that has other samples."""
-    states = {}
+    """Name the `suspects` and the inputs that are new, gone or of another size; then those that were written to."""
+    states, touched = dict.fromkeys(suspects, "changed"), []
     for name in dict.fromkeys([*paths, *old.paths]) if old.paths else ():
         was, now = old.stamps.get(name), stamps.get(name)
         if was is None or now is None:
             states[paths.get(name) or old.paths[name]] = "was added" if was is None else "was removed"
         elif was.partition("/")[0] != now.partition("/")[0]:
             states[paths[name]] = "changed"
-    if differing is not None:
-        touched = [name for name in differing.inputs if name not in stamps or old.stamps.get(name) != stamps[name]]
-        touched = touched or [name for name in stamps if old.stamps.get(name) != stamps[name]]
-        suspects = differing.changed_links or (() if states else (paths.get(name, name) for name in touched))
-        states |= dict.fromkeys(suspects, "changed")
+        elif was != now:
+            touched.append(paths[name])
+    states |= {path: "changed, or was saved again," for path in touched if path not in states}
     changes = Problems()
     for path, state in states.items():
         changes.error(path, None, f"this input {state} since the store was built")

@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 import pyarrow as pa
@@ -27,6 +28,12 @@ def shards_by_origin(folder: Path) -> dict[str, list[str]]:
         if match := SHARD_NAME.fullmatch(name):
             found[match["origin"]].append(name)
     return dict(found)
+
+
+def remove_new_shards(folder: Path, earlier: Mapping[str, Sequence[str]]) -> None:
+    """Remove those that an `earlier` call of `shards_by_origin` did not find."""
+    for name in {*chain(*shards_by_origin(folder).values())}.difference(*earlier.values()):
+        (folder / name).unlink()
 
 
 def earlier_manifest(folder: Path, *, overwrite: bool) -> Manifest | None:

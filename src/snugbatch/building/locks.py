@@ -45,13 +45,13 @@ def lock_folder(folder: Path, purpose: str = "", *, wait: bool = True) -> Iterat
         sync_folder(folder.absolute().parent)
     with ExitStack() as held:
         try:
-            held.callback(_acquired(folder, suffix, wait=wait).release)
+            held.callback(_release, _acquired(folder, suffix, wait=wait), folder / (LOCK + suffix))
+            (folder / (LOCK + suffix)).touch()  # A lease does not make it.
         except TimeoutError:
             message = "another build is writing into this folder; wait for it to end, or choose another folder"
             raise BlockingIOError(errno.EAGAIN, message, str(folder)) from None
         except OSError as error:
             raise OSError(error.errno, f"cannot write a store here ({error.strerror})", str(folder)) from None
-        held.callback(_remove, folder / (LOCK + suffix))
         yield
 
 
@@ -68,12 +68,13 @@ def _acquired(folder: Path, suffix: str, *, wait: bool) -> "BaseFileLock":
                 # Only time tells whether a holder on another machine is alive.
                 lock = SoftFileLease(folder / (_LEASE + suffix), lease_duration=_LEASE_SECONDS, thread_local=False)
                 lock.acquire(timeout=-1 if wait else 1.5 * _LEASE_SECONDS, poll_interval=_LEASE_SECONDS / 60)
-                (folder / (LOCK + suffix)).touch()
             elif error.errno != errno.ESTALE:  # On NFS, that is a file which its last holder has removed.
                 raise
     return lock
 
 
-def _remove(path: Path) -> None:
+def _release(lock: "BaseFileLock", path: Path) -> None:
     with suppress(OSError):
         path.unlink()
+    with suppress(OSError):  # On NFS, a removed file may be stale. Nobody else can lock it any more.
+        lock.release()

@@ -1,5 +1,6 @@
 """The workers' side of a build: a chunk's records go through the schema into a shard, unless that shard is there."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from snugbatch.core.files import stamp
 from snugbatch.core.findings import Findings
 from snugbatch.core.hashing import hash_order
 from snugbatch.core.problems import DataError, Problem
-from snugbatch.inputs.files import stored_path
+from snugbatch.inputs.files import InputFile, stored_path
 from snugbatch.inputs.links import Link
 from snugbatch.inputs.sources import Chunk, Source
 from snugbatch.storage.manifest import SHARD_NAME
@@ -37,11 +38,9 @@ class Receipt:
     found: Findings
     #: How many samples each input gave.
     sources: Sequence[tuple[str, int]]
-    #: Of the files that the records name, if any: a hash of their stamps; whether all are inputs too; and those that
-    #: are no longer what an earlier shard of the same chunk was made from.
+    #: Of the files that the records name, if any: a hash of their stamps, and whether all are inputs too.
     links_stamp: str | None
     links_are_inputs: bool
-    changed_links: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -60,13 +59,11 @@ class ShardMaker:
 
     def _run(self, chunk: Chunk) -> Receipt:
         stamps = {file.location: stamp(file.location) for file in chunk.files if file.location is not None}
-        made_from = digest_json([self.recipe, chunk.digest(), [file.name for file in chunk.files]])
-        changed: list[str] = []
+        made_from = digest_json([self.recipe, chunk.digest(), list(map(self._place, chunk.files))])
         for shard in filter(is_whole, map(self.folder.joinpath, self.existing.get(made_from, ()))):
-            hashes = read_receipt(map_file(shard))["info"]["links"]
-            links = [self._link(name) for name in hashes]
-            if not (changed := [link.path for link in links if link.hash != hashes[link.name]]):
-                return _receipt(chunk, shard, links, changed, is_kept=True)
+            links, changed = links_now(shard, self.schema.root)
+            if not changed:
+                return _receipt(chunk, shard, links, is_kept=True)
         try:
             block = chunk.read()
             columns, starts = self.schema.columns(block)
@@ -81,13 +78,20 @@ class ShardMaker:
         }
         counts = {"rows": len(starts), "line_count": block.line_count, "order": _order_of(columns)}
         shard = write_shard(self.folder, made_from, columns, {"info": info, "found": block.found.to_json(), **counts})
-        return _receipt(chunk, shard, links, changed, is_kept=False)
+        return _receipt(chunk, shard, links, is_kept=False)
 
-    def _link(self, name: str) -> Link:
-        path = str(stored_path(Path(self.schema.root), name))
-        with suppress(OSError):
-            return Link.to(path, name)._replace(content=None)
-        return Link(path, name, stamp(path), None)
+    def _place(self, file: InputFile) -> str | list[str]:
+        """Its name and, if its records' paths start at its own folder, the way there from where stored paths start."""
+        if self.schema.paths_start_beside_input and file.location:
+            return [file.name, os.path.relpath(file.location, self.schema.root)]
+        return file.name
+
+
+def links_now(shard: Path, root: str) -> tuple[list[Link], list[str]]:
+    """Hash the files that a shard's records name again. Gives them, and the paths of those that have changed."""
+    hashes = read_receipt(map_file(shard))["info"]["links"]
+    links = [_link(str(stored_path(Path(root), name)), name) for name in hashes]
+    return links, [link.path for link in links if link.hash != hashes[link.name]]
 
 
 def chunks_of(task: Chunk | Source) -> Iterable[Chunk]:
@@ -105,6 +109,12 @@ def is_whole(shard: Path) -> bool:
     return name is not None and shard.is_file() and digest_file(shard) == name["digest"]
 
 
+def _link(path: str, name: str) -> Link:
+    with suppress(OSError):
+        return Link.to(path, name)._replace(content=None)
+    return Link(path, name, stamp(path), None)
+
+
 def _order_of(columns: Mapping[str, Any]) -> int:
     """Hash the keys and the repeats, where a repeat of 1 changes nothing."""
     if REPEATS not in columns:
@@ -112,7 +122,7 @@ def _order_of(columns: Mapping[str, Any]) -> int:
     return hash_order(columns[KEY] + (columns[REPEATS].view(np.uint64) ^ np.float64(1).view(np.uint64)).byteswap())
 
 
-def _receipt(chunk: Chunk, shard: Path, links: Sequence[Link], changed: Sequence[str], *, is_kept: bool) -> Receipt:
+def _receipt(chunk: Chunk, shard: Path, links: Sequence[Link], *, is_kept: bool) -> Receipt:
     """Read it from the shard itself, so that a kept shard and a new one cannot differ."""
     content = map_file(shard)
     noted = read_receipt(content)
@@ -130,5 +140,4 @@ def _receipt(chunk: Chunk, shard: Path, links: Sequence[Link], changed: Sequence
         sources=noted["info"]["sources"],
         links_stamp=digest_json([link.stamp for link in links]) if links else None,
         links_are_inputs={link.path for link in links} <= {file.location for file in chunk.files},
-        changed_links=changed,
     )

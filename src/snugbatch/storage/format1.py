@@ -126,15 +126,17 @@ class Format1Manifest(Manifest):
         translation = _Translation(self, store)
         return [_TranslatedShard(store.shard(entry), translation) for entry in self.shards]
 
-    def was_built_as(self, store: Store, asked: Manifest, stamps: Mapping[str, str]) -> bool:
-        """Whether a build with those options, on inputs with these stamps, is the call that made the store."""
+    def was_read_as(self, asked: Manifest) -> bool:
+        """Whether the kind and its own options are those asked for."""
         old, new = (
             _USUAL_READING | {name: value for name, value in options.items() if value is not None}
             for options in (self.options, asked.options)
         )
-        if self.kind != asked.kind or any(old.get(name) != new[name] for name in new.keys() - {"shard_bytes"}):
-            return False
-        if _named(store.fields) != _named(asked.fields):
+        return self.kind == asked.kind and all(old.get(name) == new[name] for name in new.keys() - {"shard_bytes"})
+
+    def was_built_as(self, store: Store, asked: Manifest, stamps: Mapping[str, str]) -> bool:
+        """Whether a build with those options, on inputs with these stamps, is the call that made the store."""
+        if not self.was_read_as(asked) or _named(store.fields) != _named(asked.fields):
             return False
         if not all(
             own.options.items() <= other.options.items() for own, other in zip(store.fields, asked.fields, strict=True)
