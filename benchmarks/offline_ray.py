@@ -52,7 +52,9 @@ def sealed_process() -> Iterator[Callable[..., Any]]:
     with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as home:
         (Path(home) / "ray_bootstrap_config.yaml").write_text("{}")
         inherited = {name: value for name, value in os.environ.items() if not _steers_ray(name)}
-        scratch = {"HOME": home, "RAY_TMPDIR": home, "PYTHONPATH": str(Path(__file__).parent.parent)}
+        # The caller's path stays, so that the workers import the same snugbatch as it does.
+        search_path = filter(None, [str(Path(__file__).parent.parent), os.environ.get("PYTHONPATH")])
+        scratch = {"HOME": home, "RAY_TMPDIR": home, "PYTHONPATH": os.pathsep.join(search_path)}
         with theirs:
             process = subprocess.Popen(
                 [*LOOPBACK_ONLY, sys.executable, "-m", __name__, str(theirs.fileno())],

@@ -78,9 +78,8 @@ def train(file, **options):
 def on_both_nodes(head, run, maker, task):
     """Each node leaves a note, and holds its task until the other has one too."""
     notes = maker.folder.parent
-    if task.table == "samples":  # The features of pairs are one task.
-        (notes / f"{_node()}.node").touch()
-        work.eventually(lambda: len(list(notes.glob("*.node"))) > 1)
+    (notes / f"{_node()}.node").touch()
+    work.eventually(lambda: len(list(notes.glob("*.node"))) > 1)
     return run(maker, task)
 
 

@@ -3,7 +3,6 @@
 import json
 from abc import ABC, abstractmethod
 from base64 import b64encode
-from contextlib import ExitStack
 from unittest import mock
 
 import numpy as np
@@ -20,8 +19,8 @@ class Corpus(ABC):
 
     strategy: object
     changing_input: str
-    #: Constants to shrink, so that a few records make several shards.
-    shrunk: tuple[tuple[str, int], ...] = ()
+    #: So small that a few records make several shards.
+    shard_bytes: int
 
     def write(self, folder, edition):
         folder.mkdir(parents=True, exist_ok=True)
@@ -29,10 +28,8 @@ class Corpus(ABC):
         return folder
 
     def build(self, folder, out, *, jobs=1, **options):
-        with ExitStack() as patches:
-            for name, value in [("snugbatch.engines.tasks.SMALL_INPUT_BYTES", 0), *self.shrunk]:
-                patches.enter_context(mock.patch(name, value))
-            return self._build(folder, out, jobs=jobs, **options)
+        with mock.patch("snugbatch.engines.tasks.SMALL_INPUT_BYTES", 0):
+            return self._build(folder, out, jobs=jobs, shard_bytes=self.shard_bytes, **options)
 
     def open_with_draws(self, store):
         """With whatever sends stored values through more kernels."""
@@ -52,6 +49,7 @@ class Corpus(ABC):
 class TokensCorpus(Corpus):
     strategy = sb.Packed(16, rows=2, overlong="split")
     changing_input = "b.jsonl"
+    shard_bytes = 300
 
     def _write(self, folder, edition):
         (folder / "a.txt").write_text("".join(f"line {n} {'of text ' * (n % 3)}\n" for n in range(24)))
@@ -61,20 +59,21 @@ class TokensCorpus(Corpus):
             (folder / "c.txt").write_text("one more\n")
 
     def _build(self, folder, out, **options):
-        return sb.Tokens.build(folder, out, tokenizer="bytes", shard_bytes=300, **options)
+        return sb.Tokens.build(folder, out, tokenizer="bytes", **options)
 
 
 class PairsCorpus(Corpus):
     strategy = sb.Padded(batch_size=4)
     changing_input = "target.txt"
-    shrunk = (("snugbatch.dialects.parallel.opening.PART_BYTES", 64),)
+    shard_bytes = 400
 
     def _write(self, folder, edition):
         import h5py
 
         rows = range(8 + edition)
         (folder / "source.txt").write_text("".join(f"{n if n % 4 else -1} {'a b@@ c ' * (n % 3)}d\n" for n in rows))
-        (folder / "target.txt").write_text("".join(f"{'xy é ' * (n % 2)}z\n" for n in rows), "utf-8")
+        targets = (f"{'xy é ' * (n % 2)}{'y' if (n, edition) == (4, NEW) else 'z'}\n" for n in rows)
+        (folder / "target.txt").write_text("".join(targets), "utf-8")
         (folder / "codes.txt").write_text("#version: 0.2\nx y</w>\n")
         with h5py.File(folder / "features.h5", "w") as file:
             for n in range(9):
@@ -92,11 +91,12 @@ class PairsCorpus(Corpus):
 class LinesCorpus(Corpus):
     strategy = sb.Padded(batch_size=4)
     changing_input = "5.png"
-    shrunk = (("snugbatch.dialects.lines.jobs._MOST_BYTES_IN_JOB", 16 << 10),)
+    shard_bytes = 4 << 10
 
     def _write(self, folder, edition):
         numbers = _write_pictures(folder, edition)
-        (folder / "labels.txt").write_text("".join(f"{n}.png\tline {n}\n" for n in numbers))
+        # Both editions have one alphabet, since another would change the ids in every shard.
+        (folder / "labels.txt").write_text("".join(f"{n}.png\tline {n if n < 6 else 10}\n" for n in numbers))
 
     def _build(self, folder, out, **options):
         return sb.Lines.build(folder / "labels.txt", out, height=8, min_width=8, **options)
@@ -105,11 +105,11 @@ class LinesCorpus(Corpus):
 class ImagesCorpus(Corpus):
     strategy = sb.AspectBuckets(16, 2, multiple_of=8)
     changing_input = "5.txt"
-    shrunk = (("snugbatch.dialects.photos.jobs._MOST_BYTES_IN_JOB", 120),)
+    shard_bytes = 120
 
     def _write(self, folder, edition):
-        _write_pictures(folder, edition, changed=None)
-        (folder / "5.txt").write_text(f"edition {edition}")
+        for n in _write_pictures(folder, edition, changed=None):
+            (folder / f"{n}.txt").write_text(f"edition {edition}" if n == 5 else "a photo")
         (folder / "multiply.txt").write_text("2")
 
     def _build(self, folder, out, **options):
@@ -121,6 +121,7 @@ class RecordsCorpus(Corpus):
 
     strategy = sb.Padded(batch_size=4)
     changing_input = "b.jsonl"
+    shard_bytes = 400
 
     def _write(self, folder, edition):
         np.save(folder / "frames.npy", np.ones((3, 2), np.float16))
@@ -136,7 +137,7 @@ class RecordsCorpus(Corpus):
     def _build(self, folder, out, **options):
         own = {"text": sb.fields.Text(tokenizer="bytes"), "label": sb.fields.Value(), "frames": sb.fields.Array()}
         fields = {"edges": Edges(), "image": sb.fields.Image(), **own}
-        return sb.Records.build(folder, out, fields=fields, shard_bytes=400, **options)
+        return sb.Records.build(folder, out, fields=fields, **options)
 
 
 CORPORA = {

@@ -9,9 +9,10 @@ import json
 import os
 import random
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from snugbatch.core.digests import digest_json
+from snugbatch.storage.manifest import FieldEntry, Manifest, ShardEntry
 
 ODD_NUMBERS = [0, 1, -1, 2, 7, 255, 256, 65_535, 65_536, 2**31 - 1, 2**31, -(2**31), 2**32, 2**55, 2**63 - 1, -(2**63)]
 ODD_VALUES = [*ODD_NUMBERS, 10**30, 0.5, 1e308, None, True, False, "", " ", "x", "é", "\0", "\ud800", "../x", [], {}]
@@ -96,12 +97,17 @@ def edited(document, rng):
 
 @contextmanager
 def forge_manifest(store):
-    """Edits in the block get a matching fingerprint, so that they reach the checks behind it."""
+    """Edits in the block get matching hashes, so that they reach the checks behind those."""
     path = store / "manifest.json"
     manifest = json.loads(path.read_bytes())
-    header = {key: manifest.pop(key) for key in ("format", "format_version", "fingerprint")}
+    header = {key: manifest.pop(key) for key in ("format", "format_version", "checksum", "fingerprint")}
     yield manifest
-    path.write_text(json.dumps({**header, "fingerprint": digest_json(manifest), **manifest}))
+    header["checksum"] = digest_json(manifest)
+    with suppress(TypeError, ValueError):  # Such shards are refused before the fingerprint is looked at.
+        fields = [FieldEntry(**field) for field in manifest["fields"]]
+        shards = [ShardEntry(**shard) for shard in manifest["shards"]]
+        header["fingerprint"] = Manifest(**manifest | {"fields": fields, "shards": shards}).fingerprint
+    path.write_text(json.dumps(header | manifest))
 
 
 def _keys(container):

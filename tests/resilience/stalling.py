@@ -13,6 +13,7 @@ from pathlib import Path
 from unittest import mock
 
 from snugbatch.building import build
+from snugbatch.building.shards import ShardMaker
 from snugbatch.core.files import unfinished_file
 from tests.engines import work
 
@@ -21,7 +22,12 @@ from tests.engines import work
 def around_each_job(wrapper):
     """Builds in this block have their workers call `wrapper(run, maker, task)`."""
     real = build.run_tasks
-    with mock.patch.object(build, "run_tasks", lambda run, *rest, **named: real(partial(wrapper, run), *rest, **named)):
+
+    def run_tasks(call, work, *rest, **named):
+        maker = getattr(work, "__self__", None)  # The pass that learns a vocabulary has none.
+        return real(call, partial(wrapper, ShardMaker.run, maker) if maker else work, *rest, **named)
+
+    with mock.patch.object(build, "run_tasks", run_tasks):
         yield
 
 
@@ -32,7 +38,7 @@ def hang_once_a_shard_is_new(run, maker, task):
             (signals / f"{os.getpid()}.pid").touch()
             time.sleep(200)
     finished = run(maker, task)
-    if not all(result.kept for result in finished):
+    if not all(receipt.is_kept for receipt in finished):
         (signals / "a shard is new").touch()
     return finished
 

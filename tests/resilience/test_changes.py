@@ -8,6 +8,7 @@ import shutil
 import pytest
 
 import snugbatch as sb
+from snugbatch.inputs.text_files import TextChunk
 from tests.resilience import disk
 from tests.resilience.corpora import NEW, OLD, shards, stored_bytes
 from tests.resilience.stalling import around_each_job
@@ -50,16 +51,17 @@ def test_a_change_is_named_and_overwrite_makes_only_the_shards_that_it_touches(k
 
 def test_only_an_added_or_changed_file_is_read_again(tmp_path):
     def build():
-        summary = sb.Tokens.build(tmp_path / "in", tmp_path / "store", tokenizer="bytes", overwrite=True).built
+        options = {"tokenizer": "bytes", "shard_bytes": 20, "overwrite": True}  # Smaller files would share a shard.
+        summary = sb.Tokens.build(tmp_path / "in", tmp_path / "store", **options).built
         return summary.kept_shards, summary.new_shards
 
     (tmp_path / "in").mkdir()
     for name in "bcd":
-        (tmp_path / "in" / f"{name}.txt").write_text(name)
+        (tmp_path / "in" / f"{name}.txt").write_text(name * 15)
     assert build() == (0, 3)
     (tmp_path / "in/a.txt").write_text("first in order")
     assert build() == (3, 1)
-    (tmp_path / "in/c.txt").write_text("changed")
+    (tmp_path / "in/c.txt").write_text("changed in place")
     assert build() == (3, 1)
     (tmp_path / "in/b.txt").unlink()
     assert build() == (3, 0)
@@ -88,13 +90,15 @@ EDITS = {
 @pytest.mark.parametrize("moment", ["before it is read", "after it is read"])
 def test_an_input_that_changes_during_the_build_is_named(kind, edit, moment, tmp_path):
     inputs, out = kind.corpus.write(tmp_path / "inputs", NEW), tmp_path / "store"
-    path, pending = inputs / kind.corpus.changing_input, [EDITS[edit]]
+    # A line's image is not looked at before it is read, so until then a change to it is none during the build.
+    name = "labels.txt" if (kind.name, moment) == ("lines", "before it is read") else kind.corpus.changing_input
+    path, pending = inputs / name, [EDITS[edit]]
 
     def meddle(run, maker, job):
         if pending and moment == "before it is read":
             pending.pop()(path)
         finished = run(maker, job)
-        if pending and any(file.path == path for file in job.files):
+        if pending and len(shards(out)) == len(shards(kind.new.store)):
             pending.pop()(path)
         return finished
 
@@ -107,12 +111,10 @@ def test_an_input_that_changes_during_the_build_is_named(kind, edit, moment, tmp
 
 
 def test_a_shard_of_new_content_is_not_kept_under_the_key_of_the_old(tmp_path, monkeypatch):
-    from snugbatch.inputs.jobs import PartsJob
-
-    path, real = tmp_path / "a.txt", PartsJob.read
+    path, real = tmp_path / "a.txt", TextChunk.read
     path.write_text("one")
     with monkeypatch.context() as patch:
-        patch.setattr(PartsJob, "read", lambda *arguments: path.write_text("three") and real(*arguments))
+        patch.setattr(TextChunk, "read", lambda *arguments: path.write_text("three") and real(*arguments))
         with pytest.raises(sb.DataError, match="changed while"):
             sb.Tokens.build(path, tmp_path / "store", tokenizer="bytes")
     path.write_text("one")

@@ -1,20 +1,20 @@
 """Generated damage to loader states, tokenizer files and lines of token ids."""
 
 import json
+import re
 from contextlib import suppress
 
 import numpy as np
 import pytest
-from snugbatch.dialects.record import Record
-from snugbatch.dialects.token_scanner import scan_lines
 
 import snugbatch as sb
-from snugbatch.dialects.token_records import read_record
+from snugbatch.inputs.token_scanner import lift_arrays
 from snugbatch.loading import state as states
 from tests.resilience.damage import ODD_NUMBERS, ODD_VALUES, edited, mangled, try_seeds
 
 TEXT = "the cat sat on the mat, and then the other cat sat. నమస్తే నమస్తే 12 123"
 PROBE = f"{TEXT} <eos> unseen ß 😀\n"
+PLACEHOLDER = re.compile(rb"\[(?=[ \d]{9}\]) {6,}(\d+)\]")
 
 
 def loader_of(data, strategy, **options):
@@ -130,12 +130,22 @@ def test_whatever_the_token_scanner_accepts_the_parser_reads_alike():
 
     def trial(rng):
         # End to end, so that reading past a line would meet the next one.
-        lines, field = [generated_line(rng) for _ in range(50)], rng.choice([None, None, "input_ids", "ids"])
-        edges = np.cumsum([0, *map(len, lines)])
-        scanned = scan_lines(np.frombuffer(b"".join(lines), np.uint8), edges[:-1], edges[1:], field)
-        for number, ids in zip(np.flatnonzero(scanned.recognised), scanned.ids, strict=True):
-            assert read_record(Record(json.loads(lines[number])), field).tolist() == ids.tolist(), lines[number]
-        accepted.append(scanned.recognised.mean())
+        lines = [generated_line(rng) for _ in range(50)]
+        data, edges = np.frombuffer(b"".join(lines), np.uint8), np.cumsum([0, *map(len, lines)])
+        skeletons, arrays = lift_arrays(data, edges[:-1], edges[1:])
+        accepted.append(len(arrays) / len(lines))
+
+        def filled(placeholder):
+            return json.dumps(arrays[int(placeholder[1])].tolist()).encode()
+
+        for line, skeleton in zip(lines, skeletons, strict=True):
+            assert parsed(PLACEHOLDER.sub(filled, bytes(skeleton))) == parsed(line), line
 
     try_seeds(trial, quick=60)
-    assert 0.05 < np.mean(accepted) < 0.5
+    assert np.mean(accepted) > 0.3
+
+
+def parsed(line):
+    with suppress(ValueError):
+        return repr(json.loads(line.decode()))
+    return None

@@ -1,6 +1,7 @@
 """Damage to a store ends in an error that names the file, never in a crash."""
 
 import json
+import re
 import shutil
 from contextlib import contextmanager, suppress
 
@@ -142,20 +143,22 @@ def test_a_store_of_a_newer_format_is_neither_read_nor_replaced(tokens, tmp_path
 
 
 @pytest.mark.parametrize(
-    ("name", "text", "damaged"), [("lines", b"line 5", b"lije 5"), ("images", b"5.png", b"\0.png")]
+    ("name", "text", "damaged"), [("lines", b"line 5", b"lije 5"), ("images", rb'5\.png(?!")', b"\0.png")]
 )
 def test_a_damaged_label_or_path_is_blamed_on_its_shard(kinds, name, text, damaged, tmp_path):
+    """In its column. A line's batches hold ids, so only its samples meet the label."""
     store = kinds[name].old_store(tmp_path / "store")
-    [shard] = [shard for shard in shards(store) if text in shard.read_bytes()]
-    shard.write_bytes(shard.read_bytes().replace(text, damaged))
+    [shard] = [shard for shard in shards(store) if re.search(text, shard.read_bytes())]
+    shard.write_bytes(re.sub(text, damaged, shard.read_bytes()))
     with pytest.raises(sb.DataError, match=f"{shard.name}: this shard is damaged .*does not match its checksum"):
-        kinds[name].corpus.epoch(sb.open_store(store))
+        (list if name == "lines" else kinds[name].corpus.epoch)(sb.open_store(store))
 
 
 def test_offsets_that_pass_every_checksum_are_still_not_followed_out_of_bounds(tmp_path, monkeypatch):
     columns = {"tokens": sb.Ragged(np.zeros(4, np.uint8), np.array([0, 1 << 30, 4]))}
-    monkeypatch.setattr("snugbatch.fields.sequence.store_ids", lambda stored, *_: stored.update(columns) or 0)
+    seal = sb.fields.Text.seal_columns
+    monkeypatch.setattr(sb.fields.Text, "seal_columns", lambda *arguments: seal(*arguments) | columns)
     data = sb.Tokens.build([[1, 2], [3, 4]], tmp_path)
     for index in range(2):
-        with pytest.raises(ValueError, match=f"sample {index} has no tokens 0 to"):
+        with pytest.raises(ValueError, match=f"sample {index} has no .*tokens 0 to"):
             data[index]

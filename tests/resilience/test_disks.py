@@ -40,7 +40,7 @@ def test_a_full_disk_is_named_and_spares_the_old_store(kind, disk, pages_left):
 
 def test_a_full_disk_in_a_worker_is_one_line_on_the_command_line(tokens, disk, cli, monkeypatch):
     monkeypatch.setattr("snugbatch.engines.tasks.SMALL_INPUT_BYTES", 0)
-    disk.fill(leave=mmap.PAGESIZE)  # For sources.json, which comes before any shard.
+    disk.fill(leave=0)
     ran = cli("build", "tokens", tokens.new.inputs, "-o", disk.path / "store", "--tokenizer", "bytes", "--jobs", 2)
     assert (ran.status, ran.err) == (1, f"error: {disk.path / 'store'}: No space left on device\n")
 

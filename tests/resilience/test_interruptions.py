@@ -51,7 +51,7 @@ def test_ctrl_c_does_not_wait_for_the_work_in_hand(tokens, jobs, tmp_path):
         assert "Traceback" not in process.communicate(timeout=30)[1]
     assert process.returncode == 130
     assert not any(map(work.running, work.signed_in(tmp_path)))
-    assert set(out.iterdir()) - {out / "sources.json"} == set(shards(out)) != set()
+    assert set(out.iterdir()) == set(shards(out)) != set()
 
 
 def test_a_reader_keeps_its_store_through_an_overwrite(kind, tmp_path):
@@ -90,6 +90,7 @@ def test_only_records_that_kernels_read_go_to_threads_and_the_bytes_are_the_same
     options = {"tokenizer": sb.Tokenizer.train(texts=texts, vocab_size=400), "shard_bytes": 1 << 14}
     expected = stored_bytes(sb.Tokens.build(tmp_path / "in.jsonl", tmp_path / "one", jobs=1, **options).path)
     monkeypatch.setattr(tasks, "SMALL_INPUT_BYTES", 0)
+    monkeypatch.setattr("snugbatch.building.tasks.SMALL_INPUT_BYTES", 0)
     with mock.patch.object(tasks, pool, wraps=tasks.ThreadPool) as used:
         data = sb.Tokens.build(tmp_path / "in.jsonl", tmp_path / "four", jobs=4, **options)
     assert used.call_count == 1

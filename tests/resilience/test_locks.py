@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import pytest
 
 import snugbatch as sb
-from snugbatch.building import folder
+from snugbatch.building import locks
 
 FLOCK = fcntl.flock
 
@@ -30,7 +30,7 @@ def no_flock(number):
 
 @pytest.fixture
 def build(tmp_path, monkeypatch):
-    monkeypatch.setattr(folder, "_LEASE_SECONDS", 1)
+    monkeypatch.setattr(locks, "_LEASE_SECONDS", 1)
     (tmp_path / "ids.jsonl").write_text("[1, 2]\n[3]\n")
     return lambda: sb.Tokens.build(tmp_path / "ids.jsonl", tmp_path / "store", jobs=1)
 
@@ -47,9 +47,9 @@ def build(tmp_path, monkeypatch):
 def test_one_rank_builds_and_all_open_the_store(variable, flock, build, tmp_path, monkeypatch):
     monkeypatch.setenv(variable, "3")
     monkeypatch.setattr(fcntl, "flock", flock)
-    monkeypatch.setattr(folder, "_LEASE_SECONDS", 10)
+    monkeypatch.setattr(locks, "_LEASE_SECONDS", 10)
     with ThreadPoolExecutor() as pool:
-        with folder.locked(tmp_path / "store"):
+        with locks.locked(tmp_path / "store"):
             ranks = [pool.submit(build) for _ in range(3)]
             assert not wait(ranks, timeout=0.3).done
         assert sorted(rank.result().built.unchanged for rank in ranks) == [False, True, True]
@@ -60,19 +60,19 @@ def test_one_rank_builds_and_all_open_the_store(variable, flock, build, tmp_path
 def test_a_batch_script_is_not_a_rank_and_is_told_of_another_build(flock, build, tmp_path, monkeypatch):
     monkeypatch.setenv("SLURM_NTASKS", "3")
     monkeypatch.setattr(fcntl, "flock", flock)
-    with folder.locked(tmp_path / "store"), pytest.raises(BlockingIOError, match="another build is writing"):
+    with locks.locked(tmp_path / "store"), pytest.raises(BlockingIOError, match="another build is writing"):
         build()
 
 
 DIES_ON_ANOTHER_MACHINE = """
 import errno, fcntl, os, pathlib, socket, sys
-from snugbatch.building import folder
+from snugbatch.building import locks
 
 def flock(*_):
     raise OSError(errno.ENOSYS, "")
 
-fcntl.flock, socket.gethostname, folder._LEASE_SECONDS = flock, lambda: "elsewhere", 1
-with folder.locked(pathlib.Path(sys.argv[1])):
+fcntl.flock, socket.gethostname, locks._LEASE_SECONDS = flock, lambda: "elsewhere", 1
+with locks.locked(pathlib.Path(sys.argv[1])):
     os._exit(0)
 """
 

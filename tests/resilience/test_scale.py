@@ -45,8 +45,8 @@ def test_ranks_share_the_data_because_it_is_mapped_and_not_copied(tokens, tmp_pa
     maps = [line.split() for line in Path("/proc/self/maps").read_text().splitlines() if str(out) in line]
     spans = [range(*(int(edge, 16) for edge in addresses.split("-"))) for addresses, *_ in maps]
     assert not any("w" in permissions for _, permissions, *_ in maps)
-    for shard in data._store.table().shards:
-        assert any(shard.lists("tokens").values.ctypes.data in span for span in spans)
+    for shard in data._store.table.shards:
+        assert any(shard.lists("tokens.tokens").values.ctypes.data in span for span in spans)
 
 
 def test_a_store_that_cannot_be_mapped_says_which_limit_to_raise(tokens, tmp_path):
