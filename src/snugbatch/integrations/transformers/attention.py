@@ -108,6 +108,7 @@ def _mask(earlier: str, *, attention_mask: Any = None, **options: Any) -> Any:
     return replace(attention_mask, window=window)
 
 
+@torch.compiler.disable  # type: ignore[untyped-decorator]
 def _is_causal(sees: Any, rows: int, width: int, window: int | None, device: Any) -> bool:
     """Whether, by the model's own rule, each token sees the first of its window and not the token after itself."""
     row, places = torch.arange(rows, device=device)[:, None], torch.arange(width, device=device)

@@ -145,9 +145,29 @@ def _by_branches(
         options = {"dropout_p": 0.0, "is_causal": True, "return_debug_mask": False, "scale": scale}
         return torch.ops.aten._flash_attention_forward(query, key, value, *bounds, **options, **sides)[0]
     inputs = (query[None], _for_each_head(key, query)[None], _for_each_head(value, query)[None])
-    options = {"dropout_p": 0.0, "custom_mask_type": _CAUSAL_FROM_BOTTOM_RIGHT, "compute_log_sumexp": True}
-    kernel = torch.ops.aten._efficient_attention_forward
-    return kernel(*inputs, None, *bounds, **options, scale=scale, window_size=window)[0][0]
+    options = {"dropout_p": 0.0, "custom_mask_type": _CAUSAL_FROM_BOTTOM_RIGHT, "scale": scale, "window_size": window}
+    return _Efficient.apply(*inputs, bounds, options)[0]
+
+
+class _Efficient(torch.autograd.Function):  # type: ignore[misc]
+    """The kernel for float32 and older GPUs. PyTorch's own derivative of it leaves out the window."""
+
+    @staticmethod
+    def forward(context: Any, query: Tensor, key: Tensor, value: Tensor, bounds: Any, options: Any) -> Tensor:
+        output, log_sum, seed, offset, *_ = torch.ops.aten._efficient_attention_forward(
+            query, key, value, None, *bounds, compute_log_sumexp=True, **options
+        )
+        context.save_for_backward(query, key, value, output, log_sum)
+        context.settings = bounds, options | {"philox_seed": seed, "philox_offset": offset, "bias_requires_grad": False}
+        return output
+
+    @staticmethod
+    def backward(context: Any, output_gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (*inputs, output, log_sum), (bounds, options) = context.saved_tensors, context.settings
+        gradients = torch.ops.aten._efficient_attention_backward(
+            output_gradient.contiguous(), *inputs, None, output, *bounds, log_sum, **options
+        )
+        return *gradients[:3], None, None
 
 
 class _ByTiles(torch.autograd.Function):  # type: ignore[misc]
