@@ -142,8 +142,9 @@ def _by_branches(
     query, key, value = (each.contiguous() for each in (query, key, value))
     if query.dtype.itemsize == 2 and query.shape[-1] <= 256 and torch.cuda.get_device_capability(query.device)[0] >= 8:
         sides = {} if window is None else {"window_size_left": window - 1, "window_size_right": 0}
-        options = {"dropout_p": 0.0, "is_causal": True, "return_debug_mask": False, "scale": scale}
-        return torch.ops.aten._flash_attention_forward(query, key, value, *bounds, **options, **sides)[0]
+        return torch.ops.aten._flash_attention_forward(
+            query, key, value, *bounds, dropout_p=0.0, is_causal=True, return_debug_mask=False, scale=scale, **sides
+        )[0]
     inputs = (query[None], _for_each_head(key, query)[None], _for_each_head(value, query)[None])
     options = {"dropout_p": 0.0, "custom_mask_type": _CAUSAL_FROM_BOTTOM_RIGHT, "scale": scale, "window_size": window}
     return _Efficient.apply(*inputs, bounds, options)[0]
