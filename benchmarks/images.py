@@ -111,7 +111,7 @@ def photo_workers():
 def build_alone(folder, store, *, quick):
     """CPU seconds and peak megabytes of one build, in a process of its own."""
     script = (
-        "import re, sys, time; import snugbatch.building.build, snugbatch.dialects.photos.jobs\n"
+        "import re, sys, time; import snugbatch.building.build, snugbatch.dialects.photos\n"
         "from snugbatch import Images\n"
         f"start = time.process_time(); Images.build(sys.argv[1], sys.argv[2], quick={quick}, jobs=1)\n"
         "print(time.process_time() - start, re.search(r'VmHWM:\\s*(\\d+)', open('/proc/self/status').read())[1])"

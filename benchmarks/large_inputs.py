@@ -137,7 +137,7 @@ def _build_pairs(folder: Path, out: Path, **options: Any) -> sb.Pairs:
 
 
 def _build_lines(folder: Path, out: Path, **options: Any) -> sb.Lines:
-    return sb.Lines.build(folder / "labels.txt", out, **options)
+    return sb.Lines.build(folder / "labels.txt", out, max_width=512, **options)
 
 
 WORKLOADS = {

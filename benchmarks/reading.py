@@ -7,18 +7,15 @@ from itertools import islice
 from pathlib import Path
 
 import orjson
-from snugbatch.inputs.texts import texts_of
 
 from benchmarks.harness import Table, agree, data, race, run, scratch
-from snugbatch.core.problems import Problems
-from snugbatch.inputs.blocks import TextBlock
-from snugbatch.inputs.opening import open_sources
+from snugbatch.bpe.training.corpus import Corpus
+from snugbatch.core import utf8
+from snugbatch.core.ragged import Ragged
 
 
-def blocks(path: Path) -> Iterator[TextBlock]:
-    problems = Problems()
-    for part in open_sources(path)[0].parts():
-        yield texts_of(part.read(problems), None, problems)
+def blocks(path: Path) -> Iterator[Ragged]:
+    return Corpus.open(path, None, field=None, document="line", encoding=None, skip_bad=False).blocks()
 
 
 def python_lines(path: Path) -> Iterator[str]:
@@ -51,7 +48,7 @@ def reading() -> Table:
                 ("JSON Lines", records, "orjson", orjson_texts),
                 ("CSV", rows, "Python's `csv`", csv_texts),
             ]:
-                ours = [block.text(i) for block in blocks(path) for i in range(len(block))]
+                ours = [text for block in blocks(path) for text in utf8.as_strings(block)]
                 agree(ours == list(peer(path)), f"{language} {form}")
                 seconds = race(
                     {

@@ -1,4 +1,4 @@
-"""Building and loading, beside the first release in the same run.
+"""Building and loading, beside the last release in the same run.
 
 Each release has an interpreter of its own, and they take turns. `BENCHMARK_SCALE=0.1` shrinks the larger inputs.
 """
@@ -31,7 +31,7 @@ from benchmarks.harness import Table, Timing, agree, run, scratch
 from snugbatch.engines.outcomes import ONE_THREAD
 
 ROOT = Path(__file__).parent.parent
-RELEASE = "4d40fcf"
+RELEASE = "405a657"
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,6 @@ class Row:
     beside: Callable[[], work.Work] | None = None
     rounds: int = 5
     tolerance: float = 0
-    in_release: bool = True
     #: The work gives its own cost in megabytes, in place of an output.
     memory: bool = False
 
@@ -78,7 +77,6 @@ ROWS = {
         work.load_records,
         work.load_padded,
         15,
-        in_release=False,
     ),
     "load-pairs": Row("load pairs", partial(work.load_workload, "pairs"), rounds=9),
     "load-dropout": Row("load pairs with BPE dropout", work.load_with_dropout),
@@ -100,20 +98,18 @@ def released(names: Iterable[str] = ROWS) -> Table:
         sides = {side: interpreters.enter_context(_interpreter(source)) for side, source in sources.items()}
         for name in names:
             row = ROWS[name]
-            table.add(*_cells(row, _costs(name, sides if row.in_release else {"now": sides["now"]}, folder)))
+            table.add(*_cells(row, _costs(name, sides, folder)))
             print(*table.rows[-1], sep=" | ", file=sys.stderr)  # The whole takes minutes.
     return table
 
 
 def _cells(row: Row, costs: Mapping[str, list[float]]) -> list[str]:
     def figure(side: str) -> str:
-        if side not in costs:
-            return ""
         cost = costs[side][0]
         shown = f"{cost:.0f} MB" if row.memory else f"{cost * 1000:,.0f} ms"
         return f"{shown}: {costs[side][1] / cost:.2g} of its speed" if row.beside else shown
 
-    ratio = f"{costs[RELEASE][0] / costs['now'][0]:.2f}" if row.in_release else ""
+    ratio = f"{costs[RELEASE][0] / costs['now'][0]:.2f}"
     return [row.title, figure(RELEASE), figure("now"), ratio]
 
 

@@ -147,7 +147,7 @@ def build_ids() -> Work:
 
 
 def build_english(suffix: str) -> Work:
-    return _building(sb.Tokens.build, _english(f"english.{suffix}"), tokenizer=_gpt2())
+    return _building(sb.Tokens.build, _english(f"english.{suffix}"), tokenizer=_gpt2(), eos=False)
 
 
 def build_pairs(suffix: str) -> Work:

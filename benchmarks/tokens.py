@@ -27,10 +27,9 @@ def write_ids(path: Path, samples: sb.Ragged, copies: int = 1) -> Path:
     return path
 
 
-def peak_megabytes(source: Path, out: Path) -> float:
-    build = (
-        "import sys, snugbatch; snugbatch.Tokens.build(*sys.argv[1:], jobs=1); print(open('/proc/self/status').read())"
-    )
+def peak_megabytes(source: Path, out: Path, **options: object) -> float:
+    build = f"import sys, snugbatch; snugbatch.Tokens.build(*sys.argv[1:], jobs=1, **{options!r})"
+    build += "; print(open('/proc/self/status').read())"
     status = subprocess.run([sys.executable, "-c", build, source, out], capture_output=True, text=True, check=True)
     return int(status.stdout.partition("VmHWM:")[2].split()[0]) / 1000
 

@@ -12,6 +12,8 @@ import snugbatch as sb
 from tests.saved.builds import BUILDS, IS_FIRST_RELEASE
 
 STORES, UPLOADS = Path("../stores"), Path("../uploads")
+# The releases left a held-out part augmented. They run this file too, to save their data.
+AS_RELEASED = {"augment": True} if hasattr(sb.Tokens, "overlap") else {}
 UPLOADED = ["text", "pairs-keyed", "photos-embedded", "records-speech"]
 
 PADDED = sb.Padded(batch_size=2)
@@ -79,7 +81,7 @@ def derived_runs(first, second, strategy, **options):
     datasets = {
         "subset": lambda: one().select([5, 1, 4, 2, 0]),
         "split": lambda: one().split(0.3, seed=1)[0],
-        "held-out": lambda: one().split(5, seed=2)[1],
+        "held-out": lambda: one().split(5, seed=2, **AS_RELEASED)[1],
         "mix": lambda: mix(first, second, **options),
         "split-mix": lambda: mix(first, second, by="samples", **options).split(0.3, seed=2)[0],
         "nested-mix": lambda: sb.Mix(
