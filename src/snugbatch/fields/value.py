@@ -110,7 +110,9 @@ class Value(Field):
         checked: list[Any] = self._each(values, block, lambda value, _: self.encode(value), False)
         kinds = np.array([_KINDS[type(value)] for value in checked], np.uint8)
         numeric = _as_array([False if isinstance(value, str) else value for value in checked])
-        return kinds, numeric, to_arrow(list(map(str, checked))) if (kinds == _STR).any() else None
+        # Beside 0.5, a 1 becomes 1.0. If another shard has strings, it must still read as "1".
+        needs_texts = (kinds == _STR).any() or len(np.unique(kinds[block.sound])) > 1
+        return kinds, numeric, to_arrow(list(map(str, checked))) if needs_texts else None
 
     def _check_cells(self, texts: pa.Array, kinds: Array, block: "Block") -> None:
         cells, is_text = to_ragged(texts), block.sound & (kinds == _STR)
