@@ -1,7 +1,7 @@
 """Sharing a build's input out among workers. Which shards there are depends on the input alone."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +10,7 @@ from snugbatch.building.schema import Schema
 from snugbatch.core.findings import Findings
 from snugbatch.core.types import Array
 from snugbatch.engines.tasks import SMALL_INPUT_BYTES
+from snugbatch.inputs.arrow_rows import ArrowChunk, ArrowRows
 from snugbatch.inputs.blocks import Block, as_objects
 from snugbatch.inputs.listing import ListedChunk, ListedSource, blocks_of, entries_in, runs
 from snugbatch.inputs.sources import Chunk, Source
@@ -79,10 +80,21 @@ class _Weighed(Source):
             if weights.sum() <= shard_bytes:
                 yield replace(chunk, lines_before=lines_before)
                 continue
-            entries = zip(entries_in(unread, lines_before, self.found), weights.tolist(), strict=True)
-            for run, weight in runs(entries, lambda entry: min(entry[1], shard_bytes / _FEWEST_RECORDS), shard_bytes):
-                yield ListedChunk.of([entry for entry, _ in run], weight, self.file)
+            capped = np.minimum(weights, shard_bytes / _FEWEST_RECORDS).tolist()
+            yield from self._parts(unread, lines_before, runs(range(len(block)), capped.__getitem__, shard_bytes))
         self.found.absorb(self._source.found)
+
+    def _parts(self, block: Block, lines_before: int, cuts: Iterable[tuple[list[int], int]]) -> Iterator[Chunk]:
+        """A chunk for each run of rows. Arrow's stay Arrow's, since Python's numbers would lose their types."""
+        if isinstance(block.content, ArrowRows):
+            self.found.absorb(block.found, lines_before)
+            for rows, weight in cuts:
+                part = ArrowChunk.of(block.files[0], block.content.rows.slice(rows[0], len(rows)))
+                yield replace(part, size=weight, lines_before=lines_before + rows[0])
+        else:
+            entries = list(entries_in(block, lines_before, self.found))
+            for rows, weight in cuts:
+                yield ListedChunk.of([entries[row] for row in rows], weight, self.file)
 
 
 class _Held(Source):

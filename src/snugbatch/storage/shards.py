@@ -33,7 +33,7 @@ class UnreachableError(OSError):
 
 def write_shard(folder: Path, origin: str, columns: Mapping[str, Column], receipt: Mapping[str, Any]) -> Path:
     """Write and sync a shard, and name it by its `origin` and its content. Doing so twice at once does no harm."""
-    batch = pa.record_batch(list(map(to_arrow, columns.values())), names=list(columns))
+    batch = pa.record_batch(list(map(_as_written, columns.values())), names=list(columns))
     metadata = {_RECEIPT: json.dumps(receipt, allow_nan=False).encode()}
     metadata[_OUTLINE] = _outline(batch, metadata[_RECEIPT])
     for name, column in zip(columns, batch.columns, strict=True):
@@ -45,6 +45,12 @@ def write_shard(folder: Path, origin: str, columns: Mapping[str, Column], receip
         with pa.ipc.new_file(sink, batch.schema) as writer:
             writer.write_batch(batch)
         return unfinished.finish(f"{origin}-{sink.hash.hexdigest()}.arrow")
+
+
+def _as_written(column: Column) -> pa.Array:
+    """Arrow writes a slice's offsets from 0, and the checksums must be of what it writes."""
+    array = to_arrow(column)
+    return pa.concat_arrays([array]) if _has_offsets(array) and row_offsets(array)[0] else array
 
 
 def _outline(batch: pa.RecordBatch, receipt: bytes) -> bytes:
