@@ -4,8 +4,10 @@ import json
 import os
 import re
 import shutil
+from functools import partial
 
 import pytest
+from PIL import Image
 
 import snugbatch as sb
 from snugbatch.inputs.text_files import TextChunk
@@ -123,7 +125,8 @@ def test_a_shard_of_new_content_is_not_kept_under_the_key_of_the_old(tmp_path, m
 
 def test_overwrite_leaves_the_files_of_others(tokens, tmp_path):
     out = tokens.old_store(tmp_path / "store")
-    theirs = dict.fromkeys(("notes.txt", "table.arrow", "config.json", ".hidden.tmp"), b"mine")
+    like_ours = (f"run_config-{'0a' * 16}.json", f"{'0a' * 16}-{'1b' * 16}.arrow")
+    theirs = dict.fromkeys(("notes.txt", "table.arrow", "config.json", ".hidden.tmp", *like_ours), b"mine")
     for name, content in theirs.items():
         (out / name).write_bytes(content)
     tokens.build_new(out, overwrite=True)
@@ -141,3 +144,72 @@ def test_overwrite_does_not_replace_a_stranger_that_has_one_of_our_names(tokens,
 def test_a_copied_store_is_up_to_date_for_copied_inputs(kind, tmp_path):
     inputs = shutil.copytree(kind.old.inputs, tmp_path / "inputs")
     assert kind.corpus.build(inputs, kind.old_store(tmp_path / "store")).built.unchanged
+
+
+def test_a_store_that_has_lost_its_sources_is_up_to_date(tmp_path):
+    (tmp_path / "in").mkdir()
+    Image.new("RGB", (16, 16)).save(tmp_path / "in/a.jpg")
+    (tmp_path / "in/a.jpg.txt").write_text("a cat")
+    sb.Images.build(tmp_path / "in", tmp_path / "store")
+    (tmp_path / "store/sources.json").unlink()
+    data = sb.Images.build(tmp_path / "in", tmp_path / "store")
+    assert (data.built.unchanged, data[0]["caption"]) == (True, "a cat")
+
+
+class Attachment(sb.Field):
+    takes_paths = True
+
+    def encode(self, value):
+        return value.read_bytes()
+
+
+def write_files(folder, contents):
+    for name, content in contents.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(content)
+
+
+def attachments(inputs, out, **options):
+    return [sample["file"] for sample in sb.Records.build(inputs, out, fields={"file": Attachment()}, **options)]
+
+
+NAMES_A_FILE = '{"file": "x.wav"}\n'
+
+
+def test_a_change_to_a_file_that_a_users_field_reads_is_noticed(tmp_path):
+    write_files(tmp_path, {"a.jsonl": NAMES_A_FILE, "files/x.wav": "one"})
+    build = partial(attachments, tmp_path / "a.jsonl", tmp_path / "store", root=tmp_path / "files")
+    assert build() == [b"one"]
+    write_files(tmp_path, {"files/x.wav": "two"})
+    with pytest.raises(sb.DataError, match=r"x\.wav: this input changed since"):
+        build()
+    assert build(overwrite=True) == [b"two"]
+
+
+def test_a_root_is_a_change_even_where_the_stored_paths_already_start(tmp_path):
+    inputs, out = [tmp_path / "a.jsonl", tmp_path / "sub/b.jsonl"], tmp_path / "store"
+    write_files(tmp_path, {"a.jsonl": NAMES_A_FILE, "x.wav": "top", "sub/b.jsonl": NAMES_A_FILE, "sub/x.wav": "sub"})
+    assert attachments(inputs, out) == [b"top", b"sub"]
+    with pytest.raises(sb.DataError, match="overwrite=True"):
+        attachments(inputs, out, root=tmp_path)
+    assert attachments(inputs, out, root=tmp_path, overwrite=True) == [b"top", b"top"]
+
+
+@pytest.mark.filterwarnings("ignore:.*passed over")
+def test_no_shard_is_kept_whose_paths_started_at_another_folder(tmp_path):
+    """A new input further up moves the start of all stored paths, and a file there has the same name and content."""
+    build = partial(attachments, tmp_path / "in", tmp_path / "store", shard_bytes=1, overwrite=True)
+    write_files(tmp_path / "in", {"sub/b.jsonl": NAMES_A_FILE, "sub/x.wav": "old"})
+    assert build() == [b"old"]
+    write_files(tmp_path / "in", {"a.jsonl": NAMES_A_FILE, "x.wav": "old", "sub/x.wav": "new"})
+    assert build() == [b"old", b"new"]
+
+
+def test_no_shard_is_kept_when_the_learnt_vocabulary_changes(tmp_path):
+    def build(out):
+        return sb.Pairs.build(tmp_path / "a.tsv", None, tmp_path / out, shard_bytes=1, overwrite=True)
+
+    write_files(tmp_path, {"a.tsv": "source\ttarget\na b\tx\n"})
+    build("store")
+    write_files(tmp_path, {"a.tsv": "source\ttarget\na b\tx\nb c c c\tx\n"})
+    assert stored_bytes(build("store").path) == stored_bytes(build("fresh").path)

@@ -6,6 +6,7 @@ import pickle
 import signal
 from unittest import mock
 
+import numpy as np
 import pytest
 
 import snugbatch as sb
@@ -95,3 +96,33 @@ def test_only_records_that_kernels_read_go_to_threads_and_the_bytes_are_the_same
         data = sb.Tokens.build(tmp_path / "in.jsonl", tmp_path / "four", jobs=4, **options)
     assert used.call_count == 1
     assert stored_bytes(data.path) == expected
+
+
+def test_ctrl_c_while_sound_is_decoded_never_blames_the_clip(tmp_path):
+    """The clip is decoded again and again until a real signal comes, so that it comes within the decoder."""
+    soundfile = pytest.importorskip("soundfile")
+    soundfile.write(tmp_path / "a.flac", np.random.default_rng(0).uniform(-1, 1, 160_000), 16_000)
+    options = {"fields": {"audio": sb.fields.Audio(sample_rate=16_000)}, "root": tmp_path, "jobs": 1}
+    records = [{"audio": "a.flac"}, {"audio": {"bytes": (tmp_path / "a.flac").read_bytes()}}]
+    real_read = soundfile.SoundFile.read
+
+    def read_until_interrupted(*arguments, **named):
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.001)
+        for _ in range(200):
+            arguments[0].seek(0)
+            frames = real_read(*arguments, **named)
+        return frames
+
+    before = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    try:
+        for record in records * 5:
+            with (
+                mock.patch.object(soundfile.SoundFile, "read", read_until_interrupted),
+                pytest.raises(KeyboardInterrupt),
+            ):
+                sb.Records.build([record], tmp_path / "store", **options)
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, before)
+    data = sb.Records.build(records[:1], tmp_path / "store", **options)
+    assert (len(data), data.problems) == (1, [])
