@@ -33,8 +33,9 @@ def test_a_rerun_does_nothing_and_a_change_is_named(tmp_path):
     build(tmp_path, *sides, **options)
     assert build(tmp_path, *sides, **options).built.unchanged
 
+    write(tmp_path / "train.src", ["0 a", "2 b"])
     with pytest.raises(sb.DataError, match=r"train\.src: this input changed") as caught:
-        build(tmp_path, ["0 a", "2 b"], sides[1], **options)
+        sb.Pairs.build(tmp_path / "train.src", tmp_path / "train.tgt", tmp_path / "store", **options)
     assert "train.tgt" not in str(caught.value)
     assert build(tmp_path, *sides, **options).built.unchanged
     videos(tmp_path, 3, mark=5)

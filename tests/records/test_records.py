@@ -221,7 +221,7 @@ def test_a_file_that_a_record_names_is_an_input_too(tmp_path):
     with pytest.raises(sb.DataError, match=r"b/x\.npy: this input changed"):
         build()
     data = build(overwrite=True)
-    assert (data.built.new_shards, data[1]["x"][0]) == (0, 5)  # The refused build has made that shard.
+    assert (data.built.new_shards, data[1]["x"][0]) == (1, 5)
     assert [sample["x"][0] for sample in build(overwrite=True, root=tmp_path / "a")] == [97, 97]
 
 

@@ -245,7 +245,7 @@ def test_a_rerun_does_nothing_and_a_change_needs_overwrite(tmp_path):
         build(tmp_path, a)
 
     second = build(tmp_path, tmp_path / "in", overwrite=True)
-    assert (second.built.kept_shards, second.built.new_shards) == (2, 0)  # The refused build has made one.
+    assert (second.built.kept_shards, second.built.new_shards) == (1, 1)
     assert second.fingerprint != first.fingerprint
     assert (ids_of(first)[-1], ids_of(second)[-1]) == ([5, 0, 300], [5, 0, 301])
     assert len(list(second.path.glob("*.arrow"))) == 2
