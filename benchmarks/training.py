@@ -222,6 +222,40 @@ def learning(samples: int = 3400, seeds: int = 3) -> Table:
     return table
 
 
+def whisper() -> Table:
+    """The wall time that the training thread takes to draw its batches, waiting included."""
+    clips = np.random.default_rng(0).uniform(-0.5, 0.5, (100, 10 * 16_000))
+    records = [{"audio": {"array": clip, "sampling_rate": 16_000}, "labels": [1] * 30} for clip in clips]
+    fields = {"audio": sb.fields.Audio(), "labels": sb.fields.Text()}
+    table = Table(["workers", "seconds a step", "on data", "share"])
+
+    layer = {"layers": 1, "attention_heads": 2, "ffn_dim": 512}
+    sizes = {f"{side}_{name}": size for side in ("encoder", "decoder") for name, size in layer.items()}
+    special = dict.fromkeys(["pad_token_id", "bos_token_id", "eos_token_id", "decoder_start_token_id"], 0)
+    config = transformers.WhisperConfig(vocab_size=VOCABULARY, d_model=128, **sizes, **special)
+
+    class Timed(Trainer):
+        def get_batch_samples(self, *args):
+            started = time.perf_counter()
+            drawn = super().get_batch_samples(*args)
+            draws.append((started, time.perf_counter()))
+            return drawn
+
+    with scratch(0.1) as folder:
+        speech = sb.Records.build(records, folder / "speech", fields=fields)
+        for workers in (0, 2):
+            draws: list[tuple[float, float]] = []
+            args = transformers.TrainingArguments(folder, num_train_epochs=1, save_strategy="no", use_cpu=True)
+            loader = sb.Loader(speech, sb.Padded(batch_size=2), workers=workers)
+            model = transformers.WhisperForConditionalGeneration(config)
+            extractor = transformers.WhisperFeatureExtractor()
+            with redirect_stdout(sys.stderr):
+                Timed(model, args, train_loader=loader, processing_class=extractor).train()
+            step, on_data = (time.perf_counter() - draws[0][0]) / len(draws), np.diff(draws).mean()
+            table.add(str(workers), f"{step:.2f}", f"{on_data:.4f}", f"{on_data / step:.2%}")
+    return table
+
+
 def plot(runs: dict[str, list[Meter]], path: Path) -> None:
     import matplotlib
     from matplotlib.figure import Figure
@@ -239,4 +273,4 @@ def plot(runs: dict[str, list[Meter]], path: Path) -> None:
 
 
 if __name__ == "__main__":
-    run({"training-throughput": throughput, "training-loss": learning})
+    run({"training-throughput": throughput, "training-loss": learning, "training-whisper": whisper})

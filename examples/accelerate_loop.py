@@ -12,6 +12,7 @@ from accelerate import Accelerator
 from transformers import GPT2Config, GPT2LMHeadModel
 
 import snugbatch as sb
+from snugbatch.integrations.torch import updates
 
 ACCUMULATION = 2
 
@@ -28,15 +29,13 @@ model = GPT2LMHeadModel(GPT2Config(vocab_size=data.max_id + 1, n_embd=32, n_laye
 model, optimizer = accelerator.prepare(model, torch.optim.AdamW(model.parameters(), lr=0.01))
 
 for epoch in range(loader.epoch, 2):
-    update_loss = 0.0
-    for batch in loader:
-        ends_update = loader.step % ACCUMULATION == 0
-        with nullcontext() if ends_update else accelerator.no_sync(model):
-            loss = model(**batch).loss
-            accelerator.backward(loss)
-        update_loss += loss.detach()
-        if ends_update:
-            optimizer.step()
-            optimizer.zero_grad()
-            accelerator.print(f"epoch {epoch}: loss {accelerator.reduce(update_loss, 'mean'):.3f}")
-            update_loss = 0.0
+    for update in updates(loader, loss_reduction="tokens"):
+        update_loss = 0.0
+        for number, (batch, weight) in enumerate(update, 1):
+            with nullcontext() if number == len(update) else accelerator.no_sync(model):
+                loss = model(**batch).loss * weight
+                accelerator.backward(loss)
+            update_loss += loss.detach()
+        optimizer.step()
+        optimizer.zero_grad()
+        accelerator.print(f"epoch {epoch}: loss {accelerator.reduce(update_loss, 'mean'):.3f}")

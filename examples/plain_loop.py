@@ -11,6 +11,7 @@ import toy_data
 from transformers import GPT2Config, GPT2LMHeadModel
 
 import snugbatch as sb
+from snugbatch.integrations.torch import updates
 from snugbatch.integrations.transformers import check_packing
 
 EPOCHS, ACCUMULATION = 2, 2
@@ -20,7 +21,7 @@ data = sb.Tokens(sys.argv[1] if len(sys.argv) > 1 else toy_data.tokens())
 loader = sb.Loader(data, sb.Packed(128, rows=4, overlong="split"), accumulation=ACCUMULATION, tensors="torch")
 
 model = GPT2LMHeadModel(GPT2Config(vocab_size=data.max_id + 1, n_embd=32, n_layer=1, n_head=2, eos_token_id=None))
-assert check_packing(model)
+assert check_packing(model, loader)
 optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
 schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, loader.total_updates(EPOCHS))
 
@@ -30,17 +31,16 @@ if CHECKPOINT.exists():
         parts[name].load_state_dict(state)
 
 for epoch in range(loader.epoch, EPOCHS):
-    update_loss = 0.0
-    for batch in loader:
-        loss = model(**batch).loss  # this batch's share of the update's mean: do not divide it again
-        loss.backward()
-        update_loss += loss.item()
-        if loader.step % ACCUMULATION == 0:
-            optimizer.step()
-            optimizer.zero_grad()
-            schedule.step()
-            print(f"epoch {epoch}: loss {update_loss:.3f}")
-            update_loss = 0.0
-            if schedule.last_epoch % 5 == 0:
-                torch.save({name: part.state_dict() for name, part in parts.items()}, CHECKPOINT)
+    for update in updates(loader, loss_reduction="tokens"):
+        update_loss = 0.0
+        for batch, weight in update:
+            loss = model(**batch).loss * weight  # this batch's share of the update's mean: do not divide it again
+            loss.backward()
+            update_loss += loss.item()
+        optimizer.step()
+        optimizer.zero_grad()
+        schedule.step()
+        print(f"epoch {epoch}: loss {update_loss:.3f}")
+        if schedule.last_epoch % 5 == 0:
+            torch.save({name: part.state_dict() for name, part in parts.items()}, CHECKPOINT)
 CHECKPOINT.unlink(missing_ok=True)

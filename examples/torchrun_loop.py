@@ -12,6 +12,7 @@ from torch import distributed
 from transformers import GPT2Config, GPT2LMHeadModel
 
 import snugbatch as sb
+from snugbatch.integrations.torch import updates
 
 device = torch.device(f"cuda:{os.environ['LOCAL_RANK']}" if torch.cuda.is_available() else "cpu")
 distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
@@ -24,8 +25,8 @@ model = torch.nn.parallel.DistributedDataParallel(GPT2LMHeadModel(config).to(dev
 optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
 
 for epoch in range(2):
-    for batch in loader:
-        loss = model(**batch).loss  # DDP's mean over ranks makes this the exact mean over all their tokens
+    for [(batch, weight)] in updates(loader, loss_reduction="tokens"):  # Without accumulation, an update is one batch.
+        loss = model(**batch).loss * weight  # DDP's mean over ranks makes this the exact mean over all their tokens
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()

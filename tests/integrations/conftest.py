@@ -1,9 +1,13 @@
 import warnings
+from importlib.util import find_spec
 
 import pytest
 
 from tests.integrations.losses import build_stores
 from tests.integrations.tiny import build_store
+
+# Once installed, DeepSpeed is imported by every run of Trainer, so it is no test dependency. Its tests say how to run.
+collect_ignore = [] if find_spec("deepspeed") else ["test_deepspeed.py"]
 
 
 @pytest.fixture(scope="session")

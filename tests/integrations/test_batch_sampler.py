@@ -3,6 +3,8 @@ from itertools import chain
 
 import numpy as np
 import pytest
+from accelerate import Accelerator
+from accelerate.data_loader import prepare_data_loader
 from torch.utils.data import DataLoader
 
 import snugbatch as sb
@@ -88,3 +90,17 @@ def test_audio_lengths_on_eight_ranks(outside_data):
     assert sorted(chain.from_iterable(batches)) == list(range(len(frames)))
     assert areas.max() <= 40_000
     assert frames.sum() / areas.sum() > 0.94
+
+
+def test_accelerate_may_not_share_out_a_ranks_batches_again():
+    Accelerator(cpu=True)
+    sizes, ranks = [3] * 40, {"rank": 0, "world_size": 2}
+    loader = sb.Loader(sb.wrap(range(40), sizes, lambda samples, plan: {"x": samples}), sb.Padded(6), **ranks)
+    sampler = BatchSampler(sizes, sb.Padded(6), **ranks)
+    for outer in (DataLoader(loader), DataLoader(range(40), batch_sampler=sampler)):
+        prepared = prepare_data_loader(outer, num_processes=2, process_index=0, even_batches=False)
+        with pytest.raises(ValueError, match=r"share them out again .* leave the DataLoader out of accelerator\.prep"):
+            next(iter(prepared))
+        assert len(list(outer)) == 10
+    with pytest.raises(TypeError):  # Accelerate's own, for want of a batch sampler
+        next(iter(prepare_data_loader(DataLoader(loader, batch_size=None), num_processes=2, even_batches=False)))

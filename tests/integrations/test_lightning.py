@@ -1,5 +1,9 @@
+from functools import partial
+
+import lightning
 import pytest
 import torch
+from lightning.pytorch.callbacks import LambdaCallback
 
 import snugbatch as sb
 from snugbatch.integrations.lightning import DataModule
@@ -90,3 +94,65 @@ def test_what_would_go_wrong_is_named(stores, store, tmp_path):
         fit(tmp_path / "last.ckpt")
     with pytest.raises(TypeError, match="train_loader must be a snugbatch Loader"):
         DataModule([])
+
+
+HOOKS = [
+    "on_train_epoch_start",
+    "on_train_batch_start",
+    "on_before_zero_grad",
+    "on_before_backward",
+    "on_after_backward",
+    "on_before_optimizer_step",
+    "on_train_batch_end",
+    "on_validation_end",
+    "on_train_epoch_end",
+]
+
+
+@pytest.mark.parametrize("reduction", [None, "tokens"])
+def test_saved_at_any_hook_and_resumed_each_sample_is_trained_exactly_once(store, tmp_path, reduction):
+    checkpoints = []
+
+    def save(hook, trainer, *rest):
+        checkpoints.append(tmp_path / f"{len(checkpoints)}-{hook}.ckpt")
+        trainer.save_checkpoint(checkpoints[-1])
+
+    class Counting(lightning.LightningModule):
+        """Each sample lowers a weight of its own, by its share of the update."""
+
+        def __init__(self):
+            super().__init__()
+            self.counts = torch.nn.Parameter(torch.zeros(5))
+
+        def training_step(self, batch):
+            return (self.counts[batch["indices"]] * batch["labels"].ne(-100).any(1)).sum()
+
+        def validation_step(self, batch):
+            pass
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 1)
+
+    def fit(checkpoint=None, callbacks=()):
+        data, module = sb.Tokens(store, extras=["indices"]).select(range(5)), Counting()
+        loaders = (sb.Loader(data, lit.STRATEGY, accumulation=2, workers=0) for _ in range(2))
+        trainer = lit.trainer(tmp_path, callbacks, max_epochs=2, limit_val_batches=1, num_sanity_val_steps=0)
+        trainer.fit(module, DataModule(*loaders, loss_reduction=reduction), ckpt_path=checkpoint)
+        return module.counts.tolist(), trainer.global_step
+
+    unbroken = fit(callbacks=[LambdaCallback(**{hook: partial(save, hook) for hook in HOOKS})])
+    assert {checkpoint.stem.partition("-")[2] for checkpoint in checkpoints} == set(HOOKS)
+    assert max(unbroken[0]) < 0
+    for checkpoint in checkpoints:
+        assert fit(checkpoint) == unbroken, checkpoint.name
+
+
+def test_in_16_bits_the_number_of_targets_is_not_rounded(tmp_path):
+    sb.Tokens.build([{"input_ids": [1] * length} for length in (302, 334)], tmp_path / "s", jobs=1)
+    loader = sb.Loader(sb.Tokens(tmp_path / "s", fixed_shapes=True), sb.Packed(400, tail="fill"), accumulation=2)
+    module, counts = lit.Module(), []
+    module.model.register_forward_pre_hook(
+        lambda _, args, inputs: counts.append(inputs["num_items_in_batch"].item()), with_kwargs=True
+    )
+    lit.trainer(tmp_path, max_epochs=1, precision="bf16-true").fit(module, DataModule(loader))
+    assert sorted(counts) == [301, 333]

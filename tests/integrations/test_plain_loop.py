@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import snugbatch as sb
+from snugbatch.integrations.torch import updates
 from tests.integrations.tiny import assert_close, one_at_a_time, tiny_model, updates_of
 
 
@@ -29,9 +30,9 @@ def test_gradients_equal_those_of_the_samples_one_at_a_time(store, family, atten
     model, data = tiny_model(family, attention), sb.Tokens(store, extras=extras).select(range(samples))
     loader = sb.Loader(data, strategy, accumulation=3, workers=0, tensors="torch")
     assert loader.plan.stats.fillers or strategy == sb.Packed(32, rows=2, tail="fill")
-    updates, batches = list(updates_of(loader.plan)), iter(loader)
-    assert sorted(sample for update in updates for sample in update) == list(range(samples))
-    for update in updates:
+    planned, batches = list(updates_of(loader.plan)), iter(loader)
+    assert sorted(sample for update in planned for sample in update) == list(range(samples))
+    for update in planned:
         losses = [model(**next(batches)).loss for _ in range(3)]
         sum(losses).backward()
         batched = gradients(model)
@@ -75,3 +76,14 @@ def test_a_killed_run_resumes_with_the_same_losses(store, tmp_path):
         assert run.exitcode == -signal.SIGKILL
     assert len(torch.load(tmp_path / "run.pt", weights_only=True)["losses"]) == len(unbroken) - 4
     assert train(store, tmp_path / "run.pt") == unbroken
+
+
+def test_the_documented_loop_counts_the_balancing_loss_of_experts_once(store):
+    def update_loss(coefficient):
+        model = tiny_model("mixtral", output_router_logits=True, router_aux_loss_coef=coefficient)
+        loader = sb.Loader(sb.Tokens(store), sb.Packed(32), accumulation=8, tensors="torch")
+        outputs = [(model(**batch), weight) for batch, weight in next(updates(loader, loss_reduction="tokens"))]
+        return sum(out.loss.item() * weight for out, weight in outputs), [out.aux_loss.item() for out, _ in outputs]
+
+    (without, _), (loss, balancing) = update_loss(0.0), update_loss(1.0)
+    assert min(balancing) <= loss - without <= max(balancing)

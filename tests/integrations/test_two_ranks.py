@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import snugbatch as sb
-from tests.integrations import lit, parallel
+from tests.integrations import lit, parallel, sharded
 from tests.integrations.examples import assert_learns
 from tests.integrations.losses import CUTS, LOSSES, assert_same_outcome, stock_outcome
 from tests.integrations.tiny import (
@@ -108,3 +108,15 @@ def test_processes_that_share_their_batches_give_the_loss_and_predictions_of_one
         assert_close([*results["losses"], results["eval_loss"]], [*losses, one_at_a_time(model, samples).item()])
         for logits, expected in zip(results["logits"], alone, strict=True):
             assert_close(logits[: len(expected)], expected)
+
+
+@pytest.mark.parametrize("case", sharded.CASES)
+@pytest.mark.parametrize("driver", ["loop", "trainer"])
+def test_fsdp2_learns_evaluates_and_resumes_as_one_process_does(store, launch, driver, case):
+    for results in launch.ranks:
+        sharded.assert_as_in_one_process(results["fsdp"][driver, case], store, case)
+
+
+def test_a_failing_check_leaves_every_sharded_weight_to_be_trained(launch):
+    for results in launch.ranks:
+        assert set(results["fsdp"]["failing check"]) == {True}

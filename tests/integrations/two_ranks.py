@@ -18,7 +18,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 import snugbatch as sb
 from snugbatch.integrations.transformers import Trainer
-from tests.integrations import lit, parallel
+from tests.integrations import lit, parallel, sharded
 from tests.integrations.examples import EXAMPLES
 from tests.integrations.losses import CUTS, LOSSES, planned_outcome
 from tests.integrations.tiny import arguments, logged, tiny_model, weights
@@ -139,6 +139,7 @@ def main(store, stores, folder):
     results["lightning"] = exit_code, *((run.seen, weights(run)) for run in runs)
     results["tensor"] = parallel.with_tensor_parallelism(store, folder / "tensor")
     results["context"] = parallel.with_context_parallelism(store, folder / "context")
+    results["fsdp"] = sharded.with_fsdp(store, folder / "fsdp")
     torch.save(results, folder / f"rank{distributed.get_rank()}.pt")
     distributed.barrier()
     distributed.destroy_process_group()

@@ -5,7 +5,7 @@ import pytest
 
 import snugbatch as sb
 from snugbatch.core.launchers import launched_world_size
-from tests.loading.toys import Toy
+from tests.loading.toys import Toy, toy_loader
 
 SRUN = {"SLURM_PROCID": 1, "SLURM_NTASKS": 4, "SLURM_STEP_NUM_TASKS": 4}
 BATCH_SCRIPT = {"SLURM_PROCID": 0, "SLURM_NTASKS": 4}
@@ -69,3 +69,26 @@ def test_a_loader_from_before_the_process_group_says_so(monkeypatch):
     list(told)
     with pytest.warns(sb.DataWarning, match="made as rank 0 of 1 before the process group, .* rank 1 of 2"):
         list(guessed)
+
+
+@pytest.mark.parametrize(
+    ("variables", "current", "expected"),
+    [
+        ({}, 0, 0),
+        ({"RANK": "6", "WORLD_SIZE": "8", "LOCAL_RANK": "2"}, 0, 2),
+        ({"RANK": "6", "WORLD_SIZE": "8", "LOCAL_RANK": "2"}, 3, 3),
+        ({"RANK": "5", "WORLD_SIZE": "8"}, 0, 1),
+        ({"SLURM_LOCALID": "2"}, 0, 0),
+    ],
+    ids=str,
+)
+def test_cuda_is_the_ranks_own_gpu_unless_another_was_set(monkeypatch, variables, current, expected):
+    import torch
+
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    for name, value in {"is_available": True, "device_count": 4, "current_device": current}.items():
+        monkeypatch.setattr(torch.cuda, name, lambda value=value: value)
+    for loader in (toy_loader(), toy_loader(tensors="torch", device="cuda")):
+        assert loader._tensors.device_of_kind("cuda") == torch.device("cuda", expected)
+    assert toy_loader(tensors="torch", device="cuda:0")._tensors.device_of_kind("cuda").index == 0

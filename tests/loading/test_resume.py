@@ -187,14 +187,15 @@ def test_the_callers_dict_is_neither_changed_nor_kept():
     untouched = copy.deepcopy(state)
     loader = resumed(state)
     assert state == untouched
-    state["begun"]["stretches"].clear()
+    state.clear()
     assert saved(loader) == untouched
 
 
 def test_a_state_survives_json_writers_that_drop_a_decimal_point():
-    text = json.dumps(after(3, sb.Padded(64, slack=0.0)), sort_keys=True)
-    assert '"slack": 0.0' in text
-    assert resumed(json.loads(text.replace('"slack": 0.0', '"slack": 0')), sb.Padded(64, slack=0.0)).step == 3
+    mix = sb.Mix([sb.wrap(range(200), [3] * 200, lambda samples, plan: {})], [1])
+    text = json.dumps(after(3, sb.Padded(64), mix))
+    assert "[0.0]" in text
+    assert resumed(json.loads(text.replace("[0.0]", "[0]")), sb.Padded(64), mix).step == 3
 
 
 @pytest.mark.parametrize(
@@ -202,11 +203,11 @@ def test_a_state_survives_json_writers_that_drop_a_decimal_point():
     [
         (lambda state: json.dumps(state), r"not a loader's state: .*pass the dict that state_dict\(\) returned"),
         (lambda state: {"loader": state}, "not a loader's state"),
-        (lambda state: state | {"format": 99}, "format version 99, but this snugbatch knows versions up to 2; upgrade"),
+        (lambda state: state | {"format": 99}, "format version 99, but this snugbatch knows versions up to 3; upgrade"),
         (lambda state: state | {"planner": 99}, "planner version 99"),
         (lambda state: state | {"epoch": 1}, "damaged: it does not match its checksum"),
         (lambda state: signed(state | {"epoch": -1}), "damaged: epoch must be at least 0, not -1"),
-        (lambda state: signed(state | {"begun": {}}), "damaged: it lacks 'stretches'"),
+        (lambda state: signed(state | {"begun": "{}"}), "damaged: it lacks 'stretches'"),
     ],
 )
 def test_a_bad_state_is_explained(change, message):

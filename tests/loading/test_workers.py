@@ -223,6 +223,25 @@ def test_half_read_iterators_end_in_silence_at_exit(tmp_path):
     assert (result.stdout, result.stderr) == ("[2, 2, 2]\n", "")
 
 
+@pytest.mark.parametrize("options", [{}, {"num_workers": 2}], ids=str)
+def test_a_dataloader_that_would_repeat_its_epoch_is_stopped(options):
+    from torch.utils.data import DataLoader
+
+    loader, unshuffled = toy_loader(), toy_loader(shuffle=False)
+    outer = DataLoader(loader, batch_size=None, **options)
+    assert plain([loader[0], loader[-1]]) == plain([loader[0], loader[-1]])
+    peeked = next(iter(outer))
+    assert plain(outer)[0] == plain([peeked])[0]
+    again = iter(outer)
+    with pytest.raises(RuntimeError, match=r"very same batches; call loader\.set_epoch\(epoch\) before each pass"):
+        next(again)
+    list(again)  # which stops its workers
+    loader.set_epoch(1)
+    assert plain(outer) == plain(loader)
+    evaluation = DataLoader(unshuffled, batch_size=None)
+    assert plain(evaluation) == plain(evaluation)
+
+
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_persistent_dataloader_workers_follow_the_epoch(method):
     from torch.utils.data import DataLoader

@@ -8,13 +8,14 @@ from snugbatch.core.extras import require
 from snugbatch.core.problems import quote, warn
 from snugbatch.core.types import Batch
 from snugbatch.integrations.vocabularies import check_same_vocabularies
-from snugbatch.integrations.weighing import Reduction, checked_reduction, parts_in_place, updates, with_own_mean
+from snugbatch.integrations.weighing import Part, Reduction, checked_reduction, parts_in_place, updates, with_own_mean
 from snugbatch.loading.loader import Loader
 from snugbatch.loading.streaming.stream import Stream
 from snugbatch.loading.tensors import Tensors
 
 require("lightning", extra="lightning", purpose="Training with Lightning")
 
+import torch  # noqa: E402
 from lightning.pytorch import Callback, LightningDataModule  # noqa: E402
 
 __all__ = ["DataModule"]
@@ -50,7 +51,6 @@ class DataModule(LightningDataModule):  # type: ignore[misc]
         self.count = 0
         self._reduction = checked_reduction(loss_reduction)
         self._callback = _Callback()
-        self._state: dict[str, Any] | None = None  # after the last whole update, once the loader has gone past it
         self._tensors = Tensors("torch")
 
     def setup(self, stage: str) -> None:
@@ -71,18 +71,20 @@ class DataModule(LightningDataModule):  # type: ignore[misc]
             trainer.accumulate_grad_batches = loader.accumulation
         trainer.reload_dataloaders_every_n_epochs = 1  # It would otherwise read the length of one epoch for all.
         trainer.callbacks[:] = [self._callback, *(one for one in trainer.callbacks if not isinstance(one, _Callback))]
-        self._state = self._callback.restored = None
+        self._callback.restored = None
+        self._callback.start_at(None)
         if isinstance(loader, Loader) and not loader._resuming:
             loader.set_epoch(trainer.current_epoch)
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last whole update, since a checkpoint has no gradients."""
-        return self._state or self.train_loader.state_dict()
+        return self._callback.trained_state(self.trainer) or self.train_loader.state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if self.trainer is None or self.trainer.state.fn == "fit":
             (loader := self.train_loader).load_state_dict(state_dict)
-            self._state, self._callback.restored = None, loader
+            self._callback.restored = loader
+            self._callback.start_at(None)
 
     def train_dataloader(self) -> "_Epoch":
         """Called at the start of each epoch, and before that by whoever asks for `estimated_stepping_batches`."""
@@ -107,41 +109,52 @@ class DataModule(LightningDataModule):  # type: ignore[misc]
                 for part in parts:
                     divides = "num_items_in_batch" in part.batch
                     batch, self.count = with_own_mean(part, self._reduction or ("tokens" if divides else "samples"))
-                    yield self._tensors.convert(batch)
+                    yield self._converted(batch)
 
         return _Epoch(len(plan), batches)
 
     def _training_batches(self) -> Generator[Batch]:
         trainer, loader = self.trainer, self.train_loader
-        self._state = loader.state_dict()
-        with closing(self._weighed(trainer.accumulate_grad_batches)) as weighed:
-            for batch, self._callback.weight, ends_update in weighed:
+        self._callback.start_at(loader.state_dict())
+        # Lightning divides each loss by the accumulation, and DeepSpeed does so once more.
+        divisor = trainer.accumulate_grad_batches ** (2 if trainer.strategy.handles_gradient_accumulation else 1)
+        with closing(self._weighed()) as weighed:
+            for batch, weight, ends_update in weighed:
+                self._callback.weight = weight * divisor
                 ends_epoch = trainer.fit_loop.batch_idx + 2 == trainer.num_training_batches
                 if isinstance(loader, Stream):
                     trainer.should_stop |= ends_epoch and loader.step == len(loader)
                 elif ends_epoch and loader.step:  # under limit_train_batches
                     loader.set_epoch(loader.epoch + 1)
                 if ends_update or ends_epoch:
-                    self._state = loader.state_dict()
-                yield self._tensors.convert(batch)
+                    self._callback.pending = trainer.global_step, loader.state_dict()
+                yield self._converted(batch)
 
-    def _weighed(self, divisor: int) -> Generator[tuple[Batch, float, bool]]:
-        """Each batch, its weight given that Lightning divides each loss, and whether it ends an update."""
+    def _weighed(self) -> Generator[tuple[Batch, float, bool]]:
+        """Each batch, the weight of its own loss, and whether it ends an update."""
         loader = self.train_loader
         if self._reduction is not None:
             for update in updates(loader, loss_reduction=self._reduction):
                 for number, (batch, weight) in enumerate(update, 1):
-                    yield batch, weight * divisor, number == len(update)
+                    yield batch, weight, number == len(update)
             return
         for batch in loader:
-            if "num_items_in_batch" in batch:
-                batch["num_items_in_batch"] = batch["num_items_in_batch"] / divisor
-            elif loader.world_size * loader.accumulation > 1 or loader._last_handed()[1].filler.any():
+            plan, weight = loader._last_handed()[1], 1 / self.trainer.accumulate_grad_batches
+            if (update_targets := batch.get("num_items_in_batch")) is not None:
+                batch, count = with_own_mean(Part(batch, plan), "tokens")
+                weight = count / float(update_targets)
+            elif loader.world_size * loader.accumulation > 1 or plan.filler.any():
                 warn(
                     'batches of unequal size get the same weight; give DataModule a loss_reduction of "tokens" for a '
                     'mean over the labels other than -100, "samples" for a mean over samples, or "sum"'
                 )
-            yield batch, 1.0, loader.step % loader.accumulation == 0
+            yield batch, weight, loader.step % loader.accumulation == 0
+
+    def _converted(self, batch: Batch) -> Batch:
+        batch = self._tensors.convert(batch)
+        if not isinstance(count := batch.get("num_items_in_batch", 0), int | float):
+            batch["num_items_in_batch"] = torch.as_tensor(count).long()  # Lightning may round floats to 16 bits.
+        return batch
 
 
 class _Epoch:
@@ -170,6 +183,21 @@ class _Callback(Callback):  # type: ignore[misc]
     weight = 1.0
     #: The loader, once a checkpoint has given it its position.
     restored: Loader | Stream | None = None
+    #: While the last batch of an update is at hand: `global_step` before it, and the position after it.
+    pending: tuple[int, dict[str, Any]] | None = None
+    _trained: dict[str, Any] | None = None
+
+    def start_at(self, state: dict[str, Any] | None) -> None:
+        self._trained, self.pending = state, None
+
+    def trained_state(self, trainer: Any) -> dict[str, Any] | None:
+        """The position that goes with the weights, even within a step. None until the loader has gone past it."""
+        return self.pending[1] if self.pending and trainer.global_step > self.pending[0] else self._trained
+
+    def on_train_batch_end(self, trainer: Any, module: Any, *rest: Any) -> None:
+        """The update is over, even if a module that optimizes by hand has taken no step."""
+        if self.pending:
+            self.start_at(self.pending[1])
 
     def on_before_backward(self, trainer: Any, module: Any, loss: Any) -> None:
         """Scales the gradient of the batch at hand. The loss that is logged stays the batch's own."""

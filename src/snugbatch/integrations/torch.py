@@ -12,6 +12,7 @@ from snugbatch.core.types import Batch
 from snugbatch.datasets.protocol import Dataset
 from snugbatch.datasets.wrapped import wrap
 from snugbatch.integrations.weighing import updates
+from snugbatch.loading.dataloaders import check_not_shared_out
 from snugbatch.loading.epoch import Epoch
 from snugbatch.loading.schedule import Schedule
 from snugbatch.planning.batch import BatchPlan
@@ -52,6 +53,7 @@ class BatchSampler(Schedule):
         self._last_pass: tuple[Epoch, int] | None = None
 
     def __iter__(self) -> Iterator[list[int]]:
+        check_not_shared_out(self._world_size)
         epoch, start = self._last_pass = self._iteration_start()
         _refuse_pieces(epoch.plan)
         batches = (epoch.batch(step, self._rank).indices.tolist() for step in range(start, epoch.length))

@@ -79,8 +79,9 @@ class Epoch:
 
     @property
     def passes(self) -> Passes | None:
-        rates = passes_an_epoch(self.data, self._first.strategy) if self.planner_version > 1 else ()
-        return Passes(rates, self.head_starts) if rates else None
+        if not (rates := passes_an_epoch(self.data, self._first.strategy)):
+            return None
+        return Passes(rates, self.head_starts) if self.planner_version > 1 else Passes((), ())
 
     @property
     def sizes_digest(self) -> str:

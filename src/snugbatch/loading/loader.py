@@ -10,9 +10,9 @@ from snugbatch.core.types import Batch
 from snugbatch.datasets.protocol import Dataset
 from snugbatch.loading import fetching
 from snugbatch.loading.base import Segment
+from snugbatch.loading.dataloaders import SharedEpoch
 from snugbatch.loading.epoch import Epoch
 from snugbatch.loading.schedule import Schedule
-from snugbatch.loading.shared_epoch import SharedEpoch
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.plan import Plan
 from snugbatch.planning.strategies import Strategy
@@ -81,8 +81,10 @@ class Loader(Schedule):
         """Any batch of the current epoch, made here and now. The position stays as it is."""
         if (epoch := self._shared_epoch.published()) not in (None, self.epoch):
             self._epoch = self._whole_epoch(epoch)
-        batch = self._epoch.batch(position("step", step, len(self)), self._rank)
-        return self._collate(self._data, batch)
+        step = position("step", step, len(self))
+        if self._shuffle:
+            self._shared_epoch.check_first_pass(step, len(self))
+        return self._collate(self._data, self._epoch.batch(step, self._rank))
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the batches handed over so far. It is plain JSON, and the same on every rank."""

@@ -8,6 +8,7 @@ from snugbatch.core.problems import DataError, count, quote, warn
 from snugbatch.datasets.epochs import check_epochs, passes_an_epoch, strategy_for
 from snugbatch.datasets.protocol import Dataset
 from snugbatch.loading.base import BaseLoader
+from snugbatch.loading.dataloaders import check_not_shared_out
 from snugbatch.loading.epoch import Epoch, changed_sizes_error
 from snugbatch.loading.state import PartialEpoch, Passes, Settings, State, state_from_json, state_to_json
 from snugbatch.planning.plan import Plan
@@ -60,6 +61,7 @@ class Schedule(BaseLoader):
 
     def __len__(self) -> int:
         """The batches of the whole current epoch on each rank."""
+        check_not_shared_out(self._world_size)
         self._reported_lengths.add(length := self._epoch.length)
         return length
 
@@ -98,7 +100,7 @@ class Schedule(BaseLoader):
                 f"{self.strategy.name!r}; a strategy's options may change, but not its class"
             )
         rates = passes_an_epoch(self._data, self.strategy)
-        passes = saved.passes or Passes(rates, (0.0,) * len(rates))
+        passes = saved.passes if saved.passes and saved.passes.rates else Passes(rates, (0.0,) * len(rates))
         if len(passes.rates) != len(rates):
             raise DataError(f"the state is of a mix of {len(passes.rates)} sources, and this data has {len(rates)}")
         continuation = None if saved.begun is None else self._continuation(saved.epoch, saved.begun, passes.head_starts)

@@ -1,5 +1,10 @@
-"""The saved position of a loader. This is a stored format, so old states must load."""
+"""The saved position of a loader. This is a stored format, so old states must load.
 
+A run's states have the same keys at every step, at every depth, since `torch.distributed.checkpoint` loads only the
+keys that a fresh loader's state has. So what varies in shape is held as JSON text.
+"""
+
+import json
 import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -13,7 +18,7 @@ from snugbatch.planning.strategies import Strategy, strategy_from_json, strategy
 
 T = TypeVar("T")
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _FIELDS_OF_FORMAT_1 = ("format", "planner", "fingerprint", "strategy_type", "epoch", "begun")
 _MOST_PASSES = 2.0**80
@@ -70,7 +75,7 @@ class State:
     strategy_type: str
     epoch: int
     begun: PartialEpoch | None  # None between epochs
-    passes: Passes | None  # None unless planner 2 is drawing from a mix
+    passes: Passes | None  # None unless the data is a mix, and empty while planner 1 finishes an epoch of one
 
 
 def state_to_json(state: State) -> dict[str, Any]:
@@ -80,7 +85,7 @@ def state_to_json(state: State) -> dict[str, Any]:
         "fingerprint": state.fingerprint,
         "strategy_type": state.strategy_type,
         "epoch": state.epoch,
-        "begun": None if state.begun is None else _begun_to_json(state.begun),
+        "begun": None if state.begun is None else json.dumps(_begun_to_json(state.begun)),
         "passes": state.passes and {name: list(numbers) for name, numbers in vars(state.passes).items()},
     }
     return {**content, "checksum": _checksum(content)}
@@ -126,6 +131,8 @@ def _parse(value: Mapping[str, Any]) -> State:
     if value["checksum"] != _checksum(content):
         raise ValueError("it does not match its checksum")
     planner, begun, passes = whole_number("planner", content["planner"]), content["begun"], content.get("passes")
+    if begun is not None and content["format"] > 2:
+        begun = json.loads(begun)
     return State(
         fingerprint=content["fingerprint"],
         strategy_type=content["strategy_type"],
