@@ -141,8 +141,8 @@ def test_a_cut_that_removes_an_answer_or_the_difference_is_named(build, cli):
     assert (planned["no_target"], planned["no_difference"]) == (2, 1)
     with pytest.raises(sb.DataError, match="length 6, but the budget is 11, which holds two rows of 5"):
         sb.Loader(data, sb.Padded(11))
-    with pytest.raises(ValueError, match="each answer of a pair needs a row of its own; use Padded"):
-        sb.Loader(data, sb.Packed(64))
+    with pytest.raises(ValueError, match="a pair stays whole; use Padded"):
+        sb.Loader(data, sb.Packed(64, method="concat"))
 
 
 def test_the_budget_covers_both_sides_in_a_mix_and_after_a_resume(build):

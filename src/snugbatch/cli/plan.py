@@ -26,6 +26,7 @@ def command(
     batch_size: Annotated[int | None, _number("Samples in a batch at most; with --pack, its rows.")] = None,
     rows: Annotated[int | None, _number("With --pack: rows in a batch.")] = None,
     method: Annotated[str | None, Option(metavar="fit|concat", help="With --pack: keep samples whole, or not.")] = None,
+    share: Annotated[bool, Option("--share", help="With --pack: compute once what samples start with.")] = False,
     max_length: Annotated[str | None, _number("The longest that a piece may be; by column like --budget.")] = None,
     min_length: Annotated[int | None, _number("Skip shorter samples.")] = None,
     overlong: Annotated[
@@ -75,6 +76,7 @@ def command(
         "batch_size": batch_size,
         "rows": rows,
         "method": method,
+        "share": share or None,
         "max_length": max_length,
         "min_length": min_length,
         "overlong": overlong,

@@ -7,7 +7,7 @@ from dataclasses import fields, replace
 from typing import Any
 
 from snugbatch.core.problems import DataError, quote
-from snugbatch.datasets.epochs import USUAL_BUCKETS
+from snugbatch.datasets.epochs import USUAL_BUCKETS, USUAL_WHOLE_ROWS
 from snugbatch.planning.strategies import AspectBuckets, Packed, Padded, Strategy, is_time
 from snugbatch.report.commands import flag_of
 
@@ -27,6 +27,8 @@ def strategy_from_flags(usual: Sequence[Strategy], flags: dict[str, Any]) -> Str
     pads = "multiple_of" in given and given.keys() <= _options_of(Padded)
     taking = (each for each in usual if given.keys() <= _options_of(type(each)) and not (pads and each.packs))
     fitting = next(taking, usual[-1])
+    if "share" in given:
+        fitting = USUAL_WHOLE_ROWS
     strategy = _CHOOSING_FLAGS[chosen[0]] if chosen else type(fitting)
     if strategy is Packed and "batch_size" in given:
         if "rows" in given:

@@ -19,8 +19,11 @@ from snugbatch.datasets import splitting
 from snugbatch.fields.readers import FieldReader
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.plan import Plan
+from snugbatch.planning.sequences import Sequences
 from snugbatch.planning.strategies import Strategy
 from snugbatch.storage.shards import KEY, SUBJECT
+
+NO_SHARING = "share is for Tokens and Preferences; leave it out"
 
 
 class Cost(NamedTuple):
@@ -211,6 +214,14 @@ class BaseDataset(DropsCaches, ABC):
         for reader in data._readers.values():
             reader.check_strategy(strategy)
         return strategy
+
+    def _sharing_obstacle(self) -> str | None:
+        """Why these samples cannot be packed with `share`, and what to do; `None` if they can."""
+        return NO_SHARING
+
+    def _sequences(self, data: "BaseDataset", strategy: Strategy) -> Sequences:
+        """For a kind that can be packed with `share`, or in pairs."""
+        return Sequences()
 
     def _collate(self, data: "BaseDataset", batch: BatchPlan) -> Batch:
         return {**data._padded(batch, data._readers), **bookkeeping(batch)}

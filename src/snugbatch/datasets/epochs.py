@@ -9,15 +9,18 @@ from numpy.typing import ArrayLike
 
 from snugbatch.core.problems import warn
 from snugbatch.core.types import Array
-from snugbatch.datasets.base import BaseDataset
+from snugbatch.datasets.base import NO_SHARING, BaseDataset
 from snugbatch.datasets.mix import Mix
 from snugbatch.datasets.protocol import Dataset
 from snugbatch.planning import planner, rehearsal
 from snugbatch.planning.errors import OverlongError
 from snugbatch.planning.plan import Plan
+from snugbatch.planning.sequences import Sequences
 from snugbatch.planning.strategies import AspectBuckets, Packed, Padded, Strategy, check_strategy
 
 USUAL_BUCKETS = AspectBuckets(512, 32)
+#: For what cannot be split.
+USUAL_WHOLE_ROWS = Packed(8192)
 
 
 def plan(
@@ -79,6 +82,7 @@ def plan_epoch(
         repeats=epoch_repeats(data, strategy, version) if is_own else repeats,
         phases=_phases(data, strategy, seed, epoch, head_starts) if is_own and version > 1 else None,
         groups=groups_of(data),
+        sequences=sequences_of(data, strategy),
         version=version,
         **ranks,
     )
@@ -121,6 +125,8 @@ def strategy_for(data: Dataset, strategy: Strategy) -> Strategy:
     strategy = check_strategy(strategy)
     if isinstance(data, BaseDataset):
         strategy = data._lead._fit(data, strategy)
+    if strategy.shares and (obstacle := sharing_obstacle(data)):
+        raise ValueError(obstacle)
     names = getattr(data, "size_columns", ())
     return strategy.for_columns(names, getattr(data, "text_columns", ()) or names) if names else strategy
 
@@ -133,12 +139,12 @@ def usual_strategies(data: BaseDataset) -> list[Strategy]:
     for strategy in (
         USUAL_BUCKETS,
         Packed(2048, overlong="split"),
-        Packed(8192),  # For what cannot be split.
+        USUAL_WHOLE_ROWS,
         Padded(budget) if has_lengths else Padded(batch_size=32),
     ):
         with suppress(ValueError):
-            data._lead._fit(data, strategy)
-            allowed.setdefault(strategy.name, strategy)
+            if data._lead._fit(data, strategy).sides == 1 or strategy.pads:  # Not every trainer takes packed pairs.
+                allowed.setdefault(strategy.name, strategy)
     return list(allowed.values())
 
 
@@ -165,6 +171,17 @@ def _phases(data: Dataset, strategy: Strategy, seed: int, epoch: int, head_start
 def groups_of(data: Dataset) -> Array | None:
     """A whole number for each sample, if the dataset has `groups()`: only samples of one group share a batch."""
     return data.groups() if callable(getattr(type(data), "groups", None)) else None  # type: ignore[attr-defined]
+
+
+def sharing_obstacle(data: object) -> str | None:
+    """Why this data cannot be packed with `share`, and what to do; `None` if it can."""
+    return data._sharing_obstacle() if isinstance(data, BaseDataset) else NO_SHARING
+
+
+def sequences_of(data: Dataset, strategy: Strategy) -> Sequences:
+    """What that strategy must know of the samples besides their sizes."""
+    is_needed = strategy.packs and (strategy.share or strategy.sides > 1)
+    return data._lead._sequences(data, strategy) if is_needed and isinstance(data, BaseDataset) else Sequences()
 
 
 def draws_sizes(data: Dataset) -> bool:

@@ -130,6 +130,9 @@ class Mix(BaseDataset):
         plain._lead_part = self._lead_part._unaugmented()
         return plain
 
+    def _sharing_obstacle(self) -> str | None:
+        return next(filter(None, (part._sharing_obstacle() for part in self.parts)), None)
+
     def _parts_of(self, indices: Array) -> Array:
         rows = indices if self._selection is None else self._selection[indices]
         return self._first_rows.searchsorted(rows, "right") - 1

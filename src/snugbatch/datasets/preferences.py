@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, Self, Unpack
+from typing import Any, Self, Unpack, cast
 
 import numpy as np
 
@@ -14,15 +14,17 @@ from snugbatch.core.types import Array, Batch, StrPath
 from snugbatch.datasets.base import BaseDataset, Cost, bookkeeping, truncation_cost
 from snugbatch.datasets.stored import StoredDataset
 from snugbatch.fields.preference import IDENTICAL, LONGER, PROMPT, SHARED, SIDES, Preference, PreferenceReader
+from snugbatch.fields.prefixes import lack_of_prefixes
 from snugbatch.fields.readers import FieldReader
 from snugbatch.fields.registry import chosen_fields
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.plan import Plan
-from snugbatch.planning.strategies import PaddedPairs, Strategy
+from snugbatch.planning.sequences import Sequences
+from snugbatch.planning.strategies import PackedPairs, PaddedPairs, Strategy
 from snugbatch.storage.remote import RemoteOptions
 from snugbatch.storage.store import Store
 
-_KEYS = ("input_ids", "attention_mask", "completion_mask")
+_KEYS = ("input_ids", "attention_mask", "completion_mask", "side_ids", "side_lengths", "last_tokens")
 
 
 class Preferences(StoredDataset):
@@ -31,6 +33,10 @@ class Preferences(StoredDataset):
     A batch of `B` pairs has TRL's keys, int64 `[2B, L]` with all the chosen first: `input_ids`, `attention_mask` and
     `completion_mask`. It also has `indices`, `loss_weights` and the kept fields. A budget covers all of `[2B, L]`, and
     `max_length` one sequence. `pad_id` is as for `Tokens`.
+
+    Under `Packed` a pair stays in one row, of which each sequence may take half. A batch then has the keys of packed
+    `Tokens`, and numbers its `2B` sides in the same order: `side_ids` gives each token's side, and `side_lengths` and
+    `last_tokens` each side's length and the flat position of its last token.
     """
 
     kind = "preferences"
@@ -117,12 +123,24 @@ class Preferences(StoredDataset):
         return ({name: ids.tolist() for name, ids in _parted(sample).items()} for sample in self)
 
     def _fit(self, data: BaseDataset, strategy: Strategy) -> Strategy:
-        if not strategy.pads:
-            raise ValueError("each answer of a pair needs a row of its own; use Padded (--budget or --batch-size)")
-        return super()._fit(data, PaddedPairs.of(strategy))
+        if strategy.resizes or strategy.splits:
+            raise ValueError(
+                "a pair stays whole; use Padded (--budget or --batch-size), or Packed (--pack) without method='concat'"
+                " and overlong='split'"
+            )
+        if strategy.packs and "labels" in self._kept:
+            raise ValueError("packed pairs have labels of their own; keep that field under another name, or use Padded")
+        return super()._fit(data, PackedPairs.of(strategy) if strategy.packs else PaddedPairs.of(strategy))
+
+    def _sharing_obstacle(self) -> str | None:
+        return lack_of_prefixes(self._store)
+
+    def _sequences(self, data: BaseDataset, strategy: Strategy) -> Sequences:
+        return _pair_of(data).sequences(share=strategy.shares)
 
     def _collate(self, data: BaseDataset, batch: BatchPlan) -> Batch:
-        return data._padded(batch, ["input_ids", *self._kept]) | bookkeeping(batch)
+        pairs = _pair_of(data).pack(batch) if batch.strategy.packs else data._padded(batch, ["input_ids"])
+        return pairs | data._padded(batch, self._kept) | bookkeeping(batch)
 
     def _costs(self, data: BaseDataset, plan: Plan) -> list[Cost]:
         cut, kept = plan.truncated, plan.truncated_lengths
@@ -136,6 +154,11 @@ class Preferences(StoredDataset):
             truncation_cost(data, "no_target", cut[is_unanswered], "with no answer", "pair"),
             truncation_cost(data, "no_difference", cut[is_alike], "with no difference between the answers", "pair"),
         ]
+
+
+def _pair_of(data: BaseDataset) -> PreferenceReader:
+    """The pairs of a mix always have one reader."""
+    return cast(PreferenceReader, data._readers["input_ids"])
 
 
 def _parted(sample: dict[str, Any]) -> dict[str, Array]:

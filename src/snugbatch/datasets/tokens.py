@@ -21,10 +21,12 @@ from snugbatch.datasets.stored import StoredDataset
 from snugbatch.fields import rows
 from snugbatch.fields.ids import IdsReader, first_with_id_from
 from snugbatch.fields.masking import Masking
+from snugbatch.fields.prefixes import lack_of_prefixes, read_prefixes
 from snugbatch.fields.readers import FieldReader
 from snugbatch.fields.registry import chosen_fields
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.plan import Plan
+from snugbatch.planning.sequences import Sequences
 from snugbatch.planning.strategies import Strategy
 from snugbatch.storage.remote import RemoteOptions
 from snugbatch.storage.store import Store
@@ -306,6 +308,19 @@ class Tokens(StoredDataset):
         if strategy.packs and self._labels is not None:
             raise ValueError("with labels=, each sample needs a row of its own; use Padded (--budget or --batch-size)")
         return super()._fit(data, strategy)
+
+    def _sharing_obstacle(self) -> str | None:
+        if self._has_images:
+            return "share is for text alone, not for dialogues with images; leave it out"
+        options = {"masking": self._masking, "labels": self._labels, "layout": self.layout}
+        given = [f"{name}=" for name, value in options.items() if value is not None]
+        given += [f"extras={quote(name)}" for name in self.extras if name in rows.EXTRAS and name != "indices"]
+        if given:
+            return f"share cannot be had with {given[0]}, which needs each sample's tokens apart; drop one of the two"
+        return lack_of_prefixes(self._store)
+
+    def _sequences(self, data: BaseDataset, strategy: Strategy) -> Sequences:
+        return Sequences(read_prefixes(data._readers["tokens"]))
 
     def _collate(self, data: BaseDataset, batch: BatchPlan) -> Batch:
         has_both = self._labels is not None and batch.filler.any() and not batch.filler.all()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,14 @@ from snugbatch.chat.contents import Completion, Conversation
 from snugbatch.chat.dialogues import NO_STOP, Dialogues
 from snugbatch.chat.template import Rendering
 from snugbatch.core import utf8
+from snugbatch.core.findings import Findings
 from snugbatch.core.garbage import collector_paused
 from snugbatch.core.hashing import hash_columns
 from snugbatch.core.problems import BadRecordError, quote
 from snugbatch.core.ragged import Ragged
 from snugbatch.core.types import Array
 from snugbatch.fields.base import Columns
+from snugbatch.fields.prefixes import prefix_columns
 from snugbatch.fields.text import Run, Text
 from snugbatch.inputs.blocks import Block, Values
 from snugbatch.tokenizing.marks import MarkedIds, marked, unmarked
@@ -58,6 +61,19 @@ class ChatText(Text):
             for row, token in zip(rows.tolist(), unmarked(ids.values[too_high[firsts]]), strict=True):
                 block.reject(row, f"the id {token} does not fit {self._dtype}, {fix}")
         return columns
+
+    def seal_columns(self, columns: Columns, found: Findings) -> Columns:
+        """Add the hashes for `share`, which are no part of a sample's key."""
+        ids: Any = columns["tokens"]
+        sealed = super().seal_columns(columns, found)
+        return {**sealed, **prefix_columns(ids, self._added_ids)} if "loss" in sealed else sealed
+
+    @cached_property
+    def _added_ids(self) -> list[int]:
+        if (encoder := self._tokenization.encoder) is None:
+            return []
+        ids = (encoder.token_id(token) for token in encoder.added_tokens if token.strip())
+        return [token for token in ids if token is not None]
 
     def _runs(self, sort: type, rows: Array, values: Any, block: Block) -> Iterator[Run]:
         if sort is Completion:

@@ -12,10 +12,14 @@ from snugbatch.core.findings import Findings
 from snugbatch.core.hashing import hash_columns, hash_ids
 from snugbatch.core.ragged import Ragged, length_mask, padded
 from snugbatch.core.types import Array, Batch
+from snugbatch.fields import rows
 from snugbatch.fields.base import Columns, Field, Learnt
 from snugbatch.fields.ids import IdsReader
+from snugbatch.fields.prefixes import read_prefixes
 from snugbatch.fields.readers import FieldReader
 from snugbatch.planning.batch import BatchPlan
+from snugbatch.planning.sequences import Sequences
+from snugbatch.storage.shards import PREFIX_PARTS
 from snugbatch.storage.store import StoredField
 from snugbatch.storage.tables import Table
 from snugbatch.tokenizing.marks import MarkedIds, marked, unmarked
@@ -84,6 +88,8 @@ class Preference(Field):
             own = self._text.seal_columns({"tokens": sealed.pop(side)}, found)
             keys.append(own.pop("key"))
             sealed |= {f"{side}.{part}": column for part, column in own.items()}
+        for part in PREFIX_PARTS:  # They are of the prompt, and so the same for both.
+            sealed.pop(f"{SIDES[1]}.{part}", None)
         return {**sealed, "key": hash_columns(keys, len(keys[0]))}
 
     def finish_build(self, found: Findings) -> Learnt:
@@ -104,7 +110,7 @@ class Preference(Field):
 
 
 class PreferenceReader(FieldReader):
-    """Both sides are padded to one length, so a pair's size is that of the longer. A batch has TRL's keys."""
+    """A pair's size is that of its longer side, to which a padded batch, with TRL's keys, pads both."""
 
     size_names = ("length",)
     join_key = "preference"
@@ -130,7 +136,7 @@ class PreferenceReader(FieldReader):
 
     def _side_entries(self, batch: BatchPlan, side: str) -> BatchPlan:
         """The batch plan with that side's own sizes."""
-        sizes = self.sides[side].stored_sizes[batch.indices].reshape(-1, 1)
+        sizes = self.sides[side].stored_sizes[batch.indices].reshape(batch.lengths.shape)
         return replace(batch, sizes=sizes, lengths=np.minimum(sizes, batch.lengths))
 
     def read(self, batch: BatchPlan) -> Ragged:
@@ -145,6 +151,39 @@ class PreferenceReader(FieldReader):
             "attention_mask": length_mask(values.lengths, batch.shape[0]).astype(np.int64),
             "completion_mask": ((ids >= 0) & ~np.tile(batch.filler, 2)[:, None]).astype(np.int64),
         }
+
+    def packed_sides(self, batch: BatchPlan) -> BatchPlan:
+        """The batch plan with two entries for each pair: its chosen side, and then its rejected one."""
+        sides = batch.take(np.arange(len(batch)).repeat(2))
+        sides.sizes = np.column_stack([side.stored_sizes[batch.indices] for side in self.sides.values()]).ravel()
+        sides.lengths = np.minimum(sides.sizes, sides.lengths)
+        sides.truncated = sides.lengths < sides.sizes
+        if sides.shared is not None:
+            sides.shared[1::2] = np.maximum(np.minimum(self._prompts[batch.indices], batch.lengths) - 1, 0)
+        return sides
+
+    def pack(self, batch: BatchPlan) -> Batch:
+        """Packed rows. As in a padded batch, the sides are numbered with all the chosen first."""
+        numbers = np.arange(2 * len(batch)).reshape(2, -1).T.ravel()
+        pieces, sides = self.read(batch).take(numbers), self.packed_sides(batch)
+        laid_out = rows.lay_out(sides, pieces, self.sides[SIDES[0]].pad_id)
+        by_number = np.argsort(numbers)
+        return {
+            "input_ids": laid_out.input_ids,
+            "labels": laid_out.labels,
+            **rows.packing_keys(laid_out),
+            "side_ids": rows.per_token(sides, numbers, padding=-1),
+            "side_lengths": sides.lengths[by_number],
+            "last_tokens": (rows.entry_starts(sides) + sides.own_lengths - 1)[by_number],
+        }
+
+    def sequences(self, *, share: bool) -> Sequences:
+        shorter = np.minimum(*(side.stored_sizes for side in self.sides.values()))
+        return Sequences(read_prefixes(self.sides[SIDES[0]]) if share else None, shorter)
+
+    @cached_property
+    def _prompts(self) -> Array:
+        return self.numbers(PROMPT)
 
     def value(self, index: int) -> dict[str, Any]:
         sides = {side: unmarked(reader.stored(index)) for side, reader in self.sides.items()}

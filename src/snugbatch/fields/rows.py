@@ -11,6 +11,7 @@ from snugbatch.core.ragged import Ragged, offsets_of, ranges
 from snugbatch.core.types import Array, Batch
 from snugbatch.fields.ids import IdsReader
 from snugbatch.fields.readers import FieldReader
+from snugbatch.fields.trees import NeedsPackedAttention, check_shared, cut_into_nodes
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.plan import Plan
 from snugbatch.tokenizing.marks import IGNORED
@@ -22,7 +23,10 @@ _MOST_ENTRIES: "WeakKeyDictionary[Plan, int]" = WeakKeyDictionary()
 
 
 class Rows(NamedTuple):
-    """A batch laid out. A segment is one piece of a sample, padded to `multiple_of`, or a stretch of padding."""
+    """A batch laid out. A segment is one piece of a sample, padded to `multiple_of`, or a stretch of padding.
+
+    Under `share`, the segments are the nodes of trees, and positions are depths in those.
+    """
 
     input_ids: Array
     labels: Array
@@ -30,22 +34,27 @@ class Rows(NamedTuple):
     bounds: Array  # int32: where each segment starts in the flattened rows, and the end
     longest_segment: int
     targets: int
+    subtree_ends: Array | None = None  # int32, under `share`: where each segment's last descendant ends
 
 
 def lay_out(batch: BatchPlan, pieces: Ragged, pad_id: int, *, shifted: bool = False) -> Rows:
     """`pieces` has each entry's marked ids. For `shifted` labels it may add the token that follows the entry."""
-    row_offsets, lengths = _row_offsets(batch), batch.lengths.ravel()
+    row_offsets, lengths = _row_offsets(batch), batch.own_lengths
     height, width = len(row_offsets) - 1, batch.shape[-1]
     if height * width >= 2**31:
         raise ValueError(f"a batch of {height:,} x {width:,} tokens is past what int32 boundaries can hold")
     # Padding is cut like a sample, so that no position is higher than the model was promised.
     longest = batch.strategy.longest_piece or width or 1
     step = batch.strategy.multiple_of if batch.strategy.packs else 1
+    offsets = pieces.offsets
+    if batch.shared is not None:
+        check_shared(pieces, batch.shared)
+        offsets = offsets + np.append(batch.shared, 0)
     out = np.empty((3, height, width), np.int64)
     bounds = np.empty(len(lengths) + height * (width // longest + 1) + 1, np.int32)
     segments, longest_segment, targets = _lay_out(
         pieces.values,
-        pieces.offsets,
+        offsets,
         lengths,
         batch.filler,
         row_offsets,
@@ -58,7 +67,12 @@ def lay_out(batch: BatchPlan, pieces: Ragged, pad_id: int, *, shifted: bool = Fa
     )
     if segments < 0:
         raise ValueError(f"the entries of this batch plan do not fit its shape, {batch.shape}")
-    return Rows(out[_IDS], out[_LABELS], out[_POSITIONS], bounds[: segments + 1], longest_segment, targets)
+    bounds, subtree_ends = bounds[: segments + 1], None
+    if batch.shared is not None:
+        depths = np.zeros(segments + 1, np.int64)
+        depths[bounds.searchsorted(entry_starts(batch))] = batch.shared
+        bounds, subtree_ends = cut_into_nodes(bounds, depths[:-1], out[_POSITIONS])
+    return Rows(out[_IDS], out[_LABELS], out[_POSITIONS], bounds, longest_segment, targets, subtree_ends)
 
 
 def for_transformers(batch: BatchPlan, rows: Rows, ids: FieldReader) -> Batch:
@@ -70,13 +84,21 @@ def for_transformers(batch: BatchPlan, rows: Rows, ids: FieldReader) -> Batch:
     if batch.row_offsets is None:
         collated["attention_mask"] = (np.arange(batch.shape[-1]) < batch.lengths.reshape(-1, 1)).astype(np.int64)
     else:
-        collated["position_ids"] = rows.positions
-        collated["cu_seq_lens_q"], collated["cu_seq_lens_k"] = rows.bounds, rows.bounds.copy()
-        collated["max_length_q"] = collated["max_length_k"] = rows.longest_segment
-        collated["use_cache"] = False  # With a cache, transformers lets the documents of a row attend to each other.
+        collated |= packing_keys(rows)
     # DDP averages gradients over ranks, which the division undoes. With no target at all, 0 / 1 is a loss of 0.
     collated["num_items_in_batch"] = max(update_targets, 1) / batch.world_size
     return collated
+
+
+def packing_keys(rows: Rows) -> Batch:
+    """The keys that tell a model which tokens of a packed row belong together."""
+    # With a cache, transformers lets the documents of a row attend to each other.
+    keys: Batch = {"position_ids": rows.positions, "use_cache": False}
+    if rows.subtree_ends is not None:
+        trees = {"node_bounds": rows.bounds, "subtree_ends": rows.subtree_ends}
+        return {**keys, **trees, "attention_mask": NeedsPackedAttention()}
+    keys |= {"cu_seq_lens_q": rows.bounds, "cu_seq_lens_k": rows.bounds.copy()}
+    return keys | dict.fromkeys(["max_length_q", "max_length_k"], rows.longest_segment)
 
 
 def fixed_shapes(batch: BatchPlan, collated: Batch) -> Batch:
@@ -86,6 +108,9 @@ def fixed_shapes(batch: BatchPlan, collated: Batch) -> Batch:
         bounds = np.pad(bounds, (0, _most_segments(batch) + 1 - len(bounds)), "edge")  # segments of no length
         fixed |= {"cu_seq_lens_q": bounds, "cu_seq_lens_k": bounds.copy()}
         fixed |= dict.fromkeys(["max_length_q", "max_length_k"], collated["input_ids"].shape[1])
+    if (bounds := collated.get("node_bounds")) is not None:
+        missing = 2 * _most_segments(batch) + 1 - len(bounds)  # Each entry cuts one node in two, at most.
+        fixed |= {name: np.pad(collated[name], (0, missing), "edge") for name in ("node_bounds", "subtree_ends")}
     return fixed
 
 
@@ -124,12 +149,17 @@ def row_sums(batch: BatchPlan, per_entry: Array) -> Array:
     return np.diff(offsets_of(per_entry)[_row_offsets(batch)])
 
 
+def entry_starts(batch: BatchPlan) -> Array:
+    """Where each entry's own tokens start in the flattened rows."""
+    row_offsets = _row_offsets(batch)
+    starts: Array = np.repeat(np.arange(len(row_offsets) - 1) * batch.shape[-1], np.diff(row_offsets))
+    return starts + batch.row_positions
+
+
 def per_token(batch: BatchPlan, per_entry: Array, *, padding: int) -> Array:
-    """int64, shaped like the batch's ids: each entry's number at each of its tokens."""
-    row_offsets, lengths, width = _row_offsets(batch), batch.lengths.ravel(), batch.shape[-1]
-    numbers = np.full((len(row_offsets) - 1, width), padding, np.int64)
-    starts = np.repeat(np.arange(len(numbers)) * width, np.diff(row_offsets)) + batch.row_positions
-    numbers.reshape(-1)[ranges(starts, lengths)] = np.repeat(per_entry, lengths)
+    """int64, shaped like the batch's ids: each entry's number at each of its own tokens."""
+    numbers = np.full((len(_row_offsets(batch)) - 1, batch.shape[-1]), padding, np.int64)
+    numbers.reshape(-1)[ranges(entry_starts(batch), batch.own_lengths)] = np.repeat(per_entry, batch.own_lengths)
     return numbers
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from snugbatch.core.digests import Hasher
 from snugbatch.core.problems import DataError
 from snugbatch.core.types import Array
-from snugbatch.datasets.epochs import draws_sizes, epoch_repeats, epoch_sizes, passes_an_epoch, plan_epoch
+from snugbatch.datasets.epochs import draws_sizes, epoch_repeats, epoch_sizes, passes_an_epoch, plan_epoch, sequences_of
 from snugbatch.datasets.protocol import Dataset
 from snugbatch.loading.state import PartialEpoch, Passes, Settings, Stretch
 from snugbatch.planning import planner
@@ -130,6 +130,7 @@ class Epoch:
                 world_size=settings.world_size,
                 accumulation=settings.accumulation,
                 sizes=self._sizes_under(settings.strategy),
+                sequences=sequences_of(self.data, settings.strategy),
             )
             yield plan
 

@@ -5,6 +5,7 @@ the last step, which deals an update's batches to the ranks, sees the two factor
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from snugbatch.planning.loads import batch_loads, cost, row_loads
 from snugbatch.planning.ordering import Shuffler, in_units, sort_into_runs, sorted_again
 from snugbatch.planning.packing.lots import fit_new_rows
 from snugbatch.planning.packing.rows import fit_rows
+from snugbatch.planning.packing.trees import shared_rows
 from snugbatch.planning.padding import group_equal, group_similar
 from snugbatch.planning.pieces import Pieces
 from snugbatch.planning.strategies import AspectBuckets, Packed, Padded, Strategy
@@ -27,7 +29,7 @@ def arrange(
 ) -> tuple[Pieces, Layout]:
     """The pieces, cut as the strategy needs, and their layout. `groups` has one for each piece."""
     pieces, bins = binned(with_rounds(pieces, shuffler), groups, strategy, world_size * accumulation, shuffler)
-    return pieces, laid_out(pieces, bins, strategy, world_size, accumulation, shuffler)
+    return laid_out(pieces, bins, strategy, world_size, accumulation, shuffler)
 
 
 def binned(
@@ -47,19 +49,21 @@ def binned(
 
 def laid_out(
     pieces: Pieces, bins: Bins, strategy: Strategy, world_size: int, accumulation: int, shuffler: Shuffler
-) -> Layout:
-    """The bins as updates, each dealt to the ranks."""
+) -> tuple[Pieces, Layout]:
+    """The bins as updates, each dealt to the ranks. Where that splits a row, its second half shares less."""
     per_update = world_size * accumulation
     if strategy.packs:
         layout = _packed_updates(pieces, bins, strategy, per_update, shuffler)
     else:
         layout = _padded_updates(pieces, bins, strategy, per_update, shuffler)
     if world_size > 1 and accumulation > 1 and (shuffler.shuffle or strategy.balance):
-        costs = cost(batch_loads(layout, pieces.lengths, strategy))
+        costs = cost(batch_loads(layout, pieces.computed(), strategy))
         hands = np.arange(0, len(layout) + 1, accumulation, dtype=np.int32)
         by_rank = deal(costs, hands, world_size, shuffler, "ranks").reshape(-1, world_size, accumulation)
         layout = layout.with_batches(by_rank.transpose(0, 2, 1).ravel())
-    return layout
+    if pieces.shared is not None:
+        pieces.shared[layout.bins.entries[layout.bins.offsets[:-1]]] = 0
+    return pieces, layout
 
 
 def _packed_rows(pieces: Pieces, strategy: Packed, shuffler: Shuffler, fit: Callable[..., Bins]) -> tuple[Pieces, Bins]:
@@ -69,20 +73,26 @@ def _packed_rows(pieces: Pieces, strategy: Packed, shuffler: Shuffler, fit: Call
         pieces, offsets = pieces.cut(order, longest=longest, every=strategy.capacity, step=strategy.multiple_of)
         return pieces, Bins(np.arange(len(pieces), dtype=np.int32), offsets)
     pieces = pieces.no_longer_than(longest)
-    return pieces, _fitted_rows(pieces, pieces.rounds_at(longest), strategy, shuffler, fit)
+    if pieces.prefixes is None:
+        return pieces, _fitted_rows(pieces, pieces.rounds_at(longest), strategy, shuffler, fit)
+    apart = None
+    if pieces.rounds is not None:
+        apart = kept_apart(pieces, pieces.rounds, None, pieces.tree_sizes() / strategy.capacity)
+    rows, shared = shared_rows(pieces, apart, strategy.capacity, shuffler)
+    return replace(pieces, shared=shared), rows
 
 
 def _packed_updates(pieces: Pieces, rows: Bins, strategy: Packed, per_update: int, shuffler: Shuffler) -> Layout:
     order = _shuffled(rows, pieces.rounds_at(int(strategy.length_limits(1)[0])), shuffler, "rows")
     if strategy.balance and per_update > 1:
-        loads = row_loads(rows, pieces.lengths)
+        loads = row_loads(rows, pieces.computed())
         order = balanced_order(order, loads, per_update * strategy.rows, shuffler, padded=False)
     rows = rows.take(order)
     del order  # A plan's memory peaks next.
     layout = layout_of_rows(rows, strategy, per_update)
     if strategy.rows > 1 and per_update > 1 and (shuffler.shuffle or strategy.balance):
         assert layout.batch_rows is not None
-        costs = cost(row_loads(layout.bins, pieces.lengths))
+        costs = cost(row_loads(layout.bins, pieces.computed()))
         layout = layout.with_rows(deal(costs, layout.batch_rows, per_update, shuffler, "batches"))
     return layout
 
@@ -116,7 +126,8 @@ def _padded_updates(
 def _fitted_rows(
     pieces: Pieces, rounds: Array | None, strategy: Packed, shuffler: Shuffler, fit: Callable[..., Bins]
 ) -> Bins:
-    lengths, capacity = in_units(pieces.lengths[:, 0], strategy.multiple_of), strategy.capacity // strategy.multiple_of
+    unit = strategy.multiple_of
+    lengths, capacity = in_units(pieces.tokens(unit)[:, 0], unit), strategy.capacity // unit
     if rounds is None:
         return fit(lengths, capacity, shuffler, "ties")
     order, runs = sort_into_runs(kept_apart(pieces, rounds, None, lengths / capacity))

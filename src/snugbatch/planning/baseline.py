@@ -19,4 +19,5 @@ def random_batch_fill(plan: Plan) -> float:
     batches = min(len(plan) * plan.world_size, len(pieces))
     offsets = np.arange(batches + 1) * len(pieces) // batches
     area = float((np.diff(offsets) * plan.strategy.areas(Bins(order, offsets).longest(pieces.lengths))).sum())
+    area *= plan.strategy.sides if plan.strategy.packs else 1
     return plan.stats.tokens / area if area else 1.0

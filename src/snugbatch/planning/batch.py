@@ -46,6 +46,8 @@ class BatchPlan:
     strategy: Strategy
     starts: Array | None = None
     """Packed, int64 `[m]`: where in its sample each piece starts."""
+    shared: Array | None = None
+    """Under `share`, int64 `[m]`: how many of its first tokens each entry takes from the one before it in its row."""
     row_offsets: Array | None = None
     """Packed, int64 `[rows + 1]`: row `r` is the entries `row_offsets[r]:row_offsets[r + 1]`."""
     seed: int = 0
@@ -60,11 +62,16 @@ class BatchPlan:
         return len(self.indices)
 
     @property
+    def own_lengths(self) -> Array:
+        """int64 `[m]`, in a plan of one column: `lengths` without what is `shared`."""
+        return self.lengths.ravel() if self.shared is None else self.lengths - self.shared
+
+    @property
     def row_positions(self) -> Array:
-        """int64 `[m]`: where in its row each entry starts. Unless it is packed, that is 0."""
+        """int64 `[m]`: where in its row each entry starts. Unless it is packed, that is 0. It is not for pairs."""
         if self.row_offsets is None:
             return np.zeros(len(self), np.int64)
-        starts = offsets_of(self.lengths + -self.lengths % self.strategy.multiple_of)
+        starts = offsets_of(self.own_lengths + -self.own_lengths % self.strategy.multiple_of)
         positions: Array = starts[:-1] - np.repeat(starts[self.row_offsets[:-1]], np.diff(self.row_offsets))
         return positions
 
@@ -104,6 +111,15 @@ class BatchPlan:
             lengths=self.lengths[chosen],
             sizes=self.sizes[chosen],
             starts=None if self.starts is None else self.starts[chosen],
+            shared=self._shared_among(chosen),
             row_offsets=None if self.row_offsets is None else np.searchsorted(chosen, self.row_offsets),
             _plan=None,
         )
+
+    def _shared_among(self, chosen: Array) -> Array | None:
+        """Two entries share the least that any neighbours between them do. The first of a row shares nothing."""
+        if self.shared is None:
+            return None
+        shared = np.zeros(len(chosen), np.int64)
+        shared[1:] = np.minimum.reduceat(np.append(self.shared, 0), chosen + 1)[:-1]
+        return shared

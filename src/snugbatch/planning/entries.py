@@ -11,7 +11,7 @@ from snugbatch.planning.ordering import gathered
 from snugbatch.planning.pieces import Pieces
 from snugbatch.planning.strategies import Strategy
 
-_COLUMNS = ("indices", "copies", "filler", "truncated", "lengths", "sizes", "starts")
+_COLUMNS = ("indices", "copies", "filler", "truncated", "lengths", "sizes", "starts", "shared")
 
 
 class Entries:
@@ -25,7 +25,7 @@ class Entries:
         self._has_starts = strategy.packs or pieces.starts is not None  # A stream may pad the rest of a sample.
 
     def columns(self) -> dict[str, Any]:
-        return {name: getattr(self, name)() for name in (_COLUMNS if self._has_starts else _COLUMNS[:-1])}
+        return {name: column for name in _COLUMNS if (column := getattr(self, name)()) is not None}
 
     def indices(self) -> Array:
         return self._chosen.astype(np.int64) if self._pieces.samples is None else self._of_pieces(self._pieces.samples)
@@ -49,6 +49,9 @@ class Entries:
 
     def starts(self) -> Array | None:
         return self._of_pieces(self._pieces.starts) if self._has_starts else None
+
+    def shared(self) -> Array | None:
+        return None if self._pieces.shared is None else self._of_pieces(self._pieces.shared)
 
     def _of_pieces(self, column: Array | None) -> Array:
         """A column that is None is zero throughout."""

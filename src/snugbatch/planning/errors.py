@@ -46,7 +46,7 @@ class OverlongError(DataError):
             file, line = (name, None) if place is None else place(sample)
             problems.append(Problem(file, line, fault if file == name else f"{name} has {fault}"))
         longest = ", ".join(map(_amount, self._sizes.max(axis=0).tolist(), own_rates))
-        split = "'split' (keeps every token), " if self._strategy.packs else ""
+        split = "'split' (keeps every token), " if self._strategy.packs and self._strategy.sides == 1 else ""
         truncate = "'truncate' (keeps the head) or " if truncatable else ""
         summary = (
             f"{count(len(self.samples), 'sample is', 'samples are')} too long (up to {longest}). Raise the limit, or"
@@ -64,7 +64,8 @@ def _rules(
 ) -> list[Callable[[int], str]]:
     """For each column, what to say of a size that breaks its limit."""
     if strategy.packs:
-        rule = "a row holds" if limits[0] == strategy.capacity else "max_length is"
+        row = "a row holds" if strategy.sides == 1 else "a row holds two sequences of"
+        rule = "max_length is" if limits[0] == strategy.max_length != strategy.capacity else row
         return [lambda size: f"{size} tokens, but {rule} {limits[0]}"]
 
     def padded_rule(column: int) -> Callable[[int], str]:

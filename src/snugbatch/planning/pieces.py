@@ -9,6 +9,7 @@ from snugbatch.core.randomness import draw, stream_key, uniform
 from snugbatch.core.types import Array
 from snugbatch.planning.checks import check_entry_count
 from snugbatch.planning.ordering import any_column, in_units
+from snugbatch.planning.sequences import Prefixes, Sequences
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +25,10 @@ class Pieces:
     truncated: Array | None = None
     rounds: Array | None = None
     """Which part of the epoch each copy is due in."""
+    sequences: Sequences = Sequences()  # noqa: RUF009 (It is frozen.)
+    """By sample, not by piece."""
+    shared: Array | None = None
+    """Once they are in rows under `share`: how many of its first tokens each takes from the piece before it."""
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -34,11 +39,39 @@ class Pieces:
     def take(self, chosen: Array, lengths: Array | None = None) -> "Pieces":
         """The pieces at the given positions, with new lengths if those are given."""
         columns = self.copies, self.starts, self.truncated, self.rounds
-        return Pieces(
-            self.lengths[chosen] if lengths is None else lengths,
-            self.samples_of(chosen),
-            *(None if column is None else column[chosen] for column in columns),
-        )
+        copies, starts, truncated, rounds = (None if column is None else column[chosen] for column in columns)
+        lengths = self.lengths[chosen] if lengths is None else lengths
+        return Pieces(lengths, self.samples_of(chosen), copies, starts, truncated, rounds, self.sequences)
+
+    @property
+    def prefixes(self) -> Prefixes | None:
+        return self.sequences.prefixes
+
+    def tokens(self, multiple_of: int = 1) -> Array:
+        """`[p, k]`: the lengths, or for pairs those of both sequences together, each rounded up to a multiple."""
+        if (shorter := self.sequences.shorter) is None:
+            return self.lengths
+        others = np.minimum(shorter[self.samples_of(np.arange(len(self))), None], self.lengths)
+        both: Array = multiple_of * (in_units(self.lengths, multiple_of) + in_units(others, multiple_of))
+        return both
+
+    def shareable(self) -> Array:
+        """How many of its first tokens each could share, if it started like another. The rest of a sample has none."""
+        assert self.prefixes is not None
+        most: Array = np.maximum(self.lengths[:, 0].astype(np.int64) - self.prefixes.closing, 0)
+        return most if self.starts is None else most * (self.starts == 0)
+
+    def tree_sizes(self) -> Array:
+        """Under `share`, the room that each takes alone. A pair holds its prompt once."""
+        assert self.prefixes is not None
+        sizes = self.tokens()[:, 0].astype(np.int64)
+        if self.sequences.shorter is not None:
+            sizes -= np.minimum(self.prefixes.longest(self.samples_of(np.arange(len(self)))), self.shareable())
+        return sizes
+
+    def computed(self) -> Array:
+        """`[p, k]`: the tokens that a model runs on for each."""
+        return self.tokens() if self.shared is None else (self.tree_sizes() - self.shared)[:, None]
 
     def where(self, mask: Array) -> "Pieces":
         return self if mask.all() else self.take(np.arange(len(self), dtype=np.int32)[mask])

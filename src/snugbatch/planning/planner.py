@@ -1,5 +1,7 @@
 """Makes plans: decide what the epoch delivers, let the strategy group it, and deal the batches to the ranks."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -13,6 +15,7 @@ from snugbatch.planning.limits import within_limits
 from snugbatch.planning.ordering import Shuffler
 from snugbatch.planning.pieces import Pieces
 from snugbatch.planning.plan import Plan
+from snugbatch.planning.sequences import Sequences
 from snugbatch.planning.shapes import assign_shapes
 from snugbatch.planning.strategies import Strategy, check_strategy
 
@@ -35,13 +38,14 @@ def plan(
     repeats: ArrayLike | None = None,
     groups: ArrayLike | None = None,
     phases: Array | None = None,
+    sequences: Sequences | None = None,
     version: int = PLANNER_VERSION,
 ) -> Plan:
     """The batches of one epoch, as a pure function of the arguments.
 
     Only samples of one of `groups` share a batch. `phases` say, from 0 to 1, how far each sample has come towards its
     next copy, which it gets when its `repeats` take it past 1; by default they follow from seed and epoch. An earlier
-    `version` is for replaying a saved state.
+    `version` is for replaying a saved state. `share` and packed pairs need the samples' `sequences`.
     """
     strategy = check_strategy(strategy)
     world_size, accumulation = _checked_ranks(world_size, accumulation)
@@ -56,7 +60,7 @@ def plan(
     if not shuffler.shuffle:
         repeats = None
 
-    pieces, skipped, sample_shapes = _admit(_ever_drawn(sizes, repeats), sizes, strategy)
+    pieces, skipped, sample_shapes = _admit(_ever_drawn(sizes, repeats), sizes, strategy, sequences)
     if repeats is not None:
         pieces = pieces.repeated(repeats, shuffler.seed, shuffler.epoch, phases)
         del repeats, phases
@@ -93,11 +97,13 @@ def plan_rest(
     world_size: int = 1,
     accumulation: int = 1,
     sizes: ArrayLike | None = None,
+    sequences: Sequences | None = None,
 ) -> Plan:
     """A plan of exactly what `plan` has not delivered after `steps_done` steps, under other settings.
 
     What was skipped or cut off stays so. What is left must meet the new limits, and `overlong` applies to it afresh.
     Under `Padded`, `sizes` may give samples other sizes from here on, such as a draw that fits the new limits.
+    `sequences` are needed if the new strategy differs in `share`.
     """
     if check_strategy(strategy).name != plan.strategy.name:
         raise ValueError(f"an epoch begun with {plan.strategy.name} cannot go on with {strategy}")
@@ -116,7 +122,7 @@ def plan_rest(
             raise ValueError("new sizes need Padded, and the shape of the old ones")
         pieces = pieces.resized(plan._sizes, planned_sizes)
 
-    pieces, skipped, sample_shapes = _admit(pieces, planned_sizes, strategy)
+    pieces, skipped, sample_shapes = _admit(pieces, planned_sizes, strategy, sequences or pieces.sequences)
     skipped = np.union1d(plan.skipped, skipped)
     shuffler = Shuffler(plan.seed, plan.epoch, plan.shuffle, plan._stretch + 1)
     version = plan._version if version1.knows(strategy) else PLANNER_VERSION
@@ -149,8 +155,13 @@ def _checked_ranks(world_size: int, accumulation: int) -> tuple[int, int]:
     return world_size, whole_number("accumulation", accumulation, maximum=16 * _MOST_RANKS // world_size)
 
 
-def _admit(pieces: Pieces, sizes: Array, strategy: Strategy) -> tuple[Pieces, Array, Array | None]:
+def _admit(
+    pieces: Pieces, sizes: Array, strategy: Strategy, sequences: Sequences | None
+) -> tuple[Pieces, Array, Array | None]:
     """The pieces at the lengths that they will be delivered at, the samples skipped, and each image's shape."""
+    pieces = replace(pieces, sequences=sequences or Sequences())
+    if strategy.shares != (pieces.prefixes is not None):
+        raise ValueError("share must know how the samples start; plan Tokens or Preferences, and not their sizes")
     if not strategy.resizes:
         return *within_limits(pieces, sizes, strategy), None
     # All the images have a say, drawn this epoch or not, so that none ever moves to another shape.

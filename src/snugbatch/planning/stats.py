@@ -31,7 +31,9 @@ class Stats:
     steps: int
     """Batches on each rank."""
     fill: float
-    """Real size ÷ batch area."""
+    """Real size ÷ batch area. A shared token counts once."""
+    reuse: float = 1.0
+    """The samples' tokens ÷ the tokens that are computed. It is above 1 only under `share`."""
     padding: tuple[float, ...]
     """For each column, the share of its area that is not real."""
     idle: float
@@ -84,11 +86,13 @@ def measure(
     """`ranks` is (accumulation, world size). `counts` are the lengths of the plan's lists of samples."""
     slots, shapes = layout.slots_and_shapes(strategy)
     costs = (slots * strategy.areas(shapes)).reshape(-1, *ranks).sum(axis=1)
+    computed = pieces.computed()
     if strategy.resizes:
         real, areas = [int(pieces.lengths.prod(axis=1, dtype=np.int64).sum())], [float(costs.sum())]
     else:
-        real = [int(column.sum(dtype=np.int64)) for column in pieces.lengths.T]
+        real = [int(column.sum(dtype=np.int64)) for column in computed.T]
         areas = [float((slots * column.astype(np.float64)).sum()) for column in shapes.T]
+    tokens = sum(real) if pieces.shared is None else int(pieces.tokens().sum(dtype=np.int64))
 
     return Stats(
         samples=_deliveries(pieces, resumed=resumed),
@@ -96,10 +100,11 @@ def measure(
         fill=_share(sum(real), sum(areas)),
         padding=tuple(1 - _share(part, area) for part, area in zip(real, areas, strict=True)),
         idle=_idle(costs),
-        tokens=sum(real),
+        reuse=tokens / sum(real) if tokens else 1.0,
+        tokens=tokens,
         tokens_cut=_tokens_cut(sizes, pieces),
         shapes=len(sort_by_columns(slots[:, None] if strategy.packs else shapes)[1]) - 1 if len(layout) else 0,
-        _loads=batch_loads(layout, pieces.lengths, strategy).reshape(-1, *ranks, 2).sum(axis=1),
+        _loads=batch_loads(layout, computed, strategy).reshape(-1, *ranks, 2).sum(axis=1),
         **counts | (_crops(sizes, pieces, strategy) if strategy.resizes and len(pieces) else {}),
     )
 

@@ -29,9 +29,17 @@ Tail: TypeAlias = Literal["short", "fill"]
 class _Strategy:
     """What every strategy answers. Exactly one of `packs`, `pads` and `resizes` is true."""
 
+    #: How many sequences a sample has. A size is that of the longest.
+    sides: ClassVar[int] = 1
+
     @property
     def name(self) -> str:
         return type(self).__name__
+
+    @property
+    def shares(self) -> bool:
+        """Whether samples that start alike hold that start once."""
+        return False
 
     @property
     def splits(self) -> bool:
@@ -42,6 +50,11 @@ class _Strategy:
     def longest_piece(self) -> int | None:
         """The `max_length` of a packed row's pieces, if there is one."""
         return None
+
+    @classmethod
+    def of(cls, strategy: "Strategy") -> Self:
+        """A strategy of this class with the options of another."""
+        return cls(**{option.name: getattr(strategy, option.name) for option in fields(strategy)})
 
     def for_columns(self, names: Sequence[str], text_names: Collection[str], rates: Mapping[str, int] = {}) -> Self:
         """The strategy with a tuple of numbers for each cap, one entry a column.
@@ -77,6 +90,9 @@ class Packed(_Strategy):
 
     Each piece is padded to a multiple of `multiple_of`, so that the next starts on one, as context parallelism needs.
     `balance=True` puts rows of like cost into one update: ranks wait less, and updates are less mixed.
+
+    With `share=True`, samples of a row that start with the same tokens, without loss, hold them once, and the capacity
+    counts what is left. The model then needs snugbatch's attention.
     """
 
     packs: ClassVar[Literal[True]] = True
@@ -93,6 +109,7 @@ class Packed(_Strategy):
     overlong: Literal["error", "truncate", "skip", "split"] = "error"
     tail: Tail = "short"
     balance: bool = False
+    share: bool = False
 
     def __post_init__(self) -> None:
         one_of("method", self.method, ("fit", "concat"))
@@ -105,7 +122,12 @@ class Packed(_Strategy):
             multiple_of=_size("multiple_of", self.multiple_of),
             min_length=_size("min_length", self.min_length, minimum=0),
             balance=_flag("balance", self.balance),
+            share=_flag("share", self.share),
         )
+        if self.share and (self.splits or self.multiple_of > 1):
+            raise ValueError(
+                "share keeps each sample whole and in one row; drop method='concat', overlong='split' and multiple_of"
+            )
         for name, limit in ("capacity", self.capacity), ("max_length", self.max_length):
             if limit and limit % self.multiple_of:
                 raise ValueError(f"{name} must be a multiple of multiple_of={self.multiple_of:,}, not {limit}")
@@ -118,8 +140,32 @@ class Packed(_Strategy):
     def longest_piece(self) -> int | None:
         return self.max_length
 
+    @property
+    def shares(self) -> bool:
+        return self.share
+
     def length_limits(self, columns: int) -> Array:
         return np.array([min(self.capacity, self.max_length or LARGEST_SIZE)], np.int64)
+
+
+class PackedPairs(Packed):
+    """What `Packed` becomes for samples of two sequences. They stay in one row, so each may take half of it."""
+
+    sides = 2
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.capacity < 2 * self.multiple_of:
+            raise ValueError(f"capacity must be at least {2 * self.multiple_of:,} to hold a pair, not {self.capacity}")
+
+    @property
+    def name(self) -> str:
+        return Packed.__name__
+
+    def length_limits(self, columns: int) -> Array:
+        half = self.capacity // (2 * self.multiple_of) * self.multiple_of
+        limits: Array = np.minimum(super().length_limits(columns), half)
+        return limits
 
 
 @dataclass(frozen=True)
@@ -228,9 +274,7 @@ class Padded(_Strategy):
 class PaddedPairs(Padded):
     """What `Padded` becomes for samples that take two rows each: the budget covers both."""
 
-    @classmethod
-    def of(cls, strategy: Padded) -> Self:
-        return cls(**{option.name: getattr(strategy, option.name) for option in fields(strategy)})
+    sides = 2
 
     @property
     def name(self) -> str:
@@ -295,7 +339,9 @@ class AspectBuckets(_Strategy):
 
 Strategy: TypeAlias = Packed | Padded | AspectBuckets
 
-_BY_NAME = {kind.__name__: kind for kind in (Packed, Padded, PaddedPairs, AspectBuckets)}
+_BY_NAME = {kind.__name__: kind for kind in (Packed, PackedPairs, Padded, PaddedPairs, AspectBuckets)}
+# Saved only where they are set, so that other states and the keys of caches stay as they were.
+_LATER_OPTIONS = ("share",)
 
 
 def check_strategy(strategy: object) -> Strategy:
@@ -316,7 +362,11 @@ def strategy_to_json(strategy: Strategy) -> dict[str, Any]:
             return [plain(item) for item in value]
         return dict(value) if isinstance(value, dict) else value
 
-    options = {option.name: plain(getattr(strategy, option.name)) for option in fields(strategy)}
+    options = {
+        option.name: plain(getattr(strategy, option.name))
+        for option in fields(strategy)
+        if option.name not in _LATER_OPTIONS or getattr(strategy, option.name) != option.default
+    }
     return {"type": type(strategy).__name__, **options}
 
 

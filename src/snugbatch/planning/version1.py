@@ -19,7 +19,7 @@ _STEPS_LEVELLED = 2
 
 def knows(strategy: Strategy) -> bool:
     """Whether the strategy does without the options that came later."""
-    return not (strategy.balance or (strategy.packs and strategy.multiple_of > 1))
+    return not (strategy.balance or strategy.shares or (strategy.packs and strategy.multiple_of > 1))
 
 
 def arrange(

@@ -10,6 +10,7 @@ from snugbatch.planning.bins import Bins
 from snugbatch.planning.checks import checked_groups
 from snugbatch.planning.loads import row_loads
 from snugbatch.planning.ordering import Shuffler, in_units
+from snugbatch.planning.packing.trees import depth_first
 from snugbatch.planning.pieces import Pieces
 from snugbatch.planning.plan import Plan
 from snugbatch.planning.planner import PLANNER_VERSION
@@ -20,10 +21,11 @@ _MOST_TRIES = 8
 
 @dataclass(frozen=True, eq=False)
 class Queue:
-    """`pieces`, which fit the strategy, are taken in `order`. The other arrays have a row for each sample."""
+    """`pieces`, which fit the strategy, are taken in `order`. Those after `bin_shares` are by sample."""
 
     pieces: Pieces
     order: Array
+    bin_shares: Array
     sizes: Array
     groups: Array | None
     #: Left over before, and so not again if that can be helped.
@@ -36,12 +38,18 @@ def bins_a_batch(strategy: Packed | Padded) -> int:
     return strategy.rows if strategy.packs else 1
 
 
-def bin_shares(lengths: Array, strategy: Packed | Padded) -> Array:
-    """The least that each piece takes up of a row, or of a padded batch."""
-    if strategy.packs:
-        shares: Array = in_units(lengths[:, 0], strategy.multiple_of) / (strategy.capacity // strategy.multiple_of)
-        return shares
-    return 1 / strategy.most_samples(strategy.padded(lengths))
+def bin_shares(pieces: Pieces, strategy: Packed | Padded) -> Array:
+    """What each piece takes up of a row, or of a padded batch. No choice of pieces takes less than its sum."""
+    if not strategy.packs:
+        return 1 / strategy.most_samples(strategy.padded(pieces.lengths))
+    unit = strategy.multiple_of
+    room = in_units(pieces.tokens(unit)[:, 0], unit)
+    if strategy.share and len(pieces):  # Each node of the trees is charged to one piece.
+        order, common = depth_first(pieces, None, Shuffler(0, 0, shuffle=False))
+        room = pieces.tree_sizes()
+        room[order] -= common
+    shares: Array = room / (strategy.capacity // unit)
+    return shares
 
 
 def plan_updates(
@@ -62,7 +70,7 @@ def plan_updates(
     bins_an_update = world_size * accumulation * bins_a_batch(strategy)
     wanted, most_spare = updates * bins_an_update, max(int(spare * bins_an_update), 1)
     groups = None if queue.groups is None else checked_groups(queue.groups, len(queue.sizes), strategy)
-    filled = np.cumsum(bin_shares(queue.pieces.lengths, strategy)[queue.order])
+    filled = np.cumsum(queue.bin_shares[queue.order])
 
     def attempt(count: int) -> tuple[Array, Pieces, Bins]:
         taken = np.bincount(queue.order[:count], minlength=len(queue.pieces)) > 0
@@ -86,7 +94,7 @@ def plan_updates(
 
     # Bins come in order of their lengths, so ties are broken at random, or the same lengths would always wait.
     ranked = np.lexsort((shuffler.permutation("left over", len(bins)), -_claims(bins, pieces, queue, strategy)))
-    bins = bins.take(np.sort(ranked[:wanted]))
+    pieces, layout = laid_out(pieces, bins.take(np.sort(ranked[:wanted])), strategy, world_size, accumulation, shuffler)
     plan = Plan(
         strategy=strategy,
         world_size=world_size,
@@ -101,7 +109,7 @@ def plan_updates(
         _groups=groups,
         _sample_shapes=None,
         _pieces=pieces,
-        _layout=laid_out(pieces, bins, strategy, world_size, accumulation, shuffler),
+        _layout=layout,
     )
     return plan, taken
 
@@ -109,7 +117,7 @@ def plan_updates(
 def _claims(bins: Bins, pieces: Pieces, queue: Queue, strategy: Packed | Padded) -> Array:
     """Each bin's claim to be delivered: how full it is; or above that, how early in the queue an overdue piece is."""
     if strategy.packs:
-        fill = row_loads(bins, pieces.lengths)[:, 0] / strategy.capacity
+        fill = row_loads(bins, pieces.computed())[:, 0] / strategy.capacity
     else:
         fill = bins.counts / strategy.most_samples(strategy.padded(bins.longest(pieces.lengths)))
     urgency = np.zeros(len(queue.sizes))

@@ -1,13 +1,14 @@
 """What to change, in the plan or in the build. Each is a sentence in which `backticks` mark a flag."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from snugbatch.core.problems import count
 from snugbatch.fields.line_reader import WIDEST
 from snugbatch.planning.plan import Plan
-from snugbatch.planning.strategies import PaddedPairs, Strategy
+from snugbatch.planning.strategies import Strategy
 from snugbatch.report.account import Account
 from snugbatch.report.losses import Loss
 from snugbatch.report.samples import true_widths
@@ -25,6 +26,14 @@ def plan_advice(data: object, plan: Plan, losses: list[Loss]) -> Iterator[str]:
     yield from length_advice(plan.strategy, counts, plan._sizes.max(axis=0, initial=0).tolist(), sound_rates(data))
     if counts.get("squeezed"):
         yield _for_squeezed(data, plan, counts["squeezed"])
+
+
+def sharing_advice(found: dict[str, Any]) -> Iterator[str]:
+    if "share_with" in found:
+        yield (
+            f"Many samples start alike. With `{found['share_with']}`, each token that is computed would serve"
+            f" {found['reuse_if_shared']:.2f} of theirs, if the model can take snugbatch's attention."
+        )
 
 
 def length_advice(strategy: Strategy, counts: dict[str, int], longest: list[int], rates: Rates) -> Iterator[str]:
@@ -68,10 +77,10 @@ def _flags_that_fit(strategy: Strategy, longest: list[int], rates: Rates) -> Ite
     """The caps that are too low, each raised to what the longest sample needs."""
     if strategy.packs:
         needed = -(-longest[0] // strategy.multiple_of) * strategy.multiple_of
-        caps = {"--pack": strategy.capacity, "--max-length": strategy.max_length}
-        yield from (f"{flag} {needed}" for flag, cap in caps.items() if cap and cap < longest[0])
+        caps = [("--pack", strategy.capacity, strategy.sides * needed), ("--max-length", strategy.max_length, needed)]
+        yield from (f"{flag} {need}" for flag, cap, need in caps if cap and cap < need)
     elif strategy.pads:
-        rows = 2 if isinstance(strategy, PaddedPairs) else 1
+        rows = strategy.sides
         for flag, given, needs in (
             ("--budget", strategy.caps("budget", len(longest)), (rows * strategy.padded(np.array(longest))).tolist()),
             ("--max-length", strategy.caps("max_length", len(longest)), longest),

@@ -94,7 +94,8 @@ def _limits(strategy: Packed | Padded, columns: int) -> list[tuple[str, int] | N
     """For each column, the option that bounds a sample's length, and that bound."""
     longest = strategy.length_limits(columns).tolist()
     if strategy.packs:
-        return [("row" if longest[0] == strategy.capacity else "max_length", longest[0])]
+        row = "row" if strategy.sides == 1 else "half a row"
+        return [("max_length" if longest[0] == strategy.max_length != strategy.capacity else row, longest[0])]
     caps = zip(strategy.caps("budget", columns), strategy.caps("max_length", columns), strict=True)
     name = "half the budget" if isinstance(strategy, PaddedPairs) else "budget"
     return [

@@ -13,12 +13,13 @@ from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.plan import Plan
 from snugbatch.report.contents import Content, Insets, Stretches, has_picture, read_content, read_insets, read_mask
 from snugbatch.report.deliveries import batch_at, emptiest_batch
-from snugbatch.report.samples import number_of, pair_sizes, place_of, sound_column, true_width
+from snugbatch.report.samples import number_of, packed_sides, pair_sizes, place_of, sound_column, true_width
 
 _ROWS, _PIECES_IN_A_ROW = 8, 100
 _BLOCK_ROWS, _BLOCK_COLUMNS = 32, 6
 _PICTURES, _WAVES = 12, 6
 _QUOTES = 2
+_BRANCHES = 24
 _INSETS = 128
 
 
@@ -52,6 +53,15 @@ class Row:
 
 
 @dataclass(frozen=True)
+class Branch:
+    """What a sequence does not share, between two depths in its tree. It forks off the branch numbered `parent`."""
+
+    start: float
+    end: float
+    parent: int
+
+
+@dataclass(frozen=True)
 class Photo:
     entry: Entry
     kept: tuple[float, float, float, float]
@@ -67,6 +77,8 @@ class Drawing:
     title: str = ""
     rows: list[Row] = field(default_factory=list)
     entries: list[Entry] = field(default_factory=list)
+    tree: list[Branch] = field(default_factory=list)
+    """Under `share`: the start of the first row."""
     photos: list[Photo] = field(default_factory=list)
     quotes: list[Entry] = field(default_factory=list)
     sound: tuple[int, int] | None = None
@@ -93,17 +105,41 @@ def draw_batch(data: object, batch: BatchPlan, title: str) -> Drawing:
     return replace(draw(data, batch), title=title)
 
 
-def _packed(data: object, batch: BatchPlan) -> Drawing:
-    assert batch.row_offsets is not None
+def _packed(data: object, planned: BatchPlan) -> Drawing:
+    batch = packed_sides(data, planned)
+    assert batch.row_offsets is not None and planned.row_offsets is not None
     rows: list[Row] = []
     for row in _spread(batch.shape[0], _ROWS).tolist():
         first, stop = batch.row_offsets[row : row + 2].tolist()
         chosen = np.arange(first, min(stop, first + _PIECES_IN_A_ROW))
         insets = _INSETS - sum(len(piece.insets) for drawn in rows for piece in drawn.pieces)
-        pieces = _entries(data, batch, chosen, read=0 if rows else _QUOTES, insets=insets)
-        rows.append(Row(pieces, stop - first - len(pieces), int(batch.lengths[first:stop].sum())))
-    padding = 1 - int(batch.lengths.sum()) / (batch.shape[0] * batch.shape[1])
-    return Drawing(batch, "rows", [padding], rows=rows, quotes=_with_text(rows[0].pieces))
+        entries = _entries(data, batch, chosen, read=0, insets=insets)
+        pieces = list(map(_own_part, entries, batch.own_lengths[chosen].tolist()))
+        rows.append(Row(pieces, stop - first - len(pieces), int(batch.own_lengths[first:stop].sum())))
+    padding = 1 - int(batch.own_lengths.sum()) / (batch.shape[0] * batch.shape[1])
+    quotes = _entries(data, planned, np.arange(min(planned.row_offsets[1], _QUOTES)), read=_QUOTES, insets=0)
+    return Drawing(planned, "rows", [padding], rows=rows, tree=_tree(batch), quotes=_with_text(quotes))
+
+
+def _own_part(entry: Entry, own: int) -> Entry:
+    """The entry without the start that it shares."""
+    if own == (length := entry.lengths[0]):
+        return entry
+    shared = length - own
+    moved = [(max(start * length - shared, 0) / own, (end * length - shared) / own) for start, end in entry.no_loss]
+    return replace(entry, start=shared, lengths=[own], no_loss=[(start, end) for start, end in moved if end > start])
+
+
+def _tree(batch: BatchPlan) -> list[Branch]:
+    if batch.shared is None or batch.row_offsets is None:
+        return []
+    drawn = slice(min(batch.row_offsets[1], _BRANCHES))
+    starts, ends = batch.shared[drawn].tolist(), batch.lengths[drawn].tolist()
+    branches = []
+    for number, (start, end) in enumerate(zip(starts, ends, strict=True)):
+        parent = next((other for other in reversed(range(number)) if starts[other] < start), number)
+        branches.append(Branch(start / max(ends), end / max(ends), parent))
+    return branches
 
 
 def _pairs(data: object, batch: BatchPlan, sizes: Array) -> Drawing:

@@ -9,7 +9,7 @@ import numpy as np
 
 from snugbatch.core.types import Array
 from snugbatch.datasets.base import BaseDataset
-from snugbatch.datasets.epochs import epoch_sizes, plan_epoch, strategy_for, usual_strategies
+from snugbatch.datasets.epochs import epoch_sizes, plan_epoch, sharing_obstacle, strategy_for, usual_strategies
 from snugbatch.datasets.protocol import Dataset
 from snugbatch.planning import planner
 from snugbatch.planning.loads import USUAL_CROSSOVER
@@ -67,6 +67,19 @@ def replanned(data: object, plan: Plan, strategy: Strategy) -> Stats | None:
         return None if _refuses(strategy, plan.sizes) else planner.plan(plan.sizes, strategy, **options).stats
     sizes = epoch_sizes(data, strategy, seed=plan.seed, epoch=plan.epoch)
     return None if _refuses(strategy, sizes) else plan_epoch(data, strategy, **options).stats
+
+
+def with_sharing(data: object, plan: Plan) -> tuple[Packed, Stats] | None:
+    """The packing nearest to the plan's that has `share`, and its stats, if the plan lacks that and could have it."""
+    own = plan.strategy
+    if own.resizes or own.shares or plan._stretch or not isinstance(data, Dataset) or sharing_obstacle(data):
+        return None
+    packed = own if own.packs else _as_packed(own, plan)
+    if packed is None or packed.method == "concat" or packed.multiple_of > 1 or len(plan.split):
+        return None
+    shared = replace(packed, share=True, overlong="error" if packed.splits else packed.overlong)
+    stats = replanned(data, plan, strategy_for(data, shared))
+    return None if stats is None else (shared, stats)
 
 
 def idle_of(data: object, stats: Stats) -> float:
@@ -168,8 +181,8 @@ def _as_packed(own: Padded, plan: Plan) -> Packed | None:
     budget = own.caps("budget", 1)[0]
     if budget is None:
         return None
-    limit, longest = int(own.length_limits(1)[0]), max(int(plan.sizes.max()), 1)
-    capacity = min(limit, 1 << (longest - 1).bit_length())
+    limit, longest = int(own.length_limits(1)[0]), int(plan.sizes.max(initial=1))
+    capacity = own.sides * min(limit, 1 << (longest - 1).bit_length())
     return Packed(capacity, rows=budget // capacity, min_length=own.min_length, overlong=own.overlong, tail=own.tail)
 
 

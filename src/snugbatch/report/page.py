@@ -18,7 +18,7 @@ from snugbatch.loading.streaming.stream import Stream
 from snugbatch.planning.plan import Plan
 from snugbatch.planning.strategies import Strategy
 from snugbatch.report.account import account_of, stores_in
-from snugbatch.report.advice import build_advice, plan_advice
+from snugbatch.report.advice import build_advice, plan_advice, sharing_advice
 from snugbatch.report.commands import as_call, as_command, as_python, plan_options
 from snugbatch.report.drawings import draw_batch, draw_batches
 from snugbatch.report.losses import altered, build_losses, losses
@@ -96,10 +96,11 @@ def _epoch_context(data: object, plan: Plan) -> dict[str, Any]:
 
     common, settings = _common_context(data, data, plan), nearby_settings(data, plan)
     best, options, lost = best_of(settings), plan_options(plan), losses(data, plan, common["found"])
+    advice = [*plan_advice(data, plan, lost), *sharing_advice(common["found"])]
     advised = with_times(best.strategy, sound_rates(data))
     return common | {
         "losses": lost,
-        "advice": [*plan_advice(data, plan, lost), *build_advice(common["account"], common["kind"])],
+        "advice": [*advice, *build_advice(common["account"], common["kind"])],
         "stretches": shares_over_epoch(data, plan),
         "charts": size_charts(plan, common["columns"], true_widths(data), sound_column(data)),
         "load": load_chart(plan),

@@ -1,9 +1,13 @@
 """What the report says of a sample beside its planned size: its number, its file, and the sizes that it really has."""
 
+from typing import cast
+
 import numpy as np
 
 from snugbatch.core.types import Array
 from snugbatch.datasets.base import BaseDataset
+from snugbatch.fields.preference import PreferenceReader
+from snugbatch.planning.batch import BatchPlan
 from snugbatch.report.seconds import sound_rates
 
 ANSWERS = ["chosen", "rejected"]
@@ -46,6 +50,13 @@ def pair_sizes(data: object, samples: Array) -> Array | None:
     if not isinstance(data, BaseDataset) or data.kind != "preferences":
         return None
     return np.column_stack([data._readers[side].stored_sizes[samples] for side in ANSWERS])
+
+
+def packed_sides(data: object, batch: BatchPlan) -> BatchPlan:
+    """A packed batch with an entry for each sequence, of which a preference has two."""
+    if batch.strategy.sides == 1 or not isinstance(data, BaseDataset):
+        return batch
+    return cast(PreferenceReader, data._readers["input_ids"]).packed_sides(batch)
 
 
 def sound_column(data: object) -> tuple[int, int] | None:

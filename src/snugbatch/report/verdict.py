@@ -15,7 +15,7 @@ from snugbatch.planning.planner import plan_rest
 from snugbatch.planning.shapes import crop_fractions
 from snugbatch.report.commands import as_python
 from snugbatch.report.deliveries import alone
-from snugbatch.report.nearby import idle_of, replanned
+from snugbatch.report.nearby import idle_of, replanned, with_sharing
 from snugbatch.report.samples import pair_sizes, sound_column
 from snugbatch.report.seconds import sound_rates, total_loss_in_words, with_times
 
@@ -28,6 +28,8 @@ COSTS_OF_TRUNCATION = {
 _NAMED_SAMPLES = 5
 # A smaller share of the ranks' time is not worth less mixed updates.
 _WORTH_BALANCING = 0.03
+# A smaller reuse is not worth less mixed rows.
+_WORTH_SHARING = 1.1
 
 
 def figures(data: object, plan: Plan) -> dict[str, Any]:
@@ -37,6 +39,10 @@ def figures(data: object, plan: Plan) -> dict[str, Any]:
     found["counts_attention"] = not plan.strategy.resizes and sound_column(data) is None
     if idle > _WORTH_BALANCING and idle - (balanced := _idle_if_balanced(data, plan)) > _WORTH_BALANCING:
         found["idle_if_balanced"] = balanced
+    if shared := with_sharing(data, plan):
+        found["reuse_if_shared"] = shared[1].reuse
+        if shared[1].reuse >= _WORTH_SHARING:
+            found["share_with"] = f"--pack {shared[0].capacity} --share"
     if plan.strategy.resizes:
         found["square_crop"] = _square_crop(plan)
         found["one_image_batches"] = len(alone(plan))
@@ -86,6 +92,10 @@ def in_words(found: dict[str, Any], plan: Plan, data: object = None) -> list[tup
         lines.append(("waste", f"{waste} is {made_of} (plain random batches: {random_waste})"))
     for column, padding in zip(found.get("columns", ()), found["padding"], strict=False):
         lines.append((f"  {column}", f"{percent(padding)} is padding"))
+    if plan.strategy.shares:
+        lines.append(("reuse", f"{found['reuse']:.2f} tokens of the samples for each that is computed"))
+    elif "share_with" in found:
+        lines.append(("reuse", f"none; {found['share_with']} would make it {found['reuse_if_shared']:.2f}"))
     if plan.world_size > 1:
         attention = f"; {percent(found['idle_with_attention'])} with attention counted" * found["counts_attention"]
         lines.append(("idle", f"{percent(found['idle'])} of the ranks' time{attention}"))
@@ -119,7 +129,7 @@ def percent(share: float) -> str:
 
 def _share_of_both_rows(data: object, plan: Plan) -> float | None:
     """For preference pairs: their tokens, against what they would have if both answers were as long as the longer."""
-    if getattr(data, "kind", None) != "preferences" or not plan.stats.tokens:
+    if getattr(data, "kind", None) != "preferences" or plan.strategy.packs or not plan.stats.tokens:
         return None
     pieces = plan._pieces
     sizes = pair_sizes(data, pieces.samples_of(np.arange(len(pieces))))
@@ -131,7 +141,7 @@ def _idle_if_balanced(data: object, plan: Plan) -> float:
         return 1.0
     strategy = replace(plan.strategy, balance=True)
     stats = None if plan._stretch else replanned(data, plan, strategy)
-    ranks = {"world_size": plan.world_size, "accumulation": plan.accumulation}
+    ranks: dict[str, Any] = {"world_size": plan.world_size, "accumulation": plan.accumulation}
     return idle_of(data, stats or plan_rest(plan, 0, strategy, **ranks).stats)
 
 

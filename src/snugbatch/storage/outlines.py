@@ -16,10 +16,10 @@ import numpy as np
 from snugbatch.core.arrays import frozen, narrowest
 from snugbatch.core.digests import digest_bytes
 from snugbatch.core.problems import DataError
-from snugbatch.core.ragged import offsets_of
+from snugbatch.core.ragged import Ragged, offsets_of
 from snugbatch.core.types import Array
 from snugbatch.storage.manifest import FileEntry, Manifest
-from snugbatch.storage.shards import HASHES, Shard
+from snugbatch.storage.shards import HASHES, PREFIX_PARTS, Shard
 
 _FORMAT = "snugbatch index"
 _FORMAT_VERSION = 1
@@ -34,6 +34,8 @@ class Outline:
     info: dict[str, Any]
     numbers: dict[str, Array]
     offsets: dict[str, Array]
+    lists: dict[str, Ragged]
+    """Those that plans are made from, whole."""
 
 
 def index_name(manifest: Manifest) -> str:
@@ -49,6 +51,8 @@ def outline_files(shards: Iterable[Shard]) -> Iterator[tuple[FileEntry, int, byt
         for column, name in enumerate(shard.names):
             if shard.has_offsets(name):
                 own[f"lengths{column}"] = narrowest(np.diff(shard.offsets(name)))
+                if name.endswith(PREFIX_PARTS):
+                    own[f"values{column}"] = shard.lists(name).values.copy()
             elif name not in HASHES:
                 own[f"numbers{column}"] = shard.numbers(name).copy()
         arrays |= {f"{shard.entry.digest}-{key}": array for key, array in own.items()}
@@ -64,10 +68,12 @@ def read_outline(content: Any, digest: str) -> Outline:
     """That of the shard with this hash, out of the file that covers it."""
     with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
         head = json.loads(arrays[f"{digest}-head"].tobytes())
-        outline = Outline(head["names"], head["info"], {}, {})
+        outline = Outline(head["names"], head["info"], {}, {}, {})
         for column, name in enumerate(outline.names):
             if (key := f"{digest}-lengths{column}") in arrays:
                 outline.offsets[name] = frozen(offsets_of(arrays[key]))
+                if (key := f"{digest}-values{column}") in arrays:
+                    outline.lists[name] = Ragged(frozen(arrays[key]), outline.offsets[name])
             elif name not in HASHES:
                 outline.numbers[name] = frozen(arrays[f"{digest}-numbers{column}"])
     return outline

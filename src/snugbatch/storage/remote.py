@@ -15,6 +15,7 @@ from typing import Any, NoReturn, TypedDict
 import pyarrow as pa
 
 from snugbatch.core.problems import DataError, Problems, warn
+from snugbatch.core.ragged import Ragged
 from snugbatch.core.types import Array, StrPath
 from snugbatch.engines.progress import Progress
 from snugbatch.storage.buckets import Bucket, is_url
@@ -205,6 +206,10 @@ class _RemoteShard(Shard):
     def numbers(self, name: str) -> Array:
         outline = self._outline()
         return outline.numbers[name] if outline and name in outline.numbers else super().numbers(name)
+
+    def lists(self, name: str) -> Ragged:
+        outline = self._outline()
+        return outline.lists[name] if outline and name in outline.lists else super().lists(name)
 
     def offsets(self, name: str) -> Array:
         outline = self._outline()

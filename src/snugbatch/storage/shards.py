@@ -21,6 +21,8 @@ from snugbatch.storage.manifest import REBUILD, ShardEntry
 
 #: The columns that every sample has: a hash of what is stored of it, and one of what a held-out sample must not share.
 HASHES = KEY, SUBJECT = "key", "subject"
+#: The parts of a field of ids that `share` is planned from. Both hold a short list for each sample.
+PREFIX_PARTS = ("prefix_hashes", "prefix_depths")
 #: How often each sample comes in an epoch, in a shard where that is not once for all.
 REPEATS = "repeats"
 
@@ -37,7 +39,7 @@ def write_shard(folder: Path, origin: str, columns: Mapping[str, Column], receip
     metadata = {_RECEIPT: json.dumps(receipt, allow_nan=False).encode()}
     metadata[_OUTLINE] = _outline(batch, metadata[_RECEIPT])
     for name, column in zip(columns, batch.columns, strict=True):
-        if name in HASHES or column.type == pa.large_string():
+        if name in HASHES or name.endswith(PREFIX_PARTS) or column.type == pa.large_string():
             metadata[_LATE + name.encode()] = _late_checksum(column)
     batch = batch.replace_schema_metadata(metadata)
     with unfinished_file(folder) as unfinished:

@@ -7,7 +7,7 @@ import numpy as np
 
 from snugbatch.core.problems import DataError, quote
 from snugbatch.core.types import Array
-from snugbatch.datasets.epochs import groups_of
+from snugbatch.datasets.epochs import groups_of, sequences_of
 from snugbatch.datasets.measures import counted
 from snugbatch.loading.streaming.phases import Span
 from snugbatch.loading.streaming.position import Position
@@ -44,7 +44,7 @@ class Candidates:
         self.samples = self.pieces.samples_of(np.arange(len(self.pieces)))
         self.amounts = counted(self.data, self.pieces.lengths).astype(np.int64)
         #: The least share of a row or a padded batch that each piece takes up.
-        self.bin_shares = bin_shares(self.pieces.lengths, span.strategy)
+        self.bin_shares = bin_shares(self.pieces, span.strategy)
         #: The range of pieces that each source has.
         self.piece_runs = {
             name: slice(*self.samples.searchsorted([run.start, run.stop])) for name, run in self.sample_runs.items()
@@ -60,7 +60,9 @@ class Candidates:
                 )
         self.order = self._fair_order(span.shares, {name: cursor.amounts[-1] for name, cursor in cursors.items()})
         recurring = all(2 * len(places[name]) > cursor.samples for name, cursor in cursors.items())
-        self.queue = Queue(self.pieces, self.order, self.sizes, groups_of(self.data), overdue, recurring)
+        self.queue = Queue(
+            self.pieces, self.order, self.bin_shares, self.sizes, groups_of(self.data), overdue, recurring
+        )
 
     def _within_limits(self, rests: Array, span: Span) -> tuple[Pieces, Array]:
         """The pieces that fit the strategy, and the skipped samples. A begun sample is never truncated or skipped."""
@@ -72,7 +74,8 @@ class Candidates:
             pieces = pieces.take(np.argsort(pieces.samples_of(np.arange(len(pieces))), kind="stable"))
         if len(pieces) and (len(rests) or strategy.splits):
             pieces = pieces.no_longer_than(int(strategy.length_limits(1)[0]))
-        return replace(pieces, samples=pieces.samples_of(np.arange(len(pieces)))), skipped
+        samples = pieces.samples_of(np.arange(len(pieces)))
+        return replace(pieces, samples=samples, sequences=sequences_of(self.data, strategy)), skipped
 
     def _fair_order(self, shares: Mapping[str, float], delivered: Mapping[str, int]) -> Array:
         """Weighted fair queuing: sort the pieces by (tokens delivered + half the piece) / share.
