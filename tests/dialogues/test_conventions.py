@@ -37,7 +37,38 @@ WITH_SYSTEM = {"messages": [SYSTEM, HI, HELLO]}
 WITH_CALL = {"messages": [HI, calling(OSLO), SNOW, HELLO], "tools": [TOOL]}
 TWO_CALLS = {"messages": [HI, calling(OSLO, ROME, content="Wait")]}
 THINKING = {"messages": [HI, assistant("Hello", reasoning_content="Hm")]}
+BOTH = assistant(tool_calls=[{"id": "a", "function": OSLO}, {"id": "b", "function": ROME}])
+SUN = {"role": "tool", "content": "Sun", "tool_call_id": "b"}
+TWO_RESULTS = {"messages": [HI, calling(OSLO, ROME), SNOW, {**SNOW, "content": "Sun"}, HELLO]}
 SAME = {
+    "question and answer": ({"question": "Hi", "answer": "Hello"}, PLAIN),
+    "LangChain's calls": (
+        {"messages": [HI, assistant(tool_calls=[{"name": "weather", "args": OSLO["arguments"], "type": "tool_call"}])]},
+        {"messages": [HI, calling(OSLO)]},
+    ),
+    "Anthropic's parts": (
+        {
+            "messages": [
+                HI,
+                assistant([{"type": "tool_use", "id": "a", "name": "weather", "input": OSLO["arguments"]}]),
+                user([{"type": "tool_result", "tool_use_id": "a", "content": [{"type": "text", "text": "Snow"}]}]),
+                HELLO,
+            ],
+            "tools": [{key.replace("parameters", "input_schema"): own for key, own in TOOL["function"].items()}],
+        },
+        WITH_CALL,
+    ),
+    "results in another order": ({"messages": [HI, BOTH, SUN, SNOW | {"tool_call_id": "a"}, HELLO]}, TWO_RESULTS),
+    "results in their tags": (
+        {
+            "messages": [
+                *TWO_RESULTS["messages"][:2],
+                {**SNOW, "content": "<tool_response>\nSnow\n</tool_response>\n<tool_response>Sun</tool_response>"},
+                HELLO,
+            ]
+        },
+        TWO_RESULTS,
+    ),
     "Alpaca": ({"instruction": "Hi", "input": "", "output": "Hello"}, PLAIN),
     "Alpaca with input": (
         {"Instruction": "a", "Input": "b", "Output": 4},
@@ -123,12 +154,41 @@ def test_alpaca_and_sharegpt_read_the_same_from_a_table(build, tmp_path):
 
 
 @pytest.mark.parametrize("beside", [SAME["Alpaca"][0], {"conversations": SAME["ShareGPT"][0]["conversations"]}])
-def test_a_record_with_a_text_is_still_read_from_it_with_a_warning(build, beside):
-    data = build(records := [{**beside, "text": "As it was"}] * 2)
-    [warning] = warnings_of(data)
-    assert data.describe(0)["text"] == "As it was"
-    assert "is not read, in 2 records" in warning and "remove 'text' to train on the dialogue" in warning
-    assert warnings_of(build(records, field="text")) == warnings_of(build(records, False)) == []
+def test_a_dialogue_outranks_the_text_that_was_made_from_it(build, beside):
+    records = [{**beside, "text": (text := "Be brief.\n### Hi\n### Hello")}]
+    assert trained(build(records)) == ["Hello<|im_end|>"]
+    assert trained(build(records, field="text")) == trained(build(records, False)) == [text]
+    with pytest.raises(sb.DataError, match="nothing reads 'text'"):
+        build([{**beside, "text": "Something else"}])
+
+
+def test_cells_that_pandas_or_datasets_wrote_are_parsed_and_cut_ones_refused(build, tmp_path):
+    expected = samples_of(build([PLAIN]))
+    datasets.Dataset.from_list([PLAIN]).to_csv(file := tmp_path / "saved.csv")
+    assert samples_of(build(file)) == expected
+    file.write_text(f'prompt,completion\n"{[HI]}","{[HELLO]}"\n')
+    assert samples_of(build(file)) == expected
+    file.write_text(f'dialog,id\n"{[HI, HELLO]}",1\n')
+    assert samples_of(build(file, field="dialog")) == expected
+    with pytest.raises(sb.DataError, match="cut off"):
+        build([{"messages": json.dumps([HI, HELLO])[:-9]}])
+
+
+def test_a_prompt_that_has_been_through_a_template_is_refused_with_advice_that_works(build):
+    record = {"prompt": "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n", "completion": "Hello<|im_end|>"}
+    for allowed in (False, True):
+        with pytest.raises(sb.DataError, match=r"chat_template=False .* allow_special=True"):
+            build([record], allow_special=allowed)
+    data = build([record], False, allow_special=True)
+    assert data.describe(0)["spans"] == [(record["prompt"], False), (record["completion"], True)]
+
+
+def test_tools_that_the_system_turn_lists_are_not_listed_twice(build):
+    system = {"role": "system", "content": f"<tools>{[TOOL]}</tools>"}
+    record = {**WITH_CALL, "messages": [system, *WITH_CALL["messages"]]}
+    with pytest.raises(sb.DataError, match=r"ignore=\['tools'\]"):
+        build([record])
+    assert build([record], ignore=["tools"]).describe(0)["text"].count("Looks it up") == 1
 
 
 @pytest.mark.parametrize("form", ["parquet", "datasets"])
@@ -147,18 +207,16 @@ def test_uneven_dialogues_give_the_same_samples_from_arrow(build, form, tmp_path
     ]
 
 
-@pytest.mark.parametrize("weight", [{"weight": 0}, {"loss_weight": 0.0}, {"train": False}])
+@pytest.mark.parametrize("weight", [{"weight": 0}, {"loss_weight": 0.0}, {"train": False}, {"trainable": False}])
 def test_a_turn_of_weight_0_carries_no_loss(build, weight):
     data = build([{"messages": [HI, HELLO | weight, WHY, BECAUSE | {"weight": 1}], "system": "Be brief."}])
     assert trained(data) == ["Because.<|im_end|>"]
     assert warnings_of(data) == []
 
 
-def test_a_weight_that_cannot_be_honoured_is_a_warning(build):
-    data = build([{"messages": [HI, HELLO | {"weight": 0.5}]}] * 2 + [{"messages": [HI | {"weight": 1}, HELLO]}])
-    fraction, given = sorted(warnings_of(data), reverse=True)
-    assert "neither 0 nor 1" in fraction and "2 records" in fraction
-    assert "not the assistant's" in given and "1 record" in given
+def test_a_weight_on_the_users_turn_is_a_warning(build):
+    [warning] = warnings_of(build([{"messages": [HI | {"weight": 1}, HELLO]}]))
+    assert "not the assistant's" in warning and "1 record" in warning
 
 
 @pytest.mark.parametrize(
@@ -167,6 +225,9 @@ def test_a_weight_that_cannot_be_honoured_is_a_warning(build):
         ({"messages": [user([{"type": "video", "video": "a.png"}]), HELLO]}, "part .* cannot be read"),
         ({"messages": [user([{"type": "text", "body": "Hi"}]), HELLO]}, "part .* cannot be read"),
         ({"messages": [HI, HELLO | {"weight": "no"}]}, "weight of message 1 is 'no'"),
+        ({"messages": [HI, HELLO | {"weight": 0.01}]}, "weight of message 1 is 0.01"),
+        ({"messages": [HI, BOTH, SUN, HELLO]}, "results only for"),
+        ({"messages": [HI, calling(OSLO), {**SNOW, "content": "So: <tool_response>Snow</tool_response>"}]}, "beside"),
         ({"messages": [HI, {"role": "assistant", "answer": "Hello"}]}, "message 1 has no 'content'"),
         ({"messages": [HI, assistant("Hello", thinking="a", reasoning="b")]}, "must be one text"),
         ({"messages": [HI, calling({"name": "f", "arguments": "{city"})]}, "needs a JSON object"),
@@ -190,6 +251,18 @@ def test_an_answer_to_avoid_is_refused_unless_it_is_skipped_or_kept(build, recor
         build(records)
     assert len(build(records, skip_bad=True)) == 1
     assert [sample["label"] for sample in build(records, keep=["label"])] == [True, False]
+
+
+def test_only_the_answer_that_kto_labels_carries_loss(build):
+    data = build([{"messages": [HI, HELLO, WHY, BECAUSE], "label": False}], keep=["label"])
+    assert trained(data) == ["Because.<|im_end|>"]
+
+
+def test_a_preference_in_plain_text_is_refused_with_advice_that_works(build):
+    record = {"prompt": "Hi", "chosen": "Hello", "rejected": "Go away"}
+    with pytest.raises(sb.DataError, match=r"rename={'chosen': 'completion'}.*ignore=\['rejected'\]"):
+        build([record])
+    assert trained(build([record], rename={"chosen": "completion"}, ignore=["rejected"])) == ["Hello<|im_end|>"]
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ def said_in(record):
         texts += [json.loads(part["value"])["name"] for part in parts if part["type"] == "tool_call"]
         texts += [call["function"]["name"] for call in turn.get("tool_calls", [])]
         (answers if role in ("assistant", "gpt", "function_call") else others).extend(texts)
-    return answers, others
+    return answers[-1:] if "label" in record else answers, others
 
 
 @pytest.mark.parametrize(
@@ -39,7 +39,7 @@ def said_in(record):
         ("stock_toolcall_validation.jsonl", {}, []),
         ("reason_tool_use_demo_50.jsonl", {}, ["reasoning"]),
         ("kto_en_demo.json", {"keep": ["label"]}, []),
-        ("mllm_demo.json", {}, ["'images'"]),
+        ("mllm_demo.json", {"ignore": ["images"]}, []),
     ],
 )
 def test_every_answer_is_in_its_sample_with_loss(build, outside_data, name, options, warned):

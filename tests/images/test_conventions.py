@@ -130,11 +130,11 @@ def test_cocos_file_loses_no_image_and_no_caption_in_silence(tmp_path):
 
 
 def test_metadatas_fields_are_accounted_for(build):
-    data = build({"a.png": PNG, "metadata.jsonl": jsonl({"file_name": "a.png", "text": "x", "id": 1, "weight": 0})})
-    summary = data.summary()
+    files = {"a.png": PNG, "metadata.jsonl": jsonl({"file_name": "a.png", "text": "x", "id": 1, "weight": 0})}
+    with pytest.raises(sb.DataError, match="nothing reads 'weight' in 1 record"):
+        build(files)
+    summary = build(files, ignore=["weight"]).summary()
     assert (summary["read_fields"], summary["unused_fields"]) == ({"file_name": 1, "text": 1}, {"id": 1, "weight": 1})
-    (warning,) = messages(data)
-    assert "'weight' is not read, in 1 record" in warning
 
 
 def test_quotes_taken_off_a_caption_are_a_warning(build):

@@ -56,6 +56,7 @@ def test_members_of_one_stem_are_a_record(tmp_path, suffix, format):
         (f"./{key}.cls", "7\n"),
         (f"./{key}.json", '\ufeff{"label": "fox", "cls": "mine"}'),
         ("__meta__/notes.txt", "about the archive"),
+        ("v1.0/__meta__.json", "{}"),
         ("b.npy", npy(np.arange(3))),
     ]
     reading = read(save(tmp_path / f"a.tar{suffix}", COMPRESSORS.get(suffix, bytes)(tar(members, format))))

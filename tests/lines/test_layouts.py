@@ -104,8 +104,9 @@ def test_labels_that_look_like_a_table_or_a_header_are_labels(build, separator):
 
 
 def test_a_tables_columns_are_accounted_for(build):
-    data = build("id,path,text,weight\n1,a.png,x,0\n2,b.png,y,1\n")
+    with pytest.raises(sb.DataError, match="nothing reads 'weight' in 1 record"):
+        build(table := "id,path,text,weight\n1,a.png,x,0\n2,b.png,y,1\n")
+    data = build(table, ignore=["weight"])
     assert data.summary()["read_fields"] == {"path": 2, "text": 2}
     assert data.summary()["unused_fields"] == {"id": 2, "weight": 2}
-    assert [problem.message.split(",")[0] for problem in data.problems] == ["'weight' is not read"]
     assert not build("id,path,text,weight\n1,a.png,x,0\n", out="kept", keep=["weight"]).problems

@@ -60,11 +60,13 @@ def test_an_instruction_starts_the_source(build, name, content):
     assert data.summary()["read_fields"]["instruction"] == 2
 
 
-def test_unread_fields_are_counted_and_those_that_matter_are_a_warning(build, tmp_path):
-    data = build(json.dumps([{**ALPACA[0], "system": "Be brief.", "id": 1}]), "a.json", fields=("input", "output"))
+def test_unread_fields_are_counted_and_those_that_matter_are_refused(build, tmp_path):
+    text = json.dumps([{**ALPACA[0], "system": "Be brief.", "id": 1}])
+    with pytest.raises(sb.DataError, match=r"ignore=\['instruction', 'system'\]"):
+        build(text, "a.json", fields=("input", "output"))
+    data = build(text, "a.json", fields=("input", "output"), ignore=["instruction", "system"])
     assert data.summary()["read_fields"] == {"input": 1, "output": 1}
     assert data.summary()["unused_fields"] == {"instruction": 1, "system": 1, "id": 1}
-    assert [message.split()[0] for message in messages(data)] == ["'instruction'", "'system'"]
     nested = sb.Pairs.build([{"translation": {"en": "a", "de": "b"}}], None, tmp_path / "s", fields=("en", "de"))
     assert nested.summary()["unused_fields"] == {}
 

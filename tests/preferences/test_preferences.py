@@ -46,6 +46,15 @@ def shared(role, text):
             {"conversations": [shared("human", ASKED)], "chosen": shared("gpt", GOOD), "rejected": shared("gpt", BAD)},
             "",
         ),
+        ({"prompt": str([user(ASKED)]), "chosen": str([assistant(GOOD)]), "rejected": BAD}, ""),
+        (
+            {
+                "input": {"messages": [user(ASKED)], "tools": [], "parallel_tool_calls": True},
+                "preferred_output": [assistant(GOOD)],
+                "non_preferred_output": [assistant(BAD)],
+            },
+            "",
+        ),
         ({"instruction": ASKED, "history": [["Hi", "Hello"]], "chosen": GOOD, "rejected": BAD}, "earlier"),
         (
             {"chosen": [*EARLIER, user(ASKED), assistant(GOOD)], "rejected": [*EARLIER, user(ASKED), assistant(BAD)]},
@@ -99,18 +108,36 @@ def test_bad_records_are_all_named(build):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_identical_answers_and_an_unread_margin_are_counted_and_named(build):
-    data = build([{"prompt": ASKED, "chosen": GOOD, "rejected": other, "margin": 1} for other in (BAD, GOOD, GOOD)])
-    [margin, identical] = sorted(data.problems, key=lambda problem: problem.line)
+def test_identical_answers_are_counted_and_an_unread_margin_is_refused(build):
+    records = [{"prompt": ASKED, "chosen": GOOD, "rejected": other, "margin": 1} for other in (BAD, GOOD, GOOD)]
+    with pytest.raises(sb.DataError, match=r"'margin' in 3 records.*keep=\['margin'\]"):
+        build(records)
+    data = build(records, keep=["margin"])
+    [identical] = data.problems
     assert (identical.line, data.summary()["identical"]) == (2, 2)
     assert "are identical in 2 records" in identical.message
-    assert "'margin' is not read, in 3 records" in margin.message
 
 
-@pytest.mark.parametrize("prompt", [{}, {"prompt": ""}, {"query": ASKED}])
+@pytest.mark.parametrize("prompt", [{}, {"prompt": ""}])
 def test_answers_to_nothing_are_doubted(build, prompt):
     with pytest.warns(sb.DataWarning, match="the two answers have no prompt in 1 record"):
         build([{**prompt, "chosen": GOOD, "rejected": BAD}])
+
+
+def test_a_prompt_under_another_name_is_refused_until_it_is_renamed(build):
+    records = [{"query": ASKED, "chosen": GOOD, "rejected": BAD}]
+    with pytest.raises(sb.DataError, match="nothing reads 'query'"):
+        build(records)
+    assert texts(build(records, rename={"query": "prompt"}))[0] == PROMPT
+
+
+def test_only_what_the_model_writes_is_in_the_completion_mask(build):
+    chosen = [assistant("Wait"), {"role": "tool", "content": "Snow"}, assistant("Hm", weight=0), assistant(GOOD)]
+    for record in ({"prompt": ASKED, "chosen": chosen}, {"chosen": [user(ASKED), *chosen]}):
+        rejected = BAD if "prompt" in record else [user(ASKED), assistant(BAD)]
+        [batch] = sb.Loader(build([{**record, "rejected": rejected}]), sb.Padded(batch_size=1))
+        written = bytes(batch["input_ids"][0][batch["completion_mask"][0] == 1].tolist()).decode()
+        assert written.replace("</>", " ").split() == ["Wait", GOOD]
 
 
 def tokenized(*pairs):
@@ -206,6 +233,7 @@ def test_real_pairs_are_tokenized_and_masked_as_by_trl(build, outside_data, temp
 def test_a_copy_of_the_chosen_dialogue_and_scores_are_no_warning(build):
     chosen, rejected = ([user(ASKED), assistant(answer)] for answer in (GOOD, BAD))
     record = {"prompt": ASKED, "chosen": chosen, "rejected": rejected, "score_chosen": 8, "score_rejected": 2}
+    record["prompt_id"] = "7a"
     assert not build([record | {"messages": chosen}]).problems
-    with pytest.warns(sb.DataWarning, match="'messages' is not read"):
+    with pytest.raises(sb.DataError, match="nothing reads 'messages'"):
         build([record | {"messages": EARLIER}])

@@ -43,41 +43,84 @@ def account(data):
 )
 def test_fields_are_counted_on_every_way(saved, record, tmp_path):
     records = [record, {"id": 7, **record}, {**record, "weight": 2, "id": 8}, {**record, "weight": 3, "url": None}]
-    data = build(saved(records), tmp_path)
-    assert account(data) == (dict.fromkeys(record, 4), {"id": 2, "weight": 2})
-    [warning] = data.problems
-    assert warning.line == 3
-    assert "'weight' is not read, in 2 records" in warning.message and "keep=['weight']" in warning.message
+    with pytest.raises(sb.DataError, match=r"nothing reads 'weight' in 2 records .*keep=\['weight'\]") as refused:
+        build(saved(records), tmp_path)
+    assert [problem.line for problem in refused.value.problems] == [3, 4]
+    data = build(saved(records), tmp_path, ignore=["weight"])
+    assert (account(data), data.problems) == ((dict.fromkeys(record, 4), {"id": 2, "weight": 2}), [])
     assert account(sb.Tokens(data.path)) == account(data)
 
     kept = build(saved(records[2:]), tmp_path, keep=["weight"], overwrite=True)
     assert (account(kept), kept.problems) == (({**dict.fromkeys(record, 2), "weight": 2}, {"id": 1}), [])
 
 
+def test_one_message_names_every_refused_key_and_skip_bad_loses_few_records_or_none(tmp_path):
+    odd = [
+        {"messages": [TURNS[0] | {"country": "NO"}, TURNS[1]], "notes": ["Later"]},
+        {"messages": TURNS, "notes": [1]},
+    ]
+    counted = r"'notes' in 2 records .*'messages.country' in 1 record .*ignore=\['notes', 'messages.country'\]"
+    with pytest.raises(sb.DataError, match=counted):
+        build([*odd, *[{"messages": TURNS}] * 3], tmp_path)
+    with pytest.raises(sb.DataError, match=f"skip_bad would leave out most records.*{counted}"):
+        build([*odd, {"messages": TURNS}], tmp_path, skip_bad=True)
+    with pytest.warns(sb.DataWarning, match=f"left out 2 records.*{counted}"):
+        assert len(build([*odd, *[{"messages": TURNS}] * 3], tmp_path, skip_bad=True)) == 3
+
+
 @pytest.mark.parametrize(
-    ("name", "is_warned"),
+    ("record", "field", "key"),
     [
-        *((name, True) for name in ["sample_weight", "lossMask", "Label", "system_prompt", "images", "image_path"]),
-        *((name, False) for name in ["id", "url", "image_id", "source", "operating_system", "prompt", "meta"]),
-        ("score_chosen", False),
+        ({"text": "Hi", "text_pair": "Hello"}, None, "text_pair"),
+        ({"sentence1": "Hi", "sentence2": "Hello", "label": 1}, "sentence1", "sentence2"),
+        ({"instruction": "Hi", "output": "Hello"}, "output", "instruction"),
+        ({"text": "Hi", "systemPrompt": "Be brief."}, None, "systemPrompt"),
+        ({"text": "Hi", "photo": "a/fox.JPG"}, None, "photo"),
+        ({"text": "Hi", "clip": {"path": "a.wav", "bytes": None}}, None, "clip"),
+        ({"input_ids": [5, 6], "lossMask": [0, 1]}, None, "lossMask"),
     ],
 )
-def test_only_a_field_that_looks_as_if_it_mattered_is_a_warning(name, is_warned, tmp_path):
-    assert len(build([{"text": "Hi", name: "x"}], tmp_path).problems) == is_warned
+def test_what_may_belong_to_text_is_refused_until_it_is_ignored(saved, record, field, key, tmp_path):
+    with pytest.raises(sb.DataError, match=rf"ignore=\['{key}'\]"):
+        build(saved([record]), tmp_path, field=field)
+    data = build(saved([record]), tmp_path, field=field, ignore=key)
+    assert data.describe(0)["text"] in (record.get(field or "text"), "\x05\x06")
 
 
-def test_an_answer_without_its_prompt_and_an_unknown_key_of_a_turn_are_warnings(tmp_path):
-    [warning] = build([{"instruction": "Hi", "output": "Hello"}], tmp_path, field="output").problems
-    assert "'instruction' is not read" in warning.message and "leave out field=" in warning.message
-    data = build([{"messages": [TURNS[0] | {"id": 1}, TURNS[1] | {"masked": True}]}], tmp_path, overwrite=True)
-    assert data.summary()["unused_fields"] == {"messages.id": 1, "messages.masked": 1}
-    [warning] = data.problems
-    assert "a 'weight' of 0" in warning.message
+@pytest.mark.parametrize(
+    "keys",
+    [
+        "id dump url date language language_score token_count",
+        "id source added metadata",
+        "title label path image_id operating_system",
+    ],
+)
+def test_what_describes_a_text_is_only_listed(saved, keys, tmp_path):
+    beside = {
+        key: {"metadata": {"image": "a.png"}, "url": "https://a.example/b.jpg"}.get(key, "x") for key in keys.split()
+    }
+    data = build(saved([{"text": "<audio> and <img>a.png</img>", **beside}]), tmp_path)
+    assert (account(data), data.problems) == (({"text": 1}, dict.fromkeys(beside, 1)), [])
 
 
-def test_a_dialogues_unread_images_name_the_processor(tmp_path):
-    [warning] = build([{"messages": TURNS, "images": ["fox.jpg"]}], tmp_path).problems
-    assert "'images' is not read" in warning.message and "processor=" in warning.message
+@pytest.mark.parametrize(
+    "said", [{"text": "Hello there"}, {"messages": [{**TURNS[0], "content": "Hello there"}, TURNS[1]]}]
+)
+def test_ids_must_spell_the_text_beside_them(saved, said, tmp_path):
+    own = list(b"<s>hello there")
+    assert build(saved([{**said, "input_ids": own}]), tmp_path)[0]["tokens"].tolist() == own
+    foreign = saved([{**said, "input_ids": [88, 89, 90], "labels": [88, 89, 90]}])
+    with pytest.raises(sb.DataError, match=r"another tokenizer.*ignore=\['input_ids', 'labels'\]"):
+        build(foreign, tmp_path, overwrite=True)
+    assert "Hello there" in build(foreign, tmp_path, overwrite=True, ignore=["input_ids", "labels"]).describe(0)["text"]
+
+
+def test_ids_in_the_cells_of_a_table_are_ids(tmp_path):
+    (table := tmp_path / "in.csv").write_text('tokens,loss_mask\n"[5, 6, 7]","[0, 1, 1]"\n')
+    assert samples_of(build(table, tmp_path)) == [[(5, False), (6, True), (7, True)]]
+    table.write_text("tokens,id\n[5 6 7],1\n")
+    with pytest.raises(sb.DataError, match="a list of token ids"):
+        build(table, tmp_path, overwrite=True, field="tokens")
 
 
 def test_the_commands_give_the_account(cli, tmp_path):
@@ -99,9 +142,10 @@ def test_kept_shards_are_counted_too(options, tmp_path):
 
 def test_pairs_count_their_fields(saved, tmp_path):
     records = [{"source": "a", "target": "b", "id": 1}, {"source": "c", "target": "d", "id": 2, "weight": 0}]
-    data = sb.Pairs.build(saved(records), None, tmp_path / "store")
+    with pytest.raises(sb.DataError, match="nothing reads 'weight' in 1 record"):
+        sb.Pairs.build(saved(records), None, tmp_path / "store")
+    data = sb.Pairs.build(saved(records), None, tmp_path / "store", ignore=["weight"])
     assert account(data) == ({"source": 2, "target": 2}, {"id": 2, "weight": 1})
-    assert len(data.problems) == 1
 
 
 @pytest.mark.parametrize(

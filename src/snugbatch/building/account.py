@@ -1,46 +1,95 @@
-"""The account of a build: which fields of the records it read, which it did not, and what it guessed."""
+"""The account of a build: each key of a record is read, known to be harmless, or refused."""
 
 import os
 import re
-from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
-from snugbatch.core.findings import DOUBTED, READ, UNREAD, Findings
-from snugbatch.core.problems import SHOWN_PROBLEMS, DataError, Problem, count, listing, quote, warn
+from snugbatch.building.options import BuildOptions
+from snugbatch.core.findings import DOUBTED, Findings
+from snugbatch.core.problems import SHOWN_PROBLEMS, DataError, Problem, count, listing, warn
+from snugbatch.core.types import Array
+from snugbatch.fields.audio import Audio
+from snugbatch.fields.base import Field
+from snugbatch.inputs.blocks import RENAMED, Block
 from snugbatch.inputs.files import stored_path
 from snugbatch.inputs.folders import relative_paths
+from snugbatch.inputs.records import Scope, Spread, folded, from_json, is_empty, list_keys, snake_case
 from snugbatch.storage.manifest import FORMAT_VERSION, Manifest
 from snugbatch.storage.store import Store
 
-_KEEP = "store it with keep=[{name}] (--keep), or remove it"
-#: By the last word of its name, what an unread field seems to be, and how to have it read.
-_MEANINGS = {
-    r"weights?|loss": ("a weight", "all records count alike"),
-    r"masks?|masked": ("a mask", "nothing is masked by it"),
-    r"labels?": ("a label", "all records are trained on, whatever it says"),
-    r"images?|videos?|audios?": ("pictures or sound", "the samples are without them"),
-    r"chosen|rejected": ("an answer", "the samples are without it"),
-    r"tools|functions|history|reasoning|thinking": ("a part of a dialogue", "the samples are without it"),
-}
-_FORM_WORDS = {"path", "paths", "file", "files", "text", "prompt", "message", "content"}
-_ANSWERS = {"output", "completion", "response", "answer", "chosen", "messages", "conversations"}
-_PROMPTS = {"instruction", "input", "context", "documents", "prompt", "question", "messages", "conversations"}
-_DIALOGUES = {"messages", "conversations"}
+#: Topics of tallies: the keys that were refused, each with why; and the records that have any.
+_REFUSED, _REFUSED_RECORDS = ".refused", ".refused records"
+
+# These match a key's name in snake case.
+_DESCRIBES = re.compile(
+    r"(.*_)?(id|uid|uuid|idx|index|hash|source|dataset|score|rating|url|license|category|tag|model)s?(?<!_ids)"
+    r"|(score|rating|num|n)_.*|meta|metadata|date|timestamp|created_at|split|language"
+)
+_HARMLESS_WITHIN = re.compile(
+    r"(.*_)?(id|uuid)|index|timestamp|created(_at)?|model|usage|(finish|stop)_reason|cache_control|signature|status"
+    r"|parallel_tool_calls|detail|width|height|format|mime_type"
+)
+_FILE = re.compile(r"(file_?)?(name|path)|file")
+_MEDIUM = re.compile(r"(.*_)?(image|img|audio|video)s?(_(url|path|file|filepath)s?|_?\d)?")
+_TIME = re.compile(
+    r"(.*_)?(start|end|begin|stop|offset|onset|duration|from|to|time|sec|second|ms|segment|span|channel)s?(_.*)?"
+    r"|t_?(0|1|min|max)|(start|end|begin|stop)time"
+)
+_WEIGHT = re.compile(r"(sample_|loss_)?weight")
+_TWIN_ENDING = re.compile(r"(_?\d|_a|_b|_pair)$")
+
+_IMAGE_OR_SOUND, _A_WEIGHT, _SECOND_TEXT = "an image or a sound", "a weight", "a second text"
+_KNOWN = "a part of the sample in some convention"
+_MEDIA_FILE = re.compile(r"\.(jpe?g|png|webp|bmp|gif|tiff?|avif|wav|flac|mp3|ogg|opus|m4a|sph)$", re.IGNORECASE)
+_STRUCT_KEYS = {"bytes", "path", "array", "sampling_rate"}
+_LONGEST_HASH = 64
+_VALUES_SAMPLED = 16
 
 
-def settle(found: Findings, samples_by_input: Iterable[tuple[str, int]]) -> dict[str, dict[str, int]]:
-    """Turn what was counted into warnings, and give the counts that the manifest keeps.
+def refuse_unread(block: Block, fields: Collection[Field]) -> None:
+    """Reject each record that has an unread key which could hold a part of its sample."""
+    refused: dict[int, dict[str, str]] = defaultdict(dict)
+    for row, key, reason in _unread_at_top(block, fields):
+        refused[row][key] = reason
+    for path, rows in block.unread_within.items():
+        if not _HARMLESS_WITHIN.fullmatch(snake_case(path.rpartition(".")[2])):
+            for row in filter(block.sound.item, rows):
+                refused[row][path] = "unknown"
+    for row, reasons in sorted(refused.items()):
+        block.reject(row, f"nothing reads {list_keys(reasons)}; rename it, or pass {_ignoring(reasons)}")
+        block.tally(_REFUSED_RECORDS, "", row)
+        for key, reason in reasons.items():
+            block.tally(_REFUSED, key, row, example=reason)
 
-    A topic that starts with a dot is a field's own affair.
+
+def settle(
+    found: Findings, samples_by_input: Sequence[tuple[str, int]], options: BuildOptions
+) -> dict[str, dict[str, int]]:
+    """Turn what was counted into warnings or a refusal, and give the counts that the manifest keeps.
+
+    A topic that starts with a dot is not kept.
     """
     for message, tally in found.tallies.get(DOUBTED, {}).items():
         found.warn(tally, message)
     _warn_of_empty(found, samples_by_input)
-    read = {name.lower() for name in found.counts(READ)}
-    for name, tally in found.tallies.get(UNREAD, {}).items():
-        if warning := _unread_field_warning(name, read):
-            found.warn(tally, f"{quote(name)} is not read, in {{n record}}, but {warning}")
+    if samples_by_input and (unmet := options.edits.rename.keys() - found.counts(RENAMED).keys()):
+        message = f"no record has {list_keys(sorted(unmet))} to rename; check the name"
+        found.problems.warning(samples_by_input[0][0], None, message)
+    if refused := found.tallies.get(_REFUSED):
+        keys = ", ".join(f"{key!r} in {count(own.count, 'record')} ({own.example})" for key, own in refused.items())
+        message = f"nothing reads {keys}; {_advice({key: own.example for key, own in refused.items()})}"
+        records = found.tallies[_REFUSED_RECORDS][""]
+        if not options.skip_bad:
+            found.refusal = found.refusal or message
+        elif records.count > sum(samples for _, samples in samples_by_input):
+            found.refusal = found.refusal or f"skip_bad would leave out most records, since {message}"
+        else:
+            found.problems.warning(records.file, records.line, f"left out {count(records.count, 'record')}: {message}")
     return {topic: found.counts(topic) for topic in sorted(found.tallies) if topic != DOUBTED and topic[0] != "."}
 
 
@@ -105,25 +154,107 @@ def _warn_of_empty(found: Findings, samples_by_input: Iterable[tuple[str, int]])
         found.problems.warning(empty[0], None, f"no record is in this input{others}; check it, or remove it")
 
 
-def _unread_field_warning(name: str, read: Collection[str]) -> str | None:
-    """Why an unread field may change the meaning of its records, and what to do."""
-    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name.rpartition(".")[2])] or [""]
-    keep = "remove it if it does not matter" if name.startswith("messages.") else _KEEP.format(name=quote(name))
-    # Beside a whole dialogue, a `prompt` or the like is mostly a copy of its first turn.
-    answers = _ANSWERS if name.lower() in ("context", "documents") else _ANSWERS - _DIALOGUES
-    if name.lower() in _PROMPTS and answers.intersection(read):
-        return f"looks like a part of the prompt; join it to the prompt, leave out field= (--field), or else {keep}"
-    while len(words) > 1 and words[-1] in _FORM_WORDS:
-        words.pop()
-    if words[0] == "system" and words[1:] in ([], ["instruction"]):
-        return f"looks like a system prompt; put it into the text, or give a dialogue and a chat template, or {keep}"
-    if words[0] in ("score", "rating", "reward") and words[-1] in ("chosen", "rejected"):
-        return None
-    for pattern, (meaning, effect) in _MEANINGS.items():
-        if re.fullmatch(pattern, words[-1]):
-            if name.startswith("messages.") and "mask" in meaning:
-                keep = f"give the turn a 'weight' of 0 for no loss, or {keep}"
-            if words[-1].startswith("image") and _DIALOGUES.intersection(read):
-                keep = f"for dialogues about images pass processor= (--processor); else {keep}"
-            return f"looks like {meaning}, and {effect}; {keep}"
-    return None
+def _unread_at_top(block: Block, fields: Collection[Field]) -> Iterator[tuple[int, str, str]]:
+    """Each row with a key to refuse, and what that key seems to hold. Also enters the structs of images and sound."""
+    accounts = list(block.accounts())
+    stems = {key: _TWIN_ENDING.sub("", snake_case(key)) for key, read, _ in accounts if len(read)}
+    has_media, has_sound = any(own.takes_paths for own in fields), any(isinstance(own, Audio) for own in fields)
+    stored_whole = {folded(str(own.key)) for own in fields if not own.takes_paths}
+    for key, read, unread in accounts:
+        name = snake_case(key)
+        if has_media and folded(key) not in stored_whole:
+            _enter_structs(block, key, read)
+        if not len(unread) or (has_media and _FILE.fullmatch(name)):
+            continue
+        is_medium = bool(_MEDIUM.fullmatch(name))
+        if _DESCRIBES.fullmatch(name) and not is_medium:
+            continue
+        reason = None
+        if not name.endswith("url") and any(map(_is_medium, islice(block.peek(key, unread), _VALUES_SAMPLED))):
+            reason = _IMAGE_OR_SOUND
+        elif has_sound and _TIME.fullmatch(name):
+            reason = "a time or a channel"
+        elif _WEIGHT.fullmatch(name):
+            reason = _A_WEIGHT
+        elif name in block.known:
+            reason = _KNOWN
+        elif any(stem and stem == _TWIN_ENDING.sub("", name) for other, stem in stems.items() if other != key):
+            reason = _SECOND_TEXT
+        elif not block.scopes:
+            continue
+        for row, value in zip(unread.tolist(), block.peek(key, unread), strict=False):
+            scope = block.scopes.get(row)
+            own = reason if _fits(reason, value) else scope and _reason_in(scope, name, value, is_medium=is_medium)
+            if own and not is_empty(value):
+                yield row, key, own
+
+
+def _fits(reason: str | None, value: Any) -> bool:
+    if reason == _SECOND_TEXT:
+        return isinstance(value, str)
+    return reason is not None and not (reason == _A_WEIGHT and str(value) in ("1", "1.0"))
+
+
+def _reason_in(scope: Scope, name: str, value: Any, *, is_medium: bool) -> str | None:
+    """Judge a key by what the dialect knows of its record."""
+    if is_medium and scope.is_dialogue:
+        return _IMAGE_OR_SOUND
+    value = from_json(value)
+    if name in scope.known:
+        reason: str | None = _KNOWN
+    elif isinstance(value, str):
+        is_long = len(value.encode(errors="replace")) >= scope.least_text
+        reason = "text" if is_long and (scope.least_text <= 1 or " " in value or not value.isascii()) else None
+    else:
+        is_structure = isinstance(value, Mapping | list | tuple) and not isinstance(value, Spread)
+        reason = "a list or an object" if is_structure and scope.has_structure else None
+    return None if reason is None or _repeats(value, scope.content) else reason
+
+
+def _repeats(value: Any, content: Any) -> bool:
+    """Whether a value says only what the sample does."""
+    if isinstance(value, str):
+        return _says(content, value.strip())
+    if isinstance(value, Mapping):
+        value = [own for key, own in value.items() if key not in ("role", "from", "type")]
+    return all(_repeats(own, content) for own in value) if isinstance(value, list | tuple) else value is None
+
+
+def _says(content: Any, text: str) -> bool:
+    if isinstance(content, dict):
+        content = [own for key, own in content.items() if key != "role"]
+    return any(_says(own, text) for own in content) if isinstance(content, list) else text in str(content)
+
+
+def _is_medium(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return bool(value) and _is_medium(value[0])
+    if isinstance(value, Mapping):
+        return {"array", "sampling_rate"} <= value.keys() or _is_medium(value.get("bytes") or value.get("path"))
+    if isinstance(value, str):
+        return value.startswith(("data:image", "data:audio")) or bool(_MEDIA_FILE.search(value[-6:]))
+    return len(value) > _LONGEST_HASH if isinstance(value, bytes) else hasattr(value, "getpixel")
+
+
+def _enter_structs(block: Block, key: str, rows: Array) -> None:
+    """Fields take the struct of an image or a sound whole, and read only Hugging Face's keys of it."""
+    if block.plain_column(key) is None:
+        for row, value in zip(rows.tolist(), block.peek(key, rows), strict=False):
+            for struct in value if isinstance(value, list) else [value]:
+                if isinstance(struct, Mapping) and struct.keys() & _STRUCT_KEYS and not isinstance(struct, Spread):
+                    for name in (name for name in struct if name not in _STRUCT_KEYS and not is_empty(struct[name])):
+                        block.unread_within[f"{key}.{name}"].add(row)
+
+
+def _advice(reasons: Mapping[str, str]) -> str:
+    first = next(iter(reasons))
+    fixes = [f"rename={{{first!r}: ...}} (--rename)", "convert= (--convert)"]
+    if "." not in first:
+        fixes.append(f"keep=[{first!r}] (--keep)")
+    if _IMAGE_OR_SOUND in reasons.values():
+        fixes.append("a processor= (--processor) for a dialogue's images")
+    return f"to do without, pass {_ignoring(reasons)}; to have it read, use {' or '.join(fixes)}"
+
+
+def _ignoring(keys: Collection[str]) -> str:
+    return f"ignore={list(keys)!r} (--ignore {shlex.quote(','.join(keys))})"

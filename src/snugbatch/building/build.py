@@ -84,7 +84,14 @@ class _Build:
         self._root = self._root_for(fields.values())
         group, beside = recipe.options.get("group", 1), recipe.inputs.root is None and self._root is not None
         self._schema = Schema(
-            fields, frozenset(recipe.kept), recipe.dialect, recipe.check, group, self._root or ".", beside
+            fields,
+            frozenset(recipe.kept),
+            recipe.dialect,
+            recipe.check,
+            group,
+            self._root or ".",
+            beside,
+            options.edits,
         )
         #: A manifest of no samples, which says what is asked for.
         self._asked = Manifest(
@@ -205,7 +212,7 @@ class _Build:
         found.problems[:] = renamed(found.problems, {path: name for name, path in self._paths.items()})
         found.problems.sort(key=lambda problem: (order.get(problem.file, -1), problem.line or 0))
         learnt = {name: own.finish_build(found) for name, own in self._schema.fields.items()}
-        notes = account.settle(found, [source for receipt in self._receipts for source in receipt.sources])
+        notes = account.settle(found, [source for own in self._receipts for source in own.sources], self._options)
         found.problems[:] = renamed(found.problems, {path: name for name, path in self._paths.items()})
         values = {f"field {name}": own.asset for name, own in learnt.items()}
         values["problems"] = list(map(astuple, found.problems))

@@ -3,11 +3,14 @@
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
+from snugbatch.core.problems import quote
 from snugbatch.core.types import StrPath
 
 if TYPE_CHECKING:
+    from snugbatch.inputs.edits import Edits
     from snugbatch.inputs.sources import Reading
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -17,6 +20,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 class BuildOptions:
     """Args:
     keep: further fields of the records to store: their names, or a mapping from names to `fields`.
+    convert: a function from a record to a record, a list of them, or `None` to drop it. It runs in the workers.
+    rename: then, from the records' keys to ours. A dot goes into an object, or through a list.
+    ignore: then, the keys to leave out as harmless.
     root: where the records' paths start; by default at the folder of each input.
     encoding: of text that is neither UTF-8 nor UTF-16.
     shard_bytes: about how much input goes into one shard.
@@ -27,6 +33,9 @@ class BuildOptions:
     """
 
     keep: Mapping[str, Any] | Iterable[str] | None = None
+    convert: Callable[[Any], Any] | None = None
+    rename: Mapping[str, str] | None = None
+    ignore: Iterable[str] | None = None
     root: StrPath | None = None
     encoding: str | None = None
     shard_bytes: int = 16 << 20
@@ -42,12 +51,32 @@ class BuildOptions:
         from snugbatch.inputs.text import checked_encoding
 
         encoding, shard_bytes = checked_encoding(self.encoding), whole_number("shard_bytes", self.shard_bytes)
-        return Reading(encoding, shard_bytes, root=self.root, skip=out, **own)
+        own["keys"] = [*own.get("keys", ()), *self.edits.rename]
+        return Reading(encoding, shard_bytes, root=self.root, skip=out, edits=self.edits, **own)
+
+    @cached_property
+    def edits(self) -> "Edits":
+        from snugbatch.inputs.edits import Edits
+
+        rename = self.rename or {}
+        ignore = [self.ignore] if isinstance(self.ignore, str) else list(self.ignore or ())
+        if not (self.convert is None or callable(self.convert)):
+            raise TypeError(f"convert must be a function of a record, not {quote(self.convert)}")
+        if not isinstance(rename, Mapping):
+            raise TypeError(f"rename must map keys to keys, as in {{'body': 'text'}}, not {quote(rename)}")
+        if wrong := [key for key in (*rename, *rename.values(), *ignore) if not isinstance(key, str)]:
+            raise TypeError(f"rename and ignore take the names of keys, not {quote(wrong[0])}")
+        return Edits(self.convert, dict(sorted(rename.items())), tuple(sorted(set(ignore))))
 
     def stored(self) -> dict[str, Any]:
         """As JSON, those that shape a store."""
-        reading = self.reading("")
-        return {"encoding": reading.encoding, "shard_bytes": reading.shard_bytes}
+        from snugbatch.core.functions import digest_function
+
+        reading, edits = self.reading(""), self.edits
+        convert = edits.convert and digest_function(edits.convert)
+        given = {"convert": convert, "rename": edits.rename, "ignore": list(edits.ignore)}
+        given = {name: value for name, value in given.items() if value}
+        return {"encoding": reading.encoding, "shard_bytes": reading.shard_bytes, **given}
 
 
 def takes_build_options(build: F) -> F:

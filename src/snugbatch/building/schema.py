@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from snugbatch.building.account import refuse_unread
 from snugbatch.core.arrays import narrowest
 from snugbatch.core.columns import Column, taken, to_arrow
 from snugbatch.core.findings import REPEATED, Findings
@@ -17,6 +18,7 @@ from snugbatch.core.types import Array
 from snugbatch.fields.base import Columns, Field
 from snugbatch.inputs import blocks
 from snugbatch.inputs.blocks import Block, Dialect, Values
+from snugbatch.inputs.edits import Edits
 from snugbatch.inputs.links import Links
 from snugbatch.inputs.records import folded, list_keys
 from snugbatch.storage.shards import KEY, REPEATS, SUBJECT
@@ -41,9 +43,12 @@ class Schema:
     #: Where stored paths start, and whether the records' own start at their file's folder instead.
     root: str = "."
     paths_start_beside_input: bool = False
+    edits: Edits | None = None
 
     def values(self, block: Block) -> dict[str, Values]:
         """Read each field's values, and reject the records that lack one."""
+        if self.edits:
+            block.edit(self.edits)
         block.links = Links(self.root, beside_input=self.paths_start_beside_input)
         block.kept = frozenset(folded(str(self.fields[name].key)) for name in self.kept)
         values = self.dialect(block) if self.dialect else {}
@@ -70,6 +75,7 @@ class Schema:
         encoded = {name: self.fields[name].encode_block(values.pop(name), block) for name in order}
         if self.check is not None:
             self.check(block, encoded)
+        refuse_unread(block, self.fields.values())
         found = block.close()
         _refuse_if_all_fail_alike(block)
         rows = np.flatnonzero(block.sound)

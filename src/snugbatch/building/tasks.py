@@ -117,8 +117,9 @@ def _head(source: Source) -> Block:
 
 
 def _weights(block: Block, schema: Schema) -> Array:
+    records = len(block)  # `convert` may make more of them, or fewer.
     values, weights = schema.values(block), np.zeros(len(block))
     for name, field in schema.fields.items():
         if field.takes_paths and (isinstance(values[name], list) or "string" in str(getattr(values[name], "type", ""))):
             weights += [field.linked_bytes(value) for value in as_objects(values[name])]
-    return weights
+    return np.bincount(block.origins, weights, records)

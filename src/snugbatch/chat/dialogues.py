@@ -5,6 +5,7 @@ import json
 import os
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -15,10 +16,11 @@ import numpy as np
 from snugbatch.chat.contents import MESSAGE_KEYS, Conversation
 from snugbatch.chat.template import DEFAULT_DATE, ChatTemplate, Rendering
 from snugbatch.chat.traces import ANSWER, BESIDE_CALL, REASONING, TOOLS
-from snugbatch.core.findings import DOUBTED, GUESSED, LOST, UNREAD
+from snugbatch.core.findings import DOUBTED, GUESSED, LOST
 from snugbatch.core.problems import BadRecordError, quote
 from snugbatch.core.ragged import Ragged, offsets_of
 from snugbatch.inputs.blocks import Block
+from snugbatch.inputs.records import is_empty
 from snugbatch.inputs.text import read_text
 from snugbatch.tokenizing.marks import marked
 from snugbatch.tokenizing.special import SpecialTokens
@@ -65,6 +67,11 @@ class Dialogues:
                 " tokenizer, or give one with chat_template= (--chat-template)"
             )
         rendering = self._template.render(conversation)
+        if (opening := self._opening(conversation)) and opening == self.special_tokens.first_in(rendering.text):
+            raise BadRecordError(
+                f"the prompt starts with {quote(opening)}, so it has been through a chat template already; pass"
+                " chat_template=False (--chat-template none) with allow_special=True (--allow-special)"
+            )
         for turn, message in enumerate(conversation.messages):
             said = " ".join(map(str, message.values()))
             if not self.tokenization.allow_special and (token := self.special_tokens.first_in(said)):
@@ -72,8 +79,9 @@ class Dialogues:
                     f"message {turn} holds the special token {quote(token)}, which would pass for the"
                     " template's own; remove it, or pass allow_special=True (--allow-special)"
                 )
-        for key in set().union(*conversation.messages) - MESSAGE_KEYS - self._words:
-            block.tally(UNREAD, f"messages.{key}", row)
+        for key in (set().union(*conversation.messages) - MESSAGE_KEYS) & self._words:
+            if self._uses(key, conversation):
+                block.read_within(row, key)
         for name in {*self._variables, *conversation.options} - self._words:
             block.doubt(
                 [row], f"the chat template never uses {quote(name)}, which {{n record}} gave it; check the name"
@@ -109,6 +117,23 @@ class Dialogues:
             return Ragged(values, ids.offsets)
         closed = np.insert(values, ids.offsets[1:][gets_eos], self.tokenization.eos or 0)
         return Ragged(closed, ids.offsets + offsets_of(gets_eos))
+
+    def _opening(self, conversation: Conversation) -> str | None:
+        """The special token that the user's first turn starts with, if it does."""
+        token = self.special_tokens.first_in(start := conversation.question[:64])
+        return token if token and start.startswith(token) else None
+
+    def _uses(self, key: str, conversation: Conversation) -> bool:
+        """Whether the text depends on that key in each turn that has it."""
+        text = self._template.render(conversation).text
+        for turn, message in enumerate(conversation.messages):
+            if not is_empty(message.get(key)):
+                messages = list(conversation.messages)
+                messages[turn] = {name: value for name, value in message.items() if name != key}
+                with suppress(BadRecordError):
+                    if self._template.render(replace(conversation, messages=messages)).text == text:
+                        return False
+        return True
 
     def _gets_eos(self, rendering: Rendering) -> bool:
         is_open = not rendering.stops and rendering.spans[-1][1] == len(rendering.text)

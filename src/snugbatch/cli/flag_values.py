@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import runpy
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -69,6 +70,20 @@ def _json_object(flag: str, text: str) -> dict[str, Any]:
     raise ValueError(f"""{flag} must be a JSON object such as '{{"name": true}}', not {quote(text)}""")
 
 
+def _renames(given: list[str]) -> dict[str, str]:
+    pairs = [text.partition("=") for texts in given for text in texts.split(",")]
+    if not all(old and new for old, _, new in pairs):
+        raise ValueError(f"--rename takes THEIRS=OURS, as in body=text, not {quote(given)}")
+    return {old: new for old, _, new in pairs}
+
+
+def _function(text: str) -> Any:
+    place, _, name = text.rpartition(":")
+    if not place.endswith(".py") or not callable(function := runpy.run_path(place).get(name)):
+        raise ValueError(f"--convert finds no function {quote(text)}; write FILE.py:NAME")
+    return function
+
+
 _TOKENIZER = "'bytes', a tokenizer file, or a Hugging Face model's folder or name."
 _SIDE = [Flag("FILE|STORE", "a tokenizer, subword-nmt codes, or a store to take them from.")]
 _VOCAB = [Flag("FILE|STORE", "one token a line, or a store to take them from; by default it is learnt.", Path)]
@@ -85,6 +100,9 @@ FLAGS: dict[str, list[Flag]] = {
             list[str] | None,
         )
     ],
+    "convert": [Flag("FILE.py:NAME", parse=_function)],
+    "rename": [Flag("THEIRS=OURS", parse=_renames, type=list[str])],
+    "ignore": [Flag("KEY", parse=lambda given: ",".join(given).split(","), type=list[str])],
     "root": [Flag("FOLDER")],
     "tokenizer": [Flag("FILE|NAME", _TOKENIZER)],
     "eos": [Flag("ID|TOKEN|auto|none", "what ends a record's text; 'auto' is the tokenizer's EOS.", _token)],

@@ -155,14 +155,14 @@ class Tokens(StoredDataset):
             raise ValueError("quick is for dialogues with images; pass processor= (--processor), or leave it out")
         else:
             text = ChatText(dialogues := Dialogues(resolve(tokenizer), **chat), dtype=dtype)
-        has_tokenizer, has_images = dialogues.tokenization.encoder is not None, processor is not None
+        encoder, has_images = dialogues.tokenization.encoder, processor is not None
         keys, media = [field] if field else TABLE_KEYS, has_images or bool(kept)
         found = find_inputs(inputs, shared.reading(out, document=document, group=group, keys=keys, media=media))
         return cls._build(
             out,
             shared,
             inputs=found,
-            dialect=TokenDialect(field, has_tokenizer, dialogues.has_template, has_images),
+            dialect=TokenDialect(field, encoder, dialogues.has_template, has_images),
             fields={"tokens": text},
             kept=kept,
             options={"document": document, "group": group, "field": field},

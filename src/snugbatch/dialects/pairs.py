@@ -54,7 +54,9 @@ def open_pairs(
     quotes = one_of("quotes", quotes, (None, True, False))
     needs_table = header is not None or quotes is not None
     if target is None:
-        reading = replace(reading, keys=naming.keys, as_table=True, name_columns=naming.name_columns, quotes=quotes)
+        has_own_names = (reading.edits.rename or reading.edits.convert) and header is not False
+        name_columns = None if has_own_names else naming.name_columns
+        reading = replace(reading, keys=naming.keys, as_table=True, name_columns=name_columns, quotes=quotes)
         texts = find_inputs(source, reading)
     elif fields is not None:
         raise ValueError("fields are for one file that holds both sides; leave them out, or pass target=None")
@@ -65,11 +67,14 @@ def open_pairs(
     arrays = None if features is None else find_features(features)
     pairs = PairDialect(naming, is_sltunet, bool(strip_number), has_features=arrays is not None)
 
+    def key_of(entry: Entry) -> tuple[bool, str | None]:
+        return pairs.key_of(entry._replace(record=reading.edits.preview(entry.record)))
+
     def open_sources() -> Sequence[Source]:
         sources = texts.open()
         if needs_table and not any(isinstance(each, TableSource) for each in sources):
             raise ValueError(_ONLY_FOR_TABLES)
-        return sources if arrays is None else [with_features(sources, arrays, pairs.key_of)]
+        return sources if arrays is None else [with_features(sources, arrays, key_of)]
 
     return Inputs([*texts.files, *(arrays.files if arrays else ())], open_sources, texts.root), pairs
 
@@ -113,6 +118,7 @@ class PairDialect:
     has_features: bool
 
     def __call__(self, block: Block) -> dict[str, Values]:
+        block.known = ("instruction", "system", "system_prompt", "history")
         source, target = self._columns(block) or self._record_by_record(block)
         _drop_blanks(block, source, target)
         values: dict[str, Values] = {"source": source, "target": target}

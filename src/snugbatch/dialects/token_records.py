@@ -11,26 +11,32 @@ from snugbatch.core.problems import BadRecordError, encodable, quote
 from snugbatch.core.types import Array
 from snugbatch.dialects.dialogues.records import (
     ALPACA_ANSWERS,
+    ANSWER_KEYS,
+    BESIDE_DIALOGUES,
+    PROMPT_KEYS,
+    SAMPLE_KEYS,
     TURN_FIELDS,
     alpaca_prompt,
-    as_turns,
+    dialogue_scope,
     is_turns,
     prompt_turns,
     read_conversation,
+    take_parsed,
+    take_turns,
     text_of,
 )
-from snugbatch.inputs.records import Record, folded, from_json
+from snugbatch.dialects.dialogues.turns import read_turns
+from snugbatch.inputs.records import Record, Scope, folded, from_json
 from snugbatch.tokenizing.marks import IGNORED, MarkedIds, marked, whole_numbers
 
-#: A record is read from the first of these that it has, and failing those as ShareGPT's or Alpaca's.
-USUAL_FIELDS = ("tokens", "input_ids", "messages", "prompt", "text")
 #: By these, the header of a table is known.
-TABLE_KEYS = (*USUAL_FIELDS, "labels", "completion")
+TABLE_KEYS = ("tokens", "input_ids", "messages", "prompt", "text", "labels", "completion")
 #: Beside ids, each of these says with 1 and 0 which tokens are trained on.
 LOSS_MASK_FIELDS = ("loss_mask", "completion_mask", "assistant_masks")
 ID_FIELDS = ("tokens", "input_ids")
 #: All that changes the meaning of the ids beside it.
 BESIDE_IDS = ("labels", *LOSS_MASK_FIELDS, "attention_mask")
+_MASKS = frozenset((*LOSS_MASK_FIELDS, "label_ids", "target_ids", "loss_masks", "labels_mask", "prompt_length"))
 
 
 def read_record(record: Record, field: str | None, *, has_template: bool = False) -> Content:
@@ -39,50 +45,82 @@ def read_record(record: Record, field: str | None, *, has_template: bool = False
             raise BadRecordError(
                 f"{quote(record.value)} has no fields, so no {quote(field)}; leave field (--field) out"
             )
-        return _read_value(record.value, "the record", record)
+        if is_turns(record.value):
+            return read_conversation(record, read_turns(record, "messages", record.value))
+        return _read_value(record.value, "the record")
     content = _read_usual(record, has_template) if field is None else _read_field(record, field)
-    if isinstance(content, Conversation | Completion) and len(record.read) < len(record.fields):
-        _refuse_preferences(record, content)
+    if len(record.read) < len(record.fields):
+        if isinstance(content, Conversation | Completion):
+            _read_verdict(record, content)
+            _refuse_preferences(record, content)
+        record.scope = _scope(record, content, field)
     return content
 
 
+def known_beside(field: str | None) -> frozenset[str]:
+    """The keys that have a meaning beside text or ids. Whoever names a field has chosen among a record's readings."""
+    if field is None:
+        return _MASKS | SAMPLE_KEYS - {"tokens"}
+    return _MASKS.union(PROMPT_KEYS, TURN_FIELDS) if folded(field) in ANSWER_KEYS else _MASKS
+
+
+def _scope(record: Record, content: Content, field: str | None) -> Scope:
+    if isinstance(content, MarkedIds):
+        return Scope("", _MASKS)
+    if isinstance(content, str):
+        return Scope(content, known_beside(field))
+    if isinstance(content, Completion):
+        messages = [{"role": "user", "content": content.prompt}, {"role": "assistant", "content": content.completion}]
+    else:
+        messages = content.messages
+    if field is not None:
+        return Scope(messages, known_beside(field) | BESIDE_DIALOGUES, is_dialogue=True)
+    if isinstance(text := record.peek("text"), str):
+        said = (turn.get("content", "") for turn in messages if turn["role"] != "system")
+        if all(line.strip() in text for own in said for line in own.splitlines()):  # It was made from the dialogue.
+            record.take("text")
+    return dialogue_scope(record, messages)
+
+
 def _read_usual(record: Record, has_template: bool) -> Content:
-    for name in (*USUAL_FIELDS, *TURN_FIELDS[1:]):
-        if (value := record.peek(name)) is None:
-            continue
-        if name == "tokens" and not _may_be_ids(value) and record.peek("text") is not None:
-            raise BadRecordError(
-                f"'tokens' is {quote(value)}, not token ids; to read 'text' instead, pass field='text' (--field text)"
-            )
-        if name != "prompt":
+    has_text = record.peek("text") is not None
+    if has_text and not _may_be_ids(value := record.peek("tokens")):
+        raise BadRecordError(
+            f"'tokens' is {quote(value)}, not token ids; to read 'text' instead, pass field='text' (--field text)"
+        )
+    if name := record.first(*ID_FIELDS, "messages"):
+        return _read_field(record, name)
+    if record.first("prompt") and record.first("completion"):
+        return _read_completion(record, "prompt", "completion", has_template)
+    if has_template or not has_text:  # A dialogue outranks the text that was made from it.
+        if name := record.first(*TURN_FIELDS):
             return _read_field(record, name)
-        if record.peek("completion") is not None:
-            return _read_completion(record, has_template)
-    if record.first("instruction") and record.first(*ALPACA_ANSWERS):
-        answer = {"role": "assistant", "content": text_of(record, *ALPACA_ANSWERS)}
-        return read_conversation(record, [*alpaca_prompt(record), answer])
+        if record.first("instruction") and record.first(*ALPACA_ANSWERS):
+            answer = {"role": "assistant", "content": text_of(record, *ALPACA_ANSWERS)}
+            return read_conversation(record, [*alpaca_prompt(record), answer])
+        if record.first("question") and record.first("answer"):
+            return _read_completion(record, "question", "answer", has_template)
+    if has_text:
+        return _read_field(record, "text")
     _refuse_preferences(record, None)
     raise BadRecordError(
         "the record has no 'text', 'tokens', 'input_ids', 'messages', 'conversations', 'prompt' with 'completion', or"
         f" 'instruction' with 'output'; the fields found are {_found(record)}; name the one to use with field="
-        " (--field), or rename a prompt and its answer to 'prompt' and 'completion'"
+        " (--field), or a prompt and its answer as in rename={'problem': 'prompt', 'solution': 'completion'} (--rename)"
     )
 
 
 def _read_field(record: Record, name: str) -> Content:
-    if (value := record.take(name if name in record.fields else folded(name))) is None:
+    name = name if name in record.fields else folded(name)
+    if (value := record.take(name) if name == "text" else take_parsed(record, name)) is None:
         raise BadRecordError(f"the field {quote(name)} is missing; the fields found are {_found(record)}")
-    if name == "input_ids":
-        return _with_masks(whole_numbers(value, "'input_ids'", "a list of token ids"), record)
-    if name == "tokens" and not (isinstance(value, str) or is_turns(value)) and record.first(*BESIDE_IDS):
-        return _with_masks(whole_numbers(value, "'tokens'", "a list of token ids"), record)
-    if name in TURN_FIELDS and is_turns(turns := from_json(value)):
-        return read_conversation(record, turns)
-    if name == "chosen" and (isinstance(value, Mapping) or is_turns(value)):
-        turns = as_turns(value, name, "assistant")
-        is_whole = read_conversation(Record({}), turns).messages[0]["role"] != "assistant"
-        return read_conversation(record, turns, () if is_whole else prompt_turns(record))
-    return _read_value(value, quote(name), record)
+    if is_turns(value) or (name in ANSWER_KEYS and isinstance(value, Mapping)):
+        turns = read_turns(record, name, [value] if isinstance(value, Mapping) else value)
+        is_answer = name in ANSWER_KEYS and turns[0]["role"] == "assistant"
+        return read_conversation(record, turns, prompt_turns(record) if is_answer else ())
+    if name in ID_FIELDS and (name == "input_ids" or not isinstance(value, str) or value.startswith("[")):
+        return _with_masks(whole_numbers(from_json(value), quote(name), "a list of token ids"), record)
+    return _read_value(value, quote(name))
 
 
 def _found(record: Record) -> str:
@@ -90,25 +128,33 @@ def _found(record: Record) -> str:
     return ", ".join(quote(key) + " (null)" * (value is None) for key, value in fields) or "none"
 
 
-def _refuse_preferences(record: Record, content: Conversation | Completion | None) -> None:
-    """Some records hold an answer to avoid, or keep their answers apart from the dialogue."""
-    name = record.first("label", "kto_tag")
-    verdict = str(record.peek(name)).strip().lower() if name and content and name not in record.kept else None
-    if name and verdict == "true":
-        record.take(name)
-    elif name and verdict == "false":
+def _read_verdict(record: Record, content: Conversation | Completion) -> None:
+    """KTO's label says whether the last answer is good. The turns before that are its prompt."""
+    name = record.first("label", "kto_tag") or ""
+    if (verdict := str(record.peek(name)).strip().lower()) not in ("true", "false"):
+        return
+    if verdict == "false" and name not in record.kept:
         raise BadRecordError(
             f"{quote(name)} is false, which marks an answer to avoid, as in KTO; leave such records out with"
             f" skip_bad=True (--skip-bad), or store the label with keep=[{quote(name)}] (--keep {name})"
         )
+    record.take(name)
+    if isinstance(content, Conversation) and not record.first("completion"):
+        asked = [number for number, turn in enumerate(content.messages) if turn["role"] == "user"]
+        content.untrained = content.untrained.union(range(max(asked, default=0)))
+
+
+def _refuse_preferences(record: Record, content: Conversation | Completion | None) -> None:
+    """Some records keep their answers apart from the dialogue."""
     is_answered = isinstance(content, Completion) or (
         content and [turn["role"] for turn in content.messages[-1:]] == ["assistant"]
     )
     if not is_answered and record.first("chosen") and record.first("rejected"):
-        fix = "pass field='chosen' (--field chosen)"
-        if isinstance(record.peek("chosen"), str) and record.first("instruction", "prompt"):
-            fix = f"rename 'chosen' to {'output' if record.first('instruction') else 'completion'!r}"
-        raise BadRecordError(f"this record is a preference between two answers; to train on the chosen one, {fix}")
+        fix = "field='chosen' (--field chosen)"
+        if isinstance(record.peek("chosen"), str) and (prompt := record.first("instruction", "prompt", "question")):
+            answer = {"instruction": "output", "prompt": "completion", "question": "answer"}[prompt]
+            fix = f"rename={{'chosen': {answer!r}}} (--rename chosen={answer}) and ignore=['rejected'] (--ignore)"
+        raise BadRecordError(f"this record is a preference between two answers; to train on the chosen one, pass {fix}")
 
 
 def _may_be_ids(value: Any) -> bool:
@@ -117,31 +163,28 @@ def _may_be_ids(value: Any) -> bool:
     return not (has_words or isinstance(value, numbers.Number))
 
 
-def _read_value(value: Any, name: str, record: Record) -> Content:
+def _read_value(value: Any, name: str) -> Content:
     if isinstance(value, str):
         if not value:
             raise BadRecordError(f"{name} is empty; remove the record")
         return encodable(value, name)
-    if is_turns(value):
-        return read_conversation(record, value)
     ids = whole_numbers(value, name, "text or a list of token ids")
     return MarkedIds(ids - (ids < 0))
 
 
-def _read_completion(record: Record, has_template: bool) -> Content:
-    prompt, completion = record.take("prompt"), record.take("completion")
+def _read_completion(record: Record, asked: str, answered: str, has_template: bool) -> Content:
+    prompt, completion = take_parsed(record, asked), take_parsed(record, answered)
     if isinstance(prompt, str) and isinstance(completion, str):
         if not completion:
-            raise BadRecordError("'completion' is empty, so there is nothing to train on; remove the record")
+            raise BadRecordError(f"{quote(answered)} is empty, so there is nothing to train on; remove the record")
         if not has_template:
-            return Completion(encodable(prompt, "'prompt'"), encodable(completion, "'completion'"))
-    turns = as_turns(completion, "completion", "assistant")
-    return read_conversation(record, turns, as_turns(prompt, "prompt", "user"))
+            return Completion(encodable(prompt, quote(asked)), encodable(completion, quote(answered)))
+    return read_conversation(record, take_turns(record, answered, "assistant"), take_turns(record, asked, "user"))
 
 
 def _with_masks(ids: Array, record: Record) -> MarkedIds:
     def beside(name: str, allowed: Any, rule: str) -> Array | None:
-        given = record.peek(name)
+        given = from_json(record.peek(name))
         if given is None or (name == "labels" and name in record.kept):  # Kept labels are a classifier's.
             return None
         if record.first("tokens") and isinstance(given, str | numbers.Number):  # A class, which is counted as unread.

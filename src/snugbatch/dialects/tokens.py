@@ -1,5 +1,7 @@
 """The contents of a block of token records: by whole columns where that is sure, and else record by record."""
 
+import re
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -7,25 +9,24 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from snugbatch.chat.contents import Content
+from snugbatch.chat.contents import Content, Conversation
 from snugbatch.core.columns import row_offsets, to_ragged
-from snugbatch.core.findings import DOUBTED
 from snugbatch.core.problems import BadRecordError, DataError, quote
 from snugbatch.core.ragged import Ragged
 from snugbatch.dialects.dialogues.images import with_images
 from snugbatch.dialects.dialogues.parts import HAS_IMAGE_PARTS
-from snugbatch.dialects.token_records import BESIDE_IDS, ID_FIELDS, USUAL_FIELDS, read_record
+from snugbatch.dialects.dialogues.records import TURN_FIELDS, is_turns
+from snugbatch.dialects.dialogues.turns import read_turns
+from snugbatch.dialects.token_records import BESIDE_IDS, ID_FIELDS, known_beside, read_record
 from snugbatch.inputs.blocks import BARE, Block, Values
-from snugbatch.inputs.records import Record
-from snugbatch.tokenizing.marks import IGNORED, count_targets, marked
+from snugbatch.inputs.records import Record, from_json, snake_case
+from snugbatch.tokenizing.encoders import Encoder
+from snugbatch.tokenizing.marks import IGNORED, MarkedIds, count_targets, marked, unmarked
 from snugbatch.tokenizing.tokenization import NEEDS_TOKENIZER
 
-_DIALOGUE_KEYS = ("instruction", "conversations")
-_UNREAD_DIALOGUE = (
-    "is not read, in {n record}, but looks like a dialogue's: the 'text' is taken instead, with no chat template and"
-    " with loss on all of it; remove 'text' to train on the dialogue, or pass field='text' (--field text) if this"
-    " is meant"
-)
+_IMAGE_TAG = re.compile(r"<img>([^<>\n]+)</img>")
+# Ids agree with a text if they spell one of its first few stretches of so many letters.
+_STRETCH, _STRETCHES = 8, 8
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class TokenDialect:
     """Gives "tokens". `field` is the key to read, if it is no usual one."""
 
     field: str | None
-    has_tokenizer: bool
+    encoder: Encoder | None
     has_template: bool
     has_processor: bool = False
 
@@ -44,6 +45,8 @@ class TokenDialect:
         for row, record in block.rows():
             try:
                 contents[row] = self._read(record)
+                if self.has_processor:
+                    _refuse_image_tags(contents[row], block, row)
             except BadRecordError as error:
                 contents[row] = error
                 record.notes.clear()
@@ -51,13 +54,8 @@ class TokenDialect:
 
     def _read(self, record: Record) -> Content:
         content = read_record(record, self.field, has_template=self.has_template)
-        if (
-            isinstance(content, str)
-            and self.field is None
-            and self.has_template
-            and (key := record.first(*_DIALOGUE_KEYS))
-        ):
-            record.notes.add((DOUBTED, f"{quote(key)} {_UNREAD_DIALOGUE}"))
+        if isinstance(content, MarkedIds) and self.encoder and not self.field:
+            _refuse_foreign_ids(record, content, self.encoder)
         if self.has_processor:
             return with_images(content, record)
         if HAS_IMAGE_PARTS in record.notes:
@@ -66,24 +64,21 @@ class TokenDialect:
 
     def _whole_column(self, block: Block) -> Values | None:
         """Texts or marked ids without a Python object each, if `read_record` would give the same for every record."""
-        usual = (key for key in (*USUAL_FIELDS, *_DIALOGUE_KEYS) if block.has(key))
-        key = self.field if self.field and block.keys else next(usual, None if block.keys else BARE)
+        key = (self.field or next(filter(block.has, (*ID_FIELDS, "text")), None)) if block.keys else BARE
         if key is None or (column := block.plain_column(key)) is None or (self.has_processor and key != BARE):
             return None
-        if (
-            not (column.type == pa.large_string() or hasattr(column, "values"))
-            or not np.diff(row_offsets(column)).all()
-        ):
+        is_text = column.type == pa.large_string()
+        if not (is_text or hasattr(column, "values")) or not np.diff(row_offsets(column)).all():
             return None
-        if column.type != pa.large_string():
+        read = [key] if is_text else [key, *(name for name in BESIDE_IDS if block.has(name))]
+        known = known_beside(self.field if is_text or self.encoder else key).difference(read)
+        if known.intersection(map(snake_case, block.keys)):
+            return None
+        if not is_text:
             return None if key == BARE and self.field else _marked_ids(block, key, column)
-        if (
-            key not in (BARE, self.field, "text")
-            or key in USUAL_FIELDS[:-1]
-            or (key == "text" and not self.field and block.has(*_DIALOGUE_KEYS))
-        ):
+        if key not in (BARE, "text") and _may_be_json(to_ragged(column)):
             return None
-        if not self.has_tokenizer:  # One message, not one for each of a million lines.
+        if self.encoder is None:  # One message, not one for each of a million lines.
             raise DataError.at(block.files[0].location or block.files[0].name, None, NEEDS_TOKENIZER)
         return block.column(key, bare=True)
 
@@ -100,6 +95,50 @@ def warn_of_no_target(block: Block, encoded: Mapping[str, Any]) -> None:
         is_idle = (count_targets(Ragged(ids.values >= 0, ids.offsets)) == 0) & (ids.lengths > 1) & block.sound
         for row in np.flatnonzero(is_idle).tolist():
             block.warn(row, "this sample has no target, so it teaches nothing; check its labels, or remove it")
+
+
+def _may_be_json(texts: Ragged) -> bool:
+    starts = texts.offsets[:-1]
+    first, second = texts.values[starts], texts.values.take(starts + 1, mode="clip")
+    return bool(((first == ord("[")) & np.isin(second, list(b"{ \n-0123456789"))).any())
+
+
+def _refuse_foreign_ids(record: Record, ids: MarkedIds, encoder: Encoder) -> None:
+    """Two readings of one record must agree."""
+    if (name := record.first("text", *TURN_FIELDS, "prompt", "instruction")) is None:
+        return
+    if is_turns(said := from_json(record.peek(name))):
+        turns = read_turns(Record({}), name, said)
+        said = next((turn.get("content") for turn in turns if turn["role"] != "system"), None)
+    if not isinstance(said, str) or not (letters := _letters(said[: 4 * _STRETCH * _STRETCHES])):
+        return
+    spelt = _letters(decoded := encoder.decode(unmarked(ids.values)))
+    starts = range(0, max(len(letters) - _STRETCH, 0) + 1, _STRETCH)
+    if not any(letters[start : start + _STRETCH] in spelt for start in starts) and not (spelt and spelt in letters):
+        keys = [key for key in (*ID_FIELDS, *BESIDE_IDS) if record.first(key)]
+        raise BadRecordError(
+            f"the ids spell {quote(decoded)}, and not what {quote(name)} says, so another tokenizer made them; to"
+            f" encode it anew, pass ignore={keys!r} (--ignore {','.join(keys)})"
+        )
+
+
+def _letters(text: str) -> str:
+    """What is left of a text under any tokenizer's normalization."""
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKD", text).casefold())
+
+
+def _refuse_image_tags(content: Content, block: Block, row: int) -> None:
+    """Qwen-VL's records name an image's file in the text. Where there is no such file, the tag is only HTML."""
+    for turn in content.messages if isinstance(content, Conversation) else ():
+        for path in _IMAGE_TAG.findall(turn.get("content", "")):
+            try:
+                block.link(row, path)
+            except ValueError:
+                continue
+            raise BadRecordError(
+                f"<img> names the file {quote(path)}, but would be trained on as text; write <image> in its place and"
+                " list the file under 'images', as with convert= (--convert)"
+            )
 
 
 def _marked_ids(block: Block, key: str, column: pa.Array) -> Ragged | None:

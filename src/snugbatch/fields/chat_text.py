@@ -116,7 +116,11 @@ class ChatText(Text):
 
     def _completions(self, completions: Sequence[Completion], rows: Array, block: Block) -> Ragged:
         """Without a chat template. The prompt is encoded on its own, as it will be when the model is used."""
-        texts = utf8.from_strings(text for each in completions for text in (each.prompt, each.completion))
+        own, bos = self._tokenization, ""
+        if own.allow_special and own.encoder:  # A prompt that has been through a template has the BOS already.
+            bos = own.encoder.decode(np.array(own.conventions.prefix, np.int64))
+        pairs = ((each.prompt.removeprefix(bos), each.completion) for each in completions)
+        texts = utf8.from_strings(text for pair in pairs for text in pair)
         ids, _ = self._encode_texts(texts, rows.repeat(2), block)
         if not self._tokenization.suffix:
             special, is_allowed = self._dialogues.special_tokens, self._tokenization.allow_special

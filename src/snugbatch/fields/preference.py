@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from snugbatch.chat.contents import Conversation
 from snugbatch.core.columns import joined
 from snugbatch.core.findings import Findings
 from snugbatch.core.hashing import hash_columns, hash_ids
@@ -36,7 +37,7 @@ _IDENTICAL = "'chosen' and 'rejected' are identical in {n record}, which teaches
 
 
 class Preference(Field):
-    """A value is the two sides, which `text` encodes. As in TRL, all that follows the prompt is flagged."""
+    """A value is the two sides, which `text` encodes. What the model writes after the prompt is flagged."""
 
     opening_options = ("pad_id",)
 
@@ -72,8 +73,8 @@ class Preference(Field):
                 prompt = min(prompt, *(int(np.append(ids >= 0, True).argmax()) for ids in given))
             if isinstance(pairs[row][0], MarkedIds):
                 subjects[row] = hash_ids(Ragged.from_rows([both[0][: prompt or None]], np.int64))[0]
-            for side, ids in zip(sides, both, strict=True):
-                side[row] = marked(ids, np.arange(len(ids)) >= prompt)
+            for side, ids, marks, own in zip(sides, both, given, pairs[row], strict=True):
+                side[row] = marked(ids, (np.arange(len(ids)) >= prompt) & _is_written(marks, own))
             numbers[:, row] = longer, prompt, shared
         identical = np.flatnonzero(block.sound & (numbers[0] == numbers[2]))
         if len(identical):
@@ -188,6 +189,16 @@ class PreferenceReader(FieldReader):
     def value(self, index: int) -> dict[str, Any]:
         sides = {side: unmarked(reader.stored(index)) for side, reader in self.sides.items()}
         return {**sides, "prompt_length": self.table.number(self.column(PROMPT), index)}
+
+
+def _is_written(marks: Array, side: Any) -> Array:
+    """The tokens that the model must write and, as in TRL, those that follow the stop token of the last turn."""
+    is_written: Array = marks >= 0
+    if isinstance(side, Conversation) and is_written.any():
+        last = len(side.messages) - 1
+        if side.messages[last]["role"] == "assistant" and last not in side.untrained:
+            is_written[np.flatnonzero(is_written)[-1] :] = True
+    return is_written
 
 
 def _common_question(chosen: str, rejected: str) -> str:

@@ -1,8 +1,8 @@
 """A chunk's records, as dialects and fields see them."""
 
 from abc import ABC, abstractmethod
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,13 +12,14 @@ import numpy as np
 import pyarrow as pa
 
 from snugbatch.core.columns import to_numpy
-from snugbatch.core.findings import DOUBTED, READ, UNREAD, Findings
+from snugbatch.core.findings import DOUBTED, LEFT_OUT, READ, UNREAD, Findings
 from snugbatch.core.problems import BadRecordError, Problem, Problems
 from snugbatch.core.ragged import Ragged
 from snugbatch.core.types import Array
+from snugbatch.inputs.edits import Edits
 from snugbatch.inputs.files import InputFile
 from snugbatch.inputs.links import Link, Links
-from snugbatch.inputs.records import Record, folded
+from snugbatch.inputs.records import Record, Scope, folded
 
 #: One value for each record of a block. An Arrow array has no null, and holds large strings, large binaries, booleans,
 #: numbers or lists of them. In a list, `None` is an absent value and a `BadRecordError` says why there is none.
@@ -30,6 +31,9 @@ Dialect: TypeAlias = Callable[["Block"], dict[str, Values]]
 REPEATS, SUBJECT = "<repeats>", "<subject>"
 #: In a table, the only column of records that have no keys, such as lines of text.
 BARE = "<bare>"
+
+#: A topic of tallies: the paths of `rename` that some record had.
+RENAMED = ".renamed"
 
 _MOST_KEYS = 500
 
@@ -61,6 +65,22 @@ class Objects(Content):
         return self.records
 
 
+@dataclass(frozen=True)
+class _Edited(Content):
+    """Columns that were renamed or dropped. The records are edited only if someone asks for them."""
+
+    content: Content
+    edits: Edits
+    columns: pa.Table
+    untyped: bool = False
+
+    def values(self) -> Iterable[Any]:
+        return (self.edits.of_record(record, Counter())[0] for record in self.content.values())
+
+    def table(self) -> pa.Table:
+        return self.columns
+
+
 class Block:
     """The only way to a record and to the files that it names, so it alone knows what was read.
 
@@ -86,12 +106,36 @@ class Block:
         #: The build sets these two: where paths start, and the folded keys that are stored as fields of their own.
         self.links = Links(".")
         self.kept: frozenset[str] = frozenset()
+        #: For each row, the one that it was before `edit`.
+        self.origins = np.arange(len(lines))
+        #: The keys that have a meaning in every record, so that none may be left unread. A dialect may set it.
+        self.known: Collection[str] = ()
+        #: What a dialect knows of the rows in which it left a key unread.
+        self.scopes: dict[int, Scope] = {}
+        #: By their paths, the unread keys inside turns and the like, each with the rows that have it.
+        self.unread_within: dict[str, set[int]] = defaultdict(set)
         self._read_rows: dict[str, list[int]] = defaultdict(list)
         self._read_columns: set[str] = set()
         self._faults: dict[int, list[str]] = defaultdict(list)
 
     def __len__(self) -> int:
         return len(self.lines)
+
+    def edit(self, edits: Edits) -> None:
+        """Apply the user's changes, before anything is read. A record may become several rows, all with its line."""
+        met, table = Counter[str](), None if edits.convert else self.content.table()
+        if table is not None and (table := edits.of_table(table, met)) is not None:
+            self.content = _Edited(self.content, edits, table, self.content.untyped)
+        else:
+            made = [edits.of_record(record, met) for record in self.content.values()]
+            if dropped := [row for row, own in enumerate(made) if not own]:
+                self.tally(LEFT_OUT, "a record that convert dropped", dropped[0], len(dropped))
+            self.content = Objects([record for own in made for record in own], self.content.untyped)
+            self.origins = self.origins.repeat(list(map(len, made)))
+            self.lines, self.file_numbers = self.lines[self.origins], self.file_numbers[self.origins]
+            self.present, self.sound = np.ones((2, len(self)), bool)
+        for path, times in (+met).items():
+            self.found.tally(UNREAD if path in edits.ignore else RENAMED, path, self.files[0].name, None, times)
 
     @cached_property
     def keys(self) -> dict[str, Array]:
@@ -156,6 +200,34 @@ class Block:
                 self._read_rows[key].append(row)
             for topic, name in sorted(record.notes):
                 self.tally(topic, name, row)
+            for path in record.unread_within():
+                self.unread_within[path].add(row)
+            if record.scope is not None and len(record.read) < len(record.fields):
+                self.scopes[row] = record.scope
+
+    def peek(self, key: str, rows: Array) -> Iterator[Any]:
+        """The values of these rows, which have the key, each when it is asked for. They do not count as read."""
+        if "_values" in vars(self) or self._table is None:
+            return (self._values[row][key] for row in rows)
+        if (column := self._table.column(key)).type != pa.struct([]):
+            return (column[row].as_py() for row in rows)
+        wanted = set(rows.tolist())  # The column is opaque.
+        return (record[key] for row, record in enumerate(self.content.values()) if row in wanted)
+
+    def read_within(self, row: int, key: str) -> None:
+        """Count a key inside a record as read after all, as when a chat template has used a turn's."""
+        for path, rows in self.unread_within.items():
+            if path.partition(".")[2] == key:
+                rows.discard(row)
+
+    def accounts(self) -> Iterator[tuple[str, Array, Array]]:
+        """Each key, with the sound rows in which it was read and those in which it was not."""
+        for key, rows in self.keys.items():
+            if not key.startswith("__"):  # An archive's or a data frame's own.
+                rows = rows[self.sound[rows]]
+                is_read = np.full(len(self), key in self._read_columns)
+                is_read[self._read_rows.get(key, [])] = True
+                yield key, rows[is_read[rows]], rows[~is_read[rows]]
 
     def link(self, row: int, path: str) -> Link:
         """Read the file that a record names. The build notices when it changes. A `ValueError` says that it is gone."""
@@ -191,13 +263,12 @@ class Block:
 
     def close(self) -> Findings:
         """Give one error for each bad record, and count the sound ones that have each key as read or unread."""
-        for number, (key, rows) in enumerate(self.keys.items()):
-            if key.startswith("__"):  # An archive's or a data frame's own.
-                continue
-            rows = rows[self.sound[rows]]
-            is_read = np.full(len(self), key in self._read_columns)
-            is_read[self._read_rows.get(key, [])] = True
-            for topic, own in ((READ, rows[is_read[rows]]), (UNREAD, rows[~is_read[rows]])):
+        accounts = list(self.accounts())
+        for path, within in self.unread_within.items():
+            rows = np.array(sorted(within), np.int64)
+            accounts.append((path, rows[:0], rows[self.sound[rows]]))
+        for number, (key, read, unread) in enumerate(accounts):
+            for topic, own in ((READ, read), (UNREAD, unread)):
                 if len(own):
                     self.tally(topic, key if number < _MOST_KEYS else "(others)", own[0], len(own))
         for row, messages in sorted(self._faults.items()):

@@ -8,6 +8,7 @@ from snugbatch.core.files import file_size
 from snugbatch.core.findings import Findings
 from snugbatch.core.types import Document, StrPath
 from snugbatch.inputs.blocks import Block
+from snugbatch.inputs.edits import Edits
 from snugbatch.inputs.files import InputFile
 
 SHARD_BYTES = 16 << 20
@@ -40,6 +41,8 @@ class Reading:
     delimiter: str | None = None
     #: Whether quotes round a table's cell are taken off. `None` does so, and warns where they look like text.
     quotes: bool | None = None
+    #: What the user changes in each record. The build applies it, so a source needs it only to look ahead.
+    edits: Edits = field(default_factory=Edits, compare=False)
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,10 +19,11 @@ from snugbatch.inputs.decoding import codec_of, undecodable, why_not_text
 from snugbatch.inputs.files import InputFile
 from snugbatch.inputs.folders import is_hidden
 from snugbatch.inputs.jsontext import parse_json
+from snugbatch.inputs.records import Spread
 from snugbatch.inputs.sources import Chunk, Reading, Source
 from snugbatch.inputs.text import checked_encoding, endless, too_long
 
-_METADATA = re.compile(r"(\./)?__[^/]*__(/|$)")
+_METADATA = re.compile(r"^(\./)?__[^/]*__(/|$)|(^|/)__meta__(/|\.|$)")
 _MEMBER_OVERHEAD = 512
 _LONGEST_SKIPPED = 8  # Times the limit on a record. Unpacking more just to pass over it could take for ever.
 
@@ -86,7 +87,7 @@ def _grouped(stream: ByteStream, name: str, problems: Problems) -> Iterator[_Mem
     for member, content in _members(stream):
         folder, slash, base = member.name.removeprefix("./").rpartition("/")
         stem, _, extension = base.partition(".")
-        if is_hidden(base) or "__MACOSX" in folder or _METADATA.match(member.name):
+        if is_hidden(base) or "__MACOSX" in folder or _METADATA.search(member.name):
             continue
         if not extension:
             doubts.setdefault("has no extension, and no such member is read; give each one, as in 7.txt", member.name)
@@ -182,8 +183,8 @@ def _record_of(members: _Members, encoding: str | None) -> dict[str, Any] | BadR
             record[extension] = _decoded(content, extension.rpartition(".")[2], encoding)
         except ValueError as error:
             return BadRecordError(f"{quote(f'{members.key}.{extension}')}: {error}")
-    for inner in [value for value in record.values() if isinstance(value, dict)]:
-        record |= {name: value for name, value in inner.items() if name not in record}
+    for extension, inner in [member for member in record.items() if isinstance(member[1], dict)]:
+        record |= {name: value for name, value in inner.items() if name not in record} | {extension: Spread(inner)}
     return record
 
 

@@ -1,44 +1,71 @@
 """Whole records: turns, Alpaca's fields or a prompt with its completion, and what stands beside them."""
 
-from collections.abc import Mapping
+import math
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from snugbatch.chat.contents import Conversation
+from snugbatch.chat.contents import Conversation, Message, function_of
 from snugbatch.core.problems import BadRecordError, quote
 from snugbatch.dialects.dialogues.parts import dialect_note
-from snugbatch.dialects.dialogues.turns import read_turns
-from snugbatch.inputs.records import Record, from_json
+from snugbatch.dialects.dialogues.turns import UNTRAINED, read_turns
+from snugbatch.inputs.records import Record, Scope, from_json
 
 #: The names under which a record keeps its turns.
 TURN_FIELDS = ("messages", "conversations", "conversation")
 ALPACA_ANSWERS = ("output", "response")
+ANSWER_KEYS = (*ALPACA_ANSWERS, "completion", "answer", "chosen", "rejected", "preferred_output")
+PROMPT_KEYS = ("prompt", "question", "instruction", "input", "context", "history", "system", "system_prompt")
+#: What some convention puts beside a dialogue, to be a part of it or to change its loss.
+BESIDE_DIALOGUES = frozenset(
+    (
+        *("system_message", "system_instruction", "documents", "objects", "reasoning", "reasoning_content", "thinking"),
+        *("label", "labels", "kto_tag", "loss_mask", "mask", "train", "trainable", "enable_thinking", "margin"),
+    )
+)
+#: All that makes a sample in some convention.
+SAMPLE_KEYS = frozenset((*TURN_FIELDS, *ANSWER_KEYS, *PROMPT_KEYS, "text", "tokens", "input_ids"))
+
+_DIALOGUE_KEYS = SAMPLE_KEYS - {"tokens"} | BESIDE_DIALOGUES
+_SPELT_TURNS = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from|value)["']\s*:""")
+_SENTENCE_BYTES = 60
 
 
 def is_turns(value: Any) -> bool:
     return isinstance(value, list | tuple) and bool(value) and isinstance(value[0], Mapping)
 
 
-def as_turns(value: Any, name: str, role: str) -> list[Any]:
-    """From text, one turn, or a list of them."""
-    if isinstance(value, str):
-        return [{"role": role, "content": value}]
-    if isinstance(value, Mapping):
-        return [value]
-    if isinstance(value := from_json(value), list | tuple):
-        return list(value)
-    raise BadRecordError(f"{quote(name)} is {quote(value)}; it must be text or a list of messages")
+def take_parsed(record: Record, name: str) -> Any:
+    """Text, a turn or turns. An answer may itself be JSON text, so only that of turns is parsed."""
+    value = record.take(name)
+    if not isinstance(value, str):
+        return value.tolist() if getattr(value, "dtype", None) == "O" else value  # pandas gives lists as arrays.
+    parsed = from_json(value)
+    if parsed is value and (_SPELT_TURNS.match(value) or (name in TURN_FIELDS and value.startswith(("[", "{")))):
+        raise BadRecordError(
+            f"{quote(name)} is {quote(value)}, which is cut off or is no JSON; save the records as JSON Lines"
+        )
+    first = parsed[0] if is_turns(parsed) else parsed
+    is_turn = isinstance(first, Mapping) and ({"role", "content"} <= first.keys() or {"from", "value"} <= first.keys())
+    return parsed if is_turn or name in TURN_FIELDS else value
 
 
-def prompt_turns(record: Record) -> list[Any]:
+def take_turns(record: Record, name: str, role: str) -> list[Message]:
+    """From one turn, a list of them, or a text that is spoken in that role."""
+    value = take_parsed(record, name)
+    if not isinstance(value, Mapping | list | tuple):
+        return [] if value is None else [{"role": role, "content": text_of(record, name)}]
+    return read_turns(record, name, [value] if isinstance(value, Mapping) else value)
+
+
+def prompt_turns(record: Record) -> list[Message]:
     """The turns before an answer that has a field of its own, in whichever convention the record has them."""
-    if name := record.first(*TURN_FIELDS):
-        return as_turns(from_json(record.take(name)), name, "user")
-    if record.first("instruction"):
+    if record.first("instruction") and not record.first(*TURN_FIELDS):
         return alpaca_prompt(record)
-    return as_turns(record.take("prompt") or [], "prompt", "user")
+    return take_turns(record, record.first(*TURN_FIELDS, "prompt", "question") or "", "user")
 
 
-def alpaca_prompt(record: Record) -> list[Any]:
+def alpaca_prompt(record: Record) -> list[Message]:
     record.notes.add(dialect_note("Alpaca"))
     history = from_json(record.take("history")) or []
     if not isinstance(history, list | tuple):
@@ -52,7 +79,18 @@ def alpaca_prompt(record: Record) -> list[Any]:
         else:
             raise BadRecordError(f"'history' holds {quote(entry)}; it must be a list of [prompt, answer] pairs")
     texts = (text_of(record, "instruction"), text_of(record, "input", "context"))
-    return [*turns, {"role": "user", "content": "\n".join(filter(None, texts))}]
+    return [*read_turns(record, "history", turns), {"role": "user", "content": "\n".join(filter(None, texts))}]
+
+
+def dialogue_scope(record: Record, messages: list[Message]) -> Scope:
+    """Any text may be what a dialogue lacks. Beside a prompt and an answer in plain text, a sentence may be a part."""
+    has_prompt = any(message["role"] == "user" and message.get("content") for message in messages)
+    if not has_prompt or messages[-1]["role"] == "user":
+        least_text: float = 1
+    else:
+        is_flat = not record.first(*TURN_FIELDS) and isinstance(record.peek(record.first(*ANSWER_KEYS) or ""), str)
+        least_text = _SENTENCE_BYTES if is_flat else math.inf
+    return Scope(messages, _DIALOGUE_KEYS, is_dialogue=True, has_structure=True, least_text=least_text)
 
 
 def text_of(record: Record, *names: str) -> str:
@@ -65,13 +103,14 @@ def text_of(record: Record, *names: str) -> str:
     return str(value)
 
 
-def read_conversation(record: Record, turns: Any, prompt: Any = ()) -> Conversation:
+def read_conversation(record: Record, turns: list[Message], prompt: Sequence[Message] = ()) -> Conversation:
     """`turns` after a `prompt` that carries no loss, with the record's system prompt, tools and options."""
-    messages, weightless = read_turns(turns, record.notes)
-    if prompt:
-        before, _ = read_turns(prompt, record.notes)
-        messages, weightless = before + messages, {*range(len(before)), *(len(before) + turn for turn in weightless)}
-    if len(record.read) == len(record.fields):
+    messages, weightless = [*prompt, *turns], set(range(len(prompt)))
+    for number, message in enumerate(messages):
+        if UNTRAINED in message:
+            messages[number] = {key: value for key, value in message.items() if key != UNTRAINED}
+            weightless.add(number)
+    if len(record.fields) == 1:
         return Conversation(messages, None, frozenset(weightless))
     if system := text_of(record, "system", "system_prompt"):
         if not messages or messages[0]["role"] != "system":
@@ -82,7 +121,18 @@ def read_conversation(record: Record, turns: Any, prompt: Any = ()) -> Conversat
     if not isinstance(options, Mapping):
         raise BadRecordError(f"'chat_template_kwargs' is {quote(options)}; it must be an object")
     options = {name: value for name, value in options.items() if value is not None}
-    return Conversation(messages, _read_tools(record), frozenset(weightless), options)
+    if (tools := _read_tools(record)) and messages and _lists_tools(messages[0], tools):
+        raise BadRecordError(
+            "the system turn lists the tools already, and the chat template would list them again; pass"
+            f" ignore=[{record.first('tools', 'functions')!r}] (--ignore)"
+        )
+    return Conversation(messages, tools, frozenset(weightless), options)
+
+
+def _lists_tools(message: Message, tools: list[dict[str, Any]]) -> bool:
+    text = message.get("content", "") if message["role"] in ("system", "developer") else ""
+    named = re.findall(r"""["']name["']:\s*["']([^"']+)""", text)
+    return any(function_of(tool).get("name") in named for tool in tools)
 
 
 def _read_tools(record: Record) -> Any:
@@ -95,4 +145,11 @@ def _read_tools(record: Record) -> Any:
     tools = [from_json(tool) for tool in tools] if isinstance(tools, list | tuple) else [tools]
     if not all(isinstance(tool, dict) and isinstance(tool.get("function") or {}, dict) for tool in tools):
         raise BadRecordError(f"the tools are {quote(tools)}; each must be a JSON object that describes a function")
-    return [{"type": "function", "function": tool} if is_bare and "function" not in tool else tool for tool in tools]
+    is_bare = is_bare or any("input_schema" in tool for tool in tools)
+    return [_wrapped(tool) if is_bare and "function" not in tool else tool for tool in tools]
+
+
+def _wrapped(tool: dict[str, Any]) -> dict[str, Any]:
+    """In OpenAI's form. Anthropic has another name for the parameters."""
+    function = {"parameters" if key == "input_schema" else key: value for key, value in tool.items()}
+    return {"type": "function", "function": function}

@@ -1,14 +1,19 @@
 """One turn of OpenAI's, ShareGPT's or LLaMA-Factory's, as a `Message`."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Sequence
+from itertools import groupby
 from typing import Any
 
-from snugbatch.chat.contents import Message
+from snugbatch.chat.contents import Message, function_of
 from snugbatch.chat.forms import REASONING_KEYS
 from snugbatch.core.findings import DOUBTED
 from snugbatch.core.problems import BadRecordError, quote
-from snugbatch.dialects.dialogues.parts import Notes, dialect_note, read_call, read_parts
-from snugbatch.inputs.records import from_json
+from snugbatch.dialects.dialogues.parts import IMAGE_PARTS, RESULT_PARTS, dialect_note, read_calls, read_parts
+from snugbatch.inputs.records import Record, is_empty
+
+#: A message has this key if its weight is 0.
+UNTRAINED = "<untrained>"
 
 _ROLES = {
     **{role: role for role in ("system", "developer", "user", "assistant", "tool", "ipython")},
@@ -18,104 +23,139 @@ _ROLES = {
     **dict.fromkeys(("function_call", "tool_call"), "call"),
 }
 _PLAIN_ROLES = ("user", "assistant", "system")
-_WEIGHT_KEYS = ("weight", "loss_weight", "loss", "train", "training")
-_FRACTION = "a turn's weight is neither 0 nor 1 in {n record}, and counts as 1; repeat records to weigh them"
+_OWN_KEYS = ("role", "content", UNTRAINED, IMAGE_PARTS, RESULT_PARTS)
+_WEIGHT_KEYS = ("weight", "loss_weight", "loss", "train", "training", "trainable")
 _NOT_THE_ASSISTANTS = "a turn that is not the assistant's has a weight in {n record}, but carries no loss; set it to 0"
+_WRAPPED_RESULT = re.compile(r"<tool_response>\s*(.*?)\s*</tool_response>", re.DOTALL)
 
 
-def read_turns(turns: Any, notes: Notes) -> tuple[list[Message], set[int]]:
-    """The messages, and the numbers of those whose weight is 0."""
+def read_turns(record: Record, name: str, turns: Sequence[Any]) -> list[Message]:
+    """The turns that lay under that name in the record."""
     messages: list[Message] = []
-    untrained = set()
+    has_results = False
     for number, turn in enumerate(turns):
         if type(turn) is dict and len(turn) == 2 and type(turn.get("content")) is str:  # noqa: SIM102
             if turn.get("role") in _PLAIN_ROLES:
                 messages.append(turn)
                 continue
-        message, trained = _read_turn(turn, f"message {number}", notes)
-        if message["role"] == "call":  # Calls are a part of the assistant's turn, though ShareGPT gives them their own.
-            message["role"] = "assistant"
-            if messages and messages[-1]["role"] == "assistant" and trained != (len(messages) - 1 in untrained):
+        for message in _read_turn(record.enter(name, turn), f"message {number}"):
+            has_results |= message["role"] == "tool"
+            if message["role"] != "call":
+                messages.append(message)
+            elif messages and _continues(messages[-1], message):
                 calls = messages[-1].get("tool_calls", []) + message["tool_calls"]
-                if message.keys() == {"role", "tool_calls"}:
-                    messages[-1] = {**messages[-1], "tool_calls": calls}
-                    continue
-        if not trained:
-            untrained.add(len(messages))
-        messages.append(message)
-    return messages, untrained
+                messages[-1] = {**messages[-1], "tool_calls": calls}
+            else:
+                messages.append({**message, "role": "assistant"})
+    return _in_order_of_calls(messages) if has_results else messages
 
 
-def _read_turn(turn: Any, place: str, notes: Notes) -> tuple[Message, bool]:
-    # Arrow gives each message every key that any has, as null.
-    message = {key: value for key, value in turn.items() if value is not None} if isinstance(turn, Mapping) else {}
-    if "role" not in message and "from" in message:
-        notes.add(dialect_note("ShareGPT"))
-        names = {"from": "role", "value": "content"}
-        message = {names.get(key, key): value for key, value in message.items()}
-    if "role" not in message:
-        raise BadRecordError(f"{place} is {quote(turn)}; it must have a 'role' and a 'content', or 'from' and 'value'")
-    if (role := _ROLES.get(str(message["role"]).strip().lower())) is None:
+def _continues(before: Message, call: Message) -> bool:
+    """Calls are a part of the assistant's turn, though ShareGPT gives them their own."""
+    has_only_calls = call.keys() <= {"role", "tool_calls", UNTRAINED}
+    return before["role"] == "assistant" and has_only_calls and (UNTRAINED in before) == (UNTRAINED in call)
+
+
+def _read_turn(turn: Record, place: str) -> list[Message]:
+    """One message, or several if it holds several results."""
+    if (speaker := turn.take("role", "from")) is None:
         raise BadRecordError(
-            f"{place} has the unknown role {quote(message['role'])}; use system, user, assistant or tool"
+            f"{place} is {quote(turn.value)}; it must have a 'role' and a 'content', or 'from' and 'value', so name"
+            " its keys as in rename={'messages.speaker': 'messages.role'} (--rename)"
         )
-    message["role"] = role
-    if len(message) == 2 and role != "call" and type(message.get("content")) is str:
-        return message, True
-    trained = _take_weight(message, place, notes)
-    _gather_calls(message, place, notes)
-    _gather_reasoning(message, place)
-    if not isinstance(message.get("content", ""), str):
-        message |= read_parts(message, place, notes)
-        message = {key: value for key, value in message.items() if value is not None}
-    if not message.keys() & {"content", "tool_calls", "reasoning_content"}:
+    if "from" in turn.read:
+        turn.notes.add(dialect_note("ShareGPT"))
+    if (role := _ROLES.get(str(speaker).strip().lower())) is None:
+        raise BadRecordError(f"{place} has the unknown role {quote(speaker)}; use system, user, assistant or tool")
+    message = {"role": role, "content": turn.take("content", "value")}
+    if len(turn.fields) == 2 and role in _PLAIN_ROLES and type(message["content"]) is str:
+        return [message]
+    message |= {key: turn.take(key) for key in ("name", "tool_call_id")}
+    message[UNTRAINED] = _is_untrained(turn, role, place) or None
+    _gather_reasoning(message, turn, place)
+    _gather_calls(message, turn, place)
+    if not isinstance(message["content"], str | None):
+        message |= read_parts(message, turn, turn.first("content", "value") or "", place)
+    # The chat template may know the other keys. Arrow gives each turn every key that any has, as null.
+    others = {key: value for key, value in turn.fields.items() if key not in turn.read and key not in _OWN_KEYS}
+    message = {key: value for key, value in (message | others).items() if value is not None}
+    results = message.pop(RESULT_PARTS, [])
+    if not message.keys() & {"content", "tool_calls", "reasoning_content"} and not results:
         raise BadRecordError(f"{place} has no 'content', only {', '.join(map(quote, message))}; give it its text")
     if role not in ("assistant", "call") and ("tool_calls" in message or message.get("reasoning_content")):
         raise BadRecordError(f"{place} has calls or reasoning, but the role {quote(role)}; give them to the assistant")
     if not all(isinstance(response, dict) for response in message.get("tool_responses", ())):
         raise BadRecordError(f"the 'tool_responses' of {place} must be a list of objects")
-    return message, trained
+    if results:
+        if role not in ("user", "tool"):
+            raise BadRecordError(f"{place} has a tool's result, but the role {quote(role)}; give it a turn of its own")
+        return [*results, message] if not is_empty(message.get("content")) else results
+    return _unwrapped(message, place) if role == "tool" else [message]
 
 
-def _take_weight(message: Message, place: str, notes: Notes) -> bool:
-    weights = [message.pop(key) for key in _WEIGHT_KEYS if key in message]
+def _is_untrained(turn: Record, role: str, place: str) -> bool:
+    weights = [weight for key in _WEIGHT_KEYS if (weight := turn.take(key)) is not None]
     for weight in weights:
-        if not (isinstance(weight, int | float) and weight >= 0):
-            raise BadRecordError(f"the weight of {place} is {quote(weight)}; it must be 0 or 1")
-        if weight and message["role"] not in ("assistant", "call"):
-            notes.add((DOUBTED, _NOT_THE_ASSISTANTS))
-        elif weight not in (0, 1):
-            notes.add((DOUBTED, _FRACTION))
-    return all(weights)
+        if not (isinstance(weight, int | float) and weight in (0, 1)):
+            raise BadRecordError(
+                f"the weight of {place} is {quote(weight)}, but a turn carries full loss or none; make it 0 or 1, as"
+                " with convert= (--convert)"
+            )
+        if weight and role not in ("assistant", "call"):
+            turn.notes.add((DOUBTED, _NOT_THE_ASSISTANTS))
+    return not all(weights)
 
 
-def _gather_calls(message: Message, place: str, notes: Notes) -> None:
-    given = [message.pop("tool_calls", ""), message.pop("function_call", "")]
-    if given[1]:
-        notes.add(dialect_note("OpenAI's older calls"))
-    calls = []
-    for value, is_flat_kept in zip(given, (True, False), strict=True):
-        calls += _calls(value, place, is_flat_kept)
+def _gather_calls(message: Message, turn: Record, place: str) -> None:
+    if turn.peek("function_call"):
+        turn.notes.add(dialect_note("OpenAI's older calls"))
+    calls = [call for key in ("tool_calls", "function_call") for call in read_calls(turn, key, turn.take(key), place)]
     if message["role"] == "call":
-        text = message.pop("content", "")
+        text, message["content"] = message["content"], None
         if isinstance(text, str) and text.lstrip().startswith("<think>") and "</think>" in text:
             thought, _, text = text.lstrip().removeprefix("<think>").partition("</think>")
             message["reasoning_content"] = thought.strip()
-        calls += _calls(text, place, is_flat_kept=False)
+        calls += read_calls(turn, turn.first("content", "value") or "", text, place)
     if calls:
         message["tool_calls"] = calls
     elif message["role"] == "call":
         raise BadRecordError(f"{place} is a call, but is empty; remove it")
 
 
-def _calls(value: Any, place: str, is_flat_kept: bool) -> list[dict[str, Any]]:
-    value = from_json(value) or []
-    return [read_call(call, place, is_flat_kept) for call in (value if isinstance(value, list | tuple) else [value])]
-
-
-def _gather_reasoning(message: Message, place: str) -> None:
-    given = [message.pop(key) for key in REASONING_KEYS if key in message]
+def _gather_reasoning(message: Message, turn: Record, place: str) -> None:
+    given = [text for key in REASONING_KEYS if (text := turn.take(key)) is not None]
     if not all(isinstance(text, str) for text in given) or len(set(given) - {""}) > 1:
         raise BadRecordError(f"the reasoning of {place} is {', '.join(map(quote, given))}; it must be one text")
     if given:
         message["reasoning_content"] = max(given)
+
+
+def _unwrapped(result: Message, place: str) -> list[Message]:
+    """The results without Hermes's tags, since the chat template writes its own."""
+    if "<tool_response>" not in result["content"]:
+        return [result]
+    if _WRAPPED_RESULT.sub("", result["content"]).strip():
+        raise BadRecordError(f"{place} has text beside its <tool_response>; remove the tags, which a template adds")
+    return [{**result, "content": text} for text in _WRAPPED_RESULT.findall(result["content"])]
+
+
+def _in_order_of_calls(messages: list[Message]) -> list[Message]:
+    """Most templates write neither id nor name, so only its place says which call a result answers."""
+    ordered: list[Message] = []
+    for is_result, group in groupby(messages, lambda message: message["role"] == "tool"):
+        run = list(group)
+        calls = ordered[-1].get("tool_calls", []) if is_result and ordered else []
+        ordered += _sorted_by(calls, run) if len(calls) > 1 else run
+    return ordered
+
+
+def _sorted_by(calls: list[dict[str, Any]], results: list[Message]) -> list[Message]:
+    ids, names = [call.get("id") for call in calls], [function_of(call)["name"] for call in calls]
+    for asked, key in ((ids, "tool_call_id"), (names, "name")):
+        answered = [result.get(key) for result in results]
+        if all(asked.count(own) == 1 for own in answered) and None not in answered:
+            if sorted(map(asked.index, answered)) != list(range(len(results))):
+                fault = f"the calls {quote(asked)} have results only for {quote(answered)}"
+                raise BadRecordError(f"{fault}; give each call one result")
+            return sorted(results, key=lambda result: asked.index(result[key]))
+    return results

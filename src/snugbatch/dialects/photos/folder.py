@@ -95,7 +95,7 @@ class PhotoFolder:
         return columns
 
     def _has_caption(self, columns: Mapping[str, Any]) -> bool:
-        return Record(columns).first(*self._caption_keys) is not None
+        return Record(self._reading.edits.preview(columns)).first(*self._caption_keys) is not None
 
     def _gives_caption(self, row: Row, has_notes: bool, found: Findings) -> bool:
         if row.gives_way and has_notes:

@@ -46,7 +46,7 @@ def metadata_rows(
         file, start = folder.file(path), posixpath.dirname(path)
         rows = defaultdict(list)
         for entry in entries_of(open_file(file, replace(reading, keys=FILE_KEYS)), found):
-            written = Record(entry.record).take(*FILE_KEYS)
+            written = Record(reading.edits.preview(entry.record)).take(*FILE_KEYS)
             if isinstance(entry.record, BadRecordError):
                 found.problems.error(file.name, entry.line + entry.record.lines_in, str(entry.record))
             elif isinstance(written, str) and written.strip():
