@@ -1,7 +1,9 @@
 """Speech and cached latents."""
 
+import itertools
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 
 import numpy as np
 import soundfile
@@ -18,6 +20,17 @@ def padded(clips: list[np.ndarray]) -> np.ndarray:
     return block
 
 
+def clip_paths(manifest: Path) -> list[Path]:
+    return [manifest.parent / json.loads(line)["audio_filepath"] for line in manifest.read_text().splitlines()]
+
+
+def epoch_table(seconds: Mapping[str, float], sound: float) -> Table:
+    table = Table(["", "ms an epoch", "times real time", "times as long as snugbatch"])
+    for name, own in seconds.items():
+        table.add(name, f"{own * 1000:.0f}", f"{sound / own:,.0f}", f"{own / seconds['snugbatch']:.1f}")
+    return table
+
+
 def speech_epoch() -> Table:
     import torch
     from lhotse import CutSet, Recording
@@ -25,7 +38,7 @@ def speech_epoch() -> Table:
 
     torch.set_num_threads(1)
     manifest = data("speech/manifest.jsonl")
-    paths = [manifest.parent / json.loads(line)["audio_filepath"] for line in manifest.read_text().splitlines()]
+    paths = clip_paths(manifest)
     cuts = [Recording.from_file(path).to_cut() for path in paths]
     with scratch(0.1) as folder:
         store = sb.Records.build(manifest, folder, fields={"audio": sb.fields.Audio()})
@@ -43,9 +56,65 @@ def speech_epoch() -> Table:
             agree(all(np.array_equal(*pair) for pair in zip(epoch(), ours(), strict=True)), name)
         seconds = race({name: lambda epoch=epoch: sum(map(len, epoch())) for name, epoch in runners.items()}, rounds=7)
         sound = store.summary()["audio_seconds"]
-    table = Table(["", "ms an epoch", "times real time", "times as long as snugbatch"])
+    return epoch_table(seconds, sound)
+
+
+def speech_speed() -> Table:
+    import torch
+    from lhotse import CutSet, Recording
+    from lhotse.dataset.collation import collate_audio
+
+    torch.set_num_threads(1)
+    manifest, speeds = data("speech/manifest.jsonl"), np.array([0.9, 1.0, 1.1])
+    cuts = [Recording.from_file(path).to_cut() for path in clip_paths(manifest)]
+    with scratch(0.1) as folder:
+        stored = sb.Records.build(manifest, folder, fields={"audio": sb.fields.Audio()}).sizes()
+
+        def ours() -> Iterator[np.ndarray]:
+            loader = sb.Loader(sb.Records(folder, speed=speeds), sb.Padded("60s"), workers=0)
+            return (batch["audio"] for batch in loader)
+
+        # lhotse gets the same batches at the same speeds, with its cuts made beforehand.
+        plan = sb.plan(sb.Records(folder, speed=speeds), sb.Padded("60s"))
+        drawn = speeds[abs(stored[:, None] / speeds - plan.sizes.reshape(-1, 1)).argmin(axis=1)].tolist()
+        cuts = [cut if speed == 1 else cut.perturb_speed(speed) for cut, speed in zip(cuts, drawn, strict=True)]
+        batches = [CutSet.from_cuts(cuts[i] for i in batch.indices) for batch in plan.batches()]
+        runners = {"snugbatch": ours, "lhotse": lambda: (collate_audio(batch)[0].numpy() for batch in batches)}
+        for first, second in zip(*(epoch() for epoch in runners.values()), strict=True):
+            width = min(first.shape[1], second.shape[1])
+            agree(np.corrcoef(first[:, :width].ravel(), second[:, :width].ravel())[0, 1] > 0.99, "the resampled clips")
+        seconds = race({name: lambda epoch=epoch: sum(map(len, epoch())) for name, epoch in runners.items()}, rounds=7)
+    return epoch_table(seconds, stored.sum() / 16_000)
+
+
+def speech_segments() -> Table:
+    """One MP3 of all the clips, cut into equal segments."""
+    sound = np.concatenate([soundfile.read(path)[0] for path in clip_paths(data("speech/manifest.jsonl"))])
+    count = 239
+    length = len(sound) // count
+    with scratch(0.5) as folder:
+        soundfile.write(path := folder / "long.mp3", sound, 16_000)
+        cuts = [{"audio": str(path), "offset": n * length / 16_000, "duration": length / 16_000} for n in range(count)]
+        stores = (folder / str(number) for number in itertools.count())
+
+        def build(records: list[dict]) -> sb.Records:
+            return sb.Records.build(records, next(stores), fields={"audio": sb.fields.Audio()}, jobs=1)
+
+        def by_hand() -> sb.Records:
+            clips = soundfile.read(path, dtype="float32")[0][: count * length].reshape(count, length)
+            return build([{"audio": {"array": clip, "sampling_rate": 16_000}} for clip in clips])
+
+        runners = {
+            "239 segments": lambda: build(cuts),
+            "decoding once, and building from the arrays": by_hand,
+            "the recording as one sample": lambda: build([{"audio": str(path)}]),
+        }
+        pairs = zip(build(cuts), by_hand(), strict=True)
+        agree(all(np.allclose(ours["audio"], theirs["audio"], atol=1e-6) for ours, theirs in pairs), "the segments")
+        seconds = race(runners, rounds=7)
+    table = Table(["", "ms", "the segments take"])
     for name, own in seconds.items():
-        table.add(name, f"{own * 1000:.0f}", f"{sound / own:,.0f}", f"{own / seconds['snugbatch']:.1f}")
+        table.add(name, f"{own * 1000:.0f}", f"{seconds['239 segments'] / own:.2f} times as long")
     return table
 
 
@@ -103,4 +172,4 @@ def latents_epoch() -> Table:
 
 
 if __name__ == "__main__":
-    run({"speech_epoch": speech_epoch, "speech_padding": speech_padding, "latents_epoch": latents_epoch})
+    run({own.__name__: own for own in (speech_epoch, speech_speed, speech_segments, speech_padding, latents_epoch)})

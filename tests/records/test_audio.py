@@ -142,8 +142,13 @@ def test_an_mp3_that_does_not_state_its_length_is_read_whole_or_refused(tmp_path
 def test_each_fault_of_a_record_is_named_in_one_pass(tmp_path):
     cases = {
         "'a.wav' lasts 1.00 s, but the duration is 1000;": {"duration": 1000},
-        "lasts 1.00 s, but offset and duration end at 1.25;": {"offset": 0.5, "duration": 0.75},
-        "lasts 1.00 s, so the offset 1 is past its end": {"offset": 1},
+        "lasts 1.00 s, so the stretch from 0.5 to 1.25 s is past its end": {"offset": 0.5, "duration": 0.75},
+        "lasts 1.00 s, so the stretch from 1 s is past its end": {"offset": 1},
+        "the end 0.2 is not after the start 0.5": {"start": 0.5, "end": 0.2},
+        "the times {'offset': 0.1, 'start': 0.2} differ": {"offset": 0.1, "start": 0.2},
+        "cut from 0 to 0.9, but the duration is 0.5": {"start": 0, "end": 0.9, "duration": 0.5},
+        "has no channel 1: it has 1, numbered from 0": {"channel": 1},
+        "the channel 'BBC' is no number": {"channel": "BBC"},
         "the offset -1 is not a time in seconds": {"offset": -1},
         "the duration '0:01' is not a time in seconds": {"duration": "0:01"},
         "the duration 0 is not a time": {"duration": 0},
@@ -162,11 +167,9 @@ def test_each_fault_of_a_record_is_named_in_one_pass(tmp_path):
     assert [text for line, text in enumerate(cases, 1) if text not in found[line]] == []
 
 
-def test_sound_that_a_duration_leaves_out_and_silence_are_warned_of(tmp_path):
-    records = [{"audio": "a.wav", "duration": 0.5}] * 2 + [{"audio": "a.wav", "duration": 0.5, "offset": 0}]
-    with pytest.warns(UserWarning, match="(?s)1.00 s, and its duration is 0.5, so the rest .* 2 records.*pure silence"):
-        data = build(tmp_path, [*records, {"audio": "b.wav"}], {"a.wav": encoded(chirp(1)), "b.wav": encoded([0.0])})
-    assert data.sizes().tolist() == [8000, 8000, 8000, 1]
+def test_silence_is_warned_of(tmp_path):
+    with pytest.warns(UserWarning, match="'b.wav' is pure silence"):
+        assert len(build(tmp_path, [{"audio": "b.wav"}], {"b.wav": encoded([0.0])})) == 1
 
 
 def test_a_clip_past_the_limit_is_refused_from_its_header_and_a_stretch_of_it_is_not(tmp_path):
@@ -188,15 +191,15 @@ def test_a_changed_clip_is_noticed_and_the_store_needs_no_clip(tmp_path):
 @pytest.mark.parametrize("budget", ["3s", {"audio": "3000ms"}, ("0.05min", None), {"audio": 3 * RATE}])
 def test_a_cap_may_be_a_time(speech, budget):
     data = pickle.loads(pickle.dumps(sb.Mix([speech.select(range(10)), speech.select(range(10, 20))])))
-    loader = sb.Loader(data, sb.Padded(budget, max_length="1.5s", overlong="truncate"))
+    loader = sb.Loader(data, sb.Padded(budget, max_length="1.5s", overlong="skip"))
     assert (loader.strategy.budget, loader.strategy.max_length) == ((3 * RATE, None), (24_000, None))
     seen = []
     for batch in loader:
         assert batch["audio"].dtype == np.float32 and batch["audio"].size <= 3 * RATE
         for row, length, index in zip(batch["audio"], batch["audio_lengths"], batch["indices"], strict=True):
-            assert row[:length].tolist() == speech[index]["audio"][:24_000].tolist() and not row[length:].any()
+            assert row[:length].tolist() == speech[index]["audio"].tolist() and not row[length:].any()
             seen.append(index)
-    assert sorted(seen) == list(range(20))
+    assert sorted(seen) == list(range(15))
 
 
 def test_overlong_sound_is_named_in_seconds(speech):
@@ -207,9 +210,21 @@ def test_overlong_sound_is_named_in_seconds(speech):
 
 
 @pytest.mark.parametrize("limit", ["1.5s", {"labels": 15}])
-def test_cutting_a_clip_or_its_transcript_is_a_warning(speech, limit):
-    with pytest.warns(sb.DataWarning, match="leaves 5 clips with a transcript that no longer matches, .*<records>:16"):
-        sb.plan(speech, sb.Padded("9s", max_length=limit, overlong="truncate"))
+def test_cutting_a_clip_or_its_transcript_is_refused(speech, limit):
+    for make in (sb.Loader, lambda data, strategy: list(sb.Stream({"speech": data}, [sb.Phase(4, strategy)]))):
+        with pytest.raises(ValueError, match=r"sound and transcript would no longer match; .* overlong='skip'"):
+            make(speech, sb.Padded("9s", max_length=limit, overlong="truncate"))
+    with pytest.raises(sb.DataError) as caught:
+        sb.Loader(speech, sb.Padded("9s", max_length=limit))
+    assert "truncate" not in str(caught.value)
+    loader = sb.Loader(speech, sb.Padded("9s", max_length=limit, overlong="skip"))
+    assert sorted(index for batch in loader for index in batch["indices"]) == list(range(15))
+
+
+def test_sound_without_a_transcript_may_be_truncated(tmp_path):
+    data = build(tmp_path, [{"audio": encoded(chirp(1))}])
+    [batch] = sb.Loader(data, sb.Padded("9s", max_length="0.5s", overlong="truncate"))
+    assert np.array_equal(batch["audio"][0], data[0]["audio"][:8000])
 
 
 def test_whispers_decoder_gets_the_tokenizers_ids_with_one_start_token(tmp_path):
@@ -244,17 +259,13 @@ def test_whispers_tokenizer_without_a_language_and_a_task_is_a_warning(tmp_path)
     assert sample["labels"].tolist() == [50362, 0] and not any("Whisper" in str(each.message) for each in caught)
 
 
-def test_a_stream_warns_once_of_what_truncation_costs(speech):
-    phases = [sb.Phase(4, sb.Padded("9s", max_length="1.95s", overlong="truncate"))] * 3
-    with pytest.warns(sb.DataWarning, match=r"alone, truncation leaves 1 clip .*:20 .sample 9 of 'late'") as caught:
-        list(sb.Stream({"late": speech.select(range(10, 20))}, phases))
-    assert len(caught) == 1
+def test_floats_on_the_scale_of_whole_numbers_are_refused(tmp_path):
+    def records(*peaks):
+        return [{"audio": {"array": [0.0, peak], "sampling_rate": RATE}} for peak in peaks]
 
-
-def test_floats_on_the_scale_of_whole_numbers_are_a_warning(tmp_path):
-    records = [{"audio": {"array": [0.0, peak], "sampling_rate": RATE}} for peak in (1.5, 20_000.0)]
-    with pytest.warns(sb.DataWarning, match=":2: .*the clip reaches 20,000, as in 1 record in all"):
-        build(tmp_path, records)
+    [(line, message)] = faults(tmp_path, records(1.5, 16_384.0)).items()
+    assert line == 2 and "reaches 16,384" in message and "divide 16-bit samples by 32,768" in message
+    assert build(tmp_path, records(16_384 / 32_768))[0]["audio"].tolist() == [0, 0.5]
 
 
 def test_sound_does_not_mix_with_an_array_of_its_name(speech, tmp_path):

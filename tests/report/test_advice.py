@@ -206,26 +206,17 @@ def test_a_higher_max_crop_leaves_fewer_images_alone_as_advised():
     assert "would hold one image" in tight.html and "would hold one image" not in loose.html
 
 
-def test_a_cut_clip_is_said_to_spoil_its_transcript(tmp_path, cli):
-    clips = [{"audio": {"array": np.zeros(length), "sampling_rate": 8000}, "labels": "hi"} for length in (4000, 12_000)]
-    fields = {"audio": sb.fields.Audio(sample_rate=8000), "labels": sb.fields.Text(tokenizer="bytes")}
-    data, page = sb.Records.build(clips, tmp_path / "store", fields=fields), tmp_path / "report.html"
-    ran = cli("plan", data.path, "--budget", "1s", "--overlong", "truncate", "--html", page)
-    assert "1 of those have a transcript that no longer matches" in ran.out
-    assert "no longer matches" in page.read_text("utf-8")
-
-
 def test_sound_is_listed_and_advised_in_seconds(tmp_path, show, cli):
-    clips = [{"audio": {"array": np.ones(length), "sampling_rate": 8000}, "labels": "hi"} for length in (4000, 12_000)]
-    fields = {"audio": sb.fields.Audio(sample_rate=8000), "labels": sb.fields.Text(tokenizer="bytes")}
+    clips = [{"audio": {"array": np.ones(length), "sampling_rate": 8000}} for length in (4000, 12_000)]
+    fields = {"audio": sb.fields.Audio(sample_rate=8000)}
     data = sb.Records.build(clips, tmp_path / "store", fields=fields)
-    strategy = sb.Padded((9001, None), overlong="truncate")
+    strategy = sb.Padded(9001, overlong="truncate")
     page = show(sb.Report(data, strategy).html)
-    assert all(words in page.inner_text("main") for words in ("1.50 s / 2", "loses 0.37 s", "losing 0.37 s"))
-    assert advised_flags(page, "overlong") == ["--budget", "2s,none"]
+    assert all(words in page.inner_text("main") for words in ("1.50 s", "loses 0.37 s", "losing 0.37 s"))
+    assert advised_flags(page, "overlong") == ["--budget", "2s"]
     assert "truncated" not in cli("plan", data.path, *advised_flags(page, "overlong")).out
     _program, *words = shlex.split(page.inner_text("#command"))
-    assert "1.1251s,none" in words and "budget=('1.1251s', None)" in cli(*words).out
+    assert "1.1251s" in words and "budget='1.1251s'" in cli(*words).out
     assert json.loads(cli(*words, "--json").out)["tokens_cut"] == 12_000 - 9001
     page = show(sb.Report.from_stream(sb.Stream({"speech": data}, [sb.Phase(2, strategy)])).html)
-    assert "1.50 s / 2" in page.inner_text("main") and advised_flags(page, "overlong") == ["--budget", "2s,none"]
+    assert "1.50 s" in page.inner_text("main") and advised_flags(page, "overlong") == ["--budget", "2s"]

@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Self
 
+from snugbatch import fields as own_fields
 from snugbatch.building.options import BuildOptions, takes_build_options
 from snugbatch.core.files import local_path
 from snugbatch.core.types import Batch, Document, StrPath
-from snugbatch.datasets.base import BaseDataset, Cost, truncation_cost
+from snugbatch.datasets.base import BaseDataset
 from snugbatch.datasets.stored import StoredDataset
 from snugbatch.datasets.wrapped import Collate, checked_collate, collated_by
 from snugbatch.fields import rows
@@ -14,7 +15,6 @@ from snugbatch.fields.base import Field
 from snugbatch.fields.ids import IdsReader
 from snugbatch.fields.registry import chosen_fields, class_of
 from snugbatch.planning.batch import BatchPlan
-from snugbatch.planning.plan import Plan
 from snugbatch.planning.strategies import Strategy
 from snugbatch.storage.remote import RemoteOptions
 from snugbatch.storage.store import Store
@@ -28,7 +28,8 @@ class Records(StoredDataset):
 
     A batch has each field by name, `NAME_lengths` for a padded one, `indices` and `loss_weights`. With `collate` it is
     instead what `collate(samples, batch_plan)` makes of the whole samples. `root` is where the images are now, if they
-    have moved since the build. Each further option goes to the fields that take it, as `flip` does to an `Image`.
+    have moved since the build. Each further option goes to the fields that take it, as `flip` does to an `Image`
+    and `speed` to an `Audio`.
 
     Records whose only size is a `Text`'s can be `Packed`, and their batches then have the keys of `Tokens`.
     """
@@ -63,11 +64,13 @@ class Records(StoredDataset):
         """Store samples of any fields in the folder `out`.
 
         Args:
-            inputs: files, folders, WebDataset tars, a Hugging Face dataset or an iterable of records.
+            inputs: files, folders, WebDataset tars, a Hugging Face dataset or an iterable of records; for sound, also
+                a folder in LJSpeech's, LibriSpeech's or Kaldi's layout.
             fields: what each sample is made of, by name.
             document: what one record of a plain text file is: a "line", a "paragraph" or the "file".
         """
         from snugbatch.building.account import warn_of_unlisted
+        from snugbatch.dialects.speech import as_corpus
         from snugbatch.inputs.opening import find_inputs
 
         shared = BuildOptions(**options)
@@ -76,6 +79,8 @@ class Records(StoredDataset):
             raise ValueError("fields is empty; name at least one, as in {'text': fields.Text(tokenizer='bytes')}")
         reading = shared.reading(out, document=document, keys=[field.key for field in chosen.values()], media=True)
         found = find_inputs(inputs, reading)
+        if any(isinstance(field, own_fields.Audio) for field in chosen.values()):
+            found = as_corpus(inputs, found, reading)
         data = cls._build(out, shared, inputs=found, fields={}, kept=chosen, options={"document": document})
         warn_of_unlisted(data._store)
         return data
@@ -115,16 +120,16 @@ class Records(StoredDataset):
         if self.size_columns:
             strategy = strategy.for_columns(self.size_columns, self.text_columns or self.size_columns, self._rates)
         if strategy.pads and strategy.overlong == "truncate":
-            for name in (name for name in self.text_columns if not self._readers[name].truncatable):
-                limit = strategy.length_limits(len(self.size_columns))[self.size_columns.index(name)]
-                if (data._readers[name].stored_sizes > limit).any():
-                    raise ValueError(f"{name} has no axis to truncate along; raise its limit, or pass overlong='skip'")
+            self._refuse_cuts(data, strategy.length_limits(len(self.size_columns)))
         return super()._fit(data, strategy)
 
-    def _costs(self, data: BaseDataset, plan: Plan) -> list[Cost]:
-        if not 0 < len(self._rates) < len(self.text_columns):
-            return []
-        return [truncation_cost(data, "cut_clips", plan.truncated, "with a transcript that no longer matches", "clip")]
+    def _refuse_cuts(self, data: BaseDataset, limits: Any) -> None:
+        is_transcribed = 0 < len(self._rates) < len(self.text_columns)
+        mismatch = "cannot be truncated, as sound and transcript would no longer match"
+        fault = mismatch if is_transcribed else "has no axis to truncate along"
+        for name in (name for name in self.text_columns if is_transcribed or not self._readers[name].truncatable):
+            if (data._readers[name].stored_sizes > limits[self.size_columns.index(name)]).any():
+                raise ValueError(f"{name} {fault}; raise its limit, or pass overlong='skip'")
 
     def _collate(self, data: BaseDataset, batch: BatchPlan) -> Batch:
         if self._function is not None:

@@ -1,9 +1,9 @@
 """Sound, kept as samples at the training rate so that an epoch decodes nothing."""
 
-import io
-import math
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+import numbers
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, final
 
@@ -13,12 +13,15 @@ from snugbatch.core import limits
 from snugbatch.core.checks import whole_number
 from snugbatch.core.hashing import hash_content
 from snugbatch.core.problems import BadRecordError, quote
+from snugbatch.core.randomness import stream_key, uniforms
 from snugbatch.core.types import Array
 from snugbatch.fields.base import Columns, Field
 from snugbatch.fields.packed import PackedReader
-from snugbatch.fields.readers import FieldReader, Preview
+from snugbatch.fields.readers import FieldReader, Preview, refuse_unplanned
+from snugbatch.fields.transforms import checked_transform, transform_seeds
+from snugbatch.inputs.cuts import Cut
 from snugbatch.inputs.records import folded
-from snugbatch.inputs.sound import SLACK_SECONDS, Clip, clip_of, read_clip
+from snugbatch.inputs.sound import Recording, library, open_recording, read_clips
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.storage.store import StoredField
 from snugbatch.storage.tables import Table
@@ -29,35 +32,38 @@ if TYPE_CHECKING:
 # Hugging Face's datasets, NeMo's manifests, Hugging Face's audio folders, and the members of a tar.
 _USUAL_KEYS = ("audio", "audio_filepath", "file_name", "wav", "flac", "mp3", "ogg", "opus")
 _USUAL_SECONDS = 15
-_LOUDEST = 100  # Mixing may pass 1, but only samples on the scale of whole numbers come this far.
-_SHORTENED = (
-    "{first}, so the rest is left out, as in {n record} in all; correct the durations, or give an offset of 0 if that"
-    " is meant"
-)
+_SLOWEST, _FASTEST = 0.25, 4
 _SILENT = "{first} is pure silence, as in {n record} in all; remove it if a slip"
-_LOUD = "{first}, as in {n record} in all, but models expect sound from -1 to 1; divide 16-bit samples by 32,768"
 _BARS, _BAR_COUNT = "▁▂▃▄▅▆▇█", 48
 _FULL_SCALE = np.float32(2**15)
 
 
 class _Stretch(NamedTuple):
-    """A recording, and what its record says beside it."""
+    """A path, a file's bytes or decoded samples, and the part of them that a record means."""
 
-    source: Any
-    offset: Any = None
-    duration: Any = None
+    source: str | bytes | Mapping[str, Any]
+    cut: Cut
+
+    @property
+    def called(self) -> str:
+        return quote(self.source) if isinstance(self.source, str) else "the clip"
 
 
 @final
 class Audio(Field):
     """A WAV, FLAC, Ogg or MP3 file, by its path or its bytes, or Hugging Face's struct. It is copied into the store.
 
-    The record's `offset` and `duration`, in seconds, cut a path. Channels are averaged, and the rate is brought to
-    `sample_rate`. Its size is its number of samples, a cap on it may be a time such as "30s", and a batch has float32
-    `[B, T]`, padded with zeros. The key "audio" also finds `audio_filepath`, `file_name`, or a tar's sound file.
+    The record's `offset` or `start`, `duration` or `end`, in seconds, and its `channel` cut the recording. Otherwise
+    channels are averaged. The rate is brought to `sample_rate`. Its size is its number of samples, a cap on it may be
+    a time such as "30s", and a batch has float32 `[B, T]`, padded with zeros. The key "audio" also finds
+    `audio_filepath`, `file_name`, or a tar's sound file.
+
+    A store opened with `speed=(0.9, 1.0, 1.1)` plays each sample at one of those speeds in each epoch. Then
+    `transform(samples, seed)` may change the float32 samples of the first such field, but not their number.
     """
 
     takes_paths = True
+    opening_options = ("speed", "transform")
     subject_rank = 2
 
     def __init__(self, key: str | None = None, *, sample_rate: int = 16_000) -> None:
@@ -93,8 +99,10 @@ class Audio(Field):
         for row, record in block.rows():
             source = record.take(*keys) if record.fields is record.value or not is_alone else record.value
             if source is not None:
-                is_cut = isinstance(source.get("path") if _is_path_struct(source) else source, str)
-                stretches[row] = _Stretch(source, *(record.take(key) for key in ("offset", "duration") if is_cut))
+                try:
+                    stretches[row] = _Stretch(_source(source), Cut.of(record))
+                except ValueError as error:
+                    stretches[row] = BadRecordError(self._about(str(error)))
             elif self.key == "audio":
                 stretches[row] = BadRecordError(
                     f"there is no sound under {', '.join(keys)}; add it, or name another key"
@@ -103,66 +111,77 @@ class Audio(Field):
 
     def linked_bytes(self, value: Any) -> float:
         """As a FLAC file, with about a byte for each sample."""
-        with suppress(ValueError):
-            if isinstance(value, _Stretch) and isinstance(_source(value.source), str):
-                return self.sample_rate * (_seconds("duration", value.duration) or _USUAL_SECONDS)
+        if isinstance(value, _Stretch) and isinstance(value.source, str):
+            return self.sample_rate * (value.cut.seconds or _USUAL_SECONDS)
         return 0
 
     def encode_block(self, values: "Values", block: "Block") -> Columns:
-        """The subject is the whole recording, so that all its cuts agree."""
-        subjects = np.zeros(len(block), np.uint64)
+        """Each recording is decoded once. It is the subject of all its cuts."""
+        subjects, stretches = np.zeros(len(block), np.uint64), list[Any](values)
+        cuts: dict[int, dict[int, Cut]] = defaultdict(dict)
+        clips: dict[int, Array | ValueError] = {}
 
-        def encode(stretch: _Stretch, row: int) -> Array:
-            clip, subjects[row] = self._decoded(stretch, block, row)
-            return self.encode(clip.samples)
+        def find(stretch: _Stretch, row: int) -> str | bytes | Recording:
+            source, subjects[row] = _found(stretch.source, block, row)
+            cuts[int(subjects[row])][row] = stretch.cut
+            return source
 
-        return {**self._packed_columns(values, block, encode), "subject": subjects}
+        def encode(source: str | bytes | Recording, row: int) -> Array:
+            if row not in clips:
+                clips.update(self._clips(source, cuts[int(subjects[row])], block, row))
+            if isinstance(clip := clips.pop(row), ValueError):
+                raise ValueError(f"{stretches[row].called} {clip}")
+            if not clip.any():
+                block.doubt([row], _SILENT, stretches[row].called)
+            return self.encode(clip)
+
+        return {**self._packed_columns(self._each(values, block, find, None), block, encode), "subject": subjects}
 
     @classmethod
     def open(cls, stored: StoredField, table: Table, root: Path | None, **options: Any) -> FieldReader:
-        return AudioReader(cls(stored.key, **stored.options), stored, table)
+        return AudioReader(cls(stored.key, **stored.options), stored, table, **options)
 
-    def _decoded(self, stretch: _Stretch, block: "Block", row: int) -> tuple[Clip, int]:
-        """The clip, and the hash of its recording."""
-        source = _source(stretch.source)
-        called = quote(source) if isinstance(source, str) else "the clip"
-        offset, duration = _seconds("offset", stretch.offset), _seconds("duration", stretch.duration)
-        link = block.link(row, source) if isinstance(source, str) else None
+    def _clips(
+        self, source: str | bytes | Recording, cuts: dict[int, Cut], block: "Block", row: int
+    ) -> Mapping[int, Array | ValueError]:
         try:
-            if link is not None:
-                with open(link.path, "rb") as file:  # noqa: PTH123
-                    clip, recording = read_clip(file, self.sample_rate, offset, duration), link.hash or 0
-            elif isinstance(source, Mapping):
-                frames = _frames(source["array"])
-                clip = clip_of(frames, _rate(source.get("sampling_rate")), self.sample_rate)
-                recording = hash_content(frames.tobytes())
-            else:
-                assert isinstance(source, bytes)
-                clip, recording = read_clip(io.BytesIO(source), self.sample_rate), hash_content(source)
+            with open_recording(source) as recording:
+                clips = read_clips(recording, cuts, self.sample_rate)
         except ValueError as error:
-            raise ValueError(f"{called} {error}") from None
+            return dict.fromkeys(cuts, error)
         except OSError as error:
-            raise ValueError(f"{called} cannot be read ({error.strerror}); mend it, or remove the record") from None
-        if offset is None and len(clip.samples) / self.sample_rate < clip.source_seconds - SLACK_SECONDS:
-            block.doubt(
-                [row], _SHORTENED, f"{called} lasts {clip.source_seconds:.2f} s, and its duration is {duration}"
-            )
-        if not clip.samples.any():
-            block.doubt([row], _SILENT, called)
-        elif (peak := clip.samples.max()) > _LOUDEST:
-            block.doubt([row], _LOUD, f"{called} reaches {peak:,.0f}")
-        channels = "mono" if clip.source_channels == 1 else f"{clip.source_channels} channels"
-        block.tally(f"{self._name} made from", f"{clip.source_rate} Hz {channels}", row)
-        return clip, recording
+            return dict.fromkeys(cuts, ValueError(f"cannot be read ({error.strerror}); mend it, or remove the record"))
+        channels = "mono" if recording.channels == 1 else f"{recording.channels} channels"
+        if made := sum(not isinstance(clip, ValueError) for clip in clips.values()):
+            block.tally(f"{self._name} made from", f"{recording.rate} Hz {channels}", row, made)
+        return clips
 
 
 class AudioReader(PackedReader):
+    """A speed depends on the seed, the epoch and the store's row alone, so all sounds of a sample get the same."""
+
     sample_rate: int
 
-    def __init__(self, field: Audio, stored: StoredField, table: Table) -> None:
+    def __init__(
+        self,
+        field: Audio,
+        stored: StoredField,
+        table: Table,
+        *,
+        speed: float | Sequence[float] | None = None,
+        transform: Callable[[Array, int], Any] | None = None,
+    ) -> None:
         super().__init__(field, stored, table)
-        self.sample_rate = self.join_key = field.sample_rate
+        types = {own.name: own.type for own in stored.store.fields}
+        is_first = self.name == next(name for name in types if types[name] == stored.type)  # A second is a target.
+        self._speeds, self._transform = _checked_speeds(speed), checked_transform(transform) if is_first else None
+        self.draws, self.augments = bool((self._speeds != 1).any()), self._transform is not None
+        self.sample_rate, self.truncatable = field.sample_rate, "snugbatch.Text" not in types.values()
+        self.join_key = None if self.draws or self.augments else field.sample_rate
         self._sources = dict(sorted(stored.store.manifest.notes.get(f"{self.name} made from", {}).items()))
+
+    def sizes(self, seed: int, epoch: int) -> Array:
+        return self._drawn(np.arange(len(self)), seed, epoch)[1] if self.draws else self.stored_sizes
 
     def groups(self) -> None:
         return None
@@ -171,9 +190,13 @@ class AudioReader(PackedReader):
         return {f"sample rate of {self.name}": self.sample_rate}
 
     def read(self, batch: BatchPlan) -> list[Array]:
-        """As they are stored: `pad` converts them on their way into the batch."""
-        entries = zip(batch.indices.tolist(), batch.lengths.ravel().tolist(), strict=True)
-        return [self.stored(index)[:length] for index, length in entries]
+        """Unless they are altered, as they are stored: `pad` converts them on their way into the batch."""
+        clips = list(map(self.stored, batch.indices.tolist()))
+        if self.draws:
+            clips = self._at_planned_speeds(clips, batch)
+        if self._transform is not None:
+            clips = list(map(partial(self._transformed, self._transform), clips, transform_seeds(batch)))
+        return [clip[:length] for clip, length in zip(clips, batch.lengths.ravel().tolist(), strict=True)]
 
     def exported(self, index: int) -> dict[str, Any]:
         return {"array": self.value(index).tolist(), "sampling_rate": self.sample_rate}
@@ -191,9 +214,38 @@ class AudioReader(PackedReader):
     def preview(self, entry: BatchPlan) -> Preview:
         return Preview(sound=lambda: self.value(entry.indices.item())[: entry.lengths.item()])
 
+    def _drawn(self, indices: Array, seed: int, epoch: int) -> tuple[Array, Array]:
+        """Each sample's speed, and its size at that."""
+        chances = uniforms(stream_key(seed, epoch, "speed"), self.table.store_rows(indices))
+        speeds = self._speeds[(chances * len(self._speeds)).astype(np.int64)]
+        return speeds, np.ceil(self.stored_sizes[indices] / speeds).astype(np.int64)
 
-def _is_path_struct(value: Any) -> bool:
-    return isinstance(value, Mapping) and value.get("array") is None and not value.get("bytes")
+    def _at_planned_speeds(self, clips: list[Array], batch: BatchPlan) -> list[Array]:
+        """A plan has the stored size where the drawn one would be overlong."""
+        planned, stored = batch.sizes.ravel(), self.stored_sizes[batch.indices]
+        speeds, sizes = self._drawn(batch.indices, batch.seed, batch.epoch)
+        refuse_unplanned(self.name, np.where(sizes == planned, sizes, stored), planned)
+        for entry in np.flatnonzero(planned != stored).tolist():
+            played = library("soxr").resample(self.field.decode(clips[entry]), speeds[entry], 1)
+            clips[entry] = self.field.collate([played], planned[entry])[0]  # soxr rounds its length.
+        return clips
+
+    def _transformed(self, transform: Callable[[Array, int], Any], clip: Array, seed: int) -> Array:
+        result = np.asarray(transform(self.field.decode(clip), seed))
+        if result.shape != clip.shape or result.dtype.kind != "f":
+            raise ValueError(
+                f"transform must return as many floats as it gets, but made {result.dtype.name} {list(result.shape)}"
+                f" of {len(clip)}; batches are planned by length, so to change that, use speed="
+            )
+        return result
+
+
+def _checked_speeds(given: Any) -> Array:
+    speeds = list(given) if isinstance(given, list | tuple | np.ndarray) else [1 if given is None else given]
+    are_numbers = all(isinstance(speed, numbers.Real) and not isinstance(speed, bool) for speed in speeds)
+    if not speeds or not are_numbers or not all(_SLOWEST <= speed <= _FASTEST for speed in speeds):
+        raise ValueError(f"speed must list factors from {_SLOWEST} to {_FASTEST}, as in (0.9, 1.1), not {quote(given)}")
+    return np.array(speeds, np.float64)
 
 
 def _source(value: Any) -> str | bytes | Mapping[str, Any]:
@@ -210,25 +262,25 @@ def _source(value: Any) -> str | bytes | Mapping[str, Any]:
     return value
 
 
-def _seconds(key: str, value: Any) -> float | None:
-    if value is None or value == "":
-        return None
-    try:
-        seconds = math.nan if isinstance(value, bool) else float(value)
-    except (TypeError, ValueError, OverflowError):
-        seconds = math.nan
-    if not 0 <= seconds < math.inf or (key == "duration" and not seconds):
-        raise ValueError(f"the {key} {quote(value)} is not a time in seconds, such as 2.5; correct it, or remove it")
-    return seconds
+def _found(source: str | bytes | Mapping[str, Any], block: "Block", row: int) -> tuple[str | bytes | Recording, int]:
+    """A recording as it can be opened, and the hash of its content."""
+    if isinstance(source, str):
+        link = block.link(row, source)
+        return link.path, link.hash or 0
+    if isinstance(source, bytes):
+        return source, hash_content(source)
+    frames, rate = _frames(source["array"]), _rate(source.get("sampling_rate"))
+    recording = Recording(rate, frames.shape[1], len(frames), lambda start, stop: frames[start:stop])
+    return recording, hash_content(b"%d %d " % (rate, len(frames)) + frames.tobytes())
 
 
 def _frames(given: Any) -> Array:
     """Channels may come first, as from torchaudio, or last, as from soundfile."""
     array = np.asarray(given)
     if array.ndim not in (1, 2) or not (array.dtype.kind == "f" or array.dtype == np.int16):
-        raise ValueError(f"is {array.dtype.name} {list(array.shape)}; give its samples as floats from -1 to 1")
+        raise ValueError(f"the clip is {array.dtype.name} {list(array.shape)}; give its samples as floats from -1 to 1")
     if not array.size:
-        raise ValueError("holds no sound; remove the record")
+        raise ValueError("the clip holds no sound; remove the record")
     with np.errstate(over="ignore"):
         frames: Array = np.atleast_2d(array / _FULL_SCALE if array.dtype == np.int16 else array).astype(np.float32)
     return frames.T if len(frames) <= frames.shape[1] else frames
@@ -236,5 +288,5 @@ def _frames(given: Any) -> Array:
 
 def _rate(given: Any) -> int:
     if isinstance(given, bool) or not isinstance(given, int | float) or not float(given).is_integer():
-        raise ValueError(f"has the sampling_rate {quote(given)}; give a whole number such as 16000")
+        raise ValueError(f"the clip has the sampling_rate {quote(given)}; give a whole number such as 16000")
     return int(given)

@@ -1,7 +1,7 @@
-"""A user's `transform(image, seed)`, for the kinds that hold images."""
+"""A user's `transform(image, seed)`, for the kinds that hold images. Sound shares its check and its seeds."""
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from PIL import Image
@@ -12,11 +12,12 @@ from snugbatch.inputs.colours import Colour, resizable, to_srgb
 from snugbatch.planning.batch import BatchPlan
 
 Transform: TypeAlias = Callable[[Image.Image, int], Image.Image]
+T = TypeVar("T", bound=Callable[[Any, int], Any])
 
 
-def checked_transform(transform: Transform | None) -> Transform | None:
+def checked_transform(transform: T | None) -> T | None:
     if transform is not None and not callable(transform):
-        raise TypeError(f"transform must be a function of (image, seed), not {quote(transform)}")
+        raise TypeError(f"transform must be a function of (image, seed) or (samples, seed), not {quote(transform)}")
     return transform
 
 

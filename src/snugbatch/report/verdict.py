@@ -22,7 +22,6 @@ from snugbatch.report.seconds import sound_rates, total_loss_in_words, with_time
 COSTS_OF_TRUNCATION = {
     "no_target": "of those keep nothing to train on",
     "no_difference": "of those keep no difference between their answers",
-    "cut_clips": "of those have a transcript that no longer matches",
     "lost_image": "of those lose a whole image",
 }
 _NAMED_SAMPLES = 5
