@@ -124,7 +124,7 @@ def _contents(store: Any) -> str:
     """A hash of all the sizes, and of some 200 samples."""
     content = sha256(store.sizes().astype(np.int64).tobytes())
     for index in range(0, len(store), 1 + len(store) // 200):
-        for value in store[index].values():
+        for _, value in sorted(store[index].items()):
             content.update(value.astype(float).tobytes() if isinstance(value, np.ndarray) else str(value).encode())
     return content.hexdigest()
 

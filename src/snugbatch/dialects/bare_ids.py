@@ -148,7 +148,7 @@ def _integer_type(dtype: Any) -> np.dtype[Any]:
 def refuse_as_inputs(inputs: Any) -> None:
     """For a build that is given token files, or a folder of nothing else: they need no build."""
     given = inputs if isinstance(inputs, list | tuple) else [inputs]
-    for path in map(Path, takewhile(lambda one: isinstance(one, str | os.PathLike), given)):
+    for path in map(Path, takewhile(lambda one: isinstance(one, str | os.PathLike) and os.path.lexists(one), given)):
         suffixes = (".bin", ".idx", ".npy", ".offsets")
         with suppress(OSError):  # The build says what is wrong with a path.
             alone = path.is_dir() and all(file.suffix in suffixes for file in path.iterdir())

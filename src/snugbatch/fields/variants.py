@@ -52,6 +52,7 @@ class VariantsReader(PackedReader):
         self._variants = bool(variants) if is_flag else whole_number("variants", variants, minimum=0, maximum=10**9)
         self.dtype, self.draws, self.join_key = dtype, bool(variants), None
         self.width: int = stored.info["width"]
+        self._is_uniform = len(stored.info["types"]) == 1 and self.width > 0
 
     def sizes(self, seed: int, epoch: int) -> Array:
         return self._drawn(np.arange(len(self)), seed, epoch)[1] if self.draws else self.stored_sizes
@@ -75,6 +76,11 @@ class VariantsReader(PackedReader):
         arrays = [nothing if value is None else value for value in values] or [nothing]
         block = stack_padded(arrays, batch.shape[0], axis=0, dtype=self.dtype)[: len(values)]
         return {self.name: block, f"{self.name}_lengths": batch.lengths.ravel().astype(np.int64)}
+
+    def stored(self, index: int) -> Any:
+        if not self._is_uniform:
+            return super().stored(index)
+        return self.table.values(self.column("content"), index).view(self.dtype).reshape(-1, self.width)
 
     def value(self, index: int) -> Array:
         first: Array = self.stored(index)[: self.stored_sizes[index]]
