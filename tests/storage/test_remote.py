@@ -50,7 +50,7 @@ def same_batches(ours, theirs, strategy, **options):
 def test_opening_and_planning_fetch_no_shard_and_loading_fetches_each_once(local, url):
     asked = []
     data = sb.Tokens(url, storage_options={"before": lambda _, name: asked.append(name)})
-    assert asked == ["manifest.json", f"index-{local.fingerprint}.json"]
+    assert asked == ["manifest.json", f"index-{local._store.manifest.checksum}.json"]
     assert sb.plan(data, sb.Packed(64)).stats == sb.plan(local, sb.Packed(64)).stats
     assert (data.fingerprint, data.path, shards(asked)) == (local.fingerprint, url, [])
     assert (data[7]["tokens"].tolist(), len(shards(asked))) == (local[7]["tokens"].tolist(), 1)

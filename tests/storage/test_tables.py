@@ -15,7 +15,7 @@ def table_of(folder, shards):
     for columns in shards:
         path = write_shard(folder, "0" * 32, columns, {})
         rows = len(next(iter(columns.values())))
-        entry = ShardEntry(path.name, path.stat().st_size, "samples", rows, 0)
+        entry = ShardEntry(path.name, path.stat().st_size, rows, 0)
         opened.append(Shard(folder, entry, lambda entry: map_file(folder / entry.file)))
     return Table(opened)
 
