@@ -8,6 +8,7 @@ from typer import Option
 
 from snugbatch.cli.options import Json, Root, Store
 from snugbatch.cli.output import note, print_json, say
+from snugbatch.core.credentials import without_credentials
 from snugbatch.core.problems import DataError, Problem, count, listing
 
 if TYPE_CHECKING:
@@ -23,8 +24,6 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Verify every file of a store against its hash, and name each that is damaged or missing."""
-    from snugbatch.storage.buckets import without_credentials
-
     data, faults = _examined(store, root)
     if data is not None and held_out is not None and not faults:
         faults = _shared_samples(data, held_out)

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from snugbatch.core.credentials import without_secrets
 from snugbatch.core.quoting import visible
 
 if TYPE_CHECKING:
@@ -18,7 +19,7 @@ def say(text: object = "") -> None:
 
 def note(text: object) -> None:
     """To standard error, so that standard output holds the result alone."""
-    print(visible(text), file=sys.stderr)
+    print(visible(without_secrets(str(text))), file=sys.stderr)
 
 
 def print_json(value: object) -> None:

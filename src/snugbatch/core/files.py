@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
+from snugbatch.core.problems import quote
+
 UNFINISHED_NAME = re.compile(r"\.snugbatch-[0-9a-f]{16}\.tmp")
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):/+")
 
@@ -17,8 +19,9 @@ _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):/+")
 def local_path(out: str | os.PathLike[str]) -> Path:
     """A path to write to, where `~` is the home folder. A URL is refused, also once `Path` has made its `//` one."""
     if url := _URL.match(text := os.fspath(out)):
+        named = quote(f"{url[1]}://{text[url.end() :]}")
         raise ValueError(
-            f"'{url[1]}://{text[url.end() :].rpartition('@')[2]}' is a URL, and only a local folder can be written;"
+            f"{named} is a URL, and only a local folder can be written;"
             " build into one, and then upload the store with data.upload(url) (snugbatch upload)"
         )
     return Path(os.path.expanduser(text))  # noqa: PTH111 - leaves the name of an unknown user as it is

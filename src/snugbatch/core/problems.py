@@ -7,8 +7,11 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any, Literal
+
+from snugbatch.core.credentials import without_credentials, without_secrets
+from snugbatch.core.quoting import visible
 
 SHOWN_PROBLEMS = 20
 
@@ -22,10 +25,14 @@ class Problem:
     message: str
     severity: Literal["error", "warning"] = "error"
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "file", without_credentials(self.file))
+        object.__setattr__(self, "message", without_secrets(self.message))
+
     def __str__(self) -> str:
         place = self.file if self.line is None else f"{self.file}:{self.line}"
         label = "warning: " if self.severity == "warning" else ""
-        return f"{place}: {label}{self.message}"
+        return visible(f"{place}: {label}{self.message}")
 
     def shifted(self, lines: int) -> "Problem":
         """The same problem, found in a part of its file that has `lines` lines before it."""
@@ -59,7 +66,7 @@ class DataError(ValueError):
     def __init__(self, summary: str = "", problems: Iterable[Problem] = ()) -> None:
         self.summary = summary
         self.problems = list(problems)
-        super().__init__("\n".join(filter(None, [listing(self.problems), summary])))
+        super().__init__("\n".join(filter(None, [listing(self.problems), visible(without_secrets(summary))])))
 
     @classmethod
     def at(cls, file: str | Path, line: int | None, message: str) -> "DataError":
@@ -84,7 +91,7 @@ def warn(message: str) -> None:
     """Warn at the user's own line, however deep in the library the cause was found."""
     callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
     depth = sum(1 for _ in takewhile(lambda module: module.startswith("snugbatch."), callers))
-    warnings.warn(message, DataWarning, stacklevel=depth + 1)
+    warnings.warn(visible(without_secrets(message)), DataWarning, stacklevel=depth + 1)
 
 
 def renamed(problems: Iterable[Problem], files: Mapping[str, str]) -> list[Problem]:
@@ -101,14 +108,22 @@ def listing(problems: Sequence[Problem]) -> str:
     return "\n".join(lines)
 
 
-_short = reprlib.Repr()
+class _Short(reprlib.Repr):
+    def repr1(self, value: object, level: int) -> str:
+        """Credentials go before a text is shortened, which could leave half of a URL."""
+        if isinstance(value, str | PurePath) and ":/" in str(value):
+            value = without_secrets(without_credentials(str(value)))
+        return super().repr1(value, level)
+
+
+_short = _Short()
 _short.maxstring = _short.maxother = 80
 _short.maxlist = _short.maxdict = 8
 _short.maxlevel = 3
 
 
 def quote(value: object) -> str:
-    """A user's value for a message: short, on one line, with control characters escaped."""
+    """A user's value for a message: short, on one line, with control characters escaped and no credentials."""
     return _short.repr(value)
 
 

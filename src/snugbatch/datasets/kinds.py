@@ -4,11 +4,11 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from snugbatch.core.credentials import is_url
 from snugbatch.core.problems import DataError, quote
 from snugbatch.core.types import StrPath
 from snugbatch.datasets.stored import StoredDataset
 from snugbatch.dialects import megatron
-from snugbatch.storage.buckets import is_url
 from snugbatch.storage.remote import RemoteOptions, store_at
 
 # By name, so that opening tokens does not import what images need.

@@ -254,8 +254,6 @@ def _source(value: Any) -> str | bytes | Mapping[str, Any]:
         if value.get("array") is not None:
             return value
         value = value.get("bytes") or value.get("path") or value
-    if isinstance(value, str) and value.startswith(("http://", "https://")):
-        raise ValueError(f"{quote(value)} is a URL, and a build fetches nothing; download it, and give its path")
     if not isinstance(value, bytes | str) or value == "":
         forms = "a path, a sound file's bytes, or {'array': samples, 'sampling_rate': rate}"
         raise ValueError(f"{quote(value)} is not sound; give {forms}")

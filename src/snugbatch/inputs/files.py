@@ -12,6 +12,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path, PurePath
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
+from snugbatch.core.credentials import without_credentials
 from snugbatch.core.findings import LEFT_OUT, Findings
 from snugbatch.core.problems import DataError, quote
 from snugbatch.core.types import StrPath
@@ -118,7 +119,7 @@ def _matches(written: StrPath) -> list[str]:
     if (found := _NUMBER_RANGE.search(text)) and int(found[1]) <= int(found[2]):
         numbers = (f"{number:0{len(found[1])}}" for number in range(int(found[1]), int(found[2]) + 1))
         return [path for each in numbers for path in _matches(_NUMBER_RANGE.sub(each, text, count=1))]
-    raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), os.fspath(written))
+    raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), without_credentials(os.fspath(written)))
 
 
 def _files_in(folder: str, written: str, skip: StrPath | None, media: bool) -> tuple[list[str], dict[str, str]]:

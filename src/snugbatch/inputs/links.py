@@ -7,6 +7,7 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
+from snugbatch.core.credentials import is_url
 from snugbatch.core.files import stamp
 from snugbatch.core.hashing import PIECE_BYTES, hash_pieces
 from snugbatch.core.problems import quote
@@ -48,6 +49,8 @@ class Links(dict[str, Link]):
         self._top = os.path.join(self._root, "")
 
     def follow(self, written: str, named_in: InputFile) -> Link:
+        if is_url(written.strip()):
+            raise ValueError(f"{quote(written)} is a URL, and a build fetches nothing; download it, and give its path")
         start = os.path.dirname(named_in.location) if self._beside_input and named_in.location else self._top
         if not os.path.lexists(path := os.path.normpath(os.path.join(start, written))):
             path = os.path.normpath(locate(start, written.strip()))

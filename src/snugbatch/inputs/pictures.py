@@ -64,8 +64,6 @@ def image_source(value: Any) -> bytes | str:
             return base64.b64decode(value.partition("base64,")[2], validate=True)
         except ValueError:
             raise ValueError(f"{quote(value)} is not a data URL in base64; encode the file anew") from None
-    if isinstance(value, str) and value.startswith(("http://", "https://")):
-        raise ValueError(f"{quote(value)} is a URL, and a build fetches nothing; download it, and give its path")
     if not isinstance(value, bytes | str) or not value:
         raise ValueError(f"{quote(value)} is not an image; give a path, an image file's bytes or a Pillow image")
     return value
