@@ -97,7 +97,7 @@ class _Build:
         self._asked = Manifest(
             recipe.kind, _plain({**options.stored(), **recipe.options}), list(self._entries()), {}, 0, 0, {}, []
         )
-        self._digest = digest_json([self._asked.checksum, self._root, beside])
+        self._digest = digest_json([self._asked.checksum, beside])
         self._found = Findings()
         self._existing: dict[str, list[str]] = {}
         self._receipts: list[Receipt] = []

@@ -19,14 +19,15 @@ from snugbatch.storage.store import Store
 
 
 def is_as_asked(store: Store, asked: Manifest, recipe: str, root: str | None, stamps: Mapping[str, str]) -> bool:
-    """Whether a store has the options and the root asked for, which `recipe` hashes, and untouched inputs."""
+    """Whether a store has the options that `recipe` hashes, the root asked for, and untouched inputs."""
     manifest, sources = store.manifest, store.sources
     inputs = [(name, own) for name, own in sources.stamps.items() if name != LINKS]
     if isinstance(manifest, Format1Manifest) and not sources.recipe:
-        is_same = (root is None or sources.root in (None, root)) and manifest.was_built_as(store, asked, stamps)
+        is_same = manifest.was_built_as(store, asked, stamps)
     else:
         is_same = (sources.recipe, inputs) == (recipe, list(stamps.items()))
-    if not is_same or sources.fingerprint != manifest.checksum:
+    has_other_root = root is not None and sources.root not in (None, root)
+    if not is_same or has_other_root or sources.fingerprint != manifest.checksum:
         return False
     return LINKS not in sources.stamps or sources.stamps[LINKS] == links_stamp(store, sources.root)
 

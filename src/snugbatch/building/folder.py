@@ -89,7 +89,7 @@ def publish(
         _write_if_new(folder / PROBLEMS, problem_lines(problems))
     if replaced is not None:
         sources = sources.succeeding(read_sources(folder), replaced.checksum)
-    _write_if_new(folder / SOURCES, sources.to_bytes())
+    _write_if_new(folder / SOURCES, sources.kept_in(folder).to_bytes())
     sync_folder(folder)
     _write_if_new(folder / MANIFEST, manifest.to_bytes())
     sync_folder(folder)
