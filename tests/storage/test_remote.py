@@ -1,3 +1,5 @@
+import errno
+import fcntl
 import gc
 import json
 import os
@@ -8,22 +10,26 @@ import subprocess
 import sys
 import traceback
 from pathlib import Path
+from types import SimpleNamespace
 
+import fsspec
 import numpy as np
 import pytest
 
 import snugbatch as sb
-from snugbatch.storage import buckets, cache, store
+from snugbatch.core import retries
+from snugbatch.storage import cache, store
 from tests.records import graphs  # noqa: F401  (a field of the stored records)
-from tests.storage.buckets import bytes_in, numbered
+from tests.storage.buckets import Watched, bytes_in, numbered
 from tests.tokens.twins import ids_of
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
+PHOTOS = FIXTURES / "stores/format-1/photos"
 
 
 @pytest.fixture(autouse=True)
 def no_pauses(monkeypatch, tmp_path):
-    monkeypatch.setattr(buckets, "_PAUSES", (0, 0))
+    monkeypatch.setattr(retries, "_PAUSES", (0, 0))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "home"))
 
 
@@ -63,11 +69,20 @@ def test_opening_and_planning_fetch_no_shard_and_loading_fetches_each_once(local
     "folder", sorted(path.parent for path in FIXTURES.glob("stores/**/manifest.json")), ids=lambda path: path.name
 )
 def test_every_kind_opens_by_url(folder, tmp_path):
-    local = sb.open_store(folder)
-    options = {"root": local.root} if local.kind == "images" else {}
-    data = sb.open_store(local.upload(f"memory://{tmp_path}").url, cache=tmp_path, **options)
+    local = sb.open_store(folder, **({"root": PHOTOS} if folder.name == "images" else {}))
+    data = sb.open_store(local.upload(f"memory://{tmp_path}").url, cache=tmp_path)
     assert (type(data), data.fingerprint, len(data.problems)) == (type(local), local.fingerprint, len(local.problems))
     np.testing.assert_equal([data.sizes(), data.repeats(), list(data)], [local.sizes(), local.repeats(), list(local)])
+
+
+def test_keys_and_subjects_come_from_the_index_and_only_when_asked_for(local, url):
+    asked = []
+    data = sb.Tokens(url, storage_options={"before": lambda _, name: asked.append(name)})
+    sb.plan(data, sb.Packed(64))
+    assert {name.partition("-")[0] for name in asked} == {"manifest.json", "index", "sizes"}
+    (train, held_out), expected = data.split(0.2), local.split(0.2)[1]
+    assert (held_out.fingerprint, len(held_out.overlap(train))) == (expected.fingerprint, 0)
+    assert (len(held_out.overlap(local)), data.summary()["duplicates"], shards(asked)) == (len(expected), 0, [])
 
 
 def test_an_index_of_version_1_is_read(tmp_path):
@@ -88,7 +103,7 @@ def test_a_store_that_was_copied_by_other_means_opens_with_a_warning(local, tmp_
     with pytest.warns(sb.DataWarning, match="has no index of sizes"):
         data = sb.Tokens(f"file://{shutil.copytree(local.path, tmp_path / 'copy')}")
     same_batches(data, local, sb.Packed(64))
-    assert local.upload(data.path).sent_files == 0
+    assert local.upload(data.path).kept_files == len(list(local.path.glob("*.arrow")))
 
 
 def test_a_broken_upload_is_no_store_and_goes_on_where_it_stopped(local, tmp_path):
@@ -142,6 +157,64 @@ def test_a_bad_download_is_tried_again_and_then_names_the_shard(local, url, tmp_
         data[0]
     assert not list((tmp_path / "cache").glob("*.partial"))
     assert (data[0]["tokens"].tolist(), bad) == (local[0]["tokens"].tolist(), [])
+
+
+@pytest.mark.parametrize("damage", [lambda content: bytes(len(content)), lambda content: content.replace(b"\1", b"\2")])
+def test_a_damaged_file_in_the_cache_is_fetched_again(local, url, tmp_path, damage):
+    ids_of(sb.Tokens(url, cache=tmp_path / "cache"))
+    for path in (tmp_path / "cache").glob("*.whole"):
+        path.write_bytes(damage(path.read_bytes()))
+    assert ids_of(sb.Tokens(url, cache=tmp_path / "cache")) == ids_of(local)
+
+
+def test_overwrite_mends_just_what_is_damaged(local, url, tmp_path):
+    for pattern in ("*.arrow", "sizes-*", "manifest.json"):
+        path = next((tmp_path / "bucket").glob(pattern))
+        path.write_bytes(path.read_bytes()[::-1])
+    with pytest.raises(OSError, match="if it is damaged there, upload again with overwrite=True"):
+        sb.Tokens(url)
+    assert (local.upload(url, overwrite=True).sent_files, ids_of(sb.Tokens(url))) == (2, ids_of(local))
+
+
+def test_a_short_read_of_the_manifest_or_the_index_is_tried_again(local, url, tmp_path):
+    seen = set()
+
+    def after(name, content):
+        is_first = name not in seen
+        seen.add(name)
+        return content[:30] if is_first else content
+
+    assert ids_of(sb.Tokens(url, storage_options={"after": after})) == ids_of(local)
+    seen.clear()
+    with pytest.raises(sb.DataError, match="holds another store"):
+        numbered(tmp_path / "other", [3]).upload(url, storage_options={"after": after})
+
+
+@pytest.mark.parametrize("number", [errno.ENOLCK, errno.ENOSYS])
+@pytest.mark.parametrize("is_in_use", [False, True])
+def test_a_cache_without_locks_is_named(url, tmp_path, monkeypatch, number, is_in_use):
+    def refuse(*_):
+        raise OSError(number, os.strerror(number))
+
+    data = sb.Tokens(url, cache=tmp_path / "cache")
+    if is_in_use:
+        data[399]
+    monkeypatch.setattr(fcntl, "flock", refuse)
+    with pytest.raises(OSError, match=rf"cannot keep a cache here .* with cache=.*{tmp_path}/cache"):
+        data[0]
+
+
+def test_a_repository_on_the_hub_gets_three_commits(local, tmp_path, monkeypatch):
+    system, commits = Watched(), []
+    system.endpoint, system.token = "http://127.0.0.1:9", False
+    system.resolve_path = lambda _: SimpleNamespace(repo_id="a/b", repo_type="dataset", revision="v", path_in_repo="in")
+    monkeypatch.setattr(fsspec, "url_to_fs", lambda _: (system, str(tmp_path)))
+    monkeypatch.setattr("huggingface_hub.HfApi.create_commit", lambda _, __, added, **___: commits.append(added))
+    done = local.upload("hf://datasets/a/b@v/in")
+    assert ([len(added) for added in commits], commits[-1][0].path_in_repo) == (
+        [done.sent_files, 1, 1],
+        "in/manifest.json",
+    )
 
 
 def test_credentials_reach_no_message(local, url, tmp_path, cli):

@@ -11,7 +11,7 @@ import numpy as np
 
 import snugbatch as sb
 from benchmarks.offline_s3 import ROOT, SWITCHES, refuse_unless_sealed, s3_server
-from snugbatch.storage import buckets
+from snugbatch.core import retries
 from tests.storage.buckets import numbered
 from tests.streaming.tokens import PAD, contents, run
 
@@ -49,7 +49,7 @@ class Faults:
 
 
 def faults(folder):
-    buckets._PAUSES, server = (0, 0), Faults()
+    retries._PAUSES, server = (0, 0), Faults()
     local = sb.Tokens(
         numbered(folder / "store", np.random.default_rng(0).integers(1, 33, 250).tolist()).path, pad_id=PAD
     )

@@ -98,9 +98,10 @@ def test_faults_of_a_real_s3_server(tmp_path):
         "mended": True,
         "unmet": 0,
         "served": [1],
-        "garbled": "[Errno 5] cannot fetch it (OSError: its content does not match its hash; tried 3 times):"
-        " 's3://bucket/store/SHARD'",
-        "denied": "[Errno 5] cannot fetch it (PermissionError: *** may not): 's3://bucket/store/SHARD'",
+        "garbled": "[Errno 5] cannot fetch it (OSError: its content does not match its hash; tried 3 times);"
+        " if it is damaged there, upload again with overwrite=True: 's3://bucket/store/SHARD'",
+        "denied": "[Errno 13] cannot fetch it (PermissionError: *** may not); this takes the permissions"
+        " s3:GetObject and s3:ListBucket: 's3://bucket/store/SHARD'",
         "resumed after garbled": True,
         "resumed after denied": True,
     }

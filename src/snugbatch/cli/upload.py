@@ -13,10 +13,10 @@ from snugbatch.core.problems import count
 def command(
     store: Store,
     url: Annotated[str, Argument(metavar="URL", help="Where to put it, as in s3://bucket/store.", show_default=False)],
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace another store at that URL.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace another store there, or mend this.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Copy a store into object storage. After a break, run it again: it sends only what is missing."""
+    """Copy a store and its images into object storage. After a break, run it again: it sends only what is missing."""
     from snugbatch.datasets.kinds import open_store
 
     done = open_store(store).upload(url, overwrite=overwrite)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias, Unpack
 import numpy as np
 
 from snugbatch.core.checks import one_of, position
+from snugbatch.core.credentials import is_url
 from snugbatch.core.digests import digest_bytes
 from snugbatch.core.exporting import write_json_lines
 from snugbatch.core.files import local_path
@@ -24,11 +25,13 @@ from snugbatch.fields.registry import open_field
 from snugbatch.fields.value import ValueReader
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.storage import remote
-from snugbatch.storage.buckets import Bucket, is_url
+from snugbatch.storage.buckets import Bucket
+from snugbatch.storage.index import Linked
 from snugbatch.storage.remote import RemoteOptions
 from snugbatch.storage.shards import repeats_in
 from snugbatch.storage.store import Store
 from snugbatch.storage.tables import Table
+from snugbatch.storage.uploading import Uploaded, upload
 
 if TYPE_CHECKING:
     from snugbatch.building.build import BuildSummary
@@ -156,16 +159,19 @@ class StoredDataset(BaseDataset):
 
     def upload(
         self, url: str, *, overwrite: bool = False, storage_options: Mapping[str, Any] | None = None
-    ) -> remote.Uploaded:
-        """Copy the store into object storage, with an index of its sizes. Run again, it sends only what is missing."""
+    ) -> Uploaded:
+        """Copy the store into object storage, with its linked images and an index of its sizes, keys and subjects.
+
+        Run again, it sends only what is missing. `overwrite` replaces another store, and mends a damaged one.
+        """
         if not is_url(url):
             raise ValueError(f"{quote(url)} is not a URL such as 's3://bucket/store'; a folder can simply be copied")
         self._refuse_upload()
-        if (root := self._store.sources.root) and any(reader.resizable for reader in self._fields.values()):
-            warn(
-                f"images that the store names by path stay in {root}; where it is opened, say where they are with root="
-            )
-        return remote.upload(self._store, Bucket(url, storage_options), overwrite=overwrite)
+
+        def linked(samples: range) -> Linked:
+            return {name: image for reader in self._fields.values() for name, image in reader.linked(samples).items()}
+
+        return upload(self._store, linked, Bucket(url, storage_options), overwrite=overwrite)
 
     def _refuse_upload(self) -> None:
         if self._selection is not None:

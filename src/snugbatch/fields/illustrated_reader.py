@@ -22,6 +22,7 @@ from snugbatch.fields.readers import FieldReader, Inset, Preview
 from snugbatch.inputs.images import read_image, read_resized, shrunk_size
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.strategies import Strategy
+from snugbatch.storage.index import Linked
 from snugbatch.storage.store import Store, StoredField
 from snugbatch.storage.tables import Table
 from snugbatch.vision.family import Family, KnownFamily, Shown
@@ -144,10 +145,12 @@ class ImageIdsReader(IdsReader):
         insets = [Inset(image.start, image.end, partial(self.picture, index, number)) for number, image in kept]
         return replace(super().preview(entry), insets=insets)
 
+    def linked(self, samples: range) -> Linked:
+        images = ((index, number, image) for index in samples for number, image in enumerate(self.images(index)))
+        return {image.path: self._content(index, number) for index, number, image in images if image.path}
+
     def check_files(self) -> list[Problem]:
-        images = ((index, number) for index in range(len(self)) for number in range(len(self.images(index))))
-        linked = [(index, number) for index, number in images if self.images(index)[number].path]
-        return self._files.check((self._content(*image) for image in linked), len(linked))
+        return self._files.check(self.linked(range(len(self))))
 
     def stored(self, index: int) -> Any:
         contents = []
@@ -170,8 +173,9 @@ class ImageIdsReader(IdsReader):
     def _content(self, index: int, number: int) -> AbstractContextManager[bytes]:
         *earlier, image = self.images(index)[: number + 1]
         start = sum(other.file_bytes for other in earlier if not other.path)
-        file = self.table.values(self.column("files"), index)[start:][: image.file_bytes]
-        return self._files.content(image.path, file, (image.width, image.height), image.file_bytes, image.checksum)
+        source = image.path or self.table.values(self.column("files"), index)[start:][: image.file_bytes]
+        shard, size = self.table.find(index)[0].entry, (image.width, image.height)
+        return self._files.content(shard, source, size, (image.file_bytes, image.checksum))
 
 
 def _lost(reader: FieldReader, entries: BatchPlan) -> Array:

@@ -4,7 +4,7 @@ import base64
 import copy
 import io
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -38,7 +38,8 @@ from snugbatch.inputs.images import (
 )
 from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.strategies import Strategy
-from snugbatch.storage.manifest import REBUILD
+from snugbatch.storage.index import Linked
+from snugbatch.storage.manifest import REBUILD, ShardEntry
 from snugbatch.storage.store import StoredField
 from snugbatch.storage.tables import Table
 
@@ -47,15 +48,19 @@ _MOVED = "if the folder has moved, open the store with root= (--root)"
 
 @dataclass(frozen=True)
 class ImageFiles:
-    """The images of one field, which lie in the store or are linked files below `root`, if it is known where."""
+    """The images of one field, which lie in the store or are linked: below `root`, or else uploaded with it."""
 
     stored: StoredField
     root: Path | None
 
     @contextmanager
-    def content(self, path: str, file: Array, size: Size, file_bytes: int, checksum: int) -> Iterator[bytes]:
-        """Give an image's bytes, if they are still the build's. A failure to decode them is named too."""
-        place, content = self._linked(path, file_bytes, checksum) if path else (self.stored.store.path, file.tobytes())
+    def content(self, shard: ShardEntry, source: str | Array, size: Size, sums: tuple[int, int]) -> Iterator[bytes]:
+        """Give an image's bytes, if they are still the build's. A failure to decode them is named too.
+
+        `source` is those bytes, or the name of a linked file whose length and checksum are `sums`.
+        """
+        own = self.stored.store.path
+        place, content = self._linked(shard, source, *sums) if isinstance(source, str) else (own, source.tobytes())
         try:
             if "checksum_bytes" in self.stored.info and read_size(io.BytesIO(content)) != size:
                 raise _changed(place)
@@ -63,15 +68,13 @@ class ImageFiles:
         except BadImageError as error:
             raise DataError.at(place, None, f"{error}, and {REBUILD}") from error
 
-    def check(self, contents: Iterable[AbstractContextManager[bytes]], number: int) -> list[Problem]:
-        """Name each of so many linked images that has changed, or that a quick build let through though it is bad."""
-        if number and (self.root is None or not self.root.is_dir()):
-            return [
-                Problem(str(self.root or self.stored.store.path), None, f"the folder of photos is not there; {_MOVED}")
-            ]
+    def check(self, images: Linked) -> list[Problem]:
+        """Name each linked image that has changed, or that a quick build let through though it is bad."""
+        if images and self.root is not None and not self.root.is_dir():
+            return [Problem(str(self.root), None, f"the folder of photos is not there; {_MOVED}")]
         problems: dict[Problem, None] = {}
-        with Progress("checking images", number, unit="images") as progress:
-            for opened in contents:
+        with Progress("checking images", len(images), unit="images") as progress:
+            for opened in images.values():
                 try:
                     with opened as content:
                         if self.stored.options.get("quick"):
@@ -81,9 +84,11 @@ class ImageFiles:
                 progress.advance()
         return list(problems)
 
-    def _linked(self, name: str, file_bytes: int, checksum: int) -> tuple[Path, bytes]:
+    def _linked(self, shard: ShardEntry, name: str, file_bytes: int, checksum: int) -> tuple[Path | str, bytes]:
         if self.root is None:
-            raise DataError.at(self.stored.store.path, None, f"the store has lost track of its photos; {_MOVED}")
+            if (content := self.stored.store.carried_image(shard, name)) is None:
+                raise DataError.at(self.stored.store.path, None, f"the store has lost track of its photos; {_MOVED}")
+            return f"{self.stored.store.path} ({name})", content
         path = stored_path(self.root, name)
         try:
             with path.open("rb") as file:
@@ -193,9 +198,11 @@ class PhotoReader(FieldReader):
     def preview(self, entry: BatchPlan) -> Preview:
         return Preview(picture=partial(self.value, entry.indices.item()))
 
+    def linked(self, samples: range) -> Linked:
+        return {name: self._content(index) for index in samples if (name := self.stored_name(index))}
+
     def check_files(self) -> list[Problem]:
-        linked = np.flatnonzero(self.table.lengths(self.column("path"))).tolist()
-        return self._files.check(map(self._content, linked), len(linked))
+        return self._files.check(self.linked(range(len(self))))
 
     def size(self, index: int) -> Size:
         width, height = self.stored_sizes[index].tolist()
@@ -233,10 +240,9 @@ class PhotoReader(FieldReader):
         return left / width * own[0], top / height * own[1], right / width * own[0], bottom / height * own[1]
 
     def _content(self, index: int) -> AbstractContextManager[bytes]:
-        name = self.stored_name(index)
-        file = np.empty(0) if name else self.table.values(self.column("file"), index)
+        source = self.stored_name(index) or self.table.values(self.column("file"), index)
         file_bytes, checksum = (self.table.number(self.column(part), index) for part in ("file_bytes", "checksum"))
-        return self._files.content(name, file, self.size(index), file_bytes, checksum)
+        return self._files.content(self.table.find(index)[0].entry, source, self.size(index), (file_bytes, checksum))
 
 
 def crop_box(size: Size, shape: Size, position: float = 0.5) -> Box:

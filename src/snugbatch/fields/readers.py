@@ -2,7 +2,8 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self, TypeVar
@@ -122,6 +123,10 @@ class FieldReader(DropsCaches, ABC):
 
     def preview(self, entry: BatchPlan) -> Preview:
         return Preview()
+
+    def linked(self, samples: range) -> Mapping[str, AbstractContextManager[bytes]]:
+        """By name, what opens and checks each file of these samples that the store leaves outside."""
+        return {}
 
     def check_files(self) -> list[Problem]:
         """What has become of content that the store leaves outside."""

@@ -3,10 +3,10 @@
 from contextlib import suppress
 
 from snugbatch.core.problems import DataError
+from snugbatch.core.retries import UnreachableError
 from snugbatch.core.types import Batch
 from snugbatch.datasets.protocol import Dataset
 from snugbatch.planning.batch import BatchPlan
-from snugbatch.storage.shards import UnreachableError
 
 _LISTED_SAMPLES = 64
 

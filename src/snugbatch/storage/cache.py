@@ -10,8 +10,8 @@ import re
 import shutil
 import time
 import weakref
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
@@ -19,10 +19,12 @@ from uuid import uuid4
 import pyarrow as pa
 
 from snugbatch.core.checks import whole_number
+from snugbatch.core.digests import digest_file
 from snugbatch.core.problems import quote
+from snugbatch.core.retries import UnreachableError
 from snugbatch.core.types import StrPath
 from snugbatch.storage.manifest import FileEntry
-from snugbatch.storage.shards import UnreachableError, map_file
+from snugbatch.storage.shards import map_file
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock
@@ -60,6 +62,7 @@ class Cache:
         self.folder = Path(usual if folder is None else folder).expanduser().resolve()
         self.limit = None if limit is None else _parse_limit(limit)
         self._locks = self.folder / "snugbatch-locks"
+        self._verified: set[str] = set()
 
     def check_room(self, needed: int, reason: str) -> None:
         if self.limit is not None and needed > self.limit:
@@ -67,45 +70,53 @@ class Cache:
             raise ValueError(f"the cache in {self.folder} {lack}; {reason}")
 
     def pin(self, entry: FileEntry) -> Pin:
-        try:
+        with self._blamed():
             return Pin(self._own_pin_folder(), entry.digest)
-        except OSError as error:
-            message = f"cannot keep a cache here ({error.strerror}); choose another folder with cache="
-            raise UnreachableError(error.errno, message, str(self.folder)) from None
 
     def content(self, entry: FileEntry, download: Callable[[FileEntry], bytes]) -> pa.Buffer:
-        """Map a file, which stays pinned while it is mapped. If it is missing, one process downloads it for all."""
+        """Map a file, which stays pinned while it is mapped. If it is missing, one process downloads it for all.
+
+        One that is there is verified on its first use, and downloaded again if it is damaged.
+        """
         pin, whole = self.pin(entry), self.folder / f"{entry.digest}.whole"
-        with self._lock("room"):  # waits for an eviction that began before the pin
-            is_cached = _size(whole) == entry.bytes
-        if not is_cached:
-            self._fetch(entry, download, whole)
-        os.utime(whole)
-        mapped = map_file(whole)
+        with self._blamed():
+            with self._lock("room"):  # waits for an eviction that began before the pin
+                is_ready = entry.digest in self._verified and _size(whole) == entry.bytes
+            if not is_ready:
+                self._fetch(entry, download, whole)
+                self._verified.add(entry.digest)
+            os.utime(whole)
+            mapped = map_file(whole)
         return pa.foreign_buffer(mapped.address, mapped.size, (mapped, pin))
+
+    @contextmanager
+    def _blamed(self) -> Iterator[None]:
+        """Blames the cache's folder, and not the store, for what the system refuses in the block."""
+        try:
+            yield
+        except UnreachableError:
+            raise
+        except OSError as error:
+            fix = "set cache_limit, or choose" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "choose"
+            message = f"cannot keep a cache here ({error.strerror or error}); {fix} another folder with cache="
+            raise UnreachableError(error.errno, message, str(self.folder)) from None
 
     def _fetch(self, entry: FileEntry, download: Callable[[FileEntry], bytes], whole: Path) -> None:
         partial = whole.with_suffix(".partial")
-        try:
-            with self._lock(entry.digest), ExitStack() as cleanup:
-                if _size(whole) == entry.bytes:  # Another process or thread was first.
-                    return
-                whole.unlink(missing_ok=True)
-                partial.unlink(missing_ok=True)
-                cleanup.callback(partial.unlink, missing_ok=True)
-                self._reserve(partial, entry.bytes)
-                content = download(entry)
-                with partial.open("r+b") as file:
-                    file.write(content)
-                    file.flush()
-                    os.fsync(file.fileno())
-                with self._lock("room"):  # or a count of the room might miss both names
-                    partial.replace(whole)
-        except OSError as error:
-            if isinstance(error, UnreachableError):
-                raise
-            message = f"cannot write to this cache ({error.strerror}); set cache_limit, or choose another with cache="
-            raise UnreachableError(error.errno, message, str(self.folder)) from None
+        with self._lock(entry.digest), ExitStack() as cleanup:
+            if _size(whole) == entry.bytes and digest_file(whole) == entry.digest:
+                return
+            whole.unlink(missing_ok=True)
+            partial.unlink(missing_ok=True)
+            cleanup.callback(partial.unlink, missing_ok=True)
+            self._reserve(partial, entry.bytes)
+            content = download(entry)
+            with partial.open("r+b") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            with self._lock("room"):  # or a count of the room might miss both names
+                partial.replace(whole)
 
     def _reserve(self, partial: Path, size: int) -> None:
         """Create the file at its full size. A rank that is ahead may have to wait until the others unpin theirs."""
@@ -164,7 +175,7 @@ class Cache:
         """A file lock. "room" guards eviction and the count of bytes, and a file's digest guards its download."""
         from filelock import FileLock
 
-        return FileLock(self._locks / name, poll_interval=_POLL_SECONDS, thread_local=False)
+        return FileLock(self._locks / name, poll_interval=_POLL_SECONDS, fallback_to_soft=False, thread_local=False)
 
 
 def _size(path: Path) -> int | None:

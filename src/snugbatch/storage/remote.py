@@ -1,32 +1,32 @@
-"""A store in object storage: putting it there, and reading it through the machine's cache."""
+"""A store in object storage, read through the machine's cache."""
 
 import os
 import threading
 import weakref
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from queue import SimpleQueue
 from typing import Any, NoReturn, TypedDict
+from zipfile import ZipFile
 
 import pyarrow as pa
 
+from snugbatch.core.credentials import is_url
 from snugbatch.core.problems import DataError, Problems, warn
 from snugbatch.core.ragged import Ragged
+from snugbatch.core.retries import UnreachableError
 from snugbatch.core.types import Array, StrPath
 from snugbatch.engines.progress import Progress
-from snugbatch.storage.buckets import Bucket, is_url
+from snugbatch.storage.buckets import TRANSFERS_AT_ONCE, Bucket, in_threads
 from snugbatch.storage.cache import Cache, Pin
+from snugbatch.storage.index import Index, Outline, index_name, parse_index, read_outline
 from snugbatch.storage.manifest import MANIFEST, FileEntry, ShardEntry, parse_manifest
-from snugbatch.storage.outlines import Outline, index_name, index_to_bytes, outline_files, parse_index, read_outline
-from snugbatch.storage.shards import Shard, UnreachableError
+from snugbatch.storage.shards import HASHES, Shard
 from snugbatch.storage.sources import SourcesFile
 from snugbatch.storage.store import Store
-
-_TRANSFERS_AT_ONCE = 8
 
 
 class RemoteOptions(TypedDict, total=False):
@@ -41,22 +41,22 @@ class RemoteStore(Store):
     """Opening fetches the manifest and the list of the index's files. All else comes when it is needed."""
 
     def __init__(self, bucket: Bucket, cache: Cache) -> None:
-        self.path, self.cache, self._files = bucket.name, cache, _RemoteFiles(bucket, cache)  # type: ignore[assignment]
-        self._bucket = bucket
+        self.path, self.cache, self._bucket = bucket.name, cache, bucket
         self._assets: dict[str, Any] = {}
         self.sources = SourcesFile()
-        if (content := bucket.read(MANIFEST)) is None:
+        if (content := bucket.read_json(MANIFEST)) is None:
             message = f"has no {MANIFEST}; check the URL, or if an upload was cut short, run it again"
             raise DataError.at(self.path, None, message)
         self.manifest = parse_manifest(content, f"{self.path}/{MANIFEST}")
-        name, self._outline_files = index_name(self.manifest), {}
-        if (index := bucket.read(name)) is not None:
-            self._outline_files = parse_index(index, self.manifest, f"{self.path}/{name}")
+        name, index = index_name(self.manifest), Index()
+        if (content := bucket.read_json(name)) is not None:
+            index = parse_index(content, self.manifest, f"{self.path}/{name}")
         else:
             warn(
                 f"{self.path} has no index of sizes, so whole shards are fetched to plan; `snugbatch upload` adds one,"
                 " and sends no shard again"
             )
+        self._remote = _RemoteFiles(bucket, cache, index)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopen, (self._bucket, self.cache, self.manifest.checksum)
@@ -64,34 +64,44 @@ class RemoteStore(Store):
     def checked_content(self, entry: FileEntry) -> bytes:
         return self._bucket.read_checked(entry)
 
+    def carried_image(self, shard: ShardEntry, name: str) -> bytes | None:
+        if not (packs := self._remote.index.packs.get(shard.file)):
+            return None
+        content = self._remote.content(packs[max(first for first in packs if first <= name)])
+        return ZipFile(pa.BufferReader(content)).read(name)
+
     def asset(self, name: str) -> Any:
         if name not in self._assets:  # Each of a stream's windows asks again.
             self._assets[name] = super().asset(name)
         return self._assets[name]
 
     def room_for(self, shards: Iterable[Shard]) -> int:
-        """The bytes of cache that it takes to hold these shards at once."""
-        entries = {shard.entry for shard in shards}
+        """The bytes of cache that it takes to hold these shards at once, with their images."""
+        entries, index = {shard.entry for shard in shards}, self._remote.index
         if len(self.manifest.all_shards) > len(self.manifest.shards):  # Any sample may refer to any of the others.
             entries |= set(self.manifest.all_shards) - set(self.manifest.shards)
-        return sum(entry.bytes for entry in entries) + max((f.bytes for f in self._outline_files.values()), default=0)
+        packs = {pack for entry in entries for pack in index.packs.get(entry.file, {}).values()}
+        return sum(file.bytes for file in entries | packs) + max((one.bytes for one in index.sizes.values()), default=0)
 
     def find_damage(self) -> Problems:
         """Fetch every file, past the cache, and name each one that is missing or damaged."""
-        problems, files = Problems(), [*self.manifest.files, *dict.fromkeys(self._outline_files.values())]
+        problems, index = Problems(), self._remote.index
+        packs = (pack for packs in index.packs.values() for pack in packs.values())
+        files = {*self.manifest.files, *index.sizes.values(), *index.hashes.values(), *packs}
 
-        def check(entry: FileEntry) -> int:
+        def check(entry: FileEntry) -> None:
             try:
                 self.checked_content(entry)
             except UnreachableError as error:
                 problems.error(error.filename, None, str(error.strerror))
-            return entry.bytes
+            progress.advance(entry.bytes)
 
-        _transfer("checking", check, files)
+        with Progress("checking", sum(entry.bytes for entry in files)) as progress:
+            in_threads(check, files)
         return Problems(sorted(problems, key=str))
 
     def shard(self, entry: ShardEntry) -> Shard:
-        return _RemoteShard(self._files, entry, self._outline_files.get(entry.file))  # type: ignore[arg-type]
+        return _RemoteShard(self._remote, entry)
 
 
 def store_at(
@@ -116,52 +126,6 @@ def check_room(needs: Iterable[tuple[RemoteStore, int]], reason: str) -> None:
         store.cache.check_room(totals[store.cache.folder], reason)
 
 
-@dataclass(frozen=True)
-class Uploaded:
-    """What an upload did. Files that an earlier one had sent are kept."""
-
-    url: str
-    sent_files: int
-    kept_files: int
-    sent_bytes: int
-
-
-def upload(store: Store, bucket: Bucket, *, overwrite: bool) -> Uploaded:
-    """The manifest goes last, so a store is there whole or not at all. A file's name holds its hash."""
-    manifest = store.manifest.to_bytes()
-    present = bucket.read(MANIFEST)
-    if present is not None and not manifest.startswith(present) and not overwrite:
-        message = "holds another store; pass overwrite=True (--overwrite) to replace it, or choose another URL"
-        raise DataError.at(bucket.name, None, message)
-    there = bucket.sizes()
-    missing = [entry for entry in store.manifest.files if there.get(entry.file) != entry.bytes]
-
-    def send(entry: FileEntry) -> int:
-        bucket.write(entry.file, bytes(store.checked_content(entry)))
-        return entry.bytes
-
-    _transfer("uploading", send, missing)
-    listed = []
-    for entry, covered, content in outline_files(map(store.shard, store.manifest.all_shards)):
-        listed.append((entry, covered))
-        if there.get(entry.file) != entry.bytes:
-            bucket.write(entry.file, content)
-    bucket.write(index_name(store.manifest), index_to_bytes(listed))
-    bucket.write(MANIFEST, manifest)
-    kept = len(store.manifest.files) - len(missing)
-    return Uploaded(bucket.name, len(missing), kept, sum(entry.bytes for entry in missing))
-
-
-def _transfer(label: str, move: Any, files: list[FileEntry]) -> None:
-    with Progress(label, sum(entry.bytes for entry in files)) as progress:
-        threads = ThreadPoolExecutor(_TRANSFERS_AT_ONCE, "snugbatch-transfer")
-        try:
-            for size in threads.map(move, files):
-                progress.advance(size)
-        finally:
-            threads.shutdown(cancel_futures=True)
-
-
 def _reopen(bucket: Bucket, cache: Cache, checksum: str) -> RemoteStore:
     store = RemoteStore(bucket, cache)
     if store.manifest.checksum != checksum:
@@ -173,19 +137,20 @@ def _reopen(bucket: Bucket, cache: Cache, checksum: str) -> RemoteStore:
 class _RemoteFiles:
     bucket: Bucket
     cache: Cache
+    index: Index
 
     def content(self, entry: FileEntry) -> pa.Buffer:
         return self.cache.content(entry, self.bucket.read_checked)
 
 
 class _RemoteShard(Shard):
-    """Answers from its outline what it can, and is fetched for the rest."""
+    """Answers from the index what it can, and is fetched for the rest."""
 
     _pin: Pin | None
 
-    def __init__(self, files: _RemoteFiles, entry: ShardEntry, outline_file: FileEntry | None) -> None:
+    def __init__(self, files: _RemoteFiles, entry: ShardEntry) -> None:
         super().__init__(files.bucket.name, entry, files.content)
-        self._files, self._outline_file = files, outline_file
+        self._files, self._outline_file = files, files.index.sizes.get(entry.file)
 
     def fetch_ahead(self) -> None:
         if self._pin is None:
@@ -204,6 +169,9 @@ class _RemoteShard(Shard):
         return name in outline.offsets if (outline := self._outline()) else super().has_offsets(name)
 
     def numbers(self, name: str) -> Array:
+        if name in HASHES and (file := self._files.index.hashes.get(self.entry.file)):
+            with self.reading():
+                return read_outline(self._files.content(file), self.entry.digest).numbers[name]
         outline = self._outline()
         return outline.numbers[name] if outline and name in outline.numbers else super().numbers(name)
 
@@ -242,6 +210,6 @@ def _prefetch_queue(process: int) -> "SimpleQueue[weakref.ref[_RemoteShard]]":
         while True:
             fetch(queue.get()())
 
-    for _ in range(_TRANSFERS_AT_ONCE):
+    for _ in range(TRANSFERS_AT_ONCE):
         threading.Thread(target=serve, name="snugbatch-fetcher", daemon=True).start()
     return queue

@@ -16,6 +16,7 @@ from snugbatch.core.digests import Hasher
 from snugbatch.core.files import unfinished_file
 from snugbatch.core.problems import DataError
 from snugbatch.core.ragged import Ragged
+from snugbatch.core.retries import UnreachableError
 from snugbatch.core.types import Array
 from snugbatch.storage.manifest import REBUILD, ShardEntry
 
@@ -27,10 +28,6 @@ PREFIX_PARTS = ("prefix_hashes", "prefix_depths")
 REPEATS = "repeats"
 
 _RECEIPT, _OUTLINE, _LATE = b"snugbatch", b"snugbatch outline", b"snugbatch text "
-
-
-class UnreachableError(OSError):
-    """A file could not be fetched or mapped, which is no fault of its content."""
 
 
 def write_shard(folder: Path, origin: str, columns: Mapping[str, Column], receipt: Mapping[str, Any]) -> Path:

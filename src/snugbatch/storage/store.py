@@ -14,10 +14,11 @@ import pyarrow as pa
 
 from snugbatch.core.digests import digest_bytes, digest_file
 from snugbatch.core.problems import DataError, Problem, Problems, count, renamed
+from snugbatch.core.retries import UnreachableError
 from snugbatch.core.types import StrPath
 from snugbatch.engines.progress import Progress
 from snugbatch.storage.manifest import REBUILD, FieldEntry, FileEntry, Manifest, ShardEntry, read_manifest
-from snugbatch.storage.shards import Shard, UnreachableError, map_file
+from snugbatch.storage.shards import Shard, map_file
 from snugbatch.storage.sources import SourcesFile, read_sources
 from snugbatch.storage.tables import Table
 
@@ -62,6 +63,10 @@ class Store:
         if digest_bytes(content := self._files.content(entry)) != entry.digest:
             raise DataError(problems=[_wrong_content(Path(self.path), entry)])
         return content
+
+    def carried_image(self, shard: ShardEntry, name: str) -> bytes | None:
+        """An image that the shard links to, verified, if it was uploaded with the store."""
+        return None
 
     def asset(self, name: str) -> Any:
         """A JSON value that the build kept beside the shards, such as a tokenizer; `None` if there is none."""
