@@ -1,15 +1,17 @@
 import copy
 import json
 import pickle
+import re
 import threading
+import warnings
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import snugbatch as sb
-from snugbatch.loading.streaming import sources as sources_module
 from snugbatch.loading.streaming import stream as stream_module
 from tests.storage.buckets import numbered
 from tests.streaming.tokens import SPAN, contents, ids_in, opened, run
@@ -99,19 +101,48 @@ def test_stats_count_what_is_cut_and_skipped(stores):
     assert stats.skipped == round(stats.passes * 60) - kept > 0
 
 
-def test_an_overlong_sample_is_named_before_the_first_batch(stores, monkeypatch):
+def test_an_overlong_sample_is_named_before_the_first_batch(stores, monkeypatch, tmp_path):
+    for name in ("_SAMPLES_SEARCHED", "_SAMPLES_SURVEYED"):
+        monkeypatch.setattr(stream_module, name, 1)
     first = int(np.argmax(stores["books"].sizes() > 190))
     sources, phases = opened(stores, "web", "books"), [*BOTH, sb.Phase(1, sb.Packed(190), weights={"books": 1})]
     with pytest.raises(
         sb.DataError, match=rf"books\.jsonl:{first + 1}: sample {first} has \d+ tokens, but a row holds"
     ):
         sb.Stream(sources, phases)
-    monkeypatch.setattr(stream_module, "_SAMPLES_SEARCHED", 1)
-    monkeypatch.setattr(sources_module, "_SURVEYED_AT_ONCE", 1)
-    with pytest.warns(sb.DataWarning, match="'books': too large to be searched for overlong samples"):
-        stream = sb.Stream(sources, phases)
+    with warnings.catch_warnings(action="error"):
+        sb.Stream({"books": sources["books"]}, [sb.Phase(1, sb.Packed(200))])
+
+    # A token file does not give its largest size.
+    np.array([1, 0] * 9000 + [1, 1, 1, 0], np.uint8).tofile(tmp_path / "a.bin")
+    bare = sb.Tokens.from_bin(tmp_path / "a.bin", dtype="uint8", eos=0)
+    with pytest.warns(sb.DataWarning, match="'bare': too large to be searched for overlong samples"):
+        stream = sb.Stream({"bare": bare}, [sb.Phase(1, sb.Packed(2))])
     with pytest.raises(sb.DataError, match="too long"):
         _ = stream.stats
+
+
+@pytest.mark.parametrize("strategy", [PACKED, sb.Padded(batch_size=4)])
+def test_a_source_that_would_repeat_is_named_at_the_start(stores, strategy):
+    phases = [sb.Phase(20, strategy, weights={"web": 1}), sb.Phase(30, strategy, weights={"web": 1, "tiny": 1})]
+    with pytest.warns(sb.DataWarning, match="tiny would repeat") as warned:
+        stream = sb.Stream(opened(stores, "web", "tiny"), phases, rank=0, world_size=2)
+    [passes] = [float(re.search(r"about (\S+) times", str(one.message))[1]) for one in warned]
+    assert passes == pytest.approx(stream.stats["tiny"].passes, rel=0.1)
+
+
+def test_unequal_repeats_are_refused_with_advice_that_works(tmp_path):
+    for name in ("5_cat/a.png", "1_dog/b.png"):
+        (tmp_path / "photos" / name).parent.mkdir(parents=True)
+        Image.new("RGB", (64, 64)).save(tmp_path / "photos" / name)
+    photos = sb.Images.build(tmp_path / "photos", tmp_path / "store", folders="kohya")
+    loader = sb.Loader(photos, sb.AspectBuckets(64, 1))
+    data = sb.Records.compute(loader, tmp_path / "cache", lambda batch: {"z": batch["pixel_values"][:, 0, 0]})
+    with pytest.raises(ValueError, match=r"'a' has repeats from 1 to 5.* with a weight of n times its tokens"):
+        sb.Stream({"a": data}, [sb.Phase(60, sb.Padded(batch_size=1))])
+    parts = {str(n): data.select(np.flatnonzero(data.repeats() == n)) for n in (1, 5)}
+    stream = sb.Stream(parts, [sb.Phase(60, sb.Padded(batch_size=1), weights={"1": 1, "5": 5})])
+    assert np.bincount([batch["indices"].item() for batch in stream]).tolist() == [10, 50]
 
 
 @pytest.mark.parametrize(
@@ -131,7 +162,7 @@ def test_an_overlong_sample_is_named_before_the_first_batch(stores, monkeypatch)
         (lambda s: sb.Phase(1, PACKED, weights={"web": -1}), "the weight of 'web' must be at least 0"),
         (lambda s: sb.Phase(1, PACKED, weights={"web": 0}), "at least one weight"),
         (
-            lambda s: list(sb.Stream({"web": s["web"]}, [sb.Phase(1, sb.Packed(99, min_length=50))])),
+            lambda s: sb.Stream({"web": s["web"]}, [sb.Phase(1, PACKED), sb.Phase(1, sb.Packed(99, min_length=50))]),
             "source 'web' has nothing to deliver",
         ),
     ],
@@ -212,8 +243,9 @@ def test_accelerate_saves_and_loads_it(stores, tmp_path):
     assert contents([list(streams[1])]) == contents([list(streams[0])]) != [[]]
 
 
-def test_plan_shows_the_passes_and_warns_of_a_source_that_would_repeat(stores, cli):
-    paths = [stores[name].path for name in ("web", "books")]
+def test_plan_shows_the_passes_and_warns_of_a_source_that_would_repeat(stores, cli, monkeypatch):
+    monkeypatch.chdir(stores["web"].path.parent)  # A source's order depends on its name, which is its path here.
+    paths = ["web", "books"]
     command = ["plan", *paths, "--pack", 256, "--updates", 20, "--world-size", 2]
     ran = cli(*command, "--weights", "1,3", "--json")
     named = {str(path): data for path, data in zip(paths, opened(stores, "web", "books").values(), strict=True)}

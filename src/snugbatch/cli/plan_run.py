@@ -1,5 +1,6 @@
 """`snugbatch plan --updates`: what a stream of one phase would deliver."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -36,6 +37,7 @@ def print_run(
     elif len(shares := numbers("--weights", weights)) != len(parts):
         raise ValueError(f"there are {len(shares)} weights for {count(len(parts), 'store')}; give one for each")
     phase = Phase(updates, strategy, weights=dict(zip(named, shares, strict=True)))
+    warnings.filterwarnings("ignore", ".* would repeat: ")  # The stream's estimate; the true figure follows.
     stream = Stream(named, [phase], rank=0, workers=0, **options)
     stats = stream.stats
     tokens = sum(one.tokens[0] for one in stats.values())

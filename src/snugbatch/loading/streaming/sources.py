@@ -3,12 +3,11 @@
 import re
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import islice
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from snugbatch.core.problems import DataError, quote
+from snugbatch.core.problems import DataError, quote, warn
 from snugbatch.core.ragged import offsets_of
 from snugbatch.core.types import Array, Batch
 from snugbatch.datasets.epochs import epoch_sizes, strategy_for
@@ -23,9 +22,18 @@ from snugbatch.planning.errors import OverlongError
 from snugbatch.planning.limits import within_limits
 from snugbatch.planning.pieces import Pieces
 from snugbatch.planning.strategies import Packed, Padded
+from snugbatch.planning.window import bin_shares
 
 _SURVEYED_AT_ONCE = 1 << 18
 _NOTHING = np.empty(0, np.int64)
+
+
+class Survey(NamedTuple):
+    """Some samples of a source: how many, the tokens that they deliver, and the rows or padded batches they fill."""
+
+    samples: int
+    amount: int
+    bins: float
 
 
 class Sources:
@@ -39,6 +47,7 @@ class Sources:
                 raise TypeError(
                     f"source {quote(name)} is {quote(data)}; it must be an opened store, or a subset of one"
                 )
+            _refuse_repeats(name, data)
         self.names = list(given)
         self.orders = {name: Order(data) for name, data in given.items()}
         self._empty = {name: data._excerpt(_NOTHING) for name, data in given.items()}
@@ -58,18 +67,23 @@ class Sources:
         """The phase's strategy, adapted to this kind of data."""
         return cast(Packed | Padded, strategy_for(self.kind, phase.strategy))
 
-    def survey(self, name: str, strategy: Packed | Padded, most: int | None = None) -> tuple[int, int]:
-        """Count the tokens that a pass delivers and its samples, up to about `most`. Raises for an overlong one."""
-        amount = samples = 0
-        at_once = min(most or _SURVEYED_AT_ONCE, _SURVEYED_AT_ONCE)
-        for indices in islice(self.orders[name].in_runs(at_once), most and most // at_once):
+    def survey(self, name: str, strategy: Packed | Padded, most: int | None = None) -> Survey:
+        """Of a whole pass, or of about `most` samples. Raises for an overlong one, and if a pass delivers nothing."""
+        samples, amount, bins = 0, 0, 0.0
+        for indices in self.orders[name].in_runs(min(most or _SURVEYED_AT_ONCE, _SURVEYED_AT_ONCE)):
             data = self.excerpt({name: indices})
             sizes = data._sizes(data._sized).reshape(len(data), -1)
-            amount += int(
-                counted(data, data.within_limits(Pieces(sizes), sizes, strategy)[0].lengths).sum(dtype=np.int64)
+            lengths = data.within_limits(Pieces(sizes), sizes, strategy)[0].lengths
+            samples, amount = samples + len(data), amount + int(counted(data, lengths).sum(dtype=np.int64))
+            bins += float(bin_shares(lengths, strategy).sum())
+            if amount and most and samples >= most:
+                break
+        if not amount:
+            raise DataError(
+                f"source {quote(name)} has nothing to deliver under {strategy}: each sample is empty or skipped; change"
+                " overlong or min_length, or give the source no weight"
             )
-            samples += len(data)
-        return amount, samples
+        return Survey(samples, amount, bins)
 
     def adopt(self, saved: Position, seed: int, shuffle_shards: int) -> Position:
         """Give a saved position a cursor for each of these sources. An absent source keeps its own for its return."""
@@ -89,6 +103,19 @@ class Sources:
                 )
             cursors[name] = cursors[name].shuffled_by(seed, shuffle_shards)
         return replace(saved, cursors=cursors)
+
+
+def _refuse_repeats(name: str, data: StoredDataset) -> None:
+    """A store of format 1 only gets a warning, since its runs must go on."""
+    if (repeats := data.repeats()) is not None and len(np.unique(repeats)) > 1:
+        message = (
+            f"source {quote(name)} has repeats from {repeats.min():g} to {repeats.max():g}, but a stream gives each"
+            " sample once a pass; use a Loader, or make each data.select(np.flatnonzero(data.repeats() == n)) a source"
+            " with a weight of n times its tokens"
+        )
+        if data._store.manifest.version > 1:
+            raise ValueError(message)
+        warn(message)
 
 
 class Excerpt(Mix):

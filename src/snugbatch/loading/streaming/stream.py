@@ -7,6 +7,8 @@ from functools import cache
 from itertools import accumulate
 from typing import Any, Literal
 
+import numpy as np
+
 from snugbatch.core.checks import position, whole_number
 from snugbatch.core.problems import DataError, count, quote, warn
 from snugbatch.core.types import Batch
@@ -16,13 +18,17 @@ from snugbatch.loading.prefetch import batches_ahead
 from snugbatch.loading.streaming.phases import Phase, Span
 from snugbatch.loading.streaming.position import BegunUpdate, Position, State, state_from_json, state_to_json
 from snugbatch.loading.streaming.shards import OpenWindows, check_room
-from snugbatch.loading.streaming.sources import Sources
+from snugbatch.loading.streaming.sources import Sources, Survey
 from snugbatch.loading.streaming.stats import SourceStats, run_stats
 from snugbatch.loading.streaming.window import Piece, Settings, Window
 from snugbatch.planning.strategies import Packed, Padded
+from snugbatch.planning.window import bins_a_batch
 
-# The search for overlong samples stops after this many, so that a larger corpus takes no longer to start.
-_SAMPLES_SEARCHED = 1 << 21
+# So many samples in all are looked at before the first batch, so that a larger corpus takes no longer to start: to
+# forecast the passes, and to search stores that do not give their largest size for overlong ones.
+_SAMPLES_SURVEYED, _SAMPLES_SEARCHED = 1 << 16, 1 << 21
+# The forecast knows nothing of padding, so it may be a little high.
+_PASSES_WITHOUT_WARNING = 1.05
 # The tokens in a phase's updates are forecast from trial windows with at least this many samples in all.
 _FORECAST_SAMPLES = 1000
 
@@ -71,7 +77,8 @@ class Stream(BaseLoader):
         self._amounts_per_pass: dict[tuple[str, Packed | Padded], int] = {}
         self._warned_costs: set[str] = set()
         self._seek(self._adopted(Position()), None, 0)
-        self._search_for_overlong()
+        self._surveys = self._survey()
+        self._warn_of_passes()
         self._check_room()
 
     @property
@@ -194,6 +201,7 @@ class Stream(BaseLoader):
         state = self.state_dict()
         self._world_size, self._accumulation = world_size, accumulation
         self.load_state_dict(state)
+        self._warn_of_passes()
         self._check_room()
 
     # Windows
@@ -249,22 +257,42 @@ class Stream(BaseLoader):
 
     def _amount_per_pass(self, name: str, strategy: Packed | Padded) -> int:
         if (name, strategy) not in self._amounts_per_pass:
-            self._amounts_per_pass[name, strategy] = self._sources.survey(name, strategy)[0]
+            self._amounts_per_pass[name, strategy] = self._sources.survey(name, strategy).amount
         return self._amounts_per_pass[name, strategy]
 
-    def _search_for_overlong(self) -> None:
-        refusing = (span for span in self._spans if span.strategy.overlong == "error" and not span.strategy.splits)
-        searches = dict.fromkeys((name, span.strategy) for span in refusing for name in span.shares)
-        unsearched = {
-            quote(name): None
-            for name, strategy in searches
-            if self._sources.survey(name, strategy, _SAMPLES_SEARCHED // len(searches))[1] < len(self.sources[name])
-        }
-        if unsearched:
+    def _survey(self) -> dict[tuple[str, Packed | Padded], Survey]:
+        """Look at each source under each strategy that draws on it, for all that would stop the run."""
+        uses = dict.fromkeys((name, span.strategy) for span in self._spans for name in span.shares)
+        surveys, unsearched = {}, set()
+        for name, strategy in uses:
+            data, most = self._sources.orders[name].data, _SAMPLES_SURVEYED // len(uses) + 1
+            largest: list[Any] = [own.info.get("largest") for own in data._store.fields if own.name in data._sized]
+            may_stop = strategy.overlong == "error" and not strategy.splits
+            if may_stop and None in largest:
+                most = _SAMPLES_SEARCHED // len(uses) + 1
+            elif may_stop and largest and strategy.overlong_cells(np.hstack(largest)[None]).any():
+                most = len(data)
+            surveys[name, strategy] = survey = self._sources.survey(name, strategy, most)
+            if may_stop and None in largest and survey.samples < len(data):
+                unsearched.add(quote(name))
+        if names := ", ".join(sorted(unsearched)):
             warn(
-                f"{', '.join(unsearched)}: too large to be searched for overlong samples before the first batch, and"
-                " one would stop the run when it is reached; set overlong, or read `stats`, which searches them all"
+                f"{names}: too large to be searched for overlong samples before the first batch, and one would stop the"
+                " run when it is reached; set overlong, or read `stats`, which searches them all"
             )
+        return surveys
+
+    def _warn_of_passes(self) -> None:
+        passes = dict.fromkeys(self._sources.names, 0.0)
+        for span in self._spans:
+            surveys = {name: self._surveys[name, span.strategy] for name in span.shares}
+            bins = (span.stop - span.first) * self._world_size * self._accumulation * bins_a_batch(span.strategy)
+            amount = bins / sum(span.shares[name] * one.bins / one.amount for name, one in surveys.items())
+            for name, one in surveys.items():
+                passes[name] += span.shares[name] * amount / one.amount * one.samples / len(self.sources[name])
+        for name, own in passes.items():
+            if own > _PASSES_WITHOUT_WARNING:
+                warn(f"{name} would repeat: the run goes through it about {own:,.1f} times, so mind its weight")
 
     def _warn_of_costs(self, window: Window) -> None:
         """Warn of each harm that truncation does, once, in the first window where it occurs."""
