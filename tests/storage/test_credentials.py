@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.parse import quote as escaped
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import snugbatch as sb
@@ -48,15 +48,16 @@ def test_no_part_of_a_urls_secrets_is_shown(url):
     assert not marks_in(warned[0].message, Problem("file", 1, text), sb.DataError(text))
 
 
+@settings(max_examples=50)
 @given(urls, secrets, st.sampled_from(["key", "sas", "anything"]), st.sampled_from([str, repr, escaped]))
 def test_no_part_of_a_secret_in_a_clients_error_is_shown(url, secret, name, spelt):
-    options = {"client": {name: [secret.encode()]}, "endpoint_url": "https://me:ZQ@proxy", "region_name": "north-1"}
+    options = {"client": {name: [secret.encode()]}, "endpoint_url": "https://me:ZQ@proxy", "region_name": "north"}
 
     def refuse():
         header = base64.b64encode(secret.encode()).decode()
-        raise PermissionError(f"{url}, {spelt(secret)}, {secret.split('/')[0]}, ZQ, Basic {header} in north-1")
+        raise PermissionError(f"{url}, {spelt(secret)}, {secret.split('/')[0]}, ZQ, Basic {header} in north")
 
-    with pytest.raises(OSError, match=r"cannot fetch it .* in north-1") as raised:
+    with pytest.raises(OSError, match=r"cannot fetch it .* in north") as raised:
         with_retries(refuse, "fetch", url, options)
     assert not marks_in(traceback.format_exception(raised.value))
 

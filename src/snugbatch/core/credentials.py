@@ -9,7 +9,7 @@ _URL = re.compile(r"(\w+::)*[A-Za-z][\w+.-]+://")
 # One slash will do, since `Path` makes one of the two.
 _SCHEME = re.compile(r"(?:\w+::)*([A-Za-z][\w+.-]+):/+")
 _URL_IN_TEXT = re.compile(r"(?<![\w+.-])[A-Za-z][\w+.-]+:/\S*")
-_NEXT_IN_CHAIN = re.compile(r"::(?=\w+://)")
+_NEXT_IN_CHAIN = re.compile(r"::(?=\w+:/)")
 # In these, what stands before the `@` is a container, and not a user.
 _AZURE = ("abfs", "abfss", "az", "wasb", "wasbs")
 

@@ -12,6 +12,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, BinaryIO
 
+from snugbatch.core.credentials import without_credentials
 from snugbatch.core.types import StrPath
 
 SUFFIXES = frozenset({".gz", ".gzip", ".zst", ".zstd", ".xz", ".bz2"})
@@ -32,7 +33,11 @@ class UnreadableError(Exception):
 
 def open_input(path: StrPath) -> BinaryIO:
     """Open a file of records. Only an Arrow file is opened otherwise, since it is mapped into memory."""
-    return open(path, "rb")
+    try:
+        return open(path, "rb")
+    except OSError as error:
+        error.filename = without_credentials(os.fspath(path))
+        raise
 
 
 def plain_suffix(path: StrPath) -> str:
