@@ -137,7 +137,7 @@ def test_what_upload_refuses(local, url, tmp_path):
     assert len(sb.Tokens(other.upload(url, overwrite=True).url)) == 2
     assert ids_of(earlier) == ids_of(local)
     [shard] = other.path.glob("*.arrow")
-    shard.write_bytes(shard.read_bytes()[:-1] + b"x")
+    shard.write_bytes(shard.read_bytes().replace(b"ARROW1\0", b"ARROW1x"))
     with pytest.raises(sb.DataError, match="does not match its hash"):
         sb.Tokens(other.path).upload(f"{url}2")
 

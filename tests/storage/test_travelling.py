@@ -17,7 +17,7 @@ from tests.vision.released_store import FIXTURE
 
 def build(home, **options):
     keep = {"mask": fields.Image()}
-    return sb.Images.build(home / "photos/list.jsonl", home / "store", keep=keep, shard_bytes=200_000, **options)
+    return sb.Images.build(home / "photos/list.jsonl", home / "store", keep=keep, shard_bytes=70_000, **options)
 
 
 @pytest.fixture

@@ -128,7 +128,7 @@ def test_a_source_that_would_repeat_is_named_at_the_start(stores, strategy):
     with pytest.warns(sb.DataWarning, match="tiny would repeat") as warned:
         stream = sb.Stream(opened(stores, "web", "tiny"), phases, rank=0, world_size=2)
     [passes] = [float(re.search(r"about (\S+) times", str(one.message))[1]) for one in warned]
-    assert passes == pytest.approx(stream.stats["tiny"].passes, rel=0.1)
+    assert passes == pytest.approx(stream.stats["tiny"].passes, rel=0.01)
 
 
 def test_unequal_repeats_are_refused_with_advice_that_works(tmp_path):
@@ -137,7 +137,9 @@ def test_unequal_repeats_are_refused_with_advice_that_works(tmp_path):
         Image.new("RGB", (64, 64)).save(tmp_path / "photos" / name)
     photos = sb.Images.build(tmp_path / "photos", tmp_path / "store", folders="kohya")
     loader = sb.Loader(photos, sb.AspectBuckets(64, 1))
-    data = sb.Records.compute(loader, tmp_path / "cache", lambda batch: {"z": batch["pixel_values"][:, 0, 0]})
+    data = sb.Records.compute(
+        loader, tmp_path / "cache", lambda batch: {"z": batch["pixel_values"][:, 0, 0]}, version="1"
+    )
     with pytest.raises(ValueError, match=r"'a' has repeats from 1 to 5.* with a weight of n times its tokens"):
         sb.Stream({"a": data}, [sb.Phase(60, sb.Padded(batch_size=1))])
     parts = {str(n): data.select(np.flatnonzero(data.repeats() == n)) for n in (1, 5)}

@@ -1,6 +1,5 @@
 """`snugbatch plan --updates`: what a stream of one phase would deliver."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -37,7 +36,6 @@ def print_run(
     elif len(shares := numbers("--weights", weights)) != len(parts):
         raise ValueError(f"there are {len(shares)} weights for {count(len(parts), 'store')}; give one for each")
     phase = Phase(updates, strategy, weights=dict(zip(named, shares, strict=True)))
-    warnings.filterwarnings("ignore", ".* would repeat: ")  # The stream's estimate; the true figure follows.
     stream = Stream(named, [phase], rank=0, workers=0, **options)
     stats = stream.stats
     tokens = sum(one.tokens[0] for one in stats.values())
@@ -51,12 +49,6 @@ def print_run(
         say()
         rows = [(name, f"{one.samples:,}", f"{one.shares[0]:.1%}", f"{one.passes:.3g}") for name, one in stats.items()]
         print_table(rows, ["source", "samples", "share", "passes"])
-    for name, one in stats.items():
-        if one.passes > 1:
-            note(
-                f"warning: {name} would repeat: the run goes through it {one.passes:.3g} times, and has used it up"
-                f" after about {count(int(updates / one.passes), 'update')}; lower its weight if that is not meant"
-            )
     if html is not None:
         from snugbatch.report.page import Report
 

@@ -128,3 +128,4 @@ def _commit(system: Any, folder: str, files: Mapping[str, Any]) -> None:
     HfApi(system.endpoint, system.token).create_commit(
         place.repo_id, added, commit_message="Upload a store", repo_type=place.repo_type, revision=place.revision
     )
+    system.invalidate_cache()

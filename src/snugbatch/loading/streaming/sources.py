@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import NamedTuple, cast
+from typing import cast
 
 import numpy as np
 
@@ -22,18 +22,9 @@ from snugbatch.planning.errors import OverlongError
 from snugbatch.planning.limits import within_limits
 from snugbatch.planning.pieces import Pieces
 from snugbatch.planning.strategies import Packed, Padded
-from snugbatch.planning.window import bin_shares
 
 _SURVEYED_AT_ONCE = 1 << 18
 _NOTHING = np.empty(0, np.int64)
-
-
-class Survey(NamedTuple):
-    """Some samples of a source: how many, the tokens that they deliver, and the rows or padded batches they fill."""
-
-    samples: int
-    amount: int
-    bins: float
 
 
 class Sources:
@@ -67,23 +58,17 @@ class Sources:
         """The phase's strategy, adapted to this kind of data."""
         return cast(Packed | Padded, strategy_for(self.kind, phase.strategy))
 
-    def survey(self, name: str, strategy: Packed | Padded, most: int | None = None) -> Survey:
-        """Of a whole pass, or of about `most` samples. Raises for an overlong one, and if a pass delivers nothing."""
-        samples, amount, bins = 0, 0, 0.0
+    def survey(self, name: str, strategy: Packed | Padded, most: int | None = None) -> tuple[int, int]:
+        """Count the tokens that a pass delivers and its samples, up to about `most`. Raises for an overlong one."""
+        amount = samples = 0
         for indices in self.orders[name].in_runs(min(most or _SURVEYED_AT_ONCE, _SURVEYED_AT_ONCE)):
             data = self.excerpt({name: indices})
             sizes = data._sizes(data._sized).reshape(len(data), -1)
             lengths = data.within_limits(Pieces(sizes), sizes, strategy)[0].lengths
             samples, amount = samples + len(data), amount + int(counted(data, lengths).sum(dtype=np.int64))
-            bins += float(bin_shares(lengths, strategy).sum())
             if amount and most and samples >= most:
                 break
-        if not amount:
-            raise DataError(
-                f"source {quote(name)} has nothing to deliver under {strategy}: each sample is empty or skipped; change"
-                " overlong or min_length, or give the source no weight"
-            )
-        return Survey(samples, amount, bins)
+        return amount, samples
 
     def adopt(self, saved: Position, seed: int, shuffle_shards: int) -> Position:
         """Give a saved position a cursor for each of these sources. An absent source keeps its own for its return."""

@@ -30,7 +30,7 @@ def run_stats(
     spans: Sequence[Span],
     now: Position,
     amount_per_update: Callable[[Span], float],
-    amount_per_pass: Callable[[str, Packed | Padded], int],
+    amount_per_pass: Callable[[str, Packed | Padded], float],
 ) -> dict[str, SourceStats]:
     """Add the forecast for the updates after `now` to the counts of those before."""
     amounts = {name: [0.0] * len(spans) for name in now.cursors}

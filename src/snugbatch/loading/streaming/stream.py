@@ -1,6 +1,6 @@
 """The stream: a position in a run of phases, and the batches from there on."""
 
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import cache
@@ -18,17 +18,14 @@ from snugbatch.loading.prefetch import batches_ahead
 from snugbatch.loading.streaming.phases import Phase, Span
 from snugbatch.loading.streaming.position import BegunUpdate, Position, State, state_from_json, state_to_json
 from snugbatch.loading.streaming.shards import OpenWindows, check_room
-from snugbatch.loading.streaming.sources import Sources, Survey
+from snugbatch.loading.streaming.sources import Sources
 from snugbatch.loading.streaming.stats import SourceStats, run_stats
 from snugbatch.loading.streaming.window import Piece, Settings, Window
 from snugbatch.planning.strategies import Packed, Padded
-from snugbatch.planning.window import bins_a_batch
 
 # So many samples in all are looked at before the first batch, so that a larger corpus takes no longer to start: to
 # forecast the passes, and to search stores that do not give their largest size for overlong ones.
 _SAMPLES_SURVEYED, _SAMPLES_SEARCHED = 1 << 16, 1 << 21
-# The forecast knows nothing of padding, so it may be a little high.
-_PASSES_WITHOUT_WARNING = 1.05
 # The tokens in a phase's updates are forecast from trial windows with at least this many samples in all.
 _FORECAST_SAMPLES = 1000
 
@@ -77,7 +74,7 @@ class Stream(BaseLoader):
         self._amounts_per_pass: dict[tuple[str, Packed | Padded], int] = {}
         self._warned_costs: set[str] = set()
         self._seek(self._adopted(Position()), None, 0)
-        self._surveys = self._survey()
+        self._estimates = self._survey()
         self._warn_of_passes()
         self._check_room()
 
@@ -92,21 +89,7 @@ class Stream(BaseLoader):
     @property
     def stats(self) -> dict[str, SourceStats]:
         """For each source, its share of each phase and its passes. The first call reads the sizes of all samples."""
-        now = self._position()
-
-        @cache
-        def amount_per_update(strategy: Packed | Padded, shares: tuple[tuple[str, float], ...], updates: int) -> float:
-            window = self._trial(Span(0, updates, strategy, dict(shares)))
-            samples = len(window.data)
-            while window.stop < updates and samples < _FORECAST_SAMPLES:
-                window = Window(self._sources, window.end, window.span, self._settings)
-                samples += len(window.data)
-            return sum(cursor.amounts[-1] for cursor in window.end.cursors.values()) / window.stop
-
-        def of_span(span: Span) -> float:
-            return amount_per_update(span.strategy, tuple(span.shares.items()), span.stop - span.first)
-
-        return run_stats(self._sources.names, self._spans, now, of_span, self._amount_per_pass)
+        return self._forecast(self._amount_per_pass)
 
     def __len__(self) -> int:
         """The batches of the whole run on each rank."""
@@ -255,44 +238,55 @@ class Stream(BaseLoader):
 
     # Checks
 
+    def _forecast(self, amount_per_pass: Callable[[str, Packed | Padded], float]) -> dict[str, SourceStats]:
+        """Plan a trial of each phase, which raises if a source has nothing to deliver in it."""
+
+        @cache
+        def amount_per_update(strategy: Packed | Padded, shares: tuple[tuple[str, float], ...], updates: int) -> float:
+            window = self._trial(Span(0, updates, strategy, dict(shares)))
+            samples = len(window.data)
+            while window.stop < updates and samples < _FORECAST_SAMPLES:
+                window = Window(self._sources, window.end, window.span, self._settings)
+                samples += len(window.data)
+            return sum(cursor.amounts[-1] for cursor in window.end.cursors.values()) / window.stop
+
+        def of_span(span: Span) -> float:
+            return amount_per_update(span.strategy, tuple(span.shares.items()), span.stop - span.first)
+
+        return run_stats(self._sources.names, self._spans, self._position(), of_span, amount_per_pass)
+
     def _amount_per_pass(self, name: str, strategy: Packed | Padded) -> int:
         if (name, strategy) not in self._amounts_per_pass:
-            self._amounts_per_pass[name, strategy] = self._sources.survey(name, strategy).amount
+            self._amounts_per_pass[name, strategy] = self._sources.survey(name, strategy)[0]
         return self._amounts_per_pass[name, strategy]
 
-    def _survey(self) -> dict[tuple[str, Packed | Padded], Survey]:
-        """Look at each source under each strategy that draws on it, for all that would stop the run."""
+    def _survey(self) -> dict[tuple[str, Packed | Padded], float]:
+        """Estimate the tokens in a pass of each source, under each of its strategies. Raises for an overlong sample."""
         uses = dict.fromkeys((name, span.strategy) for span in self._spans for name in span.shares)
-        surveys, unsearched = {}, set()
+        estimates, unsearched = {}, set()
         for name, strategy in uses:
-            data, most = self._sources.orders[name].data, _SAMPLES_SURVEYED // len(uses) + 1
+            data, may_stop = self._sources.orders[name].data, strategy.overlong == "error" and not strategy.splits
             largest: list[Any] = [own.info.get("largest") for own in data._store.fields if own.name in data._sized]
-            may_stop = strategy.overlong == "error" and not strategy.splits
-            if may_stop and None in largest:
-                most = _SAMPLES_SEARCHED // len(uses) + 1
-            elif may_stop and largest and strategy.overlong_cells(np.hstack(largest)[None]).any():
+            is_blind = may_stop and None in largest
+            most = (_SAMPLES_SEARCHED if is_blind else _SAMPLES_SURVEYED) // len(uses) + 1
+            if may_stop and not is_blind and largest and strategy.overlong_cells(np.hstack(largest)[None]).any():
                 most = len(data)
-            surveys[name, strategy] = survey = self._sources.survey(name, strategy, most)
-            if may_stop and None in largest and survey.samples < len(data):
+            amount, samples = self._sources.survey(name, strategy, most)
+            estimates[name, strategy] = amount * len(data) / samples
+            if is_blind and samples < len(data):
                 unsearched.add(quote(name))
         if names := ", ".join(sorted(unsearched)):
             warn(
                 f"{names}: too large to be searched for overlong samples before the first batch, and one would stop the"
                 " run when it is reached; set overlong, or read `stats`, which searches them all"
             )
-        return surveys
+        return estimates
 
     def _warn_of_passes(self) -> None:
-        passes = dict.fromkeys(self._sources.names, 0.0)
-        for span in self._spans:
-            surveys = {name: self._surveys[name, span.strategy] for name in span.shares}
-            bins = (span.stop - span.first) * self._world_size * self._accumulation * bins_a_batch(span.strategy)
-            amount = bins / sum(span.shares[name] * one.bins / one.amount for name, one in surveys.items())
-            for name, one in surveys.items():
-                passes[name] += span.shares[name] * amount / one.amount * one.samples / len(self.sources[name])
-        for name, own in passes.items():
-            if own > _PASSES_WITHOUT_WARNING:
-                warn(f"{name} would repeat: the run goes through it about {own:,.1f} times, so mind its weight")
+        for name, one in self._forecast(lambda *use: self._estimates[use]).items():
+            if one.passes > 1:
+                fix = "lower its weight if that is not meant"
+                warn(f"{name} would repeat: the run goes through it about {one.passes:.3g} times; {fix}")
 
     def _warn_of_costs(self, window: Window) -> None:
         """Warn of each harm that truncation does, once, in the first window where it occurs."""
