@@ -6,7 +6,8 @@ a subsequence of that order, so each piece costs what it does not have in common
 
 import numpy as np
 
-from snugbatch.core.jit import kernel, subroutine
+from snugbatch.core.intrinsics import address_of, prefetch
+from snugbatch.core.jit import i64, kernel, subroutine
 from snugbatch.core.randomness import mix
 from snugbatch.core.types import Array
 from snugbatch.planning.bins import Bins
@@ -19,6 +20,7 @@ _TRIED, _LOOKED_AT = 8, 64
 _FULL_ENOUGH = 200
 # The sort deals into so many buckets at most, which stay in the processor's cache.
 _BUCKETS = 1024
+_AHEAD = 12
 
 
 def shared_rows(pieces: Pieces, apart: Array | None, capacity: int, shuffler: Shuffler) -> tuple[Bins, Array]:
@@ -98,6 +100,9 @@ def _next_keys(hashes: Array, bounds: Array, salt: np.uint64, keyed: Array, star
         piece = keyed[0, i, 1]
         keyed[0, i, 0] = mix((hashes[bounds[piece, 0]] if bounds[piece, 0] < bounds[piece, 1] else piece) ^ salt)
         bounds[piece, 0] += 1
+        if i >= 2 * _AHEAD:  # Runs are taken from the end, and their pieces lie far apart in memory.
+            prefetch(address_of(bounds, 2 * i64(keyed[0, i - 2 * _AHEAD, 1])))
+            prefetch(address_of(hashes, bounds[keyed[0, i - _AHEAD, 1], 0]))
 
 
 @subroutine
