@@ -43,6 +43,8 @@ def command(
         str | None, Option(metavar="R,...", help="The width / height at which each of --shapes after the first begins.")
     ] = None,
     balance: Annotated[bool, Option("--balance", help="Put batches of like cost into one update.")] = False,
+    sort: Annotated[bool, Option(help="Without it, take the samples as they come.")] = True,
+    distinct: Annotated[bool, Option("--distinct", help="With --no-sort: no subject twice in a batch.")] = False,
     tail: Annotated[str | None, Option(metavar="short|fill", help="Leave short batches so, or complete them.")] = None,
     world_size: Annotated[int, _number("Ranks.")] = 1,
     accumulation: Annotated[int, _number("Batches in one optimizer update, on each rank.")] = 1,
@@ -87,6 +89,8 @@ def command(
         "shapes": shapes,
         "ratio_bounds": ratio_bounds,
         "balance": balance or None,
+        "sort": None if sort else False,
+        "distinct": distinct or None,
         "tail": tail,
     }
     options: dict[str, Any] = {"world_size": world_size, "accumulation": accumulation, "seed": seed, "epoch": epoch}

@@ -127,6 +127,8 @@ def strategy_for(data: Dataset, strategy: Strategy) -> Strategy:
         strategy = data._lead._fit(data, strategy)
     if strategy.shares and (obstacle := sharing_obstacle(data)):
         raise ValueError(obstacle)
+    if strategy.pads and strategy.distinct and not (isinstance(data, BaseDataset) and data._has_hashes):
+        raise ValueError(f"distinct needs subjects, which {data!r} lacks; build a store of it into a new folder")
     names = getattr(data, "size_columns", ())
     return strategy.for_columns(names, getattr(data, "text_columns", ()) or names) if names else strategy
 
@@ -180,8 +182,11 @@ def sharing_obstacle(data: object) -> str | None:
 
 def sequences_of(data: Dataset, strategy: Strategy) -> Sequences:
     """What that strategy must know of the samples besides their sizes."""
-    is_needed = strategy.packs and (strategy.share or strategy.sides > 1)
-    return data._lead._sequences(data, strategy) if is_needed and isinstance(data, BaseDataset) else Sequences()
+    if not isinstance(data, BaseDataset):
+        return Sequences()
+    if strategy.packs and (strategy.share or strategy.sides > 1):
+        return data._lead._sequences(data, strategy)
+    return Sequences(subjects=data._subjects() if strategy.pads and strategy.distinct else None)
 
 
 def draws_sizes(data: Dataset) -> bool:

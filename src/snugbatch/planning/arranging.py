@@ -22,6 +22,7 @@ from snugbatch.planning.packing.trees import shared_rows
 from snugbatch.planning.padding import group_equal, group_similar
 from snugbatch.planning.pieces import Pieces
 from snugbatch.planning.strategies import AspectBuckets, Packed, Padded, Strategy
+from snugbatch.planning.unsorted import as_they_come
 
 
 def arrange(
@@ -73,6 +74,9 @@ def _packed_rows(pieces: Pieces, strategy: Packed, shuffler: Shuffler, fit: Call
         pieces, offsets = pieces.cut(order, longest=longest, every=strategy.capacity, step=strategy.multiple_of)
         return pieces, Bins(np.arange(len(pieces), dtype=np.int32), offsets)
     pieces = pieces.no_longer_than(longest)
+    if not strategy.sort:
+        order = _by_round(shuffler.permutation("unsorted", len(pieces)), pieces.rounds_at(longest))
+        return pieces, as_they_come(pieces, order, None, strategy)
     if pieces.prefixes is None:
         return pieces, _fitted_rows(pieces, pieces.rounds_at(longest), strategy, shuffler, fit)
     apart = None
@@ -100,6 +104,9 @@ def _packed_updates(pieces: Pieces, rows: Bins, strategy: Packed, per_update: in
 def _padded_batches(
     pieces: Pieces, groups: Array | None, strategy: Padded | AspectBuckets, per_update: int, shuffler: Shuffler
 ) -> Bins:
+    if strategy.pads and not strategy.sort:
+        order = _by_round(shuffler.permutation("unsorted", len(pieces)), pieces.rounds)
+        return as_they_come(pieces, order, groups, strategy)
     if strategy.pads and not strategy.same_size:
         apart = groups
         if pieces.rounds is not None:

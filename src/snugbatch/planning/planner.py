@@ -103,7 +103,7 @@ def plan_rest(
 
     What was skipped or cut off stays so. What is left must meet the new limits, and `overlong` applies to it afresh.
     Under `Padded`, `sizes` may give samples other sizes from here on, such as a draw that fits the new limits.
-    `sequences` are needed if the new strategy differs in `share`.
+    `sequences` are needed if the new strategy differs in `share` or `distinct`.
     """
     if check_strategy(strategy).name != plan.strategy.name:
         raise ValueError(f"an epoch begun with {plan.strategy.name} cannot go on with {strategy}")
@@ -162,6 +162,8 @@ def _admit(
     pieces = replace(pieces, sequences=sequences or Sequences())
     if strategy.shares != (pieces.prefixes is not None):
         raise ValueError("share must know how the samples start; plan Tokens or Preferences, and not their sizes")
+    if strategy.pads and strategy.distinct and pieces.sequences.subjects is None:
+        raise ValueError("distinct must know the samples' subjects; plan a store, and not its sizes")
     if not strategy.resizes:
         return *within_limits(pieces, sizes, strategy), None
     # All the images have a say, drawn this epoch or not, so that none ever moves to another shape.

@@ -1,4 +1,4 @@
-"""What packing may know of samples besides their sizes: how they start, and whether they are pairs."""
+"""What a strategy may need to know of samples besides their sizes."""
 
 from dataclasses import dataclass
 
@@ -33,3 +33,5 @@ class Sequences:
     """For `share`. Both sequences of a pair start with all of them."""
     shorter: Array | None = None
     """For pairs of sequences, whose size is that of the longer: the length of the other."""
+    subjects: Array | None = None
+    """For `distinct`."""

@@ -92,7 +92,8 @@ class Packed(_Strategy):
     `balance=True` puts rows of like cost into one update: ranks wait less, and updates are less mixed.
 
     With `share=True`, samples of a row that start with the same tokens, without loss, hold them once, and the capacity
-    counts what is left. The model then needs snugbatch's attention.
+    counts what is left. The model then needs snugbatch's attention. With `sort=False`, samples are taken as they come,
+    and a row closes when the next does not fit.
     """
 
     packs: ClassVar[Literal[True]] = True
@@ -110,6 +111,7 @@ class Packed(_Strategy):
     tail: Tail = "short"
     balance: bool = False
     share: bool = False
+    sort: bool = True
 
     def __post_init__(self) -> None:
         one_of("method", self.method, ("fit", "concat"))
@@ -123,7 +125,10 @@ class Packed(_Strategy):
             min_length=_size("min_length", self.min_length, minimum=0),
             balance=_flag("balance", self.balance),
             share=_flag("share", self.share),
+            sort=_flag("sort", self.sort),
         )
+        if not self.sort and (self.share or self.balance):
+            raise ValueError("share and balance reorder the samples, which sort=False forbids; drop one")
         if self.share and (self.splits or self.multiple_of > 1):
             raise ValueError(
                 "share keeps each sample whole and in one row; drop method='concat', overlong='split' and multiple_of"
@@ -182,6 +187,9 @@ class Padded(_Strategy):
     becomes of those over a limit. `tail="fill"` adds fillers to a batch until one more would not fit.
 
     `balance=True` puts batches of like cost into one update: ranks wait less, and updates are less mixed.
+
+    With `sort=False`, samples are taken as they come: at random, or in the data's order if nothing is shuffled. With
+    `distinct=True` as well, no two samples of one subject share a batch.
     """
 
     packs: ClassVar[Literal[False]] = False
@@ -199,6 +207,8 @@ class Padded(_Strategy):
     overlong: Literal["error", "truncate", "skip"] = "error"
     tail: Tail = "short"
     balance: bool = False
+    sort: bool = True
+    distinct: bool = False
 
     def __post_init__(self) -> None:
         if self.overlong == "split":  # type: ignore[comparison-overlap]
@@ -214,7 +224,13 @@ class Padded(_Strategy):
             same_size=_flag("same_size", self.same_size),
             min_length=_size("min_length", self.min_length, minimum=0),
             balance=_flag("balance", self.balance),
+            sort=_flag("sort", self.sort),
+            distinct=_flag("distinct", self.distinct),
         )
+        if not self.sort and (self.same_size or self.balance):
+            raise ValueError("same_size and balance reorder the samples, which sort=False forbids; drop one")
+        if self.distinct and (self.sort or self.tail == "fill"):
+            raise ValueError("distinct needs sort=False (--no-sort), and no tail='fill', which repeats samples")
         budgets = _given(self.budget)
         if not budgets and self.batch_size is None:
             raise ValueError("Padded needs a budget, a batch_size, or both")
@@ -299,6 +315,7 @@ class AspectBuckets(_Strategy):
     pads: ClassVar[Literal[False]] = False
     resizes: ClassVar[Literal[True]] = True
     balance: ClassVar[bool] = False  # Full batches of images cost alike as they are.
+    sort: ClassVar[bool] = True
 
     resolution: int
     batch_size: int
@@ -341,7 +358,7 @@ Strategy: TypeAlias = Packed | Padded | AspectBuckets
 
 _BY_NAME = {kind.__name__: kind for kind in (Packed, PackedPairs, Padded, PaddedPairs, AspectBuckets)}
 # Saved only where they are set, so that other states and the keys of caches stay as they were.
-_LATER_OPTIONS = ("share",)
+_LATER_OPTIONS = ("share", "sort", "distinct")
 
 
 def check_strategy(strategy: object) -> Strategy:

@@ -19,7 +19,8 @@ _STEPS_LEVELLED = 2
 
 def knows(strategy: Strategy) -> bool:
     """Whether the strategy does without the options that came later."""
-    return not (strategy.balance or strategy.shares or (strategy.packs and strategy.multiple_of > 1))
+    is_later_packing = strategy.packs and (strategy.share or strategy.multiple_of > 1)
+    return strategy.sort and not (strategy.balance or is_later_packing)
 
 
 def arrange(

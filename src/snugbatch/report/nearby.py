@@ -75,7 +75,7 @@ def with_sharing(data: object, plan: Plan) -> tuple[Packed, Stats] | None:
     if own.resizes or own.shares or plan._stretch or not isinstance(data, Dataset) or sharing_obstacle(data):
         return None
     packed = own if own.packs else _as_packed(own, plan)
-    if packed is None or packed.method == "concat" or packed.multiple_of > 1 or len(plan.split):
+    if packed is None or not packed.sort or packed.method == "concat" or packed.multiple_of > 1 or len(plan.split):
         return None
     shared = replace(packed, share=True, overlong="error" if packed.splits else packed.overlong)
     stats = replanned(data, plan, strategy_for(data, shared))
@@ -169,7 +169,7 @@ def _padded_changes(own: Padded) -> list[tuple[dict[str, Any], str]]:
     ]
     if own.same_size:
         changes.append(({"same_size": False}, "sizes are mixed"))
-    elif own.slack:
+    elif own.slack and own.sort:
         changes.append(({"slack": 0.0}, "batch-mates change less between epochs"))
     if own.multiple_of > 1:
         changes.append(({"multiple_of": 1}, "more shapes"))
@@ -179,7 +179,7 @@ def _padded_changes(own: Padded) -> list[tuple[dict[str, Any], str]]:
 def _as_packed(own: Padded, plan: Plan) -> Packed | None:
     """Rows that hold the longest sample, and together no more than the budget."""
     budget = own.caps("budget", 1)[0]
-    if budget is None:
+    if budget is None or not own.sort:
         return None
     limit, longest = int(own.length_limits(1)[0]), int(plan.sizes.max(initial=1))
     capacity = own.sides * min(limit, 1 << (longest - 1).bit_length())

@@ -136,7 +136,7 @@ def _share_of_both_rows(data: object, plan: Plan) -> float | None:
 
 
 def _idle_if_balanced(data: object, plan: Plan) -> float:
-    if plan.strategy.resizes or plan.strategy.balance:
+    if plan.strategy.resizes or plan.strategy.balance or not plan.strategy.sort:
         return 1.0
     strategy = replace(plan.strategy, balance=True)
     stats = None if plan._stretch else replanned(data, plan, strategy)
