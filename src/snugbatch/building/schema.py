@@ -95,6 +95,8 @@ class Schema:
         columns |= {f"{name}.{part}": column for name, own in sealed.items() for part, column in own.items()}
         if blocks.SUBJECT in values:
             columns[SUBJECT] = of_samples(np.asarray(values[blocks.SUBJECT], np.uint64))
+        if blocks.INPUT_KEY in values:
+            columns[blocks.INPUT_KEY] = of_samples(values[blocks.INPUT_KEY])
         if blocks.REPEATS in values:
             columns |= _repeats(of_samples(np.asarray(values[blocks.REPEATS], np.float64)), found)
         return {**columns, "line": narrowest(block.lines[starts])}, starts

@@ -20,7 +20,7 @@ from snugbatch.core.ragged import Ragged
 from snugbatch.core.types import Array as NumPyArray
 from snugbatch.core.types import Batch
 from snugbatch.fields.base import Columns, Field, Learnt, group_of
-from snugbatch.fields.packed import PackedReader, array_form
+from snugbatch.fields.packed import PackedReader, array_form, parse_array_form
 from snugbatch.fields.readers import FieldReader
 from snugbatch.fields.variants import VariantsReader, variant_columns
 from snugbatch.planning.batch import BatchPlan
@@ -150,12 +150,34 @@ class Array(Field):
             return None
         distinct, places = np.unique(lengths, return_inverse=True)
         models = [np.broadcast_to(numbers[0], (length, *rest)) for length in distinct.tolist()]
+        content = as_strings(Ragged.from_lengths(numbers.view(np.uint8), row_bytes), binary=True)
+        return self._columns(content, models, places)
+
+    def _columns(self, content: pa.Array, models: Sequence[NumPyArray], places: NumPyArray) -> Columns:
+        """For rows of bytes, each with the type and the shape of the model at its place."""
         return {
-            "content": as_strings(Ragged.from_lengths(numbers.view(np.uint8), row_bytes), binary=True),
+            "content": content,
             "form": taken(to_arrow([array_form(model.dtype, model.shape) for model in models]), places),
             "size": np.array(list(map(self.size, models)), np.int64)[places],
             "group": np.array([group_of(self._shared_shape(model)) for model in models], np.uint32)[places],
         }
+
+
+class PackedArray(Array):
+    """Builds from arrays that are already checked and packed, as the results of `compute` are."""
+
+    takes_paths = False
+
+    @staticmethod
+    def values_of(contents: Ragged, forms: Ragged) -> pa.Array:
+        texts = as_strings(Ragged(forms.values.astype(np.uint8), forms.offsets))
+        return pa.StructArray.from_arrays([as_strings(contents, binary=True), texts], ["content", "form"])
+
+    def encode_block(self, values: Any, block: "Block") -> Columns:
+        forms = values.field("form").dictionary_encode()
+        parsed = map(parse_array_form, forms.dictionary.to_pylist())
+        models = [np.broadcast_to(np.zeros((), dtype), shape) for dtype, shape in parsed]
+        return self._columns(values.field("content"), models, to_numpy(forms.indices))
 
 
 class _ArrayReader(PackedReader):

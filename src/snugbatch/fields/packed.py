@@ -102,11 +102,11 @@ def array_form(dtype: np.dtype[Any], shape: tuple[int, ...]) -> str:
 def unpacked(content: Array, form: str) -> Any:
     if form in ("bytes", "json"):
         return content.tobytes() if form == "bytes" else json.loads(content.tobytes())
-    dtype, shape = _parse_array_form(form)
+    dtype, shape = parse_array_form(form)
     return content.view(dtype).reshape(shape)
 
 
 @lru_cache(maxsize=4096)
-def _parse_array_form(form: str) -> tuple[np.dtype[Any], tuple[int, ...]]:
+def parse_array_form(form: str) -> tuple[np.dtype[Any], tuple[int, ...]]:
     dtype, *shape = form.split()
     return np.dtype(dtype), tuple(map(int, shape))

@@ -29,6 +29,8 @@ Dialect: TypeAlias = Callable[["Block"], dict[str, Values]]
 
 #: Beside its fields' values, a dialect may give how often each sample comes in an epoch, and its subject's hash.
 REPEATS, SUBJECT = "<repeats>", "<subject>"
+#: Or the hash of what a result was computed from. It becomes a column of this name, outside the sample's key.
+INPUT_KEY = "<input key>"
 #: In a table, the only column of records that have no keys, such as lines of text.
 BARE = "<bare>"
 
