@@ -47,6 +47,8 @@ class BaseDataset(DropsCaches, ABC):
     text_columns: tuple[str, ...] = ()
     #: The readers that give those columns.
     _sized: tuple[str, ...]
+    #: Whether it was computed from photos, and so counts in a mix as they do.
+    _stands_for_photos = False
     #: Whether its samples have keys and subjects.
     _has_hashes = False
 

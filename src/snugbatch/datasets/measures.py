@@ -17,13 +17,13 @@ _GOLDEN = 0.6180339887498949
 def measure(data: BaseDataset, by: str, strategy: Strategy | None = None, columns: int = 0) -> Array:
     """What each sample counts for in a mix: whole, or as a strategy for so many size `columns` delivers it."""
     if strategy is None or strategy.resizes:
-        return np.ones(len(data), np.int8) if _counts_samples(data, by) else _counted_columns(data, _sizes(data))
+        return np.ones(len(data), np.int8) if counts_samples(data, by) else _counted_columns(data, _sizes(data))
     sizes = _sizes(data)
     if columns > sizes.shape[1]:  # Pairs without frames, beside some that have them.
         sizes = np.pad(sizes, [(0, 0), (0, columns - sizes.shape[1])])
     samples, kept = delivered_sizes(sizes, strategy)
     counts = np.zeros(len(data), np.int64)
-    counts[samples] = 1 if _counts_samples(data, by) else _counted_columns(data, kept)
+    counts[samples] = 1 if counts_samples(data, by) else _counted_columns(data, kept)
     return counts
 
 
@@ -31,14 +31,14 @@ def delivered_counts(data: BaseDataset, by: str, plan: Plan) -> tuple[Array, Arr
     """The sample of each of a plan's pieces, and what that piece counts for."""
     pieces = plan._pieces
     samples = pieces.samples_of(np.arange(len(pieces)))
-    if _counts_samples(data, by):
+    if counts_samples(data, by):
         return samples, np.ones(len(pieces)) if pieces.starts is None else pieces.starts == 0
     return samples, _counted_columns(data, pieces.lengths)
 
 
 def counted(data: BaseDataset, lengths: Array) -> Array:
     """What pieces of these lengths, `[n, k]`, count for in a mix by size."""
-    return np.ones(len(lengths), np.int64) if _counts_samples(data, "size") else _counted_columns(data, lengths)
+    return np.ones(len(lengths), np.int64) if counts_samples(data, "size") else _counted_columns(data, lengths)
 
 
 def first_phases(data: BaseDataset, sources: Array, seed: int) -> Array:
@@ -59,9 +59,9 @@ def _sizes(data: BaseDataset) -> Array:
     return sizes[:, None] if sizes.ndim == 1 else sizes
 
 
-def _counts_samples(data: BaseDataset, by: str) -> bool:
+def counts_samples(data: BaseDataset, by: str) -> bool:
     """Whatever a photo's own size, it is trained on at about the same area."""
-    return by == "samples" or any(data._readers[name].resizable for name in data._sized)
+    return by == "samples" or data._stands_for_photos or any(data._readers[name].resizable for name in data._sized)
 
 
 def _counted_columns(data: BaseDataset, sizes: Array) -> Array:

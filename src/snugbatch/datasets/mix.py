@@ -55,6 +55,8 @@ class Mix(BaseDataset):
         #: Those given, or else each store's path.
         self.names = _names(parts if isinstance(parts, Mapping) else None, self.parts)
         self.by = one_of("by", by, ("size", "samples"))
+        if any(part._stands_for_photos for part in self.parts):
+            self._stands_for_photos, self.by = True, "samples"
         # Pairs without frames may mix with pairs that have them, so the first part with all the columns collates.
         self._lead_part = lead = max(self.parts, key=lambda part: len(part.size_columns))
         self.kind, self.size_columns, self.text_columns = lead.kind, lead.size_columns, lead.text_columns
