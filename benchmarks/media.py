@@ -1,7 +1,10 @@
 """Speech and cached latents."""
 
+import hashlib
 import itertools
 import json
+import os
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
@@ -171,5 +174,44 @@ def latents_epoch() -> Table:
     return table
 
 
+def computing() -> Table:
+    """The function only looks its vectors up, so that all the time is that of storing them."""
+    count, batch_size = 200_000, 256
+    vectors = np.random.default_rng(0).random((count, 768), np.float32)
+    with scratch(8) as folder:
+
+        def numbered(name: str, numbers: Iterable[int]) -> sb.Records:
+            return sb.Records.build(({"n": n} for n in numbers), folder / name, fields={"n": sb.fields.Value()})
+
+        def compute(data: sb.Records, out: Path) -> sb.Records:
+            loader = sb.Loader(data, sb.Padded(batch_size=batch_size), workers=0)
+            return sb.Records.compute(loader, out, lambda batch: {"vector": vectors[batch["n"]]}, version="1")
+
+        def loop() -> None:
+            digest = hashlib.sha1()
+            with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
+                for batch in batches:
+                    digest.update(computed := vectors[batch])
+                    file.write(computed)
+                file.flush()
+                os.fsync(file.fileno())
+
+        whole, fewer = numbered("whole", range(count)), numbered("fewer", range(1, count))
+        batches = [batch.indices for batch in sb.plan(whole, sb.Padded(batch_size=batch_size)).batches()]
+        cache, edits = compute(whole, folder / "cache"), itertools.cycle([fewer, whole])
+        agree(all(map(np.array_equal, (sample["vector"] for sample in cache), vectors)), "the vectors")
+        runners = {
+            "a loop that hashes and writes": loop,
+            "`compute`": lambda: compute(whole, Path(tempfile.mkdtemp(dir=folder))),
+            "`compute`, after one sample is added or removed": lambda: compute(next(edits), folder / "cache"),
+        }
+        seconds = race(runners, rounds=5)
+    table = Table(["200,000 × 768 floats", "seconds", "times the loop"])
+    for name, own in seconds.items():
+        table.add(name, f"{own:.2f}", f"{own / seconds['a loop that hashes and writes']:.1f}")
+    return table
+
+
 if __name__ == "__main__":
-    run({own.__name__: own for own in (speech_epoch, speech_speed, speech_segments, speech_padding, latents_epoch)})
+    speech = speech_epoch, speech_speed, speech_segments, speech_padding
+    run({own.__name__: own for own in (*speech, latents_epoch, computing)})

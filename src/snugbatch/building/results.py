@@ -1,118 +1,214 @@
-"""What a function has computed so far, kept in any order in a folder until it can become a store in the data's."""
+"""What a function has computed so far, in any order and in any shards, and the input that makes a store of it."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+import io
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
+from operator import attrgetter
 from pathlib import Path
 from time import monotonic
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from snugbatch.building.returned import Forms
+from snugbatch import fields
+from snugbatch.building.build import Recipe
+from snugbatch.building.returned import VALUE, Forms
 from snugbatch.building.shards import is_whole
+from snugbatch.core.columns import as_strings, to_arrow
 from snugbatch.core.digests import digest_bytes
-from snugbatch.core.findings import Findings
-from snugbatch.core.problems import DataError
+from snugbatch.core.ragged import Ragged, offsets_of
 from snugbatch.core.types import Array
-from snugbatch.fields.packed import packed, unpacked
+from snugbatch.fields.array import PackedArray
+from snugbatch.fields.packed import packed
+from snugbatch.fields.value import ValueReader
+from snugbatch.inputs.blocks import INPUT_KEY, Block, Content, Values
 from snugbatch.inputs.files import InputFile
-from snugbatch.inputs.listing import Entry, ListedSource
-from snugbatch.inputs.sources import Inputs, Reading
-from snugbatch.storage.manifest import ShardEntry
+from snugbatch.inputs.sources import Chunk, Inputs, Reading, Source
+from snugbatch.storage.manifest import Manifest, ShardEntry
 from snugbatch.storage.shards import Shard, map_file, read_receipt, write_shard
 from snugbatch.storage.tables import Table
 
 _INPUT = InputFile(None, "<computed>")
 # A crash loses at most so much work.
 _UNSAVED_SECONDS, _UNSAVED_BYTES = 60, 128 << 20
-_SHARD_BYTES, _SHARD_ROWS = 64 << 20, 100_000
+_SHARD_BYTES, _SHARD_ROWS = 32 << 20, 100_000
 
 
 class Results:
-    """Several processes may add to one folder at once. Its files are shards with a column `sample`."""
+    """Finds each sample's result by its input key: in an earlier store, or in a folder that many processes add to.
 
-    def __init__(self, folder: Path, samples: int) -> None:
-        self.folder = folder
-        self.forms: Forms | None = None
-        self._done = np.zeros(samples, bool)
-        self._files: set[str] = set()
-        self._unsaved: dict[int, dict[str, tuple[bytes, str]]] = {}
-        self._unsaved_bytes, self._saved_at = 0, monotonic()
+    The folder's shards have their names from `recipe`, and the columns of a store's that cannot be worked out again.
+    """
 
-    def missing(self) -> Array:
-        """A mask of the samples that nobody has saved."""
-        for path in sorted(self.folder.glob("*.arrow")):
-            if path.name not in self._files:
-                with suppress(FileNotFoundError):  # The store has been published meanwhile.
-                    self._note(path)
-        return ~self._done
+    def __init__(self, folder: Path, recipe: str, input_keys: Array) -> None:
+        self.forms: Forms = {}
+        self._folder, self._recipe, self._keys, self._order = folder, recipe, input_keys, np.argsort(input_keys)
+        self._sorted_keys = input_keys[self._order]
+        #: For each sample, the number of a shard that has its result, or -1, and its row there.
+        self._homes, self._rows = np.full((2, len(input_keys)), -1)
+        self._shards: list[Shard] = []
+        self._seen: set[Path] = set()
+        self._unverified: dict[int, Path] = {}
+        #: What is not yet saved, by name: the arrays' bytes, and for each sample its value, or its form and length.
+        self._contents: dict[str, io.BytesIO] = defaultdict(io.BytesIO)
+        self._cells: dict[str, list[Any]] = defaultdict(list)
+        self._samples: list[int] = []
+        self._saved_at = monotonic()
 
-    def add(self, sample: int, values: Mapping[str, Any]) -> None:
-        """The values are copied, so their memory may be used again."""
-        self._unsaved[sample] = row = {name: packed(value) for name, value in values.items()}
-        self._unsaved_bytes += sum(len(content) for content, _ in row.values())
-        if self._unsaved_bytes >= _UNSAVED_BYTES or monotonic() - self._saved_at >= _UNSAVED_SECONDS:
-            self.save()
+    def adopt(self, store: Path, manifest: Manifest) -> None:
+        """Use the results of an earlier store of the same recipe."""
+        forms = {field.name: field.options.get("axis", VALUE) for field in manifest.fields}
+        for entry in manifest.shards:
+            self._note(store / entry.file, forms)
+
+    def missing(self, *, verify: bool = False) -> Array:
+        """A mask of the samples that nobody has saved; with `verify`, also of those in a damaged shard."""
+        for path in sorted(set(self._folder.glob(f"{self._recipe}-*.arrow")) - self._seen):
+            self._note(path)
+        if verify:
+            damaged = [number for number, path in self._unverified.items() if not is_whole(path)]
+            self._homes[np.isin(self._homes, damaged)], self._unverified = -1, {}
+        return np.asarray(self._homes < 0)
 
     def expect(self, forms: Forms) -> None:
-        if self.forms not in (None, forms):
+        if self.forms and self.forms != forms:
             raise ValueError(
-                f"the function must give the same for every batch, but gave {self.forms} and then {forms}; if it has"
-                " changed since an earlier run, change the version too"
+                f"the function must give the same for every batch, but its results and their padded axes were"
+                f" {self.forms} and then {forms}; if it has changed, change the version too, and if not, pass axes"
             )
         self.forms = self.forms or forms
 
+    def add(self, samples: Array, columns: Mapping[str, Any]) -> None:
+        """Copy these samples' results, or none of them if a `ValueError` says what cannot be stored."""
+        encoded = {name: _encoded(name, values, self.forms[name]) for name, values in columns.items()}
+        for name, (contents, cells) in encoded.items():
+            self._cells[name] += cells
+            self._contents[name].writelines(contents)
+        self._samples += samples.tolist()
+
+    def save_if_due(self) -> None:
+        is_full = sum(own.tell() for own in self._contents.values()) >= _UNSAVED_BYTES
+        if is_full or monotonic() - self._saved_at >= _UNSAVED_SECONDS:
+            self.save()
+
     def save(self) -> None:
-        rows, self._unsaved, self._unsaved_bytes, self._saved_at = self._unsaved, {}, 0, monotonic()
-        if rows and self.forms:
-            columns: dict[str, Any] = {"sample": np.array(list(rows), np.int64)}
-            for name in self.forms:
-                columns[f"{name}.content"] = [row[name][0] for row in rows.values()]
-                columns[f"{name}.form"] = [row[name][1] for row in rows.values()]
-            receipt = {"info": {"forms": list(self.forms.items())}, "rows": len(rows)}
-            write_shard(self.folder, digest_bytes(columns["sample"]), columns, receipt)
-
-    def as_inputs(self) -> Inputs:
-        """Once nothing is missing: a record for each sample, in the data's order, with its number as "__sample"."""
-        if damaged := [path for path in map(self.folder.joinpath, self._files) if not is_whole(path)]:
-            for path in damaged:
-                path.unlink()
-            raise DataError.at(damaged[0], None, "was damaged, and is removed; run again to compute its samples anew")
-        table = Table([self._shard(self.folder / name) for name in sorted(self._files)])
-        table = table.select(np.unique(table.numbers("sample", np.int64), return_index=True)[1])
-        names = list(self.forms or ())
-        sizes = np.array([table.lengths(f"{name}.content") for name in names], np.int64).sum(axis=0)
-
-        def entries(_: Findings) -> Iterator[Entry]:
-            return (Entry(_INPUT, sample + 1, sample) for sample in range(len(table)))
-
-        def weight(entry: Entry) -> float:
-            return float(sizes[entry.record]) + _SHARD_BYTES / _SHARD_ROWS
-
-        fetch = partial(_records, table, names)
-        return Inputs(
-            [_INPUT], lambda: [ListedSource(_INPUT, Reading(shard_bytes=_SHARD_BYTES), entries, weight, fetch=fetch)]
-        )
-
-    def _note(self, path: Path) -> None:
-        try:
-            shard = self._shard(path)
-            samples, forms = shard.numbers("sample"), dict(shard.info["forms"])
-        except (ValueError, LookupError):  # What is damaged counts as not done.
+        samples, self._samples, self._saved_at = self._samples, [], monotonic()
+        if not samples:
             return
+        columns: dict[str, Any] = {INPUT_KEY: self._keys[samples]}
+        for name, form in self.forms.items():
+            cells, buffer = self._cells.pop(name)[: len(samples)], self._contents[name]  # Ctrl-C may cut `add` short.
+            if form != VALUE:
+                forms, lengths = zip(*cells, strict=True)
+                rows = Ragged.from_lengths(np.frombuffer(buffer.getbuffer(), np.uint8, sum(lengths)), lengths)
+                columns |= {f"{name}.content": as_strings(rows, binary=True), f"{name}.form": list(forms)}
+                buffer.seek(0)  # Fresh memory would cost more than the copying does.
+            elif str in set(map(type, cells)):
+                columns[f"{name}.value"] = list(map(str, cells))
+            else:
+                columns[f"{name}.number"] = np.array(cells)
+        receipt = {"forms": list(self.forms.items()), "rows": len(samples)}
+        self._note(write_shard(self._folder, self._recipe, columns, receipt), is_verified=True)
+
+    def as_recipe(self, kind: str, options: Mapping[str, Any], inherited: Mapping[str, Array]) -> Recipe:
+        """Once nothing is missing. `inherited` has the samples' repeats and subjects."""
+        used, homes = np.unique(self._homes, return_inverse=True)
+        shards = [self._shards[number] for number in used.tolist()]
+        table = Table(shards, offsets_of(list(map(len, shards)))[homes] + self._rows)
+        own = {name: fields.Value() if form == VALUE else PackedArray(axis=form) for name, form in self.forms.items()}
+        source = _Sorted(table, self.forms, {INPUT_KEY: self._keys, **inherited})
+        inputs = Inputs([_INPUT], lambda: [source])
+        return Recipe(kind, inputs, {}, own, attrgetter("content.columns"), options)
+
+    def _note(self, path: Path, forms: Forms | None = None, *, is_verified: bool = False) -> None:
+        self._seen.add(path)
+        try:
+            receipt = read_receipt(content := map_file(path))
+            shard = Shard(path.parent, ShardEntry(path.name, content.size, receipt["rows"], 0), lambda _: content)
+            keys, forms = shard.numbers(INPUT_KEY), forms or dict(receipt["forms"])
+        except (FileNotFoundError, ValueError, LookupError, TypeError, pa.ArrowException):
+            return  # What is damaged counts as not done, and what is gone has been published meanwhile.
         self.expect(forms)
-        self._done[samples] = True
-        self._files.add(path.name)
-
-    def _shard(self, path: Path) -> Shard:
-        content = map_file(path)
-        entry = ShardEntry(path.name, content.size, read_receipt(content)["rows"], 0)
-        return Shard(self.folder, entry, lambda _: content)
+        samples = self._order.take(self._sorted_keys.searchsorted(keys), mode="clip")
+        rows = np.flatnonzero(self._keys[samples] == keys)
+        self._homes[samples[rows]], self._rows[samples[rows]] = len(self._shards), rows
+        self._unverified |= {} if is_verified else {len(self._shards): path}
+        self._shards.append(shard)
 
 
-def _records(table: Table, names: list[str], samples: list[int]) -> list[dict[str, Any]]:
-    def value(name: str, sample: int) -> Any:
-        return unpacked(table.values(f"{name}.content", sample), table.text(f"{name}.form", sample))
+def _encoded(name: str, values: Any, form: Any) -> tuple[list[Any], list[Any]]:
+    """Arrays as runs of bytes, with each one's form and length. Plain values stand for themselves."""
+    try:
+        if form == VALUE:
+            return [], list(map(fields.Value().encode, values))
+        encode = fields.Array(axis=form).encode
+        if isinstance(values, np.ndarray):
+            content, stored_form = packed(encode(values[0]))
+            return [np.ascontiguousarray(encode(values)).data], [(stored_form, len(content))] * len(values)
+        rows = [packed(encode(value)) for value in values]
+        return [content for content, _ in rows], [(stored_form, len(content)) for content, stored_form in rows]
+    except ValueError as error:
+        raise ValueError(f"{name} cannot be stored: {str(error).partition(';')[0]}") from None
 
-    return [{"__sample": sample, **{name: value(name, sample) for name in names}} for sample in samples]
+
+class _Sorted(Source):
+    """The results in the data's order. Input keys decide where a shard ends, so an update leaves most shards be."""
+
+    def __init__(self, table: Table, forms: Forms, given: Mapping[str, Array]) -> None:
+        super().__init__(_INPUT, Reading())
+        self._table, self._given = table, given
+        self._lengths = {name: table.lengths(f"{name}.content") for name, form in forms.items() if form != VALUE}
+        self._readers = {name: _value_reader(name, table) for name, form in forms.items() if form == VALUE}
+
+    def chunks(self) -> Iterator[Chunk]:
+        chances = sum(lengths / _SHARD_BYTES for lengths in self._lengths.values()) + 1 / _SHARD_ROWS
+        ends = np.flatnonzero(self._given[INPUT_KEY] / 2.0**64 < chances) + 1
+        for start, stop in pairwise(np.union1d(ends, [0, len(self._table)]).tolist()):
+            given = {name: column[start:stop] for name, column in self._given.items()}
+            yield _Run(_INPUT, stop - start, given, partial(self._gather, np.arange(start, stop)), lines_before=start)
+
+    def _gather(self, samples: Array) -> dict[str, Values]:
+        values: dict[str, Values] = {}
+        for name, reader in self._readers.items():
+            is_text = reader.type == "str"
+            values[name] = list(map(reader.value, samples.tolist())) if is_text else to_arrow(reader.numbers[samples])
+        for name, all_lengths in self._lengths.items():
+            lengths, forms = all_lengths[samples].astype(np.int64), self._table.pieces(f"{name}.form", samples)
+            if (lengths == lengths[0]).all():
+                content = self._table.byte_rows(f"{name}.content", samples, lengths, lengths[0]).reshape(-1)
+            else:
+                content = np.concatenate(self._table.cells(f"{name}.content", samples))
+            values[name] = PackedArray.values_of(Ragged.from_lengths(content, lengths), forms)
+        return values
+
+
+def _value_reader(name: str, table: Table) -> ValueReader:
+    if table.has(f"{name}.value"):
+        return ValueReader(name, table, "str")
+    return ValueReader(name, table, np.result_type(*{own.numbers(f"{name}.number").dtype for own in table.shards}).name)
+
+
+@dataclass(frozen=True, eq=False)
+class _Run(Chunk):
+    """Of `size` samples. Their results follow from their input keys, which are among what is `given`."""
+
+    given: Mapping[str, Array]
+    gather: Callable[[], dict[str, Values]]
+
+    def digest(self) -> str:
+        return digest_bytes(*self.given.values())
+
+    def read(self) -> Block:
+        return Block(_Gathered({**self.given, **self.gather()}), [self.file], np.arange(1, self.size + 1))
+
+
+@dataclass(frozen=True)
+class _Gathered(Content):
+    columns: dict[str, Values]
+
+    def values(self) -> list[Any]:
+        return []

@@ -53,6 +53,7 @@ class Records(StoredDataset):
         self._open_fields({name: {key: options[key] for key in own if key in options} for name, own in takes.items()})
         sized = {name: reader for name, reader in self._readers.items() if reader.size_names}
         self._sized = tuple(sized)
+        self._stands_for_photos = self._store.manifest.options.get("counts_samples", False)
         self.size_columns = tuple(column for reader in sized.values() for column in reader.size_names)
         self.text_columns = tuple(name for name, reader in sized.items() if not reader.resizable)
 
@@ -87,20 +88,31 @@ class Records(StoredDataset):
 
     @classmethod
     def compute(
-        cls, loader: "BatchSource", out: StrPath, function: "Function", *, version: str, overwrite: bool = False
+        cls,
+        loader: "BatchSource",
+        out: StrPath,
+        function: "Function",
+        *,
+        version: str,
+        axes: Mapping[str, int] | None = None,
+        overwrite: bool = False,
     ) -> Self:
         """Store what `function(batch)` returns for each sample of a `Loader`'s data, in the data's order, and open it.
 
         The function returns a dict with one value a sample under each name. An array that comes with `NAME_lengths` is
-        trimmed to them and padded again in batches; any other shares a batch only with those of its shape.
+        trimmed to them and padded again in batches; any other shares a batch only with those of its shape. `axes` says
+        which axis of a result is the padded one, the batch's aside, where the lengths leave that in doubt.
 
-        `version` names the function: change it when that changes. A run that is cut short goes on where it was. Every
-        rank may call this with its own loader: they share the work, and each returns once the store is whole.
+        When the data changes, only new and changed samples are computed, and a run that is cut short goes on where it
+        was. `version` names all that the function's own text does not show, such as its model. Another version, text or
+        option needs `overwrite`.
+
+        Every rank may call this with its own loader: they share the work, and each returns once the store is whole.
         """
         from snugbatch.datasets.computing import Computation
 
         folder = local_path(out)
-        built = Computation(loader, folder, function, version, overwrite=overwrite).run()
+        built = Computation(loader, folder, function, version, {} if axes is None else axes, overwrite).run()
         data = cls(folder)
         data.built = built
         return data
