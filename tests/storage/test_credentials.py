@@ -10,6 +10,7 @@ from urllib.parse import quote as escaped
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
 import snugbatch as sb
 from snugbatch import fields
@@ -104,6 +105,15 @@ def test_a_url_in_a_record_leaves_no_secret_in_the_store(field, tmp_path):
     assert "s3://bucket/a.npy" in data.problems[0].message
     stored = b"".join(path.read_bytes() for path in data.path.iterdir())
     assert (b"word@" in stored, b"sig=" in stored) == (False, False)
+
+
+def test_a_url_in_a_folders_metadata_leaves_no_secret_in_the_store(tmp_path):
+    (folder := tmp_path / "photos/below").mkdir(parents=True)
+    Image.new("RGB", (8, 8)).save(folder / "a.png")
+    (folder / "metadata.jsonl").write_text(json.dumps({"file_name": "s3://me:pass/word@bucket/a.png", "text": "a"}))
+    with pytest.warns(sb.DataWarning, match="'s3://bucket/a.png' is a URL"):
+        data = sb.Images.build(folder.parent, tmp_path / "store", skip_bad=True)
+    assert b"word@" not in b"".join(path.read_bytes() for path in data.path.iterdir())
 
 
 def test_terminal_escapes_in_a_files_name_are_written_out(tmp_path):

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from snugbatch.building.options import BuildOptions, takes_build_options
 from snugbatch.core.checks import one_of, whole_number
 from snugbatch.core.findings import UNKNOWN
-from snugbatch.core.problems import quote, warn
+from snugbatch.core.problems import DataError, quote, warn
 from snugbatch.core.ragged import padded
 from snugbatch.core.types import Array, Batch, Document, StrPath
 from snugbatch.datasets.base import BaseDataset, Cost, truncation_cost
@@ -258,7 +258,7 @@ class Tokens(StoredDataset):
             wrong := np.flatnonzero(reader.stored_sizes != self._ids.stored_sizes)
         ):
             file, line = self._place(int(wrong[0]))
-            raise ValueError(f"{file}:{line}: {quote(name)} must have a label for each token, special ones included")
+            raise DataError.at(file, line, f"{quote(name)} must have a label for each token, special ones included")
         return name
 
     def _sample(self, index: int) -> dict[str, Any]:

@@ -1,12 +1,14 @@
 """The files below a folder of pictures, and the small text files that lie beside them."""
 
 import os
+import posixpath
 import unicodedata
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from snugbatch.core.credentials import is_url, without_credentials
 from snugbatch.core.files import file_size
 from snugbatch.core.problems import DataError, Problem
 from snugbatch.core.types import StrPath
@@ -61,8 +63,11 @@ class PictureFolder:
     def size(self, path: str) -> int:
         return file_size(self._top + path)
 
-    def find(self, written: str) -> str:
-        """The path that someone meant, who may have spelt it otherwise."""
+    def find(self, written: str, start: str = "") -> str:
+        """The path that someone meant from the folder `start`, who may have spelt it otherwise. A URL stays one."""
+        if is_url(written):
+            return without_credentials(written)
+        written = posixpath.join(start, written)
         if not os.path.lexists(location := os.path.join(self._top, written)):
             location = os.fspath(locate(self.root, written))
         return os.path.normpath(location).removeprefix(self._top).replace(os.sep, "/")

@@ -91,7 +91,7 @@ class PhotoFolder:
         columns = dict(row.entry.record)
         for key in filter(None, (find_key(columns, wanted) for wanted in self._path_keys)):
             if isinstance(columns[key], str) and (path := path_of(columns[key]).strip()):
-                columns[key] = self._folder.find(posixpath.join(row.start, path))
+                columns[key] = self._folder.find(path, row.start)
         return columns
 
     def _has_caption(self, columns: Mapping[str, Any]) -> bool:

@@ -50,7 +50,7 @@ def metadata_rows(
             if isinstance(entry.record, BadRecordError):
                 found.problems.error(file.name, entry.line + entry.record.lines_in, str(entry.record))
             elif isinstance(written, str) and written.strip():
-                rows[folder.find(posixpath.join(start, written.strip()))].append(Row(entry, start))
+                rows[folder.find(written.strip(), start)].append(Row(entry, start))
             else:
                 fault = f"the row {quote(entry.record)} names no image; give its path under file_name"
                 found.problems.error(file.name, entry.line, fault)
