@@ -15,6 +15,7 @@ from transformers import AutoTokenizer
 
 import snugbatch as sb
 from benchmarks.harness import Table, agree, data, race, run, scratch
+from snugbatch.planning.loads import row_loads
 
 _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _SOLVERS = ("6b_finetuning", "6b_verification", "175b_finetuning", "175b_verification")
@@ -95,6 +96,11 @@ def _reuse_by_tokens(store: sb.Tokens | sb.Preferences, capacity: int) -> float:
     return sum(len(ids) for ids, _ in sequences) / computed
 
 
+def _mean_of_fuller_rows(plan: sb.Plan) -> float:
+    """Of all but the emptiest, which has what is left over and weighs much in a short epoch."""
+    return np.sort(row_loads(plan._layout.bins, plan._pieces.computed())[:, 0])[1:].mean()
+
+
 def _load(store: sb.Tokens | sb.Preferences, plan: sb.Plan) -> None:
     for _ in range(10):
         for batch in plan.batches():
@@ -102,7 +108,7 @@ def _load(store: sb.Tokens | sb.Preferences, plan: sb.Plan) -> None:
 
 
 def sharing() -> Table:
-    table = Table(["data", "row", "rows", "reuse", "sorted by ids", "fill", "loading ÷ unshared"])
+    table = Table(["data", "row", "rows", "reuse", "sorted by ids", "fill", "but for one row", "loading ÷ unshared"])
     with scratch(0.2) as folder:
         for name, store, capacity in _stores(folder):
             plans = {str(share): sb.plan(store, sb.Packed(capacity, share=share)) for share in (False, True)}
@@ -110,8 +116,9 @@ def sharing() -> Table:
             agree(stats.tokens == plans["False"].stats.tokens, "the plans deliver different tokens")
             seconds = race({share: partial(_load, store, plan) for share, plan in plans.items()}, rounds=5)
             reuses = f"{stats.reuse:.2f}", f"{_reuse_by_tokens(store, capacity):.2f}"
+            fills = f"{stats.fill:.1%}", f"{_mean_of_fuller_rows(plans['True']) / capacity:.1%}"
             speed = f"{seconds['False'] / seconds['True']:.2f}"
-            table.add(name, f"{capacity:,}", f"{stats.steps:,}", *reuses, f"{stats.fill:.1%}", speed)
+            table.add(name, f"{capacity:,}", f"{stats.steps:,}", *reuses, *fills, speed)
     return table
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from snugbatch.core.types import Array
 from snugbatch.datasets.base import BaseDataset
 from snugbatch.datasets.epochs import epoch_sizes, plan_epoch, sharing_obstacle, strategy_for, usual_strategies
+from snugbatch.datasets.mix import Mix
 from snugbatch.datasets.protocol import Dataset
 from snugbatch.planning import planner
 from snugbatch.planning.loads import USUAL_CROSSOVER
@@ -74,6 +75,8 @@ def with_sharing(data: object, plan: Plan) -> tuple[Packed, Stats] | None:
     own = plan.strategy
     if own.resizes or own.shares or plan._stretch or not isinstance(data, Dataset) or sharing_obstacle(data):
         return None
+    if not _has_prompts(data):
+        return None  # Nothing could be shared, and a corpus may be too large to plan twice.
     packed = own if own.packs else _as_packed(own, plan)
     if packed is None or not packed.sort or packed.method == "concat" or packed.multiple_of > 1 or len(plan.split):
         return None
@@ -96,6 +99,11 @@ def best_of(settings: list[Setting]) -> Setting:
         return stats.skipped, stats.tokens_cut, alters_much, setting.waste - _LEAST_GAIN * (setting is settings[0])
 
     return min((setting for setting in settings if setting.eligible), key=merit)
+
+
+def _has_prompts(data: Any) -> bool:
+    """Whether some of the ids, in a store or in a mix of stores, carry no loss."""
+    return any(map(_has_prompts, data.parts)) if isinstance(data, Mix) else data._store.fields[0].info["masked"]
 
 
 def _given_repeats(data: object, plan: Plan) -> Array | None:
