@@ -11,7 +11,8 @@ from tests.integrations import lit
 from tests.integrations.losses import CUTS, LOSSES, relative_error, stock_outcome
 from tests.integrations.tiny import weights
 
-pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.filterwarnings("error::snugbatch.DataWarning")]
+# These validate on their training data, to compare one number with another.
+pytestmark = pytest.mark.filterwarnings("ignore", "error::snugbatch.DataWarning", "ignore:.*is also trained on")
 
 
 def planned(store, epochs, **options):

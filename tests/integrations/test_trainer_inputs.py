@@ -1,6 +1,7 @@
 """What Trainer makes of its arguments, its processor and the data that it is given."""
 
 import threading
+import warnings
 
 import numpy as np
 import pytest
@@ -77,6 +78,17 @@ def test_loaders_whose_vocabularies_differ_are_refused(tmp_path, build):
         DataModule(train, other)
     with pytest.raises(ValueError, match=r"eval_loader has another .* than train_loader"):
         Trainer(tiny_model(), arguments(tmp_path), train_loader=train, eval_loader=other)
+
+
+def test_evaluation_samples_that_are_trained_on_are_counted(store, tmp_path):
+    data = sb.Tokens(store)
+    train, leaky, clean = (sb.Loader(data.select(range(*own)), sb.Padded(64)) for own in [(20,), (17, 30), (20, 30)])
+    with pytest.warns(sb.DataWarning, match="val_loader has 3 samples of 13 whose subject is also trained on"):
+        DataModule(train, leaky)
+    with pytest.warns(sb.DataWarning, match="eval_loader has 3 samples of 13"):
+        Trainer(tiny_model(), arguments(tmp_path), train_loader=train, eval_loader=leaky)
+    with warnings.catch_warnings(action="error", category=sb.DataWarning):
+        DataModule(train, clean)
 
 
 def whisper():

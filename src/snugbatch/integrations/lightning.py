@@ -7,7 +7,7 @@ from typing import Any
 from snugbatch.core.extras import require
 from snugbatch.core.problems import quote, warn
 from snugbatch.core.types import Batch
-from snugbatch.integrations.vocabularies import check_same_vocabularies
+from snugbatch.integrations.held_out import check_held_out
 from snugbatch.integrations.weighing import Part, Reduction, checked_reduction, parts_in_place, updates, with_own_mean
 from snugbatch.loading.loader import Loader
 from snugbatch.loading.streaming.stream import Stream
@@ -45,7 +45,7 @@ class DataModule(LightningDataModule):  # type: ignore[misc]
         if not isinstance(val_loader, Loader | None):
             raise TypeError(f"val_loader must be a snugbatch Loader, not {quote(val_loader)}")
         if val_loader is not None:
-            check_same_vocabularies(train_loader, val_loader, "val_loader")
+            check_held_out(train_loader, val_loader, "val_loader")
         self.train_loader, self.val_loader = train_loader, val_loader
         #: What the loss of the validation batch at hand is a mean over: the `batch_size` to log it with.
         self.count = 0

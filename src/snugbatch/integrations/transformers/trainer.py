@@ -13,6 +13,7 @@ from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, get_last_checkpoin
 
 from snugbatch.core.problems import warn
 from snugbatch.core.types import Batch
+from snugbatch.integrations.held_out import check_held_out
 from snugbatch.integrations.transformers import checks, trl
 from snugbatch.integrations.transformers.evaluation import Evaluation
 from snugbatch.integrations.transformers.feeding import TrainingFeed
@@ -21,7 +22,6 @@ from snugbatch.integrations.transformers.losses import known_reduction, shifts_l
 from snugbatch.integrations.transformers.model_inputs import batch_adapter
 from snugbatch.integrations.transformers.packing import UncheckableError, packing_advice
 from snugbatch.integrations.transformers.runs import run_of
-from snugbatch.integrations.vocabularies import check_same_vocabularies
 from snugbatch.integrations.weighing import Reduction, checked_reduction, count_of
 from snugbatch.loading.loader import Loader
 from snugbatch.loading.streaming.stream import Stream
@@ -117,8 +117,8 @@ class TrainerMixin(_Host):  # type: ignore[misc]
     def _adopt(self, name: str, loader: Loader | Stream) -> None:
         checks.check_parallelism(self)
         checks.place_loader(name, loader, self, replicas=self._replicas())
-        if self.train_loader is not None:
-            check_same_vocabularies(self.train_loader, loader, name)
+        if self.train_loader is not None and name != "train_loader":
+            check_held_out(self.train_loader, loader, name)
         if self._collator is not None:
             checks.check_collator(self._collator, loader, has_other_use=self._has_dataset)
 
