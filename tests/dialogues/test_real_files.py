@@ -37,7 +37,6 @@ def said_in(record):
         ("glaive_toolcall_en_demo.json", {}, []),
         ("v1_sft_demo.jsonl", {}, []),
         ("stock_toolcall_validation.jsonl", {}, []),
-        ("reason_tool_use_demo_50.jsonl", {}, ["reasoning"]),
         ("kto_en_demo.json", {"keep": ["label"]}, []),
         ("mllm_demo.json", {"ignore": ["images"]}, []),
     ],

@@ -111,8 +111,7 @@ def test_lost_arguments_are_an_error(build):
 @pytest.mark.parametrize(
     ("template", "record", "lost"),
     [
-        ("qwen3", DIALOGUES["reasoning"], "reasoning"),
-        ("qwen3", {"messages": [Q, assistant("<think>Hm</think>Very."), Q, A]}, "reasoning"),
+        ("qwen2_5", {"messages": [Q, A | {"reasoning_content": "Hm"}]}, "reasoning"),
         ("phi3", {"messages": [{"role": "developer", "content": "Be brief."}, Q, A]}, "developer turn"),
         ("llama3_1", {"messages": [Q, assistant("Wait.", tool_calls=[WEATHER]), SNOW, A]}, "text beside a call"),
         ("smollm2", {"messages": [Q, A], "tools": TOOLS}, "tools"),

@@ -110,12 +110,12 @@ LAST_THOUGHT_ONLY = CHATML.replace(
             {},
             ["a1[CALL]f<|im_end|>", "<think></think>a2<|im_end|>"],
         ),
-        (LAST_THOUGHT_ONLY, {"reasoning": "s"}, {"reasoning": "t"}, ["a1<|im_end|>", "<think>t</think>a2<|im_end|>"]),
+        (LAST_THOUGHT_ONLY, {"reasoning": "s"}, {"reasoning": "t"}, ["<think>s</think>a1<|im_end|>"]),
         (
             LAST_THOUGHT_ONLY,
             {"content": "<think>t1</think>a1"},
             {"content": "<think>t2</think>a2"},
-            ["a1<|im_end|>", "<think>t2</think>a2<|im_end|>"],
+            ["<think>t1</think>a1<|im_end|>"],
         ),
     ],
 )  # fmt: skip

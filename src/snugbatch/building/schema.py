@@ -15,7 +15,7 @@ from snugbatch.core.hashing import hash_columns
 from snugbatch.core.problems import BadRecordError, DataError, quote
 from snugbatch.core.ragged import Ragged
 from snugbatch.core.types import Array
-from snugbatch.fields.base import Columns, Field
+from snugbatch.fields.base import ROWS, Columns, Field
 from snugbatch.inputs import blocks
 from snugbatch.inputs.blocks import Block, Dialect, Values
 from snugbatch.inputs.edits import Edits
@@ -78,11 +78,14 @@ class Schema:
         refuse_unread(block, self.fields.values())
         found = block.close()
         _refuse_if_all_fail_alike(block)
-        rows = np.flatnonzero(block.sound)
-        firsts = _group_starts(block.file_numbers[rows], self.group)
+        origins: Any = next((own.pop(ROWS) for own in encoded.values() if ROWS in own), np.arange(len(block)))
+        samples = np.flatnonzero(block.sound[origins])
+        rows = origins[samples]
+        firsts = _group_starts(block, rows, self.group)
 
         def of_samples(column: Column) -> Any:
-            column = column if len(rows) == len(block) else taken(column, rows)
+            if not len(samples) == len(origins) == len(column):
+                column = taken(column, samples if len(column) == len(origins) else rows)
             column = column if firsts is None else _grouped(column, firsts)
             return to_arrow(column) if isinstance(column, list) else column
 
@@ -120,12 +123,14 @@ def _missing(key: str, found: Sequence[str]) -> str:
     return f"the field {quote(key)} is missing (found: {list_keys(found)}); add it, or name another key"
 
 
-def _group_starts(files: Array, group: int) -> Array | None:
-    """Given each record's file, the records that start a sample; `None` if all do."""
+def _group_starts(block: Block, rows: Array, group: int) -> Array | None:
+    """Given each sample's row, the samples that start a group of sound records; `None` if none are joined."""
     if group == 1:
         return None
-    places = np.arange(len(files))
-    return np.flatnonzero((places - files.searchsorted(files)) % group == 0)
+    records = np.flatnonzero(block.sound)
+    places, files = np.arange(len(records)), block.file_numbers[records]
+    firsts: Array = rows.searchsorted(records[(places - files.searchsorted(files)) % group == 0])
+    return firsts
 
 
 def _grouped(column: Column, firsts: Array) -> Any:

@@ -4,7 +4,7 @@ import datetime
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -32,12 +32,16 @@ _NO_STOP_IN_TEMPLATE = (
     " else another template"
 )
 _EMPTY_ANSWER = "{n empty answer} would teach the model to say nothing; fill them in or remove them"
+_KEEP_IT = "{n time}, first {first}; give a template that keeps it (--chat-template)"
 _OWN_VARIABLES = {"messages", "tools", "add_generation_prompt"}
 _LOST_NAMES = {ANSWER: "part of an answer", REASONING: REASONING, BESIDE_CALL: BESIDE_CALL, TOOLS: TOOLS}
 
 
 class Dialogues:
-    """The options of a build that concern dialogues, checked. `tokenization` has the template that is in force."""
+    """The options of a build that concern dialogues, checked. `tokenization` has the template that is in force.
+
+    `samples` makes a dialogue's renderings. By default there is one, of all of it.
+    """
 
     def __init__(
         self,
@@ -46,11 +50,12 @@ class Dialogues:
         chat_template: str | os.PathLike[str] | bool | None,
         template_options: Mapping[str, Any] | None,
         date: str | datetime.date | None,
+        samples: Callable[[ChatTemplate, Conversation], list[Rendering]] | None = None,
     ) -> None:
         if chat_template is not None:
             conventions = replace(tokenization.conventions, chat_template=_source(chat_template), tool_template=None)
             tokenization = replace(tokenization, conventions=conventions)
-        self.tokenization = tokenization
+        self.tokenization, self._samples = tokenization, samples or _whole
         self._variables, self._date = _checked_variables(template_options), None if date is None else _day(date)
         self._sources = [tokenization.conventions.chat_template, tokenization.conventions.tool_template]
         self.has_template = tokenization.encoder is not None and self._sources != [None, None]
@@ -59,15 +64,15 @@ class Dialogues:
         """As JSON, for the manifest."""
         return {"template_options": self._variables or None, "date": self._date and self._date.date().isoformat()}
 
-    def render(self, conversation: Conversation, block: Block, row: int) -> Rendering:
-        """Render the dialogue in that row of the block, and count whatever is lost or unused."""
+    def render(self, conversation: Conversation, block: Block, row: int) -> Sequence[Rendering]:
+        """Render the samples of the dialogue in that row of the block, and count whatever is lost or unused."""
         if not self.has_template:
             raise BadRecordError(
                 "this is a conversation, but the tokenizer has no chat template; use an instruction model's"
                 " tokenizer, or give one with chat_template= (--chat-template)"
             )
-        rendering = self._template.render(conversation)
-        if (opening := self._opening(conversation)) and opening == self.special_tokens.first_in(rendering.text):
+        renderings = self._samples(self._template, conversation)
+        if (opening := self._opening(conversation)) and opening == self.special_tokens.first_in(renderings[0].text):
             raise BadRecordError(
                 f"the prompt starts with {quote(opening)}, so it has been through a chat template already; pass"
                 " chat_template=False (--chat-template none) with allow_special=True (--allow-special)"
@@ -86,17 +91,21 @@ class Dialogues:
             block.doubt(
                 [row], f"the chat template never uses {quote(name)}, which {{n record}} gave it; check the name"
             )
+        for rendering in renderings:
+            self._note_losses(rendering, block, row)
+        if self._date is None and renderings[0].is_dated:
+            block.tally(GUESSED, f"the date is {DEFAULT_DATE:%Y-%m-%d}, unless date= (--date) gives another", row)
+        return renderings
+
+    def _note_losses(self, rendering: Rendering, block: Block, row: int) -> None:
         for trace in rendering.lost:
             name = _LOST_NAMES.get(trace.kind, f"{trace.kind} turn")
             block.tally(LOST, name, row)
-            block.doubt([row], _loss_warning(name), quote(trace.text))
+            block.doubt([row], f"the chat template drops text ({name}) {_KEEP_IT}", quote(trace.text))
         if rendering.empty_answers:
             block.tally(DOUBTED, _EMPTY_ANSWER, row, rendering.empty_answers)
         if not rendering.stops and not self._gets_eos(rendering):
             block.doubt([row], _NO_STOP_IN_TEMPLATE)
-        if self._date is None and rendering.is_dated:
-            block.tally(GUESSED, f"the date is {DEFAULT_DATE:%Y-%m-%d}, unless date= (--date) gives another", row)
-        return rendering
 
     def encode(self, renderings: Sequence[Rendering]) -> Ragged:
         """Marked ids. A token is trained on if any of its characters is."""
@@ -159,11 +168,8 @@ class Dialogues:
         return set(re.findall(r"\w+", " ".join(filter(None, self._sources))))
 
 
-def _loss_warning(name: str) -> str:
-    fix = "give a template that keeps it"
-    if name == REASONING:
-        fix = f"if it keeps only the last turn's, end a record at each such turn, or else {fix}"
-    return f"the chat template drops text ({name}) {{n time}}, first {{first}}; {fix} (--chat-template)"
+def _whole(template: ChatTemplate, conversation: Conversation) -> list[Rendering]:
+    return [template.render(conversation)]
 
 
 def _source(given: str | os.PathLike[str] | bool) -> str | None:

@@ -56,9 +56,12 @@ class TemplateProbe:
         self._any_stop = _any_of(self._stops)
         self._shared_end = lru_cache(1024)(self._find_shared_end)
 
+    def prompt_after(self, speaker: str) -> str:
+        return self._prompts.get(speaker) or self._prompts["user"]
+
     def prompt_end(self, text: str, start: int, end: int, speaker: str) -> int | None:
         """The end of the generation prompt that follows `speaker`, or of as much of it as `text[start:end]` has."""
-        prompt = self._prompts.get(speaker) or self._prompts["user"]
+        prompt = self.prompt_after(speaker)
         if (place := text.find(prompt, start, end)) >= 0:
             return place + len(prompt)
         length = self._shared_end(prompt, text[start:end])

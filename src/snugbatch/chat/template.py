@@ -13,7 +13,7 @@ from typing import Any
 
 from snugbatch.chat.contents import Conversation, Message, function_of
 from snugbatch.chat.forms import with_image_parts
-from snugbatch.chat.probe import TemplateProbe
+from snugbatch.chat.probe import Render, TemplateProbe
 from snugbatch.chat.sandbox import compile_template
 from snugbatch.chat.traces import ANSWER, CALL, WRITTEN, Trace, find_traces
 from snugbatch.core.problems import BadRecordError, encodable, quote
@@ -38,6 +38,11 @@ class Rendering:
     empty_answers: int
     #: Whether the template printed the date.
     is_dated: bool
+    #: How many messages it has.
+    length: int
+    #: Each span's turn, and the texts that the template kept. Neither follows a later change of the text or the spans.
+    turns: list[int]
+    found: list[Trace]
 
 
 class ChatTemplate:
@@ -67,15 +72,13 @@ class ChatTemplate:
         if not turns:
             raise BadRecordError("the conversation has no assistant turn to train on; add one, or remove the record")
         render, probe = self._prepared(conversation)
-        applied = probe.form.applied
-        in_form = (lambda message: with_image_parts(applied(message))) if conversation.images else applied
         self._dates.clear()
-        text = encodable(render([*map(in_form, messages)], conversation.tools, False), "the conversation")
+        text = encodable(render(messages, conversation.tools, False), "the conversation")
         is_dated = bool(self._dates) and any(date in text for date in self._dates)
 
         def render_marked(marked: list[Message], tools: Any) -> str | None:
             try:
-                return render([*map(in_form, marked)], tools, False)
+                return render(marked, tools, False)
             except BadRecordError:
                 return None
 
@@ -88,14 +91,28 @@ class ChatTemplate:
         for turn in traceless:
             _insert_empty(found, turn, text, probe, messages)
         lost += [trace for trace in found if trace.is_cut(text)]
-        spans, stops = _spans(text, found, conversation.untrained, probe)
-        return Rendering(text, spans, lost, stops, len(traceless), is_dated)
+        spans, turns, stops = _spans(text, found, conversation.untrained, probe)
+        return Rendering(text, spans, lost, stops, len(traceless), is_dated, len(messages), turns, found)
+
+    def prompt(self, conversation: Conversation) -> str:
+        """The text that the model is given, to write the next turn."""
+        render, _ = self._prepared(conversation)
+        return render(conversation.messages, conversation.tools, True)
+
+    def context(self, conversation: Conversation, written: str) -> str:
+        """`prompt`, if it can stand for `written`, the same turns as the template writes them before a further one."""
+        if not conversation.messages:
+            return written
+        prompt, (_, probe) = self.prompt(conversation), self._prepared(conversation)
+        header = probe.prompt_after(conversation.messages[-1]["role"])
+        return prompt if prompt.endswith(header) and written.endswith(header) else written
 
     def _spell_date(self, pattern: str) -> str:
         self._dates.append(spelt := self._date.strftime(pattern))
         return spelt
 
-    def _prepared(self, conversation: Conversation) -> tuple[Callable[[list[Message], Any, bool], str], TemplateProbe]:
+    def _prepared(self, conversation: Conversation) -> tuple[Render, TemplateProbe]:
+        """A function that renders messages in the template's own form, and what is known of the template."""
         has_tools, options = conversation.tools is not None, conversation.options
         if (source := self._sources[has_tools]) is None:
             raise BadRecordError(f"the tokenizer has a chat template only for records with tools; {_ANOTHER}")
@@ -108,7 +125,12 @@ class ChatTemplate:
                 self._probes.clear()
             eos = self._variables.get("eos_token")
             probe = self._probes[key] = TemplateProbe(render, [*self._added_tokens, eos or ""], eos, has_tools)
-        return render, probe
+
+        def render_in_form(messages: list[Message], tools: Any, prompting: bool) -> str:
+            formed = map(probe.form.applied, messages)
+            return render([*(map(with_image_parts, formed) if conversation.images else formed)], tools, prompting)
+
+        return render_in_form, probe
 
 
 def _render(
@@ -150,9 +172,11 @@ def _insert_empty(found: list[Trace], turn: int, text: str, probe: TemplateProbe
     found.insert(place, Trace(ANSWER, turn, "", prompted, prompted))
 
 
-def _spans(text: str, found: list[Trace], untrained: frozenset[int], probe: TemplateProbe) -> tuple[list[Span], bool]:
-    """A span for each run of one turn's traces, and whether the last of them has a stop."""
-    spans: list[Span] = []
+def _spans(
+    text: str, found: list[Trace], untrained: frozenset[int], probe: TemplateProbe
+) -> tuple[list[Span], list[int], bool]:
+    """A span for each run of one turn's traces, each span's turn, and whether the last of them has a stop."""
+    spans, turns = [], []
     cursor, start, speaker, stops, runs_on = 0, None, "user", True, False
     for place, trace in enumerate(found, 1):
         if trace.kind not in WRITTEN:
@@ -174,9 +198,10 @@ def _spans(text: str, found: list[Trace], untrained: frozenset[int], probe: Temp
         cursor = trace.end if end is None else end
         if trace.turn not in untrained:
             spans.append((start, cursor))
+            turns.append(trace.turn)
             stops = bool(stop) or (trace.kind != CALL and bool(text[trace.end : cursor].strip()))
         start, speaker = None, "user"
-    return spans, stops
+    return spans, turns, stops
 
 
 def _uncertain() -> BadRecordError:

@@ -125,6 +125,7 @@ class Tokens(StoredDataset):
             add_special_tokens: keep what a Hugging Face tokenizer puts around any text, such as Llama's BOS.
         """
         from snugbatch.chat.dialogues import Dialogues
+        from snugbatch.chat.reasoning import with_all_reasoning
         from snugbatch.dialects import bare_ids, internlm
         from snugbatch.dialects.token_records import TABLE_KEYS
         from snugbatch.dialects.tokens import TokenDialect, checked_field, warn_of_no_target
@@ -141,6 +142,7 @@ class Tokens(StoredDataset):
             Tokenization.resolve, eos=eos, add_special_tokens=add_special_tokens, allow_special=allow_special
         )
         chat: dict[str, Any] = {"chat_template": chat_template, "template_options": template_options, "date": date}
+        chat["samples"] = with_all_reasoning
         if processor is not None:
             from snugbatch.fields.illustrated import IllustratedText
             from snugbatch.vision.dialogues import ImageDialogues

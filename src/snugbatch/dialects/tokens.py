@@ -18,6 +18,7 @@ from snugbatch.dialects.dialogues.parts import HAS_IMAGE_PARTS
 from snugbatch.dialects.dialogues.records import TURN_FIELDS, is_turns
 from snugbatch.dialects.dialogues.turns import read_turns
 from snugbatch.dialects.token_records import BESIDE_IDS, ID_FIELDS, known_beside, read_record
+from snugbatch.fields.base import rows_of
 from snugbatch.inputs.blocks import BARE, Block, Values
 from snugbatch.inputs.records import Record, from_json, snake_case
 from snugbatch.tokenizing.encoders import Encoder
@@ -92,8 +93,9 @@ def checked_field(field: str | None) -> str | None:
 def warn_of_no_target(block: Block, encoded: Mapping[str, Any]) -> None:
     ids = encoded["tokens"]["tokens"]
     if ids.values.min(initial=0) < 0:
-        is_idle = (count_targets(Ragged(ids.values >= 0, ids.offsets)) == 0) & (ids.lengths > 1) & block.sound
-        for row in np.flatnonzero(is_idle).tolist():
+        is_idle = (count_targets(Ragged(ids.values >= 0, ids.offsets)) == 0) & (ids.lengths > 1)
+        rows = rows_of(encoded["tokens"], block)[is_idle]
+        for row in rows[block.sound[rows]].tolist():
             block.warn(row, "this sample has no target, so it teaches nothing; check its labels, or remove it")
 
 

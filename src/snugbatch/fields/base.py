@@ -27,6 +27,9 @@ T = TypeVar("T")
 
 #: A field's columns, by their parts' names. The parts "key" and "subject" are its share of the sample's two hashes.
 Columns: TypeAlias = dict[str, Column]
+#: A part by which one field of a build makes several samples of a record: each sample's row in the block. The rows
+#: rise, and none is left out. Every other field repeats its value.
+ROWS = "rows"
 
 OWN_TYPE = "snugbatch."
 _USUAL_FILE_BYTES = 64 << 10
@@ -199,6 +202,11 @@ class Field:
         """What the samples of a batch must agree in. Padding along the first axis needs the others equal."""
         pads = type(self).collate is Field.collate and type(self).decode is Field.decode
         return np.shape(stored)[1:] if pads and isinstance(stored, np.ndarray) and self.size(stored) is not None else ()
+
+
+def rows_of(columns: Columns, block: "Block") -> Any:
+    """Each sample's row in the block."""
+    return columns[ROWS] if ROWS in columns else np.arange(len(block))
 
 
 def group_of(shared_shape: tuple[int, ...]) -> int:

@@ -17,7 +17,7 @@ from snugbatch.core.hashing import hash_columns
 from snugbatch.core.problems import BadRecordError, quote
 from snugbatch.core.ragged import Ragged
 from snugbatch.core.types import Array
-from snugbatch.fields.base import Columns
+from snugbatch.fields.base import Columns, rows_of
 from snugbatch.fields.prefixes import prefix_columns
 from snugbatch.fields.text import Run, Text
 from snugbatch.inputs.blocks import Block, Values
@@ -56,7 +56,8 @@ class ChatText(Text):
         ids: Any = columns["tokens"]
         if self._dtype is not None:
             too_high = np.flatnonzero(unmarked(ids.values) > self._largest_id)
-            rows, firsts = np.unique(ids.offsets.searchsorted(too_high, "right") - 1, return_index=True)
+            holders = rows_of(columns, block)[ids.offsets.searchsorted(too_high, "right") - 1]
+            rows, firsts = np.unique(holders, return_index=True)
             fix = f"which holds ids up to {self._largest_id}; leave dtype (--dtype) out to have it chosen"
             for row, token in zip(rows.tolist(), unmarked(ids.values[too_high[firsts]]), strict=True):
                 block.reject(row, f"the id {token} does not fit {self._dtype}, {fix}")
@@ -82,23 +83,24 @@ class ChatText(Text):
             for rendered in self._rendered(values, rows, block):
                 own, dialogues, renderings = zip(*rendered, strict=True)
                 columns = self._chats(renderings, np.array(own), block)
-                yield np.array(own), {**columns, "subject": self._subjects(dialogues, renderings)}
+                yield np.array(own), {**columns, "subject": self._subjects(dialogues, renderings, own)}
         else:
             yield from super()._runs(sort, rows, values, block)
 
     def _rendered(
         self, dialogues: Sequence[Conversation], rows: Array, block: Block
     ) -> Iterator[list[tuple[int, Conversation, Rendering]]]:
-        """Render the dialogues, and give the sound ones a few at a time."""
+        """Render the dialogues, and give the sound ones' samples a few at a time."""
         held, characters = [], 0
         for row, dialogue in zip(rows.tolist(), dialogues, strict=True):
             try:
-                rendering = self._dialogues.render(dialogue, block, row)
+                renderings = self._dialogues.render(dialogue, block, row)
             except BadRecordError as error:
                 block.reject(row, str(error))
                 continue
-            held.append((row, dialogue, rendering))
-            if (characters := characters + len(rendering.text)) >= _CHARACTERS_AT_A_TIME:
+            held += [(row, dialogue, rendering) for rendering in renderings]
+            characters += sum(len(rendering.text) for rendering in renderings)
+            if characters >= _CHARACTERS_AT_A_TIME:
                 yield held
                 held, characters = [], 0
         if held:
@@ -111,7 +113,7 @@ class ChatText(Text):
         self._count_unknown(plain, rows, block, lambda _, at: encoder.decode(plain.values[max(at - 8, 0) : at + 8]))
         return {"tokens": ids}
 
-    def _subjects(self, dialogues: Sequence[Any], renderings: Sequence[Any] = ()) -> Array:
+    def _subjects(self, dialogues: Sequence[Any], renderings: Sequence[Any] = (), rows: Sequence[int] = ()) -> Array:
         return hash_columns([[each.question.encode(errors="replace") for each in dialogues]], len(dialogues))
 
     def _completions(self, completions: Sequence[Completion], rows: Array, block: Block) -> Ragged:

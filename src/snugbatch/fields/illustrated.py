@@ -15,7 +15,7 @@ from snugbatch.core.hashing import hash_columns
 from snugbatch.core.problems import BadRecordError, quote
 from snugbatch.core.ragged import Ragged
 from snugbatch.core.types import Array
-from snugbatch.fields.base import Columns, Learnt
+from snugbatch.fields.base import Columns, Learnt, rows_of
 from snugbatch.fields.chat_text import ChatText
 from snugbatch.fields.illustrated_reader import ImageIdsReader, PlacedImage
 from snugbatch.fields.image import LINKED_IMAGE_BYTES
@@ -52,7 +52,8 @@ class IllustratedText(ChatText):
         ids, token = columns["tokens"], self._dialogues.family.token
         places = np.flatnonzero(unmarked(ids.values) == self._dialogues.token_id)
         holders = np.unique(ids.offsets.searchsorted(places, "right") - 1)
-        for row in holders[(columns["hashes"].lengths[holders] == 0) & block.sound[holders]].tolist():
+        rows = rows_of(columns, block)[holders[columns["hashes"].lengths[holders] == 0]]
+        for row in rows[block.sound[rows]].tolist():
             block.reject(row, f"it holds the token {quote(token)}, but no image; remove the token")
         return dict(columns)
 
@@ -78,11 +79,11 @@ class IllustratedText(ChatText):
         texts = dict.fromkeys(("images", "files", "call"), Ragged.from_rows([], np.uint8))
         return {**super()._no_columns(), **texts, "hashes": Ragged.from_rows([], np.uint64)}
 
-    def _subjects(self, dialogues: Sequence[Any], renderings: Sequence[Any] = ()) -> Array:
+    def _subjects(self, dialogues: Sequence[Any], renderings: Sequence[Any] = (), rows: Sequence[int] = ()) -> Array:
         subjects = super()._subjects(dialogues)
-        for place, rendering in enumerate(renderings):
-            if rendering.pictures:
-                subjects[place] = rendering.pictures[0].hash
+        firsts = {row: own.pictures[0].hash for row, own in zip(rows, renderings, strict=True) if own.pictures}
+        for place, row in enumerate(rows):  # A dialogue's first samples may end before its first image.
+            subjects[place] = firsts.get(row, subjects[place])
         return subjects
 
     def _chats(self, renderings: Sequence[Illustrated], rows: Array, block: Block) -> dict[str, Any]:

@@ -15,9 +15,9 @@ from snugbatch.core.columns import as_strings, spread, to_ragged
 from snugbatch.core.findings import DOUBTED, UNKNOWN, Findings
 from snugbatch.core.hashing import hash_columns, hash_ids
 from snugbatch.core.problems import encodable, quote, warn
-from snugbatch.core.ragged import Ragged
+from snugbatch.core.ragged import Ragged, offsets_of
 from snugbatch.core.types import Array
-from snugbatch.fields.base import Columns, Field, Learnt
+from snugbatch.fields.base import ROWS, Columns, Field, Learnt
 from snugbatch.fields.ids import IdsReader
 from snugbatch.fields.readers import FieldReader
 from snugbatch.storage.store import StoredField
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from snugbatch.inputs.blocks import Block, Values
     from snugbatch.tokenizing.tokenization import Tokenization
 
-#: Some rows of a block, and their columns: marked "tokens", a "subject", and perhaps more.
+#: Some samples' rows in a block, and their columns: marked "tokens", a "subject", and perhaps more.
 Run = tuple[Array, dict[str, Any]]
 
 _WHISPER_START = "<|startoftranscript|>"
@@ -106,9 +106,15 @@ class Text(Field):
         """Each sort of value goes its fastest way, and they meet again in the order of their rows."""
         runs = [run for sort, rows, own in self._sorted(values, block) for run in self._runs(sort, rows, own, block)]
         columns: Columns = {}
+        counts = np.ones(len(block), np.int64)
+        for rows, _ in runs:
+            np.add.at(counts, rows[1:][rows[1:] == rows[:-1]], 1)
+        if (firsts := offsets_of(counts))[-1] > len(block):  # Some record has several samples.
+            columns[ROWS] = np.arange(len(block)).repeat(counts)
+            runs = [(firsts[rows] + np.arange(len(rows)) - rows.searchsorted(rows), own) for rows, own in runs]
         for part, empty in self._no_columns().items():
             having = [(own[part], rows) for rows, own in runs if part in own and len(rows)] or [(empty, np.arange(0))]
-            columns[part] = spread([column for column, _ in having], [rows for _, rows in having], len(block))
+            columns[part] = spread([column for column, _ in having], [rows for _, rows in having], firsts[-1])
         return columns
 
     def seal_columns(self, columns: Columns, found: Findings) -> Columns:

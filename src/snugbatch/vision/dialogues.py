@@ -52,11 +52,21 @@ class ImageDialogues(Dialogues):
         self.family, self.quick = family_of(processor), quick
         self.token_id = tokenization.id_of("the processor's image token", self.family.token)
 
-    def render(self, conversation: Conversation, block: Block, row: int) -> Illustrated:
-        pictures, expansions, decoded = self._images(conversation.images, block, row)
+    def render(self, conversation: Conversation, block: Block, row: int) -> list[Illustrated]:
+        images = self._images(conversation.images, block, row)
         # Where a template takes no parts, the marks pass through it within the text.
         plain = conversation if self.has_template and self._takes_parts else replace(conversation, images=())
-        rendering = super().render(plain, block, row)
+        samples = []
+        for rendering in super().render(plain, block, row):
+            later = sum(turn.get("content", "").count(IMAGE) for turn in conversation.messages[rendering.length :])
+            shown = len(conversation.images) - later
+            samples.append(self._illustrated(rendering, *(own[:shown] for own in images)))
+        return samples
+
+    def _illustrated(
+        self, rendering: Rendering, pictures: list[Any], expansions: list[Any], decoded: list[Any]
+    ) -> Illustrated:
+        """The rendering with the text that each of its images expands to. The arguments are as `_images` gives them."""
         marks = list(self._marks.finditer(rendering.text))
         if len(marks) != len(pictures):
             raise BadRecordError(
