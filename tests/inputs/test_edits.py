@@ -27,6 +27,7 @@ def texts(data):
         ({"m": '[{"who": 1}]'}, {"m.who": "role"}, [], {"m": [{"role": 1}]}),
         ({"d": [{"who": 1, "x": 2}]}, {"d": "m", "d.who": "d.role"}, ["m.x"], {"m": [{"role": 1}]}),
         ({"d": [{"who": 1}]}, {"d": "m", "m.who": "m.role"}, [], {"m": [{"role": 1}]}),
+        ([{"role": 1, "x": 2}], {}, ["messages.x"], {"messages": [{"role": 1}]}),
         ({"gt.txt": "a", "text": ""}, {"gt.txt": "text"}, [], {"text": "a"}),
         ({"a": 1}, {"a": "options.b"}, [], {"options": {"b": 1}}),
     ],

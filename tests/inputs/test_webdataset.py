@@ -136,7 +136,7 @@ def test_members_that_are_apart_or_unread_are_named(tmp_path):
     reading = read(save(tmp_path / "a.tar", tar([("a.jpg", ""), ("b.jpg", ""), ("notes", ""), ("a.txt", "")])))
     assert [str(problem)[:50] for problem in reading.problems] == [
         "a.tar: warning: the member 'notes' has no extensio",
-        "a.tar: warning: the member 'a.txt' lies apart from",
+        "a.tar:3: 'a.txt' lies apart from the others of its",
     ]
 
 

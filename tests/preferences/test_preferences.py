@@ -131,6 +131,11 @@ def test_a_prompt_under_another_name_is_refused_until_it_is_renamed(build):
     assert texts(build(records, rename={"query": "prompt"}))[0] == PROMPT
 
 
+def test_whole_texts_with_a_common_start_may_have_a_description(build):
+    data = build([{"chosen": f"{ASKED} {GOOD}", "rejected": f"{ASKED} {BAD}", "subset": "helpful"}])
+    assert data.summary()["unused_fields"] == {"subset": 1}
+
+
 def test_only_what_the_model_writes_is_in_the_completion_mask(build):
     chosen = [assistant("Wait"), {"role": "tool", "content": "Snow"}, assistant("Hm", weight=0), assistant(GOOD)]
     for record in ({"prompt": ASKED, "chosen": chosen}, {"chosen": [user(ASKED), *chosen]}):

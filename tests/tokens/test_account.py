@@ -77,6 +77,7 @@ def test_one_message_names_every_refused_key_and_skip_bad_loses_few_records_or_n
         ({"text": "Hi", "systemPrompt": "Be brief."}, None, "systemPrompt"),
         ({"text": "Hi", "photo": "a/fox.JPG"}, None, "photo"),
         ({"text": "Hi", "clip": {"path": "a.wav", "bytes": None}}, None, "clip"),
+        ({"input_ids": [5, 6], "response_mask": [0, 1], "token_type_ids": [0, 0]}, None, "response_mask"),
         ({"input_ids": [5, 6], "lossMask": [0, 1]}, None, "lossMask"),
     ],
 )

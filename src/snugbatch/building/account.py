@@ -6,8 +6,11 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
+from numbers import Real
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from snugbatch.building.options import BuildOptions
 from snugbatch.core.findings import DOUBTED, Findings
@@ -47,6 +50,7 @@ _IMAGE_OR_SOUND, _A_WEIGHT, _SECOND_TEXT = "an image or a sound", "a weight", "a
 _KNOWN = "a part of the sample in some convention"
 _MEDIA_FILE = re.compile(r"\.(jpe?g|png|webp|bmp|gif|tiff?|avif|wav|flac|mp3|ogg|opus|m4a|sph)$", re.IGNORECASE)
 _STRUCT_KEYS = {"bytes", "path", "array", "sampling_rate"}
+_TOKENIZERS_OWN = ("special_tokens_mask", "word_ids")
 _LONGEST_HASH = 64
 _VALUES_SAMPLED = 16
 
@@ -160,6 +164,7 @@ def _unread_at_top(block: Block, fields: Collection[Field]) -> Iterator[tuple[in
     stems = {key: _TWIN_ENDING.sub("", snake_case(key)) for key, read, _ in accounts if len(read)}
     has_media, has_sound = any(own.takes_paths for own in fields), any(isinstance(own, Audio) for own in fields)
     stored_whole = {folded(str(own.key)) for own in fields if not own.takes_paths}
+    ids_key = next((key for key in stems if folded(key) in ("tokens", "input_ids")), None)
     for key, read, unread in accounts:
         name = snake_case(key)
         if has_media and folded(key) not in stored_whole:
@@ -176,6 +181,8 @@ def _unread_at_top(block: Block, fields: Collection[Field]) -> Iterator[tuple[in
             reason = "a time or a channel"
         elif _WEIGHT.fullmatch(name):
             reason = _A_WEIGHT
+        elif ids_key and name not in _TOKENIZERS_OWN and _is_per_token(block, key, ids_key, unread):
+            reason = "a number for each token"
         elif name in block.known:
             reason = _KNOWN
         elif any(stem and stem == _TWIN_ENDING.sub("", name) for other, stem in stems.items() if other != key):
@@ -184,7 +191,7 @@ def _unread_at_top(block: Block, fields: Collection[Field]) -> Iterator[tuple[in
             continue
         for row, value in zip(unread.tolist(), block.peek(key, unread), strict=False):
             scope = block.scopes.get(row)
-            own = reason if _fits(reason, value) else scope and _reason_in(scope, name, value, is_medium=is_medium)
+            own = reason if _fits(reason, value) else scope and _reason_in(scope(), name, value, is_medium=is_medium)
             if own and not is_empty(value):
                 yield row, key, own
 
@@ -222,8 +229,20 @@ def _repeats(value: Any, content: Any) -> bool:
 
 def _says(content: Any, text: str) -> bool:
     if isinstance(content, dict):
-        content = [own for key, own in content.items() if key != "role"]
+        if text in str(content.get("content", "")):
+            return True
+        content = [own for key, own in content.items() if key not in ("role", "content")]
     return any(_says(own, text) for own in content) if isinstance(content, list) else text in str(content)
+
+
+def _is_per_token(block: Block, key: str, ids_key: str, rows: Array) -> bool:
+    """Whether the key has lists as long as the ids beside them, which tell some tokens from others."""
+    rows = np.intersect1d(rows, block.keys[ids_key], assume_unique=True)[:_VALUES_SAMPLED]
+    for values, ids in zip(*(map(from_json, block.peek(own, rows)) for own in (key, ids_key)), strict=True):
+        is_beside = isinstance(values, list) and isinstance(ids, list) and len(values) == len(ids)
+        if is_beside and all(isinstance(value, Real) for value in values) and len(set(values)) > 1:
+            return True
+    return False
 
 
 def _is_medium(value: Any) -> bool:

@@ -1,6 +1,7 @@
 """Records that prefer one answer to another, in TRL's, ShareGPT's, Alpaca's and Anthropic's conventions."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import takewhile
 from typing import Any
 
@@ -14,6 +15,7 @@ from snugbatch.dialects.dialogues.records import (
     TURN_FIELDS,
     dialogue_scope,
     is_turns,
+    messages_of,
     prompt_turns,
     read_conversation,
     take_parsed,
@@ -29,6 +31,7 @@ _PROMPT_FIELDS = ("prompt", "question", "input")
 _COMMON_START = GUESSED, "the prompt is what 'chosen' and 'rejected' both start with"
 _AS_TURNS = GUESSED, "a prompt and answers in plain text are turns for the chat template"
 _NO_PROMPT = DOUBTED, "the two answers have no prompt in {n record}; if they reply to something, give that as 'prompt'"
+_LEAST_PROMPT = 4  # Two whole texts have a prompt if they start with so many characters alike.
 _OPENAI_SIDES = ("preferred_output", "non_preferred_output")
 
 
@@ -40,8 +43,7 @@ def read_pairs(block: Block, *, has_template: bool) -> dict[str, Values]:
             pairs[row] = _read_pair(record, has_template)
             if HAS_IMAGE_PARTS in record.notes or from_json(record.take("images", "image")) not in (None, []):
                 raise BadRecordError("the record has images, and preferences are of text alone; remove the record")
-            if len(record.read) < len(record.fields):
-                record.scope = _scope(record, pairs[row])
+            record.scope = partial(_scope, record, pairs[row])
         except BadRecordError as error:
             pairs[row] = error
             record.notes.clear()
@@ -51,12 +53,11 @@ def read_pairs(block: Block, *, has_template: bool) -> dict[str, Values]:
 def _scope(record: Record, pair: Sequence[Content]) -> Scope:
     messages: list[Message] = []
     for side in pair:
-        if isinstance(side, Conversation):
-            messages += side.messages
-        elif isinstance(side, Completion):
-            messages += [{"role": "user", "content": side.prompt}, {"role": "assistant", "content": side.completion}]
+        if isinstance(side, Conversation | Completion):
+            messages += messages_of(side)
         elif isinstance(side, str):
-            messages.append({"role": "assistant", "content": side})
+            start = side[:_LEAST_PROMPT] if all(str(own).startswith(side[:_LEAST_PROMPT]) for own in pair) else ""
+            messages += [{"role": "user", "content": start}, {"role": "assistant", "content": side}]
         else:
             return Scope("", ["margin"])
     return dialogue_scope(record, messages)

@@ -2,11 +2,12 @@
 
 import numbers
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from snugbatch.chat.contents import Completion, Content, Conversation
+from snugbatch.chat.contents import Completion, Content, Conversation, Message
 from snugbatch.core.problems import BadRecordError, encodable, quote
 from snugbatch.core.types import Array
 from snugbatch.dialects.dialogues.records import (
@@ -19,6 +20,7 @@ from snugbatch.dialects.dialogues.records import (
     alpaca_prompt,
     dialogue_scope,
     is_turns,
+    messages_of,
     prompt_turns,
     read_conversation,
     take_parsed,
@@ -36,7 +38,7 @@ LOSS_MASK_FIELDS = ("loss_mask", "completion_mask", "assistant_masks")
 ID_FIELDS = ("tokens", "input_ids")
 #: All that changes the meaning of the ids beside it.
 BESIDE_IDS = ("labels", *LOSS_MASK_FIELDS, "attention_mask")
-_MASKS = frozenset((*LOSS_MASK_FIELDS, "label_ids", "target_ids", "loss_masks", "labels_mask", "prompt_length"))
+_MASKS = frozenset((*LOSS_MASK_FIELDS, "prompt_length", "seq_lengths"))
 
 
 def read_record(record: Record, field: str | None, *, has_template: bool = False) -> Content:
@@ -50,10 +52,15 @@ def read_record(record: Record, field: str | None, *, has_template: bool = False
         return _read_value(record.value, "the record")
     content = _read_usual(record, has_template) if field is None else _read_field(record, field)
     if len(record.read) < len(record.fields):
-        if isinstance(content, Conversation | Completion):
+        if isinstance(content, Conversation | Completion) and record.first("label", "kto_tag", "chosen", "text"):
             _read_verdict(record, content)
             _refuse_preferences(record, content)
-        record.scope = _scope(record, content, field)
+            if isinstance(text := record.peek("text"), str) and _is_made_from(text, messages_of(content)):
+                record.take("text")
+        elif isinstance(content, Conversation) and isinstance(prompt := record.peek("prompt"), str):  # noqa: SIM102
+            if prompt == content.question:  # As in UltraChat. The account would find the same, more slowly.
+                record.take("prompt")
+        record.scope = partial(_scope, record, content, field)
     return content
 
 
@@ -69,17 +76,14 @@ def _scope(record: Record, content: Content, field: str | None) -> Scope:
         return Scope("", _MASKS)
     if isinstance(content, str):
         return Scope(content, known_beside(field))
-    if isinstance(content, Completion):
-        messages = [{"role": "user", "content": content.prompt}, {"role": "assistant", "content": content.completion}]
-    else:
-        messages = content.messages
     if field is not None:
-        return Scope(messages, known_beside(field) | BESIDE_DIALOGUES, is_dialogue=True)
-    if isinstance(text := record.peek("text"), str):
-        said = (turn.get("content", "") for turn in messages if turn["role"] != "system")
-        if all(line.strip() in text for own in said for line in own.splitlines()):  # It was made from the dialogue.
-            record.take("text")
-    return dialogue_scope(record, messages)
+        return Scope(messages_of(content), known_beside(field) | BESIDE_DIALOGUES, is_dialogue=True)
+    return dialogue_scope(record, messages_of(content))
+
+
+def _is_made_from(text: str, messages: list[Message]) -> bool:
+    said = (turn.get("content", "") for turn in messages if turn["role"] != "system")
+    return all(line.strip() in text for own in said for line in own.splitlines())
 
 
 def _read_usual(record: Record, has_template: bool) -> Content:

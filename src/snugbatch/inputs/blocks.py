@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -113,7 +114,7 @@ class Block:
         #: The keys that have a meaning in every record, so that none may be left unread. A dialect may set it.
         self.known: Collection[str] = ()
         #: What a dialect knows of the rows in which it left a key unread.
-        self.scopes: dict[int, Scope] = {}
+        self.scopes: dict[int, Callable[[], Scope]] = {}
         #: By their paths, the unread keys inside turns and the like, each with the rows that have it.
         self.unread_within: dict[str, set[int]] = defaultdict(set)
         self._read_rows: dict[str, list[int]] = defaultdict(list)
@@ -214,7 +215,8 @@ class Block:
         if (column := self._table.column(key)).type != pa.struct([]):
             return (column[row].as_py() for row in rows)
         wanted = set(rows.tolist())  # The column is opaque.
-        return (record[key] for row, record in enumerate(self.content.values()) if row in wanted)
+        records = islice(self.content.values(), max(wanted, default=-1) + 1)
+        return (record[key] for row, record in enumerate(records) if row in wanted)
 
     def read_within(self, row: int, key: str) -> None:
         """Count a key inside a record as read after all, as when a chat template has used a turn's."""

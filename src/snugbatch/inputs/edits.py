@@ -70,6 +70,8 @@ class Edits:
         return [{**listed, **own} if isinstance(own, Mapping) else own for own in made if own is not None]
 
     def _with_our_keys(self, record: Any, met: Counter[str]) -> Any:
+        if isinstance(record, list) and any(path.startswith("messages.") for path in (*self.rename, *self.ignore)):
+            record = {"messages": record}  # A dialogue may be a bare list of turns.
         if not (isinstance(record, Mapping) and (self.rename or self.ignore)):
             return record
         record = _copied(record) if self._is_deep else dict(record)

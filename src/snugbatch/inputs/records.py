@@ -4,7 +4,7 @@ import ast
 import json
 import math
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -40,12 +40,13 @@ class Record:
         """`kept` are the folded keys that are stored as fields of their own."""
         self.value, self.kept = value, kept
         #: Empty for a record that is no mapping, such as a line of text.
-        self.fields: Mapping[Any, Any] = value if isinstance(value, dict | Mapping) else {}
+        self.fields: Mapping[Any, Any] = value if type(value) is dict or isinstance(value, Mapping) else {}
         self._spellings = _by_folded_name(tuple(self.fields))
         self.read: set[str] = set()
         #: What the build's account should count of it, as pairs of a topic and a name.
         self.notes: set[tuple[str, str]] = set()
-        self.scope: Scope | None = None
+        #: A dialect sets it. It is called only if an unread key is in doubt.
+        self.scope: Callable[[], Scope] | None = None
         self._entered: list[tuple[str, Record]] = []
 
     def enter(self, name: str, value: Any) -> "Record":
@@ -66,21 +67,23 @@ class Record:
 
     def peek(self, name: str) -> Any:
         """The value under a name in lower case, which does not count as read."""
-        key = name if name in self.fields else self._spellings.get(name)
+        key = self._spellings.get(name)
         return None if key is None else self.fields[key]
 
     def take(self, *names: str) -> Any:
         """The value under the first of these names that the record has."""
         for name in names:
-            key = name if name in self.fields else self._spellings.get(name)
-            if key is not None and (value := self.fields[key]) is not None:
+            if name in self._spellings and (value := self.fields[key := self._spellings[name]]) is not None:
                 self.read.add(key)
                 return value
         return None
 
     def first(self, *names: str) -> str | None:
         """The first of these names that the record has."""
-        return next((name for name in names if self.peek(name) is not None), None)
+        for name in names:
+            if name in self._spellings and self.fields[self._spellings[name]] is not None:
+                return name
+        return None
 
 
 def from_json(value: Any) -> Any:
@@ -127,4 +130,6 @@ def list_keys(keys: Iterable[object]) -> str:
 
 @lru_cache(256)
 def _by_folded_name(keys: tuple[Any, ...]) -> dict[str, str]:
-    return {folded(key): key for key in reversed(keys) if isinstance(key, str)}
+    """Each key by its folded name, and by its own."""
+    names = [key for key in reversed(keys) if isinstance(key, str)]
+    return {folded(key): key for key in names} | {key: key for key in names}

@@ -3,6 +3,7 @@
 import io
 import os
 import re
+import sys
 import tarfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -83,28 +84,30 @@ class TarSource(Source):
 
 def _grouped(stream: ByteStream, name: str, problems: Problems) -> Iterator[_Members]:
     """Each record that is known to be whole: damage takes the record before it along, which may lack members."""
-    record, keys, doubts = None, set[str](), dict[str, str]()
+    record, unread = None, None
+    earlier: dict[str, tuple[str, ...]] = {}  # The extensions of each record so far.
     for member, content in _members(stream):
         folder, slash, base = member.name.removeprefix("./").rpartition("/")
         stem, _, extension = base.partition(".")
         if is_hidden(base) or "__MACOSX" in folder or _METADATA.search(member.name):
             continue
         if not extension:
-            doubts.setdefault("has no extension, and no such member is read; give each one, as in 7.txt", member.name)
+            unread = unread or member.name
             continue
         if record is None or record.key != folder + slash + stem:
             if record is not None:
+                earlier[record.key] = tuple(map(sys.intern, record.contents))
                 yield record
             record = _Members(folder + slash + stem)
-            if record.key in keys:
-                fix = "make the archive with tar --sort=name"
-                doubts.setdefault(f"lies apart from others of its stem, and so starts a new record; {fix}", member.name)
-            keys.add(record.key)
+        if record.key in earlier and extension.lower() not in earlier[record.key]:
+            fix = "make the archive with tar --sort=name"
+            record.fault = record.fault or f"{quote(member.name)} lies apart from the others of its stem; {fix}"
         _add(record, member, extension.lower(), content)
     if record is not None:
         yield record
-    for doubt, first in doubts.items():
-        problems.warning(name, None, f"the member {quote(first)} {doubt}")
+    if unread is not None:
+        fault = f"the member {quote(unread)} has no extension, and no such member is read"
+        problems.warning(name, None, f"{fault}; give each one, as in 7.txt")
 
 
 def _add(record: _Members, member: tarfile.TarInfo, extension: str, content: bytes) -> None:

@@ -40,6 +40,8 @@ def read_parts(message: Message, holder: Record, name: str, place: str) -> Messa
     holder.notes.add(dialect_note("content in parts"))
     found: Message = {key: message[key] for key in ("reasoning_content", "tool_calls") if key in message}
     for part in parts:
+        if type(part) is dict and len(part) == 2 and part.get("type") == "text":  # The usual part needs no account.
+            part = text if type(text := part.get("text", part.get("value"))) is str else part
         read = {"content": part} if isinstance(part, str) else _read_part(holder.enter(name, part), place)
         for key, value in read.items():
             found[key] = found[key] + value if key in found else value
@@ -48,7 +50,8 @@ def read_parts(message: Message, holder: Record, name: str, place: str) -> Messa
 
 def read_calls(holder: Record, name: str, value: Any, place: str) -> list[dict[str, Any]]:
     """Nested as OpenAI's are, except in `tool_calls`, where transformers passes on either form."""
-    value = from_json(value) or []
+    if value is None or not (value := from_json(value)):
+        return []
     calls = value if isinstance(value, list | tuple) else [value]
     return [_read_call(holder.enter(name, from_json(call)), place, is_flat_kept=name == "tool_calls") for call in calls]
 
@@ -61,7 +64,8 @@ def _is_part(value: Any) -> bool:
 
 def _filled(record: Record, names: Sequence[str]) -> str:
     """The first of these keys that holds something, or failing that is there."""
-    return next((name for name in names if not is_empty(record.peek(name))), None) or record.first(*names) or ""
+    given = [name for name in names if record.peek(name) is not None]
+    return next((name for name in given if not is_empty(record.peek(name))), given[0] if given else "")
 
 
 def _read_part(part: Record, place: str) -> Message:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from snugbatch.chat.contents import Conversation, Message, function_of
+from snugbatch.chat.contents import Completion, Conversation, Message, function_of
 from snugbatch.core.problems import BadRecordError, quote
 from snugbatch.dialects.dialogues.parts import dialect_note
 from snugbatch.dialects.dialogues.turns import UNTRAINED, read_turns
@@ -27,7 +27,7 @@ BESIDE_DIALOGUES = frozenset(
 SAMPLE_KEYS = frozenset((*TURN_FIELDS, *ANSWER_KEYS, *PROMPT_KEYS, "text", "tokens", "input_ids"))
 
 _DIALOGUE_KEYS = SAMPLE_KEYS - {"tokens"} | BESIDE_DIALOGUES
-_SPELT_TURNS = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from|value)["']\s*:""")
+_SPELT_TURNS = re.compile(r"""\s*(\[\s*\{.*?["'](role|content|from)|\{\s*["']role)["']\s*:""", re.DOTALL)
 _SENTENCE_BYTES = 60
 
 
@@ -82,14 +82,20 @@ def alpaca_prompt(record: Record) -> list[Message]:
     return [*read_turns(record, "history", turns), {"role": "user", "content": "\n".join(filter(None, texts))}]
 
 
+def messages_of(content: Conversation | Completion) -> list[Message]:
+    if isinstance(content, Conversation):
+        return content.messages
+    return [{"role": "user", "content": content.prompt}, {"role": "assistant", "content": content.completion}]
+
+
 def dialogue_scope(record: Record, messages: list[Message]) -> Scope:
     """Any text may be what a dialogue lacks. Beside a prompt and an answer in plain text, a sentence may be a part."""
-    has_prompt = any(message["role"] == "user" and message.get("content") for message in messages)
-    if not has_prompt or messages[-1]["role"] == "user":
+    if not any(turn["role"] == "user" and turn.get("content") for turn in messages) or messages[-1]["role"] == "user":
         least_text: float = 1
+    elif record.first(*TURN_FIELDS) or not isinstance(record.peek(record.first(*ANSWER_KEYS) or ""), str):
+        least_text = math.inf
     else:
-        is_flat = not record.first(*TURN_FIELDS) and isinstance(record.peek(record.first(*ANSWER_KEYS) or ""), str)
-        least_text = _SENTENCE_BYTES if is_flat else math.inf
+        least_text = _SENTENCE_BYTES
     return Scope(messages, _DIALOGUE_KEYS, is_dialogue=True, has_structure=True, least_text=least_text)
 
 
@@ -131,8 +137,8 @@ def read_conversation(record: Record, turns: list[Message], prompt: Sequence[Mes
 
 def _lists_tools(message: Message, tools: list[dict[str, Any]]) -> bool:
     text = message.get("content", "") if message["role"] in ("system", "developer") else ""
-    named = re.findall(r"""["']name["']:\s*["']([^"']+)""", text)
-    return any(function_of(tool).get("name") in named for tool in tools)
+    named = text and re.findall(r"""["']name["']:\s*["']([^"']+)""", text)
+    return bool(named) and any(function_of(tool).get("name") in named for tool in tools)
 
 
 def _read_tools(record: Record) -> Any:

@@ -26,6 +26,7 @@ _PLAIN_ROLES = ("user", "assistant", "system")
 _OWN_KEYS = ("role", "content", UNTRAINED, IMAGE_PARTS, RESULT_PARTS)
 _WEIGHT_KEYS = ("weight", "loss_weight", "loss", "train", "training", "trainable")
 _NOT_THE_ASSISTANTS = "a turn that is not the assistant's has a weight in {n record}, but carries no loss; set it to 0"
+_SHAREGPT = dialect_note("ShareGPT")
 _WRAPPED_RESULT = re.compile(r"<tool_response>\s*(.*?)\s*</tool_response>", re.DOTALL)
 
 
@@ -34,9 +35,13 @@ def read_turns(record: Record, name: str, turns: Sequence[Any]) -> list[Message]
     messages: list[Message] = []
     has_results = False
     for number, turn in enumerate(turns):
-        if type(turn) is dict and len(turn) == 2 and type(turn.get("content")) is str:  # noqa: SIM102
-            if turn.get("role") in _PLAIN_ROLES:
+        if type(turn) is dict and len(turn) == 2:  # Most turns are a role and a text, and need no account.
+            if type(turn.get("content")) is str and turn.get("role") in _PLAIN_ROLES:
                 messages.append(turn)
+                continue
+            if type(turn.get("value")) is str and turn.get("from") in ("human", "gpt", "system"):
+                messages.append({"role": _ROLES[turn["from"]], "content": turn["value"]})
+                record.notes.add(_SHAREGPT)
                 continue
         for message in _read_turn(record.enter(name, turn), f"message {number}"):
             has_results |= message["role"] == "tool"
@@ -64,21 +69,22 @@ def _read_turn(turn: Record, place: str) -> list[Message]:
             " its keys as in rename={'messages.speaker': 'messages.role'} (--rename)"
         )
     if "from" in turn.read:
-        turn.notes.add(dialect_note("ShareGPT"))
+        turn.notes.add(_SHAREGPT)
     if (role := _ROLES.get(str(speaker).strip().lower())) is None:
         raise BadRecordError(f"{place} has the unknown role {quote(speaker)}; use system, user, assistant or tool")
     message = {"role": role, "content": turn.take("content", "value")}
-    if len(turn.fields) == 2 and role in _PLAIN_ROLES and type(message["content"]) is str:
-        return [message]
-    message |= {key: turn.take(key) for key in ("name", "tool_call_id")}
-    message[UNTRAINED] = _is_untrained(turn, role, place) or None
-    _gather_reasoning(message, turn, place)
-    _gather_calls(message, turn, place)
+    if turn.first(*_WEIGHT_KEYS) and _is_untrained(turn, role, place):
+        message[UNTRAINED] = True
+    if len(turn.read) < len(turn.fields) or role == "call":
+        message |= {key: turn.take(key) for key in ("name", "tool_call_id")}
+        _gather_reasoning(message, turn, place)
+        _gather_calls(message, turn, place)
+        # The chat template may know the other keys.
+        message |= {key: own for key, own in turn.fields.items() if key not in turn.read and key not in _OWN_KEYS}
     if not isinstance(message["content"], str | None):
         message |= read_parts(message, turn, turn.first("content", "value") or "", place)
-    # The chat template may know the other keys. Arrow gives each turn every key that any has, as null.
-    others = {key: value for key, value in turn.fields.items() if key not in turn.read and key not in _OWN_KEYS}
-    message = {key: value for key, value in (message | others).items() if value is not None}
+    # Arrow gives each turn every key that any has, as null.
+    message = {key: value for key, value in message.items() if value is not None}
     results = message.pop(RESULT_PARTS, [])
     if not message.keys() & {"content", "tool_calls", "reasoning_content"} and not results:
         raise BadRecordError(f"{place} has no 'content', only {', '.join(map(quote, message))}; give it its text")
