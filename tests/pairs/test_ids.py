@@ -119,8 +119,8 @@ def test_a_hugging_face_tokenizer_keeps_the_tokens_that_it_puts_around_a_text(tm
     theirs.pre_tokenizer = pre_tokenizers.Whitespace()
     theirs.post_processor = processors.TemplateProcessing("<s> $A </s>", special_tokens=[("<s>", 0), ("</s>", 1)])
     with pytest.warns(UserWarning, match="1 unknown source token "):
-        data = build(tmp_path, ["a b c a"], ["x"], source_tokenizer=theirs)
-    assert ids_of(data) == [theirs.encode("a b c a").ids]
+        data = build(tmp_path, ["a b c a b"], ["x"], source_tokenizer=theirs)
+    assert ids_of(data) == [theirs.encode("a b c a b").ids]
     assert batches(data, sb.Padded(4, overlong="truncate"))[0]["source"].tolist() == [[0, 3, 4, 1]]
     with pytest.raises(ValueError, match="dropout on the source needs its text and merges"):
         sb.Pairs(data.path, dropout=(0.1, 0))

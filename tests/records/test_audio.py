@@ -2,7 +2,6 @@ import io
 import json
 import pickle
 import struct
-import warnings
 
 import numpy as np
 import pytest
@@ -239,24 +238,47 @@ def test_whispers_decoder_gets_the_tokenizers_ids_with_one_start_token(tmp_path)
     assert tokenizer.decode(sample["labels"]).startswith("<|de|><|transcribe|>")
 
 
-def test_whispers_tokenizer_without_a_language_and_a_task_is_a_warning(tmp_path):
-    from tokenizers import Tokenizer, models, processors
+def test_whispers_labels_start_with_the_records_language_or_else_the_tokenizers(tmp_path):
     from transformers import AutoTokenizer
 
+    def starts(tokenizer, *records):
+        chosen = {"labels": fields.Text("text", tokenizer=tokenizer)}
+        data = sb.Records.build([{"text": "a", **own} for own in records], tmp_path, fields=chosen, overwrite=True)
+        return [bare.decode(sample["labels"]).removesuffix("<|notimestamps|>a<|endoftext|>") for sample in data]
+
     folder = tokenizer_folder("openai/whisper-tiny")
-    for bare in (folder, AutoTokenizer.from_pretrained(folder, language="german")):
-        with pytest.warns(sb.DataWarning, match="both a language and a task.*from_pretrained"):
-            fields.Text(tokenizer=bare)
-    AutoTokenizer.from_pretrained(folder, language="german", task="transcribe").save_pretrained(tmp_path)
+    bare, french = (
+        AutoTokenizer.from_pretrained(folder, **own) for own in ({}, {"language": "fr", "task": "translate"})
+    )
+    with pytest.raises(sb.DataError, match="give a code such as 'de' under 'language'") as caught:
+        starts(bare, {}, {"language": "de"}, {"language": "Elvish"}, {"language": "translate"})
+    assert [problem.line for problem in caught.value.problems] == [1, 3, 4]
+    assert starts(bare, {"language": "de"}, {"locale": "zh-CN"}) == ["<|de|><|transcribe|>", "<|zh|><|transcribe|>"]
+    assert starts(french, {"language": "de"}, {}) == ["<|de|><|translate|>", "<|fr|><|translate|>"]
+
+
+def test_english_only_whisper_needs_no_language(tmp_path):
+    from tokenizers import Tokenizer, models, processors
+
     frame = {"<|startoftranscript|>": 50257, "<|notimestamps|>": 50362}  # as in whisper-tiny.en
-    english = Tokenizer(models.WordLevel({"a": 0, **frame}, "a"))
+    english = Tokenizer(models.WordLevel({"a": 0, "b": 1, **frame}, "a"))
     english.post_processor = processors.TemplateProcessing([*frame, "$A"], special_tokens=list(frame.items()))
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        fields.Text(tokenizer=tmp_path)
-        [sample] = sb.Records.build(
-            [{"labels": "a"}], tmp_path / "s", fields={"labels": fields.Text(tokenizer=english)}
-        )
-    assert sample["labels"].tolist() == [50362, 0] and not any("Whisper" in str(each.message) for each in caught)
+    [sample] = sb.Records.build([{"labels": "b"}], tmp_path, fields={"labels": fields.Text(tokenizer=english)})
+    assert sample["labels"].tolist() == [50362, 1]
+
+
+@pytest.mark.filterwarnings("ignore:snugbatch's encoder needs")
+def test_text_that_the_tokenizer_mostly_lacks_is_refused_with_the_cause(tmp_path):
+    from transformers import Wav2Vec2CTCTokenizer
+
+    (vocabulary := tmp_path / "vocab.json").write_text(json.dumps({"<pad>": 0, "<unk>": 1, "|": 2, "A": 3, "B": 4}))
+    chosen = {"labels": fields.Text("text", tokenizer=Wav2Vec2CTCTokenizer(vocabulary))}
+    for text, fix in [("ab ba", "80% of the labels tokens, as in 'ab ba'; write the text in upper"), ("Я", "choose a")]:
+        with pytest.raises(sb.DataError, match=fix):
+            sb.Records.build([{"text": text}], tmp_path / "store", fields=chosen, skip_bad=True)
+    with pytest.warns(sb.DataWarning, match="1 unknown labels token"):
+        [sample] = sb.Records.build([{"text": "ab ba!".upper()}], tmp_path / "store", fields=chosen)
+    assert sample["labels"].tolist() == [3, 4, 2, 4, 3, 1]
 
 
 def test_floats_on_the_scale_of_whole_numbers_are_refused(tmp_path):

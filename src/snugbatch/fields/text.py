@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -14,9 +13,10 @@ from snugbatch.core.arrays import narrowest
 from snugbatch.core.columns import as_strings, spread, to_ragged
 from snugbatch.core.findings import DOUBTED, UNKNOWN, Findings
 from snugbatch.core.hashing import hash_columns, hash_ids
-from snugbatch.core.problems import encodable, quote, warn
+from snugbatch.core.problems import encodable, quote
 from snugbatch.core.ragged import Ragged, offsets_of
 from snugbatch.core.types import Array
+from snugbatch.fields import whisper
 from snugbatch.fields.base import ROWS, Columns, Field, Learnt
 from snugbatch.fields.ids import IdsReader
 from snugbatch.fields.readers import FieldReader
@@ -26,13 +26,12 @@ from snugbatch.tokenizing.marks import IGNORED, MarkedIds, count_targets, unmark
 
 if TYPE_CHECKING:
     from snugbatch.inputs.blocks import Block, Values
-    from snugbatch.tokenizing.tokenization import Tokenization
 
 #: Some samples' rows in a block, and their columns: marked "tokens", a "subject", and perhaps more.
 Run = tuple[Array, dict[str, Any]]
 
-_WHISPER_START = "<|startoftranscript|>"
-_ENGLISH_ONLY_START = 50257  # Its id in the models that were trained without a language and a task.
+#: A tokenizer that lacks a greater share of the tokens is not meant for the text.
+_MOST_UNKNOWN = 0.2
 
 
 class Text(Field):
@@ -40,7 +39,7 @@ class Text(Field):
 
     `tokenizer` and `eos` are as for `Tokens.build`. `pad` is a token's id or text, by default the tokenizer's pad id,
     else its EOS, else 0. A field named `labels` is padded with -100, has that on fillers too, and may hold it. It
-    lacks Whisper's start token, which the model adds.
+    lacks Whisper's start token, which the model adds, and has the record's `language`.
     """
 
     opening_options = ("pad_id", "dropout", "dropout_rate", "mask_prob")
@@ -60,7 +59,7 @@ class Text(Field):
         super().__init__(key)
         self._tokenization = tokenizer if isinstance(tokenizer, Tokenization) else Tokenization.resolve(tokenizer, eos)
         self._pad_id = self._tokenization.pad_id if pad is None else self._tokenization.id_of("pad", pad)
-        _warn_of_bare_whisper(self._tokenization)
+        self._has_languages = whisper.is_multilingual(self._tokenization)
 
     def encode(self, value: Any) -> Any:
         if isinstance(value, str):
@@ -74,10 +73,9 @@ class Text(Field):
         return MarkedIds(np.where(ids < 0, ~0, ids))
 
     def bound_to(self, name: str) -> Self:
-        """Whisper puts its start token before the labels itself, and would otherwise learn to write a second one."""
-        bound, own = super().bound_to(name), self._tokenization
-        if name == "labels" and _has_in_prefix(own, 0, _WHISPER_START):
-            bound._tokenization = replace(own, conventions=replace(own.conventions, prefix=own.conventions.prefix[1:]))
+        bound = super().bound_to(name)
+        if name == "labels":
+            bound._tokenization = whisper.without_start(self._tokenization)
         return bound
 
     def stored_options(self) -> dict[str, Any]:
@@ -135,6 +133,7 @@ class Text(Field):
         return sealed
 
     def finish_build(self, found: Findings) -> Learnt:
+        self._refuse_unknown(found)
         own, encoder = self._tokenization, self._tokenization.encoder
         max_id, masked, size = (found.largest.get(f"{self._name} {fact}", 0) for fact in ("max_id", "masked", "size"))
         info: dict[str, Any] = {"encoder": encoder and encoder.digest, "runner": encoder and encoder.runner}
@@ -198,7 +197,9 @@ class Text(Field):
         ids, whole = self._encode_texts(self._tokenization.prepare(values), rows, block)
         self._check_lengths(ids, rows, block)
         subjects = hash_columns([whole if self._tokenization.segmented else values], len(rows))
-        yield rows, {"tokens": self._tokenization.frame_texts(ids), "subject": subjects, "text": whole}
+        own = self._tokenization
+        ids = whisper.framed_in_languages(own, ids, rows, block) if self._has_languages else own.frame_texts(ids)
+        yield rows, {"tokens": ids, "subject": subjects, "text": whole}
 
     def _no_columns(self) -> dict[str, Any]:
         """Those that a block gets, with no row."""
@@ -224,7 +225,22 @@ class Text(Field):
                 " that is too many"
             )
             block.tally(DOUBTED, message, rows[place], len(found), quote(context(place, int(found[0]))))
-            block.tally(UNKNOWN, self._name, rows[place], len(found))
+            block.tally(UNKNOWN, self._name, rows[place], len(found), context(place, int(found[0]))[:200])
+        if unk_id is not None and len(rows):
+            block.tally(".tokens", self._name, rows[0], len(ids.values))
+
+    def _refuse_unknown(self, found: Findings) -> None:
+        """A vocabulary of words is another matter: it may well lack so many of a small validation set's."""
+        unknown, encoder = found.tallies.get(UNKNOWN, {}).get(self._name), self._tokenization.encoder
+        if unknown is None or encoder is None or encoder.runner == "words":
+            return
+        if (share := unknown.count / found.counts(".tokens")[self._name]) > _MOST_UNKNOWN:
+            text, cases = unknown.example, ("upper", "lower")
+            ids, _ = self._tokenization.encode(utf8.from_strings([text, text.upper(), text.lower()]))
+            now, *others = (np.count_nonzero(row == encoder.unk_id) for row in ids)
+            fixes = [f"write the text in {case} case" for case, n in zip(cases, others, strict=True) if 2 * n < now]
+            fix = fixes[0] if fixes else "choose a tokenizer that is made for such text"
+            found.refusal = f"the tokenizer lacks {share:.0%} of the {self._noun} tokens, as in {quote(text)}; {fix}"
 
     def _check_lengths(self, ids: Ragged, rows: Array, block: "Block") -> None:
         """Judge bare ids. A kind that keeps its text has judged the blank ones itself."""
@@ -235,22 +251,3 @@ class Text(Field):
     @property
     def _noun(self) -> str:
         return self._name
-
-
-def _has_in_prefix(tokenization: "Tokenization", place: int, *tokens: str) -> bool:
-    """Whether the tokenizer starts each text with one of these tokens in that place."""
-    encoder, prefix = tokenization.encoder, tokenization.conventions.prefix
-    return encoder is not None and place < len(prefix) and prefix[place] in map(encoder.token_id, tokens)
-
-
-def _warn_of_bare_whisper(tokenization: "Tokenization") -> None:
-    if (
-        _has_in_prefix(tokenization, 0, _WHISPER_START)
-        and tokenization.conventions.prefix[0] != _ENGLISH_ONLY_START
-        and not _has_in_prefix(tokenization, 2, "<|transcribe|>", "<|translate|>")
-    ):
-        warn(
-            "this Whisper tokenizer does not start a text with both a language and a task, as the model was trained"
-            " and as `generate` will; give AutoTokenizer.from_pretrained(NAME, language='german', task='transcribe')"
-            " with your language, or the folder that its save_pretrained writes"
-        )
