@@ -135,11 +135,13 @@ def test_the_commands_take_an_index(tmp_path, cli):
     assert "a.bin: there is no such file" in (index.with_suffix(".bin").unlink() or cli("show", index)).err
 
 
-def test_an_export_says_that_it_loses_the_loss_mask(tmp_path):
+def test_an_export_that_would_lose_the_loss_mask_is_refused(tmp_path):
     data = sb.Tokens.build([[-3, 4, 70_000]], tmp_path / "store")
-    with pytest.warns(sb.DataWarning, match="cannot say which tokens carry no loss"):
+    with pytest.raises(ValueError, match="cannot say which tokens carry no loss; export as 'jsonl'"):
         data.export(tmp_path / "out", format="megatron")
-    assert ids_of(sb.Tokens.from_megatron(tmp_path / "out")) == [[3, 4, 70_000]]
+    data.export(tmp_path / "out.jsonl", format="jsonl")
+    assert json.loads((tmp_path / "out.jsonl").read_text())["labels"] == [-100, 4, 70_000]
+    assert not (tmp_path / "out.bin").exists()
 
 
 @pytest.mark.parametrize(
@@ -194,11 +196,34 @@ def test_saved_offsets_of_version_1_are_used(tmp_path):
     )
 
 
+@pytest.mark.parametrize("documents", [[[9, 3], [9, 4, 5]], [[9, 3, 4]], [[3], [9]]])
+def test_llm_cs_documents_start_at_the_separator_and_its_count_is_checked(tmp_path, documents):
+    ids = np.concatenate(documents).astype(np.uint16)
+    content = struct.pack("<3i", 20240520, 1, len(ids)).ljust(1024, b"\0") + ids.tobytes()
+    (path := tmp_path / "a.bin").write_bytes(content[:-2])
+    with pytest.raises(sb.DataError, match=f"but its header says {len(ids)}; copy it again"):
+        sb.Tokens.from_bin(path, dtype="uint16", eos=9)
+    path.write_bytes(content)
+    assert ids_of(sb.Tokens.from_bin(path, dtype="uint16", eos=9)) == documents
+
+
+def test_llm_cs_file_keeps_the_documents_of_an_earlier_releases_index(tmp_path):
+    write_bare(plain := tmp_path / "plain.bin")
+    write_bare(path := tmp_path / "a.bin", header=struct.pack("<3i", 20240520, 1, 8).ljust(1024, b"\0"))
+    earlier, today = (sb.Tokens.from_bin(each, dtype="uint16", eos=9).fingerprint for each in (plain, path))
+    head = Path(f"{path}.offsets").read_bytes()[:512]
+    head = json.dumps({key: value for key, value in json.loads(head).items() if key != "eos_leads"})
+    Path(f"{path}.offsets").write_bytes(head.ljust(512).encode() + Path(f"{plain}.offsets").read_bytes()[512:])
+    with pytest.warns(sb.DataWarning, match="start a token late; for a new run, remove it"):
+        data = sb.Tokens.from_bin(path, dtype="uint16", eos=9)
+    assert ids_of(data) == BARE and data.fingerprint == earlier != today
+
+
 def test_headers_of_numpy_and_llm_c_are_not_read_as_ids(tmp_path):
     np.save(tmp_path / "a.npy", np.concatenate(BARE).astype(np.uint32))
     write_bare(tmp_path / "b.bin", header=struct.pack("<3i", 20240520, 1, 8).ljust(1024, b"\0"))
     assert ids_of(sb.Tokens.from_bin(tmp_path / "a.npy", dtype="uint32", eos=9)) == BARE
-    assert ids_of(sb.Tokens.from_bin(tmp_path / "b.bin", dtype="uint16", eos=9)) == BARE
+    assert ids_of(sb.Tokens.from_bin(tmp_path / "b.bin", dtype="uint16", eos=9)) == [[3, 4], [9], [9, 300], [9, 5, 6]]
     with pytest.raises(sb.DataError, match="its header says that it holds uint32, not uint16"):
         sb.Tokens.from_bin(tmp_path / "a.npy", dtype="uint16", eos=9)
 

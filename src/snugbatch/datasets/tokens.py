@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from snugbatch.building.options import BuildOptions, takes_build_options
 from snugbatch.core.checks import one_of, whole_number
 from snugbatch.core.findings import UNKNOWN
-from snugbatch.core.problems import DataError, quote, warn
+from snugbatch.core.problems import DataError, quote
 from snugbatch.core.ragged import padded
 from snugbatch.core.types import Array, Batch, Document, StrPath
 from snugbatch.datasets.base import BaseDataset, Cost, truncation_cost
@@ -294,11 +294,10 @@ class Tokens(StoredDataset):
 
         if format == "internlm":
             return internlm.export(self._ids, out, overwrite=overwrite)
-        documents = map(unmarked, self._ids.each(range(len(self))))
-        megatron.export(documents, self.sizes(), self.max_id, out, overwrite=overwrite)
         if self._ids.masked:
-            warn("Megatron's files cannot say which tokens carry no loss, so all will be trained on; jsonl keeps that")
-        return None
+            raise ValueError("Megatron's files cannot say which tokens carry no loss; export as 'jsonl', which does")
+        documents = map(unmarked, self._ids.each(range(len(self))))
+        return megatron.export(documents, self.sizes(), self.max_id, out, overwrite=overwrite)
 
     def _traits(self) -> dict[str, object]:
         own = {"layout": self.layout, "extras": self.extras, "labels": self._labels}

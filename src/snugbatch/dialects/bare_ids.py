@@ -28,18 +28,19 @@ _FORMAT_VERSION = 1
 _HEAD_BYTES = 512
 _IDS_AT_ONCE = 1 << 22
 _NPY_MAGIC = b"\x93NUMPY"
-# llm.c and its descendants put 256 int32s first, of which the first names the type.
+# llm.c and its descendants put 256 int32s first, of which the first names the type and the third counts the ids.
 _LLMC_TYPES, _LLMC_HEADER_BYTES = {20240520: "uint16", 20240801: "uint32"}, 1024
 
 
 class BareDocuments(Documents):
-    """Each ends in its EOS, but perhaps the last."""
+    """Each ends in its EOS, but perhaps the last. In llm.c's files each starts with it, but perhaps the first."""
 
     def __init__(self, path: StrPath, dtype: Any, eos: int, index: StrPath | None) -> None:
         self.path, self._eos = Path(path), eos
         self._index = Path(f"{path}.offsets" if index is None else index)
         self._arguments = (self.path.absolute(), dtype, eos, self._index.absolute())
         content = mapped_bytes(self.path)
+        self._eos_leads = int.from_bytes(content[:4].tobytes(), "little") in _LLMC_TYPES
         self.ids = self._ids_in(content, _integer_type(dtype))
         made_from = {"dtype": self.ids.dtype.name, "eos": eos, "probes": probed(content)}
         if (saved := self._saved(made_from)) is None:
@@ -48,7 +49,10 @@ class BareDocuments(Documents):
         if saved is None:
             raise DataError.at(self._index, None, "was replaced while it was made; give each file an index of its own")
         head, self._offsets = saved
-        self.max_id, self.digest = head["max_id"], digest_json([head["content"], self.ids.dtype.name, eos])
+        if self._eos_leads and not head.get("eos_leads"):  # Saved states count in the documents of that index.
+            warn(f"{self._index} is an earlier release's, whose documents start a token late; for a new run, remove it")
+        cut_by = [eos, "leads"] if head.get("eos_leads") else [eos]
+        self.max_id, self.digest = head["max_id"], digest_json([head["content"], self.ids.dtype.name, *cut_by])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), self._arguments
@@ -82,6 +86,8 @@ class BareDocuments(Documents):
             fix = "check dtype, or copy the file again if it is cut off"
             raise DataError.at(self.path, None, f"its {size:,} bytes are not a whole number of {dtype} ids; {fix}")
         ids = content[skipped:].view(dtype)
+        if self._eos_leads and (stated := int.from_bytes(head[8:12], "little")) != len(ids):
+            raise DataError.at(self.path, None, f"has {len(ids):,} ids, but its header says {stated:,}; copy it again")
         if dtype.itemsize in (2, 4) and len(ids) >= 64 and ids[1:4096:2].max() < 4 and ids[:4096:2].max() > 32:
             warn(
                 f"{self.path}: every second id is near 0, as if the file held ids twice as wide as {dtype}; check dtype"
@@ -118,17 +124,18 @@ class BareDocuments(Documents):
                     if ids.dtype.kind == "i" and ids.min() < 0:
                         message = f"id number {start + ids.argmin():,} is {ids.min()}, which is negative; check dtype"
                         raise DataError.at(self.path, None, message)
-                    ends = np.flatnonzero(ids == self._eos) + (start + 1)
-                    file.write(ends.data)
+                    ends = np.flatnonzero(ids == self._eos) + (start + (not self._eos_leads))
+                    file.write(ends[ends > 0].data)
                     hasher.update(ids)
                     max_id, end = max(max_id, int(ids.max())), int(ends.max(initial=end))
                     bar.advance(ids.nbytes)
-                if not end:
+                if not end and self.ids[:1].tolist() != [self._eos]:
                     message = f"has no EOS: none of its {len(self.ids):,} ids is {self._eos}; check eos and dtype"
                     raise DataError.at(self.path, None, message)
                 if end < len(self.ids):
                     file.write(len(self.ids).to_bytes(8, "little"))
                 found = {"made_from": made_from, "content": hasher.hexdigest(), "max_id": max_id, "bytes": file.tell()}
+                found["eos_leads"] = self._eos_leads
                 head = json.dumps({"format": _FORMAT, "format_version": _FORMAT_VERSION, **found})
                 file.seek(0)
                 file.write(head.ljust(_HEAD_BYTES - 1).encode() + b"\n")
