@@ -264,3 +264,17 @@ def test_the_commands_work_from_the_fields(tmp_path, cli):
     assert exported == {"ids": [195, 169, 256]} | {name: RECORDS[0][name] for name in list(all_fields())[1:]}
     assert "with one of array, audio, image" in cli("build", "records", path, "-o", store, "--field", "a=film").err
     assert "array takes key=..., dtype=" in cli("build", "records", path, "-o", store, "--field", "a=array,size=2").err
+
+
+@pytest.mark.parametrize("shard_bytes", [1, 1 << 20])
+def test_points_among_semicolons_are_refused_until_they_can_only_be_decimals(tmp_path, shard_bytes):
+    def prices(*cells, delimiter=";"):
+        (table := tmp_path / "prices.csv").write_text("".join(f"x{delimiter}{cell}\n" for cell in ("price", *cells)))
+        options = {"overwrite": True, "skip_bad": True, "shard_bytes": shard_bytes, "jobs": 1}
+        data = sb.Records.build(table, tmp_path / "store", fields={"price": fields.Value()}, **options)
+        return [sample["price"] for sample in data]
+
+    with pytest.raises(sb.DataError, match=r"prices\.csv:3: .*write each as 1200 if it does, or else as 1\.2000"):
+        prices("950", "1.200", "12.500")
+    assert prices("950", "1200", "12500") == [950, 1200, 12_500]
+    assert prices("950", "1.2000", "12.500") == prices("950", "1.200", "12.500", delimiter=",") == [950, 1.2, 12.5]

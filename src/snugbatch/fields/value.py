@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 _WHOLE = re.compile(r"-?(0|[1-9][0-9]{0,17})")
 _REAL = re.compile(r"-?(0|[1-9][0-9]*)?\.[0-9]+([eE][+-]?[0-9]{1,2})?|-?[1-9][eE][+-][0-9]{1,2}")
 _WITH_COMMA = re.compile(r"-?[0-9.]+,[0-9.,]+")
+_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
 _BOOLEANS = {"true": True, "false": False}
 _MAY_START_A_NUMBER = np.isin(np.arange(256), list(b" -.0123456789tTfF"))
 _LONGEST_NUMBER = 32
@@ -94,6 +95,12 @@ class Value(Field):
                 " records"
             )
             found.warn(found.tallies[f".{self._name} types"]["str"], message)
+        doubtful = found.tallies.get(".thousands", {}).get(self._name)
+        if widest == "float64" and doubtful and doubtful.count == counts["float64"]:
+            fault = f"{quote(self.key)} has {doubtful.example} among semicolons, where a point may mark thousands"
+            fix = f"write each as {doubtful.example.replace('.', '')} if it does, or else as {doubtful.example}0"
+            found.problems.error(doubtful.file, doubtful.line, f"{fault}; {fix}")
+            found.refusal = f"any number under {quote(self.key)} may be misread"
         if widest == "int64" and (unlabelled := found.tallies.get(".unlabelled", {}).get(self._name)):
             message = (
                 f"{quote(self.key)} is -1 in {{n record}}, which is no class, and often marks a row without a label;"
@@ -116,6 +123,10 @@ class Value(Field):
 
     def _check_cells(self, texts: pa.Array, kinds: Array, block: "Block") -> None:
         cells, is_text = to_ragged(texts), block.sound & (kinds == _STR)
+        reals = np.flatnonzero(block.sound & (kinds == _FLOAT)) if block.delimiter == ";" else np.arange(0)
+        for row, cell in zip(reals.tolist(), utf8.as_strings(cells.take(reals)), strict=True):
+            if _THOUSANDS.fullmatch(cell.strip()):  # Where commas mark decimals, points mark thousands.
+                block.tally(".thousands", self._name, row, example=cell.strip())
         blank = np.flatnonzero(is_text & (cells.lengths == 0))
         if np.count_nonzero(block.sound & ~is_text) > is_text.sum() - len(blank):
             for row in blank.tolist():

@@ -46,6 +46,8 @@ class Content(ABC):
 
     #: Whether they are rows of CSV or TSV, in which a number is text like any other.
     untyped = False
+    #: What parted the cells of such rows, if that is known.
+    delimiter = ""
 
     @abstractmethod
     def values(self) -> Iterable[Any]:
@@ -63,6 +65,7 @@ class Content(ABC):
 class Objects(Content):
     records: Sequence[Any]
     untyped: bool = False
+    delimiter: str = ""
 
     def values(self) -> Iterable[Any]:
         return self.records
@@ -101,6 +104,7 @@ class Block:
         rows_per_file: Sequence[int] | None = None,
     ) -> None:
         self.content, self.files, self.lines, self.line_count = content, files, lines, line_count
+        self.delimiter = content.delimiter
         #: For each row, its place in `files`.
         self.file_numbers = np.repeat(np.arange(len(files), dtype=np.int32), rows_per_file or len(lines))
         self.found = Findings(Problems(problems))

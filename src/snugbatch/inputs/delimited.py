@@ -158,6 +158,7 @@ class TableSource(Source):
     def chunks(self) -> Iterator[Chunk]:
         self.found, problems = Findings(), Problems()
         header = self._find_header()
+        self._delimiter = header.syntax.delimiter
         keys, size_left = self._keys(header), self.size or 0
         lines: list[int] = []
         cells: list[str] = []
@@ -177,7 +178,8 @@ class TableSource(Source):
     def _chunk(
         self, size: int, keys: list[str], cells: list[str], lines: list[int], problems: list[Problem], before: int
     ) -> Chunk:
-        columns = _Columns({key: to_arrow(cells[place :: len(keys)]) for place, key in enumerate(keys)})
+        arrays = {key: to_arrow(cells[place :: len(keys)]) for place, key in enumerate(keys)}
+        columns = _Columns(arrays, self._delimiter)
         shifted = [problem.shifted(-before) for problem in problems]
         return _TableChunk(self.file, size, columns, np.array(lines, np.int64) - before, shifted, lines_before=before)
 
@@ -277,6 +279,7 @@ def _fitted(cells: list[str] | None, text: str, header: _Header) -> list[str]:
 @dataclass(frozen=True)
 class _Columns(Content):
     columns: dict[str, pa.Array]
+    delimiter: str = ""
     untyped = True
 
     def values(self) -> Iterable[dict[str, str]]:
@@ -297,7 +300,7 @@ class _TableChunk(Chunk):
         columns = self.content.columns
         about = digest_json([list(columns), len(self.lines), [(each.line, each.message) for each in self.problems]])
         buffers = (buffer for column in columns.values() for buffer in column.buffers() if buffer)
-        return digest_bytes(about.encode(), self.lines, *buffers)
+        return digest_bytes((about + self.content.delimiter).encode(), self.lines, *buffers)
 
     def read(self) -> Block:
         return Block(self.content, self.files, self.lines, int(self.lines.max(initial=0)), self.problems)

@@ -35,6 +35,7 @@ class Entry(NamedTuple):
     record: Any
     #: As for `Content`.
     untyped: bool = False
+    delimiter: str = ""
 
 
 class ListedSource(Source):
@@ -105,7 +106,8 @@ class ListedChunk(Chunk):
     @cached_property
     def _content(self) -> Objects:
         records = [entry.record for entry in self.entries]
-        return Objects(self.fetch(records) if self.fetch else records, any(entry.untyped for entry in self.entries))
+        untyped, delimiter = max(((entry.untyped, entry.delimiter) for entry in self.entries), default=(False, ""))
+        return Objects(self.fetch(records) if self.fetch else records, untyped, delimiter)
 
 
 def entries_of(source: Source, found: Findings) -> Iterator[Entry]:
@@ -129,7 +131,7 @@ def entries_in(block: Block, lines_before: int, found: Findings) -> Iterator[Ent
     found.absorb(block.found, lines_before)
     places = zip(block.file_numbers.tolist(), block.lines.tolist(), strict=True)
     for (number, line), record in zip(places, block.content.values(), strict=True):
-        yield Entry(block.files[number], line and line + lines_before, record, block.content.untyped)
+        yield Entry(block.files[number], line and line + lines_before, record, block.content.untyped, block.delimiter)
 
 
 def runs(

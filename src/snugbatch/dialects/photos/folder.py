@@ -100,7 +100,7 @@ class PhotoFolder:
     def _gives_caption(self, row: Row, has_notes: bool, found: Findings) -> bool:
         if row.gives_way and has_notes:
             return False
-        file, line, columns, _ = row.entry
+        file, line, columns, *_ = row.entry
         if not (has_caption := self._has_caption(columns)):
             lack = f"no {quote(caption_keys(self._field)[0])} in {{n row}} (found: {{first}})"
             message = f"{lack}; name the captions with --field (field=), or else {NEXT_SOURCE}"
