@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import soundfile
 
+import snugbatch as sb
 from snugbatch.inputs import sound
 from tests.records.inputs import as_csv, as_tar
 from tests.records.test_audio import RATE, build, chirp, decoded, encoded, faults
@@ -49,15 +50,16 @@ def test_all_cuts_of_a_recording_share_its_subject_in_any_store(tmp_path):
 def test_a_recording_is_decoded_once_for_cuts_in_any_order(tmp_path, monkeypatch):
     spans, decode = [], sound._decode
     monkeypatch.setattr(sound, "_decode", lambda file, *span: spans.append(span) or decode(file, *span))
-    files = {"a.mp3": encoded(chirp(45), "mp3"), "b.mp3": encoded(chirp(44), "mp3")}
-    starts = [3, 1, 2.5, 40.25, 0, 41]
+    files = {"a.mp3": encoded(chirp(75), "mp3"), "b.mp3": encoded(chirp(74), "mp3")}
+    starts = [3, 1, 2.5, 70.25, 0, 71]
     records = [{"audio": name, "offset": start, "duration": 1} for start in starts for name in files]
     data = build(tmp_path, records, files, jobs=1)
-    assert spans == [(0, 4 * RATE), (40.25 * RATE, 42 * RATE)] * 2
+    assert spans == [(0, 4 * RATE), (70.25 * RATE, 72 * RATE)] * 2
     wholes = {name: soundfile.read(tmp_path / name, dtype="float32")[0] for name in files}
     for sample, record in zip(data, records, strict=True):
         expected = wholes[record["audio"]][round(record["offset"] * RATE) :][:RATE]
         np.testing.assert_allclose(sample["audio"], expected, rtol=0, atol=1e-6)
+    assert build(tmp_path / "apart", records, root=tmp_path, shard_bytes=1, jobs=1).fingerprint == data.fingerprint
 
 
 def test_a_duration_that_leaves_sound_out_needs_an_offset(tmp_path):
@@ -65,6 +67,14 @@ def test_a_duration_that_leaves_sound_out_needs_an_offset(tmp_path):
     assert 'the duration is 2; correct it (in seconds), or add "offset": 0' in faults(tmp_path, [record], files)[1]
     data = build(tmp_path, [record | {"offset": 0}, record | {"duration": 2.4}], files)
     assert data.sizes().tolist() == [2 * RATE, 2.4 * RATE]
+
+
+def test_a_clip_that_is_cut_already_needs_its_times_ignored(tmp_path):
+    records = [{"audio": (content := encoded(chirp(1))), "start": 30, "end": 31, "channel": "BBC"}]
+    assert "pass ignore=['channel']" in faults(tmp_path, records)[1]
+    with pytest.raises(sb.DataError, match="if the clip is cut already, list their keys in ignore="):
+        build(tmp_path, records, ignore=["channel"])
+    assert np.array_equal(build(tmp_path, records, ignore=["channel", "start", "end"])[0]["audio"], decoded(content))
 
 
 def test_channels_that_cancel_are_refused_until_one_is_chosen(tmp_path):

@@ -3,6 +3,7 @@
 import os
 import re
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache, partial
@@ -23,9 +24,10 @@ _NIST_COUNT = re.compile(rb"\nsample_count -i (\d+)")
 # What a program that writes to a pipe puts where the size or the length belongs.
 _UNKNOWN_BYTES, _UNKNOWN_FRAMES = 0x7FFF0000, 2**62
 # Frames to decode before a stretch: MP3 is silent just after a seek, and a seek into Ogg's last page goes astray.
-_RUN_UP = {"MP3": 1 << 18, "OGG": 1 << 18}
-# Cuts with at most this gap in frames are decoded together, up to so many samples of all channels.
-_GAP, _SPAN_SAMPLES = 1 << 18, 1 << 25
+_RUN_UP = {"MP3": 1 << 16, "OGG": 1 << 18}
+# Cuts that start within one span of so many frames are decoded together. How a lossy file's samples are rounded depends
+# on where decoding starts, so it starts at the span, whichever cuts a shard has.
+_SPAN = 1 << 20
 _HEADER_BYTES = _MP3_TAG_BYTES = 1024
 # Channels that have nothing in common add up to their own power. Below this share of it, they cancel.
 _CANCELLED = 0.1
@@ -61,33 +63,22 @@ def open_recording(source: str | bytes | Recording) -> Iterator[Recording]:
 def read_clips(recording: Recording, cuts: Mapping[int, Cut], rate: int) -> dict[int, Array | ValueError]:
     """Give each cut's float32 samples, or what is wrong with it."""
     clips: dict[int, Array | ValueError] = {}
-    bounds = {}
+    spans: dict[int, dict[int, tuple[int, int]]] = defaultdict(dict)
     for key, cut in cuts.items():
         try:
-            bounds[key] = _checked_bounds(recording, cut, rate)
+            start, stop = _checked_bounds(recording, cut, rate)
+            spans[start // _SPAN][key] = start, stop
         except ValueError as error:
             clips[key] = error
-    for first, last, keys in _spans(bounds, _SPAN_SAMPLES // recording.channels):
-        frames = recording.read(first, last)
-        for key in keys:
-            start, stop = bounds[key]
+    for bounds in spans.values():
+        first = min(start for start, _ in bounds.values())
+        frames = recording.read(first, max(stop for _, stop in bounds.values()))
+        for key, (start, stop) in bounds.items():
             try:
                 clips[key] = _clip(frames[start - first : stop - first], cuts[key].channel, recording.rate, rate)
             except ValueError as error:
                 clips[key] = error
     return clips
-
-
-def _spans(bounds: Mapping[int, tuple[int, int]], longest: int) -> list[tuple[int, int, list[int]]]:
-    """Merge stretches wherever decoding on costs less than seeking. Gives each span's start, stop and keys."""
-    spans: list[tuple[int, int, list[int]]] = []
-    for key, (start, stop) in sorted(bounds.items(), key=lambda item: item[1]):
-        first, last, keys = start, stop, list[int]()
-        if spans and start <= spans[-1][1] + _GAP and stop - spans[-1][0] <= longest:
-            first, last, keys = spans.pop()
-        keys.append(key)
-        spans.append((first, max(last, stop), keys))
-    return spans
 
 
 def _checked_bounds(recording: Recording, cut: Cut, rate: int) -> tuple[int, int]:
@@ -148,7 +139,8 @@ def _decoder(descriptor: int) -> Any:
 def _decode(descriptor: int, start: int, stop: int) -> Array:
     """In one read of a new decoder: soundfile seeks after each read, and GSM cannot seek at all."""
     with _decoder(descriptor) as sound:
-        first = max(start - _RUN_UP.get(sound.format, 0), 0) if sound.seekable() else 0
+        first = max(start - start % _SPAN - _RUN_UP[sound.format], 0) if sound.format in _RUN_UP else start
+        first = first if sound.seekable() else 0
         try:
             if first:
                 sound.seek(first)
