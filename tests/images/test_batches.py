@@ -17,7 +17,7 @@ def store_of(folder, files):
 @pytest.fixture(scope="module")
 def alike(tmp_path_factory):
     """Sixteen copies of one picture, twice as wide as high."""
-    return store_of(tmp_path_factory.mktemp("alike"), {f"{number:02}.png": halves(64, 32) for number in range(16)})
+    return store_of(tmp_path_factory.mktemp("alike"), {f"fox {number:02}.png": halves(64, 32) for number in range(16)})
 
 
 def only_batch(data, strategy=SQUARES, epoch=0, **options):
@@ -33,12 +33,13 @@ def picture(planes):
 
 def test_by_default_the_crop_is_central_and_nothing_is_flipped(alike):
     batch = only_batch(sb.Images(alike))
+    assert not batch.pop("flipped").any()
     assert set(batch) == {"pixel_values", "captions", "original_sizes", "crop_offsets", "indices", "loss_weights"}
     pixels = batch["pixel_values"]
     assert (pixels.shape, pixels.dtype) == ((16, 3, 32, 32), np.float32)
     assert (pixels[..., :16] == -1).all()
     assert (pixels[..., 16:] == 1).all()
-    assert batch["captions"] == [f"{index:02}" for index in batch["indices"]]
+    assert batch["captions"] == [f"fox {index:02}" for index in batch["indices"]]
     assert batch["original_sizes"].tolist() == [[64, 32]] * 16
     assert batch["crop_offsets"].tolist() == [[16, 0]] * 16
 
@@ -108,7 +109,7 @@ def test_a_faulty_transform_is_named_with_its_sample(alike):
 def test_fillers_weigh_nothing(alike):
     batch = only_batch(sb.Images(alike).select([3, 5]), sb.AspectBuckets(64, 4, tail="fill"))
     assert sorted(batch["loss_weights"].tolist()) == [0, 0, 1, 1]
-    assert set(batch["captions"]) == {"03", "05"}
+    assert set(batch["captions"]) == {"fox 03", "fox 05"}
 
 
 def test_each_part_of_a_mix_keeps_its_own_augmentation(alike):
@@ -153,3 +154,15 @@ def test_real_photos_make_a_full_epoch(outside_data, tmp_path):
     batches = list(sb.Loader(data, sb.AspectBuckets(128, 8, multiple_of=16)))
     assert sorted(index for batch in batches for index in batch["indices"]) == list(range(65))
     assert all(planes.std() > 0.1 for batch in batches for planes in batch["pixel_values"])
+
+
+def test_a_box_follows_the_flip_and_the_crop(tmp_path):
+    photo, box = Image.new("L", (96, 64)), np.array([36, 8, 52, 24])
+    photo.paste(255, box.tolist())
+    data = sb.Images(store_of(tmp_path, {f"fox_{n}.png": photo for n in range(16)}), flip=True, crop="random")
+    batch = only_batch(data)
+    assert batch["flipped"].dtype == bool and 0 < batch["flipped"].sum() < 16
+    for pixels, offsets, flipped in zip(batch["pixel_values"], batch["crop_offsets"], batch["flipped"], strict=True):
+        own = [96 - box[2], box[1], 96 - box[0], box[3]] if flipped else box
+        drawn = Image.fromarray(pixels[0] > 0).getbbox()
+        assert np.abs((own - np.tile(offsets, 2)) / 2 - drawn).max() <= 1

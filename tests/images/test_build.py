@@ -168,7 +168,7 @@ def test_bad_metadata_is_named_in_one_pass(build):
     rows = jsonl(
         {"file_name": "gone.png", "text": "x"},
         {"text": "x"},
-        {"file_name": "a.png", "text": ["one", "two"]},
+        {"file_name": "a.png", "text": ["one", {}]},
         {"file_name": "a.png", "text": "\ud800"},
     )
     with pytest.raises(sb.DataError) as caught:
@@ -176,7 +176,7 @@ def test_bad_metadata_is_named_in_one_pass(build):
     for message in [
         r"metadata.jsonl:1: .*'gone.png' is missing",
         r"metadata.jsonl:2: .* names no image",
-        r"a.png: .*holds several texts",
+        r"a.png: .*is not text",
         r"a.png: .*lone surrogate",
         r"metadata.jsonl:5: broken JSON",
     ]:

@@ -42,9 +42,9 @@ def parquet(**columns):
 
 def test_missing_captions_among_others_are_one_warning_with_the_count_and_the_first_names(build):
     data = build({f"IMG_{n}.jpg": PNG for n in range(1, 6)} | {"IMG_1.txt": "a fox"})
-    assert list(captions(data).values()) == ["a fox", "IMG", "IMG", "IMG", "IMG"]
+    assert list(captions(data).values()) == ["a fox", "", "", "", ""]
     (warning,) = [problem.message for problem in data.problems if problem.severity == "warning"]
-    assert "no caption for 4 photos of 5, so the file's name is taken: 'IMG_2.jpg' gets 'IMG', 'IMG_3.jpg'" in warning
+    assert "no caption for 4 photos of 5" in warning and "'IMG_2.jpg' gets '', 'IMG_3.jpg'" in warning
     assert (data.summary()["guesses"], data.summary()["read_fields"]) == ({FROM_NAME: 4}, {"*.txt": 1})
 
 
@@ -201,12 +201,14 @@ def test_a_file_beside_each_photo_is_kept_by_a_pattern_and_gets_its_crop_and_fli
         build({name: encoded(halves(96, 48))}, keep={"mask": fields.Image(pattern)})
 
 
-def test_a_missing_mask_is_named_and_one_of_another_ratio_is_a_warning(build, cli, tmp_path):
+def test_a_missing_mask_is_named_and_one_of_another_ratio_is_refused(build, cli, tmp_path):
     write_files(tmp_path / "photos", {"a fox.png": PNG, "b.png": PNG, "a fox-m.png": Image.new("L", (12, 16))})
     ran = cli("build", "images", tmp_path / "photos", "-o", tmp_path / "s", "--keep", "mask=image,key={stem}-m.png")
     assert ran.status == 1
     assert re.search(r"b.png: .*the file 'b-m.png' is missing", ran.err)
-    assert "'mask' has another ratio than its photo in 1 sample, such as 12 x 16 beside 16 x 12" in ran.err
+    assert "'mask' has another ratio than its photo" in ran.err and "12 x 16 beside 16 x 12" in ran.err
+    mended = {"a fox-m.png": Image.new("L", (8, 6)), "b-m.png": PNG}
+    assert len(build(mended, keep={"mask": fields.Image("{stem}-m.png")})) == 2
 
 
 def test_records_take_a_pattern_too_and_metadatas_images_are_no_photos(build, tmp_path):
@@ -282,3 +284,25 @@ def test_augmentation_in_an_evaluation_is_a_warning(build, options):
     with warnings.catch_warnings(action="error", category=sb.DataWarning):
         sb.Loader(plain, strategy, shuffle=False)
         sb.Loader(augmented, strategy)
+
+
+def test_a_name_that_describes_nothing_is_no_caption(build):
+    blank = ["IMG_2041.png", "0005802.jpg", "P1010001.jpg", "n01440764_18.jpg", "WhatsApp Image 2021-03-04.jpg"]
+    kept = {"a red fox_001.png": "a red fox", "a 1967 mustang.png": "a 1967 mustang"}
+    data = build(dict.fromkeys([*blank, *kept], PNG))
+    assert captions(data) == dict.fromkeys(blank, "") | kept and len(data.problems) == 1
+
+
+def test_a_column_that_is_no_caption_is_not_taken_for_one(build):
+    assert captions(build({"1.png": PNG, "metadata.csv": "file_name,license\n1.png,CC-BY\n"})) == {"1.png": ""}
+
+
+def test_each_epoch_takes_one_of_a_list_of_captions(build, tmp_path):
+    rows = jsonl({"file_name": "a.png", "text": ["a cat", "a tabby"]}, {"file_name": "b.png", "text": '["a", "b"]'})
+    data = build({"a.png": PNG, "b.png": PNG, "metadata.jsonl": rows})
+    data.export(listing := tmp_path / "photos.jsonl")
+    again = sb.Images.build(listing, tmp_path / "again", root=tmp_path / "photos")
+    assert again.fingerprint == data.fingerprint and data[0]["caption"] == "a cat"
+    loader = sb.Loader(data, sb.AspectBuckets(16, 2, multiple_of=4))
+    epochs = {tuple(sorted(text for batch in loader for text in batch["captions"])) for _ in range(12)}
+    assert epochs == {('["a", "b"]', "a cat"), ('["a", "b"]', "a tabby")}

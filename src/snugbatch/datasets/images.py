@@ -40,8 +40,8 @@ class Images(StoredDataset):
     in a random order, except for the first `keep_tags`.
 
     A batch has `pixel_values` (float32 `[B, 3, H, W]`, from -1 to 1), `captions`, `original_sizes` (width, height),
-    `crop_offsets` (left, top, in the photo's own pixels after any flip), `indices`, `loss_weights` and the kept fields.
-    A kept image gets the photo's crop and flip.
+    `crop_offsets` (left, top, in the photo's own pixels after any flip), `flipped`, `indices`, `loss_weights` and the
+    kept fields. A kept image gets the photo's crop and flip.
     """
 
     kind = "images"
@@ -87,9 +87,10 @@ class Images(StoredDataset):
         """Store captioned photos in the folder `out`.
 
         A caption comes from the folder's `metadata.jsonl`, `.csv` or `.parquet`, else from `NAME.txt` or
-        `NAME.caption`, else from `NAME.json` or COCO's JSON, else from NAME up to its first underscore. A
-        `multiply.txt` says how often the photos beside it appear in an epoch. `keep` also takes a file beside each
-        photo, as in `{"mask": fields.Image("{stem}-masklabel.png")}`. Images that come as bytes are copied in.
+        `NAME.caption`, else from `NAME.json` or COCO's JSON, else from NAME up to its first underscore,
+        unless that is a camera's. Of a list of captions, each epoch takes one. A `multiply.txt` says how often the
+        photos beside it appear in an epoch. `keep` also takes a file beside each photo, as in
+        `{"mask": fields.Image("{stem}-masklabel.png")}`. Images that come as bytes are copied in.
 
         Args:
             folder: a folder of photos, COCO's file of captions, or any records with an image and a caption.
@@ -111,7 +112,7 @@ class Images(StoredDataset):
             fields={"pixel_values": fields.Image("image", quick=quick), "captions": String("caption")},
             kept=kept,
             options={"field": field, "folders": folders},
-            check=_warn_of_other_ratios,
+            check=_refuse_other_ratios,
         )
 
     def image(self, index: int, *, max_side: int | None = None) -> Image.Image:
@@ -150,9 +151,8 @@ class Images(StoredDataset):
         return (str(self._photos.path(index)), None) if self._photos.stored_name(index) else super()._place(index)
 
     def _exported(self) -> Iterator[dict[str, Any]]:
-        return (
-            {"file_name": self._photos.exported(i), "text": self._fields["captions"].value(i)} for i in range(len(self))
-        )
+        photos, captions = self._photos, self._fields["captions"]
+        return ({"file_name": photos.exported(i), "text": captions.exported(i)} for i in range(len(self)))
 
     def _fit(self, data: BaseDataset, strategy: Strategy) -> Strategy:
         if not strategy.resizes:
@@ -160,7 +160,7 @@ class Images(StoredDataset):
         return super()._fit(data, strategy)
 
 
-def _warn_of_other_ratios(block: "Block", encoded: Mapping[str, Any]) -> None:
+def _refuse_other_ratios(block: "Block", encoded: Mapping[str, Any]) -> None:
     """A kept image gets the photo's crop, which fits only if the two have one ratio."""
     photos = encoded["pixel_values"]
     for name, own in encoded.items():
@@ -168,8 +168,5 @@ def _warn_of_other_ratios(block: "Block", encoded: Mapping[str, Any]) -> None:
             is_alike = np.isclose(own["width"] / own["height"], photos["width"] / photos["height"], rtol=0.05)
             for row in np.flatnonzero(block.sound & ~is_alike).tolist():
                 sizes = " beside ".join(f"{each['width'][row]} x {each['height'][row]}" for each in (own, photos))
-                message = (
-                    f"{quote(name)} has another ratio than its photo in {{n sample}}, such as {{first}}; it is"
-                    " stretched to the photo, so check that it is not turned or cropped"
-                )
-                block.doubt([row], message, f"{sizes} for {quote(photos['path'][row])}")
+                fix = "it may be turned or cropped, so save it in the photo's ratio"
+                block.reject(row, f"{quote(name)} has another ratio than its photo, {sizes}; {fix}")

@@ -35,9 +35,9 @@ def images_of(block: Block) -> list[Any]:
     return [BadRecordError(_NO_IMAGE) if image is None or _is_blank(image) else image for image in images]
 
 
-def texts_of(block: Block, keys: Sequence[str]) -> list[str | BadRecordError | None]:
-    """Each record's trimmed text under the first of these keys that it has."""
-    return list(map(_one_text, as_objects(block.column(TEXT, *keys, position=1))))
+def texts_of(block: Block, keys: Sequence[str]) -> list[str | list[str] | BadRecordError | None]:
+    """Each record's trimmed text, or several texts, under the first of these keys that it has."""
+    return list(map(_texts, as_objects(block.column(TEXT, *keys, position=1))))
 
 
 def path_of(image: Any) -> str:
@@ -83,11 +83,11 @@ def _is_blank(value: Any) -> bool:
     return isinstance(value, str) and not value.strip()
 
 
-def _one_text(value: Any) -> str | BadRecordError | None:
-    if isinstance(value, list):
-        if len(value) > 1:
-            return BadRecordError(f"{quote(value)} holds several texts, so give the image one record for each")
-        value = value[0] if value else ""
-    if isinstance(value, str | Integral) and not isinstance(value, bool):
-        return str(value).strip()
-    return None if value is None else BadRecordError(f"{quote(value)} is not text; write it as a string")
+def _texts(value: Any) -> str | list[str] | BadRecordError | None:
+    if value is None:
+        return None
+    given = value if isinstance(value, list) else [value]
+    if not all(isinstance(text, str | Integral) and not isinstance(text, bool) for text in given):
+        return BadRecordError(f"{quote(value)} is not text; write it as a string")
+    texts = [str(text).strip() for text in given]
+    return texts if len(texts) > 1 else "".join(texts)

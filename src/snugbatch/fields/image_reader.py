@@ -104,6 +104,7 @@ class LoadedPhoto(NamedTuple):
     image: Image.Image
     original_size: Size
     crop_offset: tuple[int, int]
+    flipped: bool = False
 
 
 class PhotoReader(FieldReader):
@@ -177,6 +178,7 @@ class PhotoReader(FieldReader):
             self.name: pixels,
             "original_sizes": np.array([photo.original_size for photo in values], np.int64).reshape(-1, 2),
             "crop_offsets": np.array([photo.crop_offset for photo in values], np.int64).reshape(-1, 2),
+            "flipped": np.array([photo.flipped for photo in values], bool),
         }
 
     def value(self, index: int, max_side: int | None = None) -> Image.Image:
@@ -229,7 +231,7 @@ class PhotoReader(FieldReader):
         left, top, right, _ = box
         if flip:
             image, left = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT), size[0] - right
-        return LoadedPhoto(image, self.size(index), (round(left), round(top)))
+        return LoadedPhoto(image, self.size(index), (round(left), round(top)), flip)
 
     def _box(self, index: int, shape: Size, position: float) -> Box:
         own = self.size(index)

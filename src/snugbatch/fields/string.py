@@ -1,5 +1,6 @@
 """Text that is stored as it is: a caption, or a note such as a path."""
 
+import json
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -7,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from snugbatch.core.checks import fraction, whole_number
+from snugbatch.core.columns import to_arrow
 from snugbatch.core.findings import Findings
+from snugbatch.core.hashing import hash_columns
 from snugbatch.core.problems import encodable, quote
 from snugbatch.core.randomness import draws, permutation, stream_key, uniforms
 from snugbatch.fields.base import Columns, Field, Learnt
@@ -21,7 +24,10 @@ if TYPE_CHECKING:
 
 
 class String(Field):
-    """Unlike in a `Value`, what looks like a number stays text. A batch has a list."""
+    """Unlike in a `Value`, what looks like a number stays text. A batch has a list.
+
+    Of a sample's several texts, the first is its "value", and a batch has any of its "choices", which are JSON.
+    """
 
     opening_options = ("caption_dropout", "shuffle_tags", "keep_tags")
     subject_rank = 0
@@ -32,7 +38,13 @@ class String(Field):
         return encodable(str(value), "it")
 
     def encode_block(self, values: "Values", block: "Block") -> Columns:
-        return {"value": self._each(values, block, lambda value, _: self.encode(value), "")}
+        def encode(value: Any, _: int) -> list[str]:
+            return list(map(self.encode, value if isinstance(value, list) else [value]))
+
+        rows = self._each(values, block, encode, [""])
+        firsts, choices = [own[0] for own in rows], [json.dumps(own) if own[1:] else "" for own in rows]
+        key = hash_columns([to_arrow([own or first for own, first in zip(choices, firsts, strict=True)])], len(rows))
+        return {"value": firsts, "key": key, **({"choices": choices} if any(choices) else {})}
 
     def seal_columns(self, columns: Columns, found: Findings) -> Columns:
         return columns
@@ -78,7 +90,9 @@ class StringReader(FieldReader):
         self.join_key = None if self.augments else (name, folder)
 
     def read(self, batch: BatchPlan) -> list[str]:
-        texts = list(map(self.value, batch.indices.tolist()))
+        chances = uniforms(stream_key(batch.seed, batch.epoch, "caption"), batch.indices, batch.copies)
+        choices = map(self.choices, batch.indices.tolist())
+        texts = [own[int(chance * len(own))] for own, chance in zip(choices, chances, strict=True)]
         if self.folder:
             texts = [os.path.join(self.folder, text) for text in texts]  # noqa: PTH118 - it keeps them as written
         if self._shuffle_tags:
@@ -91,6 +105,14 @@ class StringReader(FieldReader):
 
     def value(self, index: int) -> str:
         return self.table.text(self.column("value"), index)
+
+    def choices(self, index: int) -> list[str]:
+        column = self.column("choices")
+        listed = self.table.find(index)[0].has(column) and self.table.text(column, index)
+        return json.loads(listed) if listed else [self.value(index)]
+
+    def exported(self, index: int) -> str | list[str]:
+        return own if len(own := self.choices(index)) > 1 else own[0]
 
     def preview(self, entry: BatchPlan) -> Preview:
         return Preview(text=self.value(entry.indices.item()))

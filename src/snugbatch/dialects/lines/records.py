@@ -28,9 +28,11 @@ def _as_stored(path: str) -> str:
     return unicodedata.normalize("NFC", path.strip().replace("\\", "/")).encode(errors="backslashreplace").decode()
 
 
-def _checked(label: str | BadRecordError | None) -> str | BadRecordError:
+def _checked(label: str | list[str] | BadRecordError | None) -> str | BadRecordError:
     if not label:
         return BadRecordError("the label is missing or empty; write it after the path, or under the key 'text'")
-    if isinstance(label, str) and "\n" in label:
-        return BadRecordError(f"the label {quote(label)} has a line break; give each line its own image")
+    if isinstance(label, list) or (isinstance(label, str) and "\n" in label):
+        return BadRecordError(
+            f"the label {quote(label)} has a line break or several texts; give each line its own image"
+        )
     return label

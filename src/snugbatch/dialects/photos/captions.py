@@ -16,10 +16,10 @@ NEXT_SOURCE = "the next source of a caption applies"
 _SHOWN_NAMES = 3
 _MAY_HOLD_CAPTIONS = (".txt", ".caption", ".captions", ".tags", ".csv", ".tsv", ".json", ".jsonl", ".yaml")
 _ABOUT_THE_FOLDER = re.compile(rf"(?i)(readme|licen[cs]e).*|{re.escape(MULTIPLY)}")
-# What cameras and scrapers call files: one usual word at most, and then no other word, or a hash.
+# What cameras and scrapers call files: one usual word at most, and then no other word, a number, a date or a hash.
 _NO_DESCRIPTION = re.compile(
     r"(?i)(img|image|dsc[nf]?|pxl|dji|gopr|photo|pic|picture|frame|coco|ilsvrc|screen ?shot|untitled|download)?"
-    r"([\W\d]*|.*\d.*\d.*\d.*\d.*|(?=.*\d)[0-9a-f-]{8,})"
+    r"([\W\d]*|([^\s\d]*\d){4}\S*|(\D*\d){8}.*|(?=.*\d)[0-9a-f-]{8,})"
 )
 
 
@@ -70,12 +70,12 @@ class Captions:
         first, total = self._folder.file(named[0]).name, len(named) + self._from_rows + self._sources.total()
         self._found.tally(GUESSED, "a caption from the file's name", first, None, len(named))
         unread = self._unread_files(self._files_read.union(notes))
-        if len(named) == total and not unread and not any(map(_NO_DESCRIPTION.fullmatch, map(_caption_in_name, named))):
+        if len(named) == total and not unread and all(map(_caption_in_name, named)):
             return
         shown = ", ".join(f"{quote(photo)} gets {quote(_caption_in_name(photo))}" for photo in named[:_SHOWN_NAMES])
         message = (
-            f"no caption for {count(len(named), 'photo')} of {total:,}, so the file's name is taken: {shown};"
-            " write each into NAME.txt, or all into a metadata.csv with the columns file_name and text"
+            f"no caption for {count(len(named), 'photo')} of {total:,}, so the file's name is taken, if it has words:"
+            f" {shown}; write each into NAME.txt, or all into a metadata.csv with the columns file_name and text"
         )
         if unread:
             message += f". No caption was taken from {count(len(unread), 'other file')}, such as {quote(unread[0])}"
@@ -87,6 +87,7 @@ class Captions:
 
 
 def _caption_in_name(photo: str) -> str:
-    """`cats/a red fox_001.png` gives "a red fox"."""
+    """`cats/a red fox_001.png` gives "a red fox", and `IMG_2041.png` nothing."""
     name = photo.rpartition("/")[2]
-    return portable_name(name.rpartition(".")[0] or name).partition("_")[0].strip()
+    caption = portable_name(name.rpartition(".")[0] or name).partition("_")[0].strip()
+    return "" if _NO_DESCRIPTION.fullmatch(caption) else caption
