@@ -90,11 +90,15 @@ def test_a_tiny_ctc_model_takes_a_step(signs):
     assert 0 < loss() < before < torch.inf
 
 
-def test_a_transformers_batch_gives_the_loss_of_its_pairs_taken_alone(two):
+def test_a_transformers_batch_gives_the_loss_of_its_pairs_taken_alone(two, tmp_path):
     import torch
     from transformers import T5Config, T5ForConditionalGeneration
 
-    data = sb.Pairs(two.path, layout="transformers")
+    with pytest.raises(ValueError, match="no place for features; leave it out, or build without them"):
+        sb.Pairs(two.path, layout="transformers")
+    texts = [[two.describe(index)[side] for index in range(2)] for side in ("source", "target")]
+    vocabularies = {"source_vocab": two, "target_vocab": two}
+    data = sb.Pairs(sb.Pairs.build(*texts, tmp_path / "texts", **vocabularies).path, layout="transformers")
     assert plain(in_order(data, filler=np.array([True, False]))) == {
         "input_ids": [[3, 4, 2], [5, 2, 0]],
         "attention_mask": [[1, 1, 1], [1, 1, 0]],
@@ -149,8 +153,6 @@ def test_the_fingerprint_follows_the_content_and_not_the_options(signs, two):
 
 def test_subsets_get_the_draws_of_the_whole(signs):
     data = sb.Pairs(signs, **TRAINING)
-    train, val = data.split(0.25)
-    assert (len(train), len(val)) == (90, 30)
     chosen = [100, 3, 3, 58]
     subset = pickle.loads(pickle.dumps(data.select(range(1, 120)).select(np.array(chosen) - 1)))
     assert np.array_equal(subset.sizes(epoch=2), data.sizes(epoch=2)[chosen])

@@ -221,5 +221,7 @@ def test_t5s_prefix_starts_every_source(build):
     data = build(ROWS, source_tokenizer=tokenizer, target_tokenizer=tokenizer, source_prefix=prefix)
     expected = tokenizer(f"{prefix}the dog", text_target="el perro")
     assert (data[1]["source"].tolist(), data[1]["target"].tolist()) == (expected["input_ids"], expected["labels"])
-    forgotten = build(ROWS, out="dev", source_tokenizer=data, target_tokenizer=data)
-    assert f"has the prefix '{prefix}'; if these sources lack it, pass it again" in messages(forgotten)[0]
+    lent = {"out": "dev", "source_tokenizer": data, "target_tokenizer": data}
+    with pytest.raises(sb.DataError, match=f"has the prefix '{prefix}'; pass it again as source_prefix"):
+        build(ROWS, **lent)
+    assert build(ROWS, **lent, source_prefix=prefix)[1]["source"].tolist() == expected["input_ids"]

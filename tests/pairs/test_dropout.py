@@ -130,7 +130,7 @@ def test_a_loader_for_evaluation_warns_of_draws(signs):
     stored, drawn = sb.Pairs(signs), sb.Pairs(signs, variants=True)
     sb.Loader(stored, STRATEGY, shuffle=False)
     sb.Loader(drawn, STRATEGY)
-    for data in (drawn.split(0.1)[1], sb.Mix([stored, drawn])):
+    for data in (drawn.split(0.1, augment=True)[1], sb.Mix([stored, drawn])):
         with pytest.warns(UserWarning, match="shuffle=False is for evaluation, but this data has augmentation"):
             sb.Loader(data, STRATEGY, shuffle=False)
 

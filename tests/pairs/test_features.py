@@ -188,3 +188,17 @@ def test_a_variant_that_would_be_overlong_falls_back_and_a_long_video_keeps_its_
     with pytest.raises(sb.DataError, match=r"train\.src:2") as caught:
         sb.plan(data, sb.Padded(99, max_length={"frames": 6}))
     assert len(caught.value.problems) == 1
+
+
+@pytest.mark.parametrize("form", ["files", "table"])
+def test_features_by_position_are_refused_if_they_count_a_blank_line(tmp_path, form):
+    def built(features):
+        if form == "files":
+            return build(tmp_path, ["a", "", "c"], ["x", "", "z"], features=features)
+        table = write(tmp_path / "pairs.tsv", ["source\ttarget", "a\tx", "\t", "c\tz"])
+        return sb.Pairs.build(table, None, tmp_path / "store", features=features)
+
+    videos = [frames(5, first) for first in (10, 20, 30)]
+    with pytest.raises(sb.DataError, match=r"blank lines have no position.*number the features by the pairs alone"):
+        built(dict(enumerate(videos)))
+    assert np.array_equal(built(dict(enumerate(videos[::2])))[1]["features"], videos[2])

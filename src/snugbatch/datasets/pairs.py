@@ -83,6 +83,8 @@ class Pairs(StoredDataset):
         drawn = {name: {"dropout": own, "dropout_rate": rate} for name, own in _checked_dropout(dropout).items()}
         super().__init__(path, **fetching)
         self._open_fields({**drawn, "features": {"variants": variants}})
+        if layout == "transformers" and "features" in self._fields:
+            raise ValueError('layout="transformers" has no place for features; leave it out, or build without them')
         self._sized = tuple(name for name in (*SIDES, "features") if name in self._fields)
         self.size_columns = _ALL_COLUMNS[: len(self._sized)]
 
@@ -146,9 +148,9 @@ class Pairs(StoredDataset):
             tokenizer, vocab = (_lent(name, option) or option for option in given)
             side = open_side(name, tokenizer, vocab, warnings, encoding=reading.encoding, keep_ids=bool(keep_vocab_ids))
             if side.prefix and not prefixes[name]:
-                fix = "if these sources lack it, pass it again as source_prefix (--source-prefix)"
+                fix = "pass it again as source_prefix (--source-prefix), and take it off any sources that have it"
                 message = f"the store that lends the ids has the prefix {quote(side.prefix)}; {fix}"
-                warnings.warning(inputs.files[0].name, None, message)
+                warnings.error(inputs.files[0].name, None, message)
             sides[name] = replace(side, prefix=prefixes[name], segmented=dialect == "sltunet")
         if (language := language_of(sides["source"])) and language == language_of(sides["target"]):
             fix = "if their languages differ, load the tokenizer with src_lang and tgt_lang"

@@ -115,7 +115,7 @@ class _Join:
     def __init__(self, sources: Sequence[Source], features: Features, key_of: KeyOf) -> None:
         self._sources, self._features, self._key_of = sources, features, key_of
         self._held: dict[Source, tuple[list[Entry], Findings]] = {}
-        self.is_in_files = features.files[0].location is not None
+        self.is_in_files, self._has_blanks = features.files[0].location is not None, False
 
     def entries(self, found: Findings) -> Iterator[Entry]:
         survey = self._survey
@@ -158,6 +158,8 @@ class _Join:
                 positions.append(position + bisect_left(unread, line) if counts else None)
                 position += counts
             position += len(unread)
+            filled = [line for line, counts, _ in listed if counts]
+            self._has_blanks |= bool(filled) and filled[-1] - listed[0][0] >= len(filled) + len(unread)
         if any(key is not None for key in named):
             return [key or "" for key in named], False
         return ["" if position is None else str(position) for position in positions], True
@@ -169,6 +171,11 @@ class _Join:
             known = _variants_by_key(self._features.names or {str(name): name for name in arrays})
             used = {key: known[key] for key in keys if key}
             forms = {own.key: _form(arrays, own.name) for variants in used.values() for own in variants}
+        last = max((int(key) for key in known if key.isdecimal() and known[key]), default=0)
+        if are_positions and self._has_blanks and last > max(map(int, used), default=last):
+            fault = f"blank lines have no position, but {label} goes on to the key {last}, as if they had"
+            fix = "number the features by the pairs alone, or give each pair its key in a column 'key'"
+            raise DataError.at(self._sources[0].file.name, None, f"{fault}; {fix}")
         sound = [form for form in forms.values() if isinstance(form, _Form)]
         widths = Counter(form.width for form in sound)
         width = max(widths, key=widths.__getitem__, default=0)
