@@ -1,6 +1,7 @@
 import math
 import shutil
 import unicodedata
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -9,6 +10,7 @@ from PIL import Image
 
 import snugbatch as sb
 from snugbatch.fields.line_reader import LineScale
+from snugbatch.storage.store import Store
 from tests.images.pictures import encoded, halves, scene, write_files
 
 pytestmark = pytest.mark.filterwarnings("ignore::snugbatch.DataWarning")
@@ -40,6 +42,19 @@ def test_squeezed_lines_are_counted(build):
         2,
     )
     assert not len(build("b.png\ty", out="fits", max_width=100).squeezed)
+
+
+def test_no_line_is_squeezed_unless_that_is_asked(build, tmp_path):
+    write_files(tmp_path, {"wide.png": halves(1400, 32)})
+    data = build("wide.png\tx")
+    assert data.sizes().tolist() == [1400] and not len(data.squeezed)
+
+
+def test_a_format_1_store_that_had_the_old_default_was_read_as_today(build):
+    old = Store(Path(__file__).parents[1] / "fixtures/stores/format-1/lines").manifest
+    scale = {name: old.options[name] for name in ("height", "min_width", "multiple_of")}
+    today = {limit: build("a.png\tx", out=str(limit), max_width=limit, **scale) for limit in (None, 512, 600)}
+    assert [old.was_read_as(data._store.manifest) for data in today.values()] == [True, True, False]
 
 
 CLEAN = 'dữ/x.png\tHà "Nội"\na.png\t"so", he said\n'
@@ -175,7 +190,7 @@ def test_wrong_inputs_and_options(build, tmp_path):
     with pytest.raises(sb.DataError, match="typo: there is no such folder; give --root"):
         build("a.png\tx", root=tmp_path / "typo", skip_bad=True)
     with pytest.raises(ValueError, match="min_width 600 is above max_width 512"):
-        build("a.png\tx", min_width=600)
+        build("a.png\tx", min_width=600, max_width=512)
     with pytest.raises(ValueError, match="normalize must be one of 'NFC'"):
         build("a.png\tx", normalize="nfc")
 

@@ -107,7 +107,8 @@ def reference(outside_data):
 def test_the_reference_samples_database_and_batch(reference, tmp_path, monkeypatch, source):
     monkeypatch.chdir(reference)
     expected = json.loads((reference / "expected.json").read_text("utf-8"))
-    data = sb.Lines.build(source, tmp_path / "store", alphabet=reference / "vocab.json", skip_bad=True)
+    limit = {} if source == "lmdb" else {"max_width": 512}
+    data = sb.Lines.build(source, tmp_path / "store", alphabet=reference / "vocab.json", skip_bad=True, **limit)
     assert [{**line, "ids": line["ids"].tolist()} for line in data] == [
         {"path": sample["path"], "label": sample["label"], "ids": sample["ids"], "width": sample["bucket_width"]}
         for sample in expected["samples"]

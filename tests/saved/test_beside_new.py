@@ -109,6 +109,7 @@ OPTIONS = [
     ("pairs-vocab", {"target_vocab": ["sun", "low"]}),
     ("pairs-npy", {"feature_dtype": "float32"}),
     ("lines", {"height": 8}),
+    ("lines", {"max_width": None}),
     ("photos-kohya", {"folders": None}),
     ("records-speech", {"fields": {"speaker": sb.fields.Value()}}),
     ("cache-latents", {"flip": 0.0}),

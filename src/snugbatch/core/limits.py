@@ -19,6 +19,8 @@ MAX_JSON_DEPTH = 100
 MAX_IMAGE_PIXELS = 175_000_000
 MAX_IMAGE_SIDE = 1_000_000
 
+# A line of text at training size, in pixels.
+MAX_LINE_WIDTH = 65_536
 # A clip of sound: its samples at the training rate (35 minutes at 16 kHz), and those of all its file's channels.
 MAX_CLIP_SAMPLES = 1 << 25
 MAX_DECODED_SAMPLES = 1 << 28

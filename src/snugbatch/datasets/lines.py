@@ -15,6 +15,7 @@ from snugbatch.building.options import BuildOptions, takes_build_options
 from snugbatch.core import utf8
 from snugbatch.core.checks import fraction, one_of, position
 from snugbatch.core.findings import UNKNOWN
+from snugbatch.core.limits import MAX_LINE_WIDTH
 from snugbatch.core.problems import quote
 from snugbatch.core.types import Array, Batch, StrPath
 from snugbatch.datasets.base import BaseDataset, Cost, kept_keys
@@ -36,6 +37,7 @@ from snugbatch.tokenizing import ctc, sides
 from snugbatch.tokenizing.alphabet import NORMALIZATIONS, Alphabet, Normalization, read_alphabet, tidy_alphabet
 from snugbatch.tokenizing.encoders import PythonEncoder
 
+_VIETOCR_WIDTH = 512
 _OWN_KEYS = ("path", "label", "ids", "width", "images", "widths", "labels", "targets", "label_lengths", "filenames")
 
 
@@ -92,7 +94,7 @@ class Lines(StoredDataset):
         normalize: Normalization = "NFC",
         height: int = 32,
         min_width: int = 32,
-        max_width: int = 512,
+        max_width: int | None = None,
         multiple_of: int = 10,
         **options: Any,
     ) -> Self:
@@ -108,15 +110,20 @@ class Lines(StoredDataset):
             normalize: the Unicode form that labels are brought into.
             height: what each image is stretched to, with a width that keeps its ratio.
             min_width: narrower lines are stretched.
-            max_width: wider lines are squeezed.
+            max_width: wider lines are squeezed. By default none is, except that an LMDB has VietOCR's 512.
             multiple_of: what a width is rounded up to.
         """
         from snugbatch.dialects.lines import open_lines
+        from snugbatch.dialects.lines.database import data_file
 
         if alphabet is not None and tokenizer is not None:
             raise ValueError("give an alphabet or a tokenizer, not both")
         shared, form = BuildOptions(**options), one_of("normalize", normalize or None, NORMALIZATIONS)
         kept = chosen_fields("keep", shared.keep, taken=_OWN_KEYS)
+        if max_width is None:
+            given = annotations_or_lmdb
+            is_lmdb = isinstance(given, str | os.PathLike) and data_file(Path(given).expanduser())
+            max_width = _VIETOCR_WIDTH if is_lmdb else MAX_LINE_WIDTH
         scale = LineScale.checked(height=height, min_width=min_width, max_width=max_width, multiple_of=multiple_of)
         if tokenizer is None:
             side = sides.by_alphabet(None if alphabet is None else tidy_alphabet(_characters(alphabet), form))

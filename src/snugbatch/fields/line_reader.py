@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from snugbatch.core.checks import one_of, whole_number
+from snugbatch.core.limits import MAX_LINE_WIDTH
 from snugbatch.core.types import Array, Batch
 from snugbatch.fields.readers import FieldReader, Preview
 from snugbatch.fields.transforms import Transform, checked_transform, transform_seeds, transformed
@@ -17,7 +18,7 @@ from snugbatch.planning.batch import BatchPlan
 from snugbatch.planning.strategies import Strategy
 from snugbatch.storage.tables import Table
 
-_TALLEST, WIDEST = 4096, 65_536
+_TALLEST = 4096
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,9 @@ class LineScale:
     def checked(cls, *, height: int, min_width: int, max_width: int, multiple_of: int) -> "LineScale":
         scale = cls(
             whole_number("height", height, maximum=_TALLEST),
-            whole_number("min_width", min_width, maximum=WIDEST),
-            whole_number("max_width", max_width, maximum=WIDEST),
-            whole_number("multiple_of", multiple_of, maximum=WIDEST),
+            whole_number("min_width", min_width, maximum=MAX_LINE_WIDTH),
+            whole_number("max_width", max_width, maximum=MAX_LINE_WIDTH),
+            whole_number("multiple_of", multiple_of, maximum=MAX_LINE_WIDTH),
         )
         if scale.min_width > scale.max_width:
             raise ValueError(f"min_width {min_width} is above max_width {max_width}; lower the one or raise the other")

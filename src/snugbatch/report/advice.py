@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from snugbatch.core.limits import MAX_LINE_WIDTH
 from snugbatch.core.problems import count
-from snugbatch.fields.line_reader import WIDEST
 from snugbatch.planning.plan import Plan
 from snugbatch.planning.strategies import Strategy
 from snugbatch.report.account import Account
@@ -96,7 +96,7 @@ def _flags_that_fit(strategy: Strategy, longest: list[int], rates: Rates) -> Ite
 def _for_squeezed(data: object, plan: Plan, squeezed: int) -> str:
     lines = true_widths(data)
     assert lines is not None
-    widest, most = min(int(lines[0].max()), WIDEST), int(np.percentile(lines[0], 99, method="lower"))
+    widest, most = min(int(lines[0].max()), MAX_LINE_WIDTH), int(np.percentile(lines[0], 99, method="lower"))
     advice = f"To keep the ratio of the {count(squeezed, 'squeezed line')}, build again with"
     advice += f" `--max-width {widest} --overwrite`"
     if flags := " and ".join(f"`{flag}`" for flag in _flags_that_fit(plan.strategy, [widest], {})):

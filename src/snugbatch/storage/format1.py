@@ -14,6 +14,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pyarrow as pa
 
+from snugbatch.core import limits
 from snugbatch.core.columns import Column, to_arrow, to_numpy, to_ragged
 from snugbatch.core.digests import digest_bytes, digest_json
 from snugbatch.core.files import stamp
@@ -132,15 +133,16 @@ class Format1Manifest(Manifest):
             _USUAL_READING | {name: value for name, value in options.items() if value is not None}
             for options in (self.options, asked.options)
         )
+        if self.kind == asked.kind == "lines":
+            new |= _released_scale(asked.fields[0].options)["scale"]
         return self.kind == asked.kind and all(old.get(name) == new[name] for name in new.keys() - {"shard_bytes"})
 
     def was_built_as(self, store: Store, asked: Manifest, stamps: Mapping[str, str]) -> bool:
         """Whether a build with those options, on inputs with these stamps, is the call that made the store."""
         if not self.was_read_as(asked) or _named(store.fields) != _named(asked.fields):
             return False
-        if not all(
-            own.options.items() <= other.options.items() for own, other in zip(store.fields, asked.fields, strict=True)
-        ):
+        pairs = zip(store.fields, asked.fields, strict=True)
+        if not all(own.options.items() <= _released_scale(other.options).items() for own, other in pairs):
             return False
         listed = {name: own for name, own in store.sources.stamps.items() if name != LINKS}
         in_order = self.kind == "images" or [name for name in listed if name in stamps] == list(stamps)
@@ -160,6 +162,13 @@ class Format1Manifest(Manifest):
 
     def _content(self) -> dict[str, Any]:
         return self.document
+
+
+def _released_scale(options: dict[str, Any]) -> dict[str, Any]:
+    """An image's options as the same call gave them then: lines with no `max_width` were squeezed to 512."""
+    scale = options.get("scale")
+    is_unlimited = isinstance(scale, dict) and scale.get("max_width") == limits.MAX_LINE_WIDTH
+    return options | {"scale": options["scale"] | {"max_width": 512}} if is_unlimited else options
 
 
 def _named(fields: Iterable[FieldEntry]) -> list[tuple[str, str, str]]:
