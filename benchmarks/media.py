@@ -4,15 +4,15 @@ import hashlib
 import itertools
 import json
 import os
-import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import soundfile
 
 import snugbatch as sb
-from benchmarks.harness import Table, agree, data, race, run, scratch
+from benchmarks.harness import Table, agree, data, race, run, scratch, take_turns, timed
 from benchmarks.planning import lhotse_epochs, mates_meeting_again, our_epochs, padding_of
 
 
@@ -178,7 +178,7 @@ def computing() -> Table:
     """The function only looks its vectors up, so that all the time is that of storing them."""
     count, batch_size = 200_000, 256
     vectors = np.random.default_rng(0).random((count, 768), np.float32)
-    with scratch(8) as folder:
+    with scratch(2) as folder:
 
         def numbered(name: str, numbers: Iterable[int]) -> sb.Records:
             return sb.Records.build(({"n": n} for n in numbers), folder / name, fields={"n": sb.fields.Value()})
@@ -187,14 +187,20 @@ def computing() -> Table:
             loader = sb.Loader(data, sb.Padded(batch_size=batch_size), workers=0)
             return sb.Records.compute(loader, out, lambda batch: {"vector": vectors[batch["n"]]}, version="1")
 
-        def loop() -> None:
+        def loop(out: Path) -> None:
             digest = hashlib.sha1()
-            with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
+            with (out / "vectors").open("wb") as file:
                 for batch in batches:
                     digest.update(computed := vectors[batch])
                     file.write(computed)
                 file.flush()
                 os.fsync(file.fileno())
+
+        def one_round(work: Callable[[Path], object]) -> float:
+            # A virtual machine charges much for memory that has lain idle, so each starts with some that has not.
+            np.ones(3 * vectors.nbytes, np.uint8)
+            with scratch(2) as out:
+                return timed(partial(work, out))
 
         whole, fewer = numbered("whole", range(count)), numbered("fewer", range(1, count))
         batches = [batch.indices for batch in sb.plan(whole, sb.Padded(batch_size=batch_size)).batches()]
@@ -202,10 +208,10 @@ def computing() -> Table:
         agree(all(map(np.array_equal, (sample["vector"] for sample in cache), vectors)), "the vectors")
         runners = {
             "a loop that hashes and writes": loop,
-            "`compute`": lambda: compute(whole, Path(tempfile.mkdtemp(dir=folder))),
-            "`compute`, after one sample is added or removed": lambda: compute(next(edits), folder / "cache"),
+            "`compute`": partial(compute, whole),
+            "`compute`, after one sample is added or removed": lambda _: compute(next(edits), folder / "cache"),
         }
-        seconds = race(runners, rounds=5)
+        seconds = take_turns({name: partial(one_round, work) for name, work in runners.items()}, rounds=7)
     table = Table(["200,000 × 768 floats", "seconds", "times the loop"])
     for name, own in seconds.items():
         table.add(name, f"{own:.2f}", f"{own / seconds['a loop that hashes and writes']:.1f}")

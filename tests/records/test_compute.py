@@ -443,7 +443,8 @@ def test_caches_of_photos_are_weighed_by_samples_as_their_photos_are(photos, tmp
     for mix in (sb.Mix(caches, [0.5, 0.5]), sb.Mix([sb.Mix(caches[:1]), caches[1].select(range(6))], [0.5, 0.5])):
         assert mix.repeats().tolist() == [1] * 12
     phase = sb.Phase(48, sb.Padded(batch_size=1), weights={"a": 1, "b": 1})
-    stream = sb.Stream({"a": caches[0], "b": caches[1]}, [phase], workers=0)
+    with pytest.warns(sb.DataWarning, match="would repeat"):
+        stream = sb.Stream({"a": caches[0], "b": caches[1]}, [phase], workers=0)
     assert sum(batch["indices"][0] < 6 for batch in stream) == pytest.approx(24, abs=2)
 
 

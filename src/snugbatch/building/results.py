@@ -103,9 +103,9 @@ class Results:
         for name, form in self.forms.items():
             cells, buffer = self._cells.pop(name)[: len(samples)], self._contents[name]  # Ctrl-C may cut `add` short.
             if form != VALUE:
-                forms, lengths = zip(*cells, strict=True)
+                forms, lengths = [own for own, _ in cells], [own for _, own in cells]
                 rows = Ragged.from_lengths(np.frombuffer(buffer.getbuffer(), np.uint8, sum(lengths)), lengths)
-                columns |= {f"{name}.content": as_strings(rows, binary=True), f"{name}.form": list(forms)}
+                columns |= {f"{name}.content": as_strings(rows, binary=True), f"{name}.form": forms}
                 buffer.seek(0)  # Fresh memory would cost more than the copying does.
             elif str in set(map(type, cells)):
                 columns[f"{name}.value"] = list(map(str, cells))
