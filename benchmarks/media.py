@@ -211,7 +211,7 @@ def computing() -> Table:
             "`compute`": partial(compute, whole),
             "`compute`, after one sample is added or removed": lambda _: compute(next(edits), folder / "cache"),
         }
-        seconds = take_turns({name: partial(one_round, work) for name, work in runners.items()}, rounds=7)
+        seconds = take_turns({name: partial(one_round, work) for name, work in runners.items()}, rounds=5)
     table = Table(["200,000 × 768 floats", "seconds", "times the loop"])
     for name, own in seconds.items():
         table.add(name, f"{own:.2f}", f"{own / seconds['a loop that hashes and writes']:.1f}")

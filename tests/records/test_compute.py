@@ -196,7 +196,7 @@ def test_damaged_results_alone_are_computed_again(photos, tmp_path, monkeypatch)
     damage(*tmp_path.glob(".*/*.arrow"))
     monkeypatch.setattr(results, "_SHARD_BYTES", 4000)
     expected = contents(compute(photos, tmp_path / "whole"))
-    assert contents(compute(photos, tmp_path)) == expected
+    assert contents(compute(photos, tmp_path, encoder := Encoder())) == expected and len(encoder.seen) == 24
     for data, overwrite in [(photos, True), (photos.select(range(23, -1, -1)), False)]:
         largest = max(sb.Records(tmp_path)._store.manifest.shards, key=lambda shard: shard.rows)
         damage(tmp_path / largest.file)

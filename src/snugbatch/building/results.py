@@ -20,6 +20,7 @@ from snugbatch.building.returned import VALUE, Forms
 from snugbatch.building.shards import is_whole
 from snugbatch.core.columns import as_strings, to_arrow
 from snugbatch.core.digests import digest_bytes
+from snugbatch.core.hashing import hash_columns
 from snugbatch.core.ragged import Ragged, offsets_of
 from snugbatch.core.types import Array
 from snugbatch.fields.array import PackedArray
@@ -70,7 +71,7 @@ class Results:
         for path in sorted(set(self._folder.glob(f"{self._recipe}-*.arrow")) - self._seen):
             self._note(path)
         if verify:
-            damaged = [number for number, path in self._unverified.items() if not is_whole(path)]
+            damaged = [number for number, path in self._unverified.items() if not self._is_whole(number, path)]
             self._homes[np.isin(self._homes, damaged)], self._unverified = -1, {}
         return np.asarray(self._homes < 0)
 
@@ -112,7 +113,8 @@ class Results:
             else:
                 columns[f"{name}.number"] = np.array(cells)
         receipt = {"forms": list(self.forms.items()), "rows": len(samples)}
-        self._note(write_shard(self._folder, self._recipe, columns, receipt), is_verified=True)
+        digest = digest_bytes(hash_columns(columns.values(), len(samples)))
+        self._note(write_shard(self._folder, self._recipe, columns, receipt, digest), is_verified=True)
 
     def as_recipe(self, kind: str, options: Mapping[str, Any], inherited: Mapping[str, Array]) -> Recipe:
         """Once nothing is missing. `inherited` has the samples' repeats and subjects."""
@@ -123,6 +125,13 @@ class Results:
         source = _Sorted(table, self.forms, {INPUT_KEY: self._keys, **inherited})
         inputs = Inputs([_INPUT], lambda: [source])
         return Recipe(kind, inputs, {}, own, attrgetter("content.columns"), options)
+
+    def _is_whole(self, number: int, path: Path) -> bool:
+        if path.parent != self._folder:
+            return is_whole(path)
+        shard = self._shards[number]
+        columns = (shard.column(name) if shard.has_offsets(name) else shard.numbers(name) for name in shard.names)
+        return digest_bytes(hash_columns(columns, len(shard))) == shard.entry.digest
 
     def _note(self, path: Path, forms: Forms | None = None, *, is_verified: bool = False) -> None:
         self._seen.add(path)

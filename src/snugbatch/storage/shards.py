@@ -30,8 +30,13 @@ REPEATS = "repeats"
 _RECEIPT, _OUTLINE, _LATE = b"snugbatch", b"snugbatch outline", b"snugbatch text "
 
 
-def write_shard(folder: Path, origin: str, columns: Mapping[str, Column], receipt: Mapping[str, Any]) -> Path:
-    """Write and sync a shard, and name it by its `origin` and its content. Doing so twice at once does no harm."""
+def write_shard(
+    folder: Path, origin: str, columns: Mapping[str, Column], receipt: Mapping[str, Any], digest: str | None = None
+) -> Path:
+    """Write and sync a shard, and name it by its `origin` and its content. Doing so twice at once does no harm.
+
+    A shard that is for no store may bring a `digest` of its own, which saves hashing the file.
+    """
     batch = pa.record_batch(list(map(_as_written, columns.values())), names=list(columns))
     metadata = {_RECEIPT: json.dumps(receipt, allow_nan=False).encode()}
     metadata[_OUTLINE] = _outline(batch, metadata[_RECEIPT])
@@ -41,9 +46,9 @@ def write_shard(folder: Path, origin: str, columns: Mapping[str, Column], receip
     batch = batch.replace_schema_metadata(metadata)
     with unfinished_file(folder) as unfinished:
         sink = _HashingSink(unfinished.file)
-        with pa.ipc.new_file(sink, batch.schema) as writer:
+        with pa.ipc.new_file(unfinished.file if digest else sink, batch.schema) as writer:
             writer.write_batch(batch)
-        return unfinished.finish(f"{origin}-{sink.hash.hexdigest()}.arrow")
+        return unfinished.finish(f"{origin}-{digest or sink.hash.hexdigest()}.arrow")
 
 
 def _as_written(column: Column) -> pa.Array:
