@@ -151,7 +151,7 @@ def line_epoch(store, strategy):
 def lines():
     table = Table(["batches", "snugbatch, lines/s", "decoding each file, lines/s", "ratio"])
     with scratch(0.1) as folder:
-        store = sb.Lines.build(data("ocr/labels.txt"), folder / "store", jobs=1)
+        store = sb.Lines.build(data("ocr/labels.txt"), folder / "store", max_width=512, jobs=1)
         contents = [(data("ocr") / line["path"]).read_bytes() for line in store]
         for name, same_size in [("32 of near widths", False), ("32 of one width", True)]:
             strategy = sb.Padded(batch_size=32, same_size=same_size)

@@ -39,7 +39,7 @@ def test_squeezed_lines_are_named_and_the_advised_build_has_none(tmp_path, show,
     for width in (60, 700, 1403, 900):
         Image.new("L", (width, 32), 200).save(tmp_path / f"{width}.png")
     (tmp_path / "lines.tsv").write_text("".join(f"{width}.png\tabc\n" for width in (60, 700, 1403, 900)))
-    data = sb.Lines.build(tmp_path / "lines.tsv", tmp_path / "store")
+    data = sb.Lines.build(tmp_path / "lines.tsv", tmp_path / "store", max_width=512)
     page = show(sb.Report(data, sb.Padded(1024)).html)
     assert KEEP not in page.content() and page.inner_text("#lost .figure") == "3"
     assert [re.search(r"\d+\.png", place)[0] for place in worst_cases(page, "squeezed")] == [

@@ -175,7 +175,7 @@ def test_text_that_spells_a_special_token_is_one_warning(saved, tmp_path):
 
 
 def test_unknown_tokens_are_counted(tmp_path):
-    file = write_jsonl(tmp_path / "in.jsonl", [{"text": "fine"}, {"text": "if (a < b) { 猫 }"}])
+    file = write_jsonl(tmp_path / "in.jsonl", [{"text": "fine " * 20}, {"text": "if (a < b) { 猫 }"}])
     data = sb.Tokens.build(file, tmp_path / "store", tokenizer=tokenizer_folder("google-t5/t5-small"))
     [warning] = data.problems
     assert (warning.line, data.summary()["unknown_tokens"]) == (2, 4)

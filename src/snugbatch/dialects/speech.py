@@ -59,7 +59,7 @@ def _names_wavs(table: Path) -> bool:
     """Whether its first line has bars but is no header, and some line starts with the ID of a clip in `wavs`."""
     lines = ByteStream(str(table)).start.decode("utf-8-sig", errors="replace").splitlines()
     has_header = not lines or "|" not in lines[0] or "text" in lines[0].lower().split("|")
-    return not has_header and any(os.path.isfile(f"{table.parent}/wavs/{own.partition('|')[0]}.wav") for own in lines)  # noqa: PTH113
+    return not has_header and any(file_size(f"{table.parent}/wavs/{line.partition('|')[0]}.wav") for line in lines)
 
 
 def _ljspeech(file: InputFile, encoding: str | None, found: Findings) -> Iterator[Entry]:
@@ -89,30 +89,27 @@ def _kaldi(file: InputFile, encoding: str | None, found: Findings) -> Iterator[E
     notes = {key: tables.get(name, {}) for key, name in (("text", "text"), ("speaker", "utt2spk"))}
     for name, (line, rest) in tables[listing].items():
         record = {"id": name, **{key: table[name][1] for key, table in notes.items() if name in table}}
-        try:
-            clip = _segment(rest, tables["wav.scp"]) if listing == "segments" else {"audio": _path(rest)}
-            yield Entry(files[listing], line, record | clip)
-        except BadRecordError as error:
-            yield Entry(files[listing], line, error)
+        clip = _segment(rest, tables["wav.scp"]) if listing == "segments" else _clip(rest)
+        yield Entry(files[listing], line, record | clip if isinstance(clip, dict) else clip)
     for name, (line, _) in notes["text"].items():
         if name not in tables[listing]:
             found.problems.error(files["text"].name, line, f"{listing} lacks {quote(name)}; add it, or remove the line")
 
 
-def _segment(line: str, recordings: _Table) -> dict[str, Any]:
+def _segment(line: str, recordings: _Table) -> dict[str, Any] | BadRecordError:
     """An end of -1 is the recording's."""
     if not (parts := _SEGMENT.fullmatch(line)):
-        raise BadRecordError(f"{quote(line)} is not a recording's ID, a start and an end in seconds; correct it")
+        return BadRecordError(f"{quote(line)} is not a recording's ID, a start and an end in seconds; correct it")
     recording, start, end, channel = parts.groups()
     if recording not in recordings:
-        raise BadRecordError(f"wav.scp lacks {quote(recording)}; add it, or remove the line")
-    return {"audio": _path(recordings[recording][1]), "start": start, "end": end, "channel": channel}
+        return BadRecordError(f"wav.scp lacks {quote(recording)}; add it, or remove the line")
+    return _clip(recordings[recording][1], start=start, end=end, channel=channel)
 
 
-def _path(written: str) -> str:
-    if written.endswith("|"):
-        raise BadRecordError(f"{quote(written)} is a command, and a build runs none; give the path of a sound file")
-    return written
+def _clip(path: str, **cut: str | None) -> dict[str, Any] | BadRecordError:
+    if path.endswith("|"):
+        return BadRecordError(f"{quote(path)} is a command, and a build runs none; give the path of a sound file")
+    return {"audio": path, **cut}
 
 
 def _kaldi_files(scp: InputFile) -> dict[str, InputFile]:
