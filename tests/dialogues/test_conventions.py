@@ -174,6 +174,11 @@ def test_cells_that_pandas_or_datasets_wrote_are_parsed_and_cut_ones_refused(bui
         build([{"messages": json.dumps([HI, HELLO])[:-9]}])
 
 
+@pytest.mark.parametrize("answer", [HELLO, [HI, HELLO]])
+def test_an_answer_that_is_json_stays_text(build, answer):
+    assert trained(build([{"prompt": "Hi", "completion": json.dumps(answer)}])) == [json.dumps(answer) + "<|im_end|>"]
+
+
 def test_a_prompt_that_has_been_through_a_template_is_refused_with_advice_that_works(build):
     record = {"prompt": "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n", "completion": "Hello<|im_end|>"}
     for allowed in (False, True):

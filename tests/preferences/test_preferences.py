@@ -131,6 +131,11 @@ def test_a_prompt_under_another_name_is_refused_until_it_is_renamed(build):
     assert texts(build(records, rename={"query": "prompt"}))[0] == PROMPT
 
 
+def test_a_whole_dialogue_beside_a_bare_answer_is_refused(build):
+    with pytest.raises(sb.DataError, match="give both in the same form"):
+        build([{"chosen": [user(ASKED), assistant(GOOD)], "rejected": [assistant(BAD)]}])
+
+
 def test_whole_texts_with_a_common_start_may_have_a_description(build):
     data = build([{"chosen": f"{ASKED} {GOOD}", "rejected": f"{ASKED} {BAD}", "subset": "helpful"}])
     assert data.summary()["unused_fields"] == {"subset": 1}

@@ -78,6 +78,13 @@ def test_a_template_for_text_alone_gets_the_marks_in_its_text(build):
     assert data.decode(data[0]["tokens"]) == f"<|im_start|>user:A {image}?<|im_end|><|im_start|>assistant:Yes<|im_end|>"
 
 
+def test_a_tag_that_names_an_image_file_is_refused_and_html_is_text(build):
+    with pytest.raises(sb.DataError, match=r"<img> names the file 'tiny.png'.*write <image>"):
+        build([dialogue("<img>tiny.png</img>?", "Yes")])
+    data = build([dialogue("<img>absent.png</img>?", "Yes")])
+    assert "<img>absent.png</img>" in data.decode(data[0]["tokens"])
+
+
 def test_all_faults_are_named_in_one_pass(build, tmp_path):
     path = write_dialogues(
         tmp_path / "in",

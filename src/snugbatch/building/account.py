@@ -5,7 +5,6 @@ import re
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from itertools import islice
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -50,7 +49,7 @@ _IMAGE_OR_SOUND, _A_WEIGHT, _SECOND_TEXT = "an image or a sound", "a weight", "a
 _KNOWN = "a part of the sample in some convention"
 _MEDIA_FILE = re.compile(r"\.(jpe?g|png|webp|bmp|gif|tiff?|avif|wav|flac|mp3|ogg|opus|m4a|sph)$", re.IGNORECASE)
 _STRUCT_KEYS = {"bytes", "path", "array", "sampling_rate"}
-_TOKENIZERS_OWN = ("special_tokens_mask", "word_ids")
+_ID_KEYS, _TOKENIZERS_OWN = ("tokens", "input_ids"), ("special_tokens_mask", "word_ids")
 _LONGEST_HASH = 64
 _VALUES_SAMPLED = 16
 
@@ -161,50 +160,57 @@ def _warn_of_empty(found: Findings, samples_by_input: Iterable[tuple[str, int]])
 def _unread_at_top(block: Block, fields: Collection[Field]) -> Iterator[tuple[int, str, str]]:
     """Each row with a key to refuse, and what that key seems to hold. Also enters the structs of images and sound."""
     accounts = list(block.accounts())
-    stems = {key: _TWIN_ENDING.sub("", snake_case(key)) for key, read, _ in accounts if len(read)}
+    read_keys = [key for key, read, _ in accounts if len(read)]
     has_media, has_sound = any(own.takes_paths for own in fields), any(isinstance(own, Audio) for own in fields)
     stored_whole = {folded(str(own.key)) for own in fields if not own.takes_paths}
-    ids_key = next((key for key in stems if folded(key) in ("tokens", "input_ids")), None)
     for key, read, unread in accounts:
         name = snake_case(key)
         if has_media and folded(key) not in stored_whole:
             _enter_structs(block, key, read)
-        if not len(unread) or (has_media and _FILE.fullmatch(name)):
+        describes = _DESCRIBES.fullmatch(name) and not _MEDIUM.fullmatch(name)
+        if describes or not len(unread) or (has_media and _FILE.fullmatch(name)):
             continue
-        is_medium = bool(_MEDIUM.fullmatch(name))
-        if _DESCRIBES.fullmatch(name) and not is_medium:
+        reason = _reason_for(block, key, unread, read_keys, has_sound=has_sound)
+        if reason is None and not block.scopes:  # The rest of its values need not be looked at.
             continue
-        reason = None
-        if not name.endswith("url") and any(map(_is_medium, islice(block.peek(key, unread), _VALUES_SAMPLED))):
-            reason = _IMAGE_OR_SOUND
-        elif has_sound and _TIME.fullmatch(name):
-            reason = "a time or a channel"
-        elif _WEIGHT.fullmatch(name):
-            reason = _A_WEIGHT
-        elif ids_key and name not in _TOKENIZERS_OWN and _is_per_token(block, key, ids_key, unread):
-            reason = "a number for each token"
-        elif name in block.known:
-            reason = _KNOWN
-        elif any(stem and stem == _TWIN_ENDING.sub("", name) for other, stem in stems.items() if other != key):
-            reason = _SECOND_TEXT
-        elif not block.scopes:
-            continue
-        for row, value in zip(unread.tolist(), block.peek(key, unread), strict=False):
-            scope = block.scopes.get(row)
-            own = reason if _fits(reason, value) else scope and _reason_in(scope(), name, value, is_medium=is_medium)
-            if own and not is_empty(value):
+        for row, value in zip(unread.tolist(), block.peek(key, unread), strict=True):
+            own = reason if _fits(reason, value) else None
+            if own is None and row in block.scopes:
+                own = _reason_in(block.scopes[row](), name, value)
+            if own is not None and not is_empty(value):
                 yield row, key, own
 
 
+def _reason_for(block: Block, key: str, rows: Array, read_keys: Sequence[str], *, has_sound: bool) -> str | None:
+    """Judge a key in any kind of record, by its name and its first values."""
+    name, first_rows = snake_case(key), rows[:_VALUES_SAMPLED]
+    if not name.endswith("url") and any(map(_is_medium, block.peek(key, first_rows))):
+        return _IMAGE_OR_SOUND
+    if has_sound and _TIME.fullmatch(name):
+        return "a time or a channel"
+    if _WEIGHT.fullmatch(name):
+        return _A_WEIGHT
+    if name in block.known:
+        return _KNOWN
+    stem = _TWIN_ENDING.sub("", name)
+    for other in (other for other in read_keys if other != key):
+        if stem and stem == _TWIN_ENDING.sub("", snake_case(other)):
+            return _SECOND_TEXT
+        if folded(other) in _ID_KEYS and name not in _TOKENIZERS_OWN and _is_per_token(block, key, other, first_rows):
+            return "a number for each token"
+    return None
+
+
 def _fits(reason: str | None, value: Any) -> bool:
+    """Whether what was found of a key holds for this value of it."""
     if reason == _SECOND_TEXT:
         return isinstance(value, str)
-    return reason is not None and not (reason == _A_WEIGHT and str(value) in ("1", "1.0"))
+    return not (reason == _A_WEIGHT and str(value) in ("1", "1.0"))
 
 
-def _reason_in(scope: Scope, name: str, value: Any, *, is_medium: bool) -> str | None:
+def _reason_in(scope: Scope, name: str, value: Any) -> str | None:
     """Judge a key by what the dialect knows of its record."""
-    if is_medium and scope.is_dialogue:
+    if scope.is_dialogue and _MEDIUM.fullmatch(name):
         return _IMAGE_OR_SOUND
     value = from_json(value)
     if name in scope.known:
@@ -237,7 +243,7 @@ def _says(content: Any, text: str) -> bool:
 
 def _is_per_token(block: Block, key: str, ids_key: str, rows: Array) -> bool:
     """Whether the key has lists as long as the ids beside them, which tell some tokens from others."""
-    rows = np.intersect1d(rows, block.keys[ids_key], assume_unique=True)[:_VALUES_SAMPLED]
+    rows = np.intersect1d(rows, block.keys[ids_key], assume_unique=True)
     for values, ids in zip(*(map(from_json, block.peek(own, rows)) for own in (key, ids_key)), strict=True):
         is_beside = isinstance(values, list) and isinstance(ids, list) and len(values) == len(ids)
         if is_beside and all(isinstance(value, Real) for value in values) and len(set(values)) > 1:

@@ -96,6 +96,8 @@ def _read_pair(record: Record, has_template: bool) -> Sequence[Content]:
 def _read_dialogues(record: Record, chosen: list[Message], rejected: list[Message]) -> list[Conversation]:
     if not (chosen and rejected):
         raise BadRecordError("an answer has no turn; remove the record")
+    if (chosen[0]["role"] == "assistant") != (rejected[0]["role"] == "assistant"):
+        raise BadRecordError("one side is a whole dialogue, and the other only an answer; give both in the same form")
     if chosen[0]["role"] == "assistant":
         prompt = _prompt(record)
         if not prompt or prompt[-1]["role"] == "assistant":

@@ -177,13 +177,18 @@ def _read_value(value: Any, name: str) -> Content:
 
 
 def _read_completion(record: Record, asked: str, answered: str, has_template: bool) -> Content:
-    prompt, completion = take_parsed(record, asked), take_parsed(record, answered)
-    if isinstance(prompt, str) and isinstance(completion, str):
-        if not completion:
-            raise BadRecordError(f"{quote(answered)} is empty, so there is nothing to train on; remove the record")
-        if not has_template:
-            return Completion(encodable(prompt, quote(asked)), encodable(completion, quote(answered)))
-    return read_conversation(record, take_turns(record, answered, "assistant"), take_turns(record, asked, "user"))
+    """The answer to a prompt in plain text may itself be JSON text, unless that spells the assistant's turns."""
+    prompt, completion, parsed = take_parsed(record, asked), record.peek(answered), take_parsed(record, answered)
+    is_spelt = is_turns(parsed) and parsed[0].get("role", parsed[0].get("from")) in ("assistant", "gpt")
+    if is_spelt or not (isinstance(prompt, str) and isinstance(completion, str)):
+        return read_conversation(record, take_turns(record, answered, "assistant"), take_turns(record, asked, "user"))
+    if not completion:
+        raise BadRecordError(f"{quote(answered)} is empty, so there is nothing to train on; remove the record")
+    plain = Completion(encodable(prompt, repr(asked)), encodable(completion, repr(answered)))
+    if not has_template:
+        return plain
+    question, answer = messages_of(plain)
+    return read_conversation(record, [answer], [question])
 
 
 def _with_masks(ids: Array, record: Record) -> MarkedIds:

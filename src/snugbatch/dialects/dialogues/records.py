@@ -19,7 +19,8 @@ PROMPT_KEYS = ("prompt", "question", "instruction", "input", "context", "history
 #: What some convention puts beside a dialogue, to be a part of it or to change its loss.
 BESIDE_DIALOGUES = frozenset(
     (
-        *("system_message", "system_instruction", "documents", "objects", "reasoning", "reasoning_content", "thinking"),
+        *("system_message", "system_instruction", "document", "documents", "passage", "objects"),
+        *("reasoning", "reasoning_content", "thinking"),
         *("label", "labels", "kto_tag", "loss_mask", "mask", "train", "trainable", "enable_thinking", "margin"),
     )
 )
