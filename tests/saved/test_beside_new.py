@@ -15,6 +15,17 @@ from tests.saved.runs import STORES, store, usual_strategy
 pytestmark = pytest.mark.filterwarnings("ignore::snugbatch.DataWarning")
 
 NEW = Path("../new")
+#: The keys that these calls leave unread, which today's builds refuse.
+UNREAD = {
+    "preferences-chats": ["margin"],
+    "records-speech": ["image", "spans"],
+    "records-arrays": ["audio", "image", "weight"],
+    "records-images": ["audio", "weight"],
+}
+
+
+def build_anew(name, out, **options):
+    return BUILDS[name](out, **({"ignore": UNREAD[name]} if name in UNREAD else {}) | options)
 
 
 def each_store(names):
@@ -34,7 +45,7 @@ def files_of(name):
 
 @each_store([name for name in BUILDS if name != "empty"])
 def test_a_new_build_has_the_same_samples_and_mixes_with_the_old(release, name, in_place, tmp_path):
-    old, new = store(name), BUILDS[name](tmp_path / "new")
+    old, new = store(name), build_anew(name, tmp_path / "new")
     digests.assert_same(all_samples(new), all_samples(old))
 
     def batches(*parts):
@@ -105,13 +116,13 @@ OPTIONS = [
     ("text", {"tokenizer": "bytes"}),
     ("text-kept", {"keep": ["label"]}),
     ("chats", {"chat_template": "{% for turn in messages %}{{ turn.content }}</s>{% endfor %}"}),
-    ("preferences", {"keep": None}),
+    ("preferences", {"keep": None, "ignore": ["margin"]}),
     ("pairs-vocab", {"target_vocab": ["sun", "low"]}),
     ("pairs-npy", {"feature_dtype": "float32"}),
     ("lines", {"height": 8}),
     ("lines", {"max_width": None}),
     ("photos-kohya", {"folders": None}),
-    ("records-speech", {"fields": {"speaker": sb.fields.Value()}}),
+    ("records-speech", {"fields": {"speaker": sb.fields.Value()}, "ignore": ["audio", "image", "weight"]}),
     ("cache-latents", {"flip": 0.0}),
     ("cache-padded", {"samples": [0, 1, 2]}),
     ("cache-padded", {"version": "2"}),
@@ -125,10 +136,18 @@ def assert_needs_overwrite(release, name, **options):
     assert before.items() <= files_of(name).items()
     assert store(name).fingerprint == saved["facts"]["fingerprint"]
 
-    rebuilt, fresh = BUILDS[name](STORES / name, overwrite=True, **options), BUILDS[name](NEW, **options)
+    rebuilt, fresh = build_anew(name, STORES / name, overwrite=True, **options), build_anew(name, NEW, **options)
     assert not rebuilt.built.unchanged
     assert rebuilt.fingerprint == fresh.fingerprint != saved["facts"]["fingerprint"]
     assert all_samples(rebuilt) == all_samples(fresh)
+
+
+@each_store(["records-arrays"])
+def test_an_unread_key_is_refused_once_the_old_store_is_to_be_replaced(release, name, moved):
+    EDITS[name]()
+    with pytest.raises(sb.DataError, match="nothing reads 'audio' in 6 records"):
+        BUILDS[name](STORES / name, overwrite=True, skip_bad=True)
+    assert store(name).fingerprint == saved_runs(release)[name]["facts"]["fingerprint"]
 
 
 @each_store(EDITS)

@@ -54,8 +54,8 @@ _LONGEST_HASH = 64
 _VALUES_SAMPLED = 16
 
 
-def refuse_unread(block: Block, fields: Collection[Field]) -> None:
-    """Reject each record that has an unread key which could hold a part of its sample."""
+def refuse_unread(block: Block, fields: Collection[Field], *, only_count: bool) -> None:
+    """Reject each record that has an unread key which could hold a part of its sample, and count those keys."""
     refused: dict[int, dict[str, str]] = defaultdict(dict)
     for row, key, reason in _unread_at_top(block, fields):
         refused[row][key] = reason
@@ -64,16 +64,32 @@ def refuse_unread(block: Block, fields: Collection[Field]) -> None:
             for row in filter(block.sound.item, rows):
                 refused[row][path] = "unknown"
     for row, reasons in sorted(refused.items()):
-        block.reject(row, f"nothing reads {list_keys(reasons)}; rename it, or pass {_ignoring(reasons)}")
+        if not only_count:
+            block.reject(row, f"nothing reads {list_keys(reasons)}; rename it, or pass {_ignoring(reasons)}")
         block.tally(_REFUSED_RECORDS, "", row)
         for key, reason in reasons.items():
             block.tally(_REFUSED, key, row, example=reason)
 
 
+def settle_refused(found: Findings, samples: int, *, skip_bad: bool) -> None:
+    """Name all refused keys in one message: a warning if their records may be skipped, and else the refusal."""
+    if not (refused := found.tallies.get(_REFUSED)):
+        return
+    keys = ", ".join(f"{key!r} in {count(own.count, 'record')} ({own.example})" for key, own in refused.items())
+    message = f"nothing reads {keys}; {_advice({key: own.example for key, own in refused.items()})}"
+    records = found.tallies[_REFUSED_RECORDS][""]
+    if not skip_bad:
+        found.refusal = found.refusal or message
+    elif records.count > samples:
+        found.refusal = found.refusal or f"skip_bad would leave out most records, since {message}"
+    else:
+        found.problems.warning(records.file, records.line, f"left out {count(records.count, 'record')}: {message}")
+
+
 def settle(
     found: Findings, samples_by_input: Sequence[tuple[str, int]], options: BuildOptions
 ) -> dict[str, dict[str, int]]:
-    """Turn what was counted into warnings or a refusal, and give the counts that the manifest keeps.
+    """Turn what was counted into warnings, and give the counts that the manifest keeps.
 
     A topic that starts with a dot is not kept.
     """
@@ -83,16 +99,6 @@ def settle(
     if samples_by_input and (unmet := options.edits.rename.keys() - found.counts(RENAMED).keys()):
         message = f"no record has {list_keys(sorted(unmet))} to rename; check the name"
         found.problems.warning(samples_by_input[0][0], None, message)
-    if refused := found.tallies.get(_REFUSED):
-        keys = ", ".join(f"{key!r} in {count(own.count, 'record')} ({own.example})" for key, own in refused.items())
-        message = f"nothing reads {keys}; {_advice({key: own.example for key, own in refused.items()})}"
-        records = found.tallies[_REFUSED_RECORDS][""]
-        if not options.skip_bad:
-            found.refusal = found.refusal or message
-        elif records.count > sum(samples for _, samples in samples_by_input):
-            found.refusal = found.refusal or f"skip_bad would leave out most records, since {message}"
-        else:
-            found.problems.warning(records.file, records.line, f"left out {count(records.count, 'record')}: {message}")
     return {topic: found.counts(topic) for topic in sorted(found.tallies) if topic != DOUBTED and topic[0] != "."}
 
 

@@ -122,6 +122,7 @@ class _Build:
         if old is not None and is_guarded:
             changes.refuse_other_recipe(self.folder, old, self._asked)
         self._existing = folder.shards_by_origin(self.folder)
+        self._schema = replace(self._schema, is_lenient=isinstance(old, Format1Manifest))
         try:
             differing = self._make_shards(old if old and is_guarded and old.version == FORMAT_VERSION else None)
         except Exception:  # A file that changes under its reader can make it fail in any way.
@@ -143,6 +144,10 @@ class _Build:
             return
         if old is not None and is_guarded and old.fingerprint != manifest.fingerprint:
             raise self._needs_overwrite(())
+        if self._schema.is_lenient:  # The old store is not kept, so today's rules apply.
+            account.settle_refused(self._found, 0, skip_bad=False)
+            if self._found.refusal:
+                raise DataError(f"Nothing was published: {self._found.refusal}.")
         links = [receipt.links_stamp for receipt in self._receipts if receipt.links_stamp]
         are_inputs = all(receipt.links_are_inputs for receipt in self._receipts)
         folder.publish(
@@ -158,7 +163,8 @@ class _Build:
         learners = [name for name, own in self._schema.fields.items() if own.needs_learning]
         if learners:
             self._learn(sources := tasks.repeatable(sources), learners)
-        recipe = digest_json([FORMAT_VERSION, replace(self._asked, fields=list(self._entries())).checksum])
+        asked = replace(self._asked, fields=list(self._entries()))
+        recipe = digest_json([FORMAT_VERSION, asked.checksum, self._schema.is_lenient])
         maker = ShardMaker(self.folder.absolute(), self._schema, recipe, self._existing)
         lines: Counter[str] = Counter()
         for receipt in self._results(f"building {self._recipe.kind}", maker.run, sources, lambda own: own.input_bytes):
@@ -212,6 +218,8 @@ class _Build:
         found.problems[:] = renamed(found.problems, {path: name for name, path in self._paths.items()})
         found.problems.sort(key=lambda problem: (order.get(problem.file, -1), problem.line or 0))
         learnt = {name: own.finish_build(found) for name, own in self._schema.fields.items()}
+        if not self._schema.is_lenient:
+            account.settle_refused(found, sum(own.rows for own in self._shards), skip_bad=self._options.skip_bad)
         notes = account.settle(found, [source for own in self._receipts for source in own.sources], self._options)
         found.problems[:] = renamed(found.problems, {path: name for name, path in self._paths.items()})
         values = {f"field {name}": own.asset for name, own in learnt.items()}

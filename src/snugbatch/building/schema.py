@@ -44,6 +44,8 @@ class Schema:
     root: str = "."
     paths_start_beside_input: bool = False
     edits: Edits | None = None
+    #: Whether a record with a refused key still becomes a sample, to be compared with an earlier release's.
+    is_lenient: bool = False
 
     def values(self, block: Block) -> dict[str, Values]:
         """Read each field's values, and reject the records that lack one."""
@@ -75,7 +77,7 @@ class Schema:
         encoded = {name: self.fields[name].encode_block(values.pop(name), block) for name in order}
         if self.check is not None:
             self.check(block, encoded)
-        refuse_unread(block, self.fields.values())
+        refuse_unread(block, self.fields.values(), only_count=self.is_lenient)
         found = block.close()
         _refuse_if_all_fail_alike(block)
         origins: Any = next((own.pop(ROWS) for own in encoded.values() if ROWS in own), np.arange(len(block)))
