@@ -157,7 +157,7 @@ def test_alpaca_and_sharegpt_read_the_same_from_a_table(build, tmp_path):
 def test_a_dialogue_outranks_the_text_that_was_made_from_it(build, beside):
     records = [{**beside, "text": (text := "Be brief.\n### Hi\n### Hello")}]
     assert trained(build(records)) == ["Hello<|im_end|>"]
-    assert trained(build(records, field="text")) == trained(build(records, False)) == [text]
+    assert trained(build(records, field="text")) == trained(build(records, False)) == [f"{text}<|endoftext|>"]
     with pytest.raises(sb.DataError, match="nothing reads 'text'"):
         build([{**beside, "text": "Something else"}])
 

@@ -85,7 +85,8 @@ CALL = '<|tool_call>call:findweather{city:<|"|>Oslo<|"|>}<tool_call|><|tool_resp
     ],
 )
 def test_loss_is_on_what_the_model_must_write(build, template, messages, expected):
-    assert trained(build([{"messages": messages}], template, template_options={"bos_token": "<s>"})) == expected
+    options = {"template_options": {"bos_token": "<s>"}, "eos": False}
+    assert trained(build([{"messages": messages}], template, **options)) == expected
 
 
 @pytest.mark.parametrize(
@@ -150,8 +151,9 @@ def test_empty_answers_are_counted(build):
 @pytest.mark.parametrize(
     ("template", "record"), [(False, {"prompt": "Cold?", "completion": "Very."}), ("glm4moe", {"messages": [Q, A]})]
 )
-def test_an_answer_with_no_stop_token_is_one_warning_whose_advice_works(build, template, record):
-    [warning] = warnings_of(build([record] * 3, template))
+def test_an_answer_with_no_stop_token_gets_the_eos_or_one_warning_whose_advice_works(build, template, record):
+    assert trained(build([record], template))[0].endswith("Very.<|endoftext|>")
+    [warning] = warnings_of(build([record] * 3, template, eos=False))
     assert "3 samples" in warning and "stop token" in warning and "--eos" in warning
     data = build([record], template, eos="<|endoftext|>")
     assert trained(data)[0].endswith("Very.<|endoftext|>")

@@ -103,7 +103,7 @@ def test_the_ids_and_their_flags(build):
     for name in names:
         built = {key: rendering for key, rendering in renderings(name).items() if rendering}
         records = [DIALOGUES[key] for key in built]
-        data = build(records, name, tokenizer=tokenizer, date=date.today())
+        data = build(records, name, tokenizer=tokenizer, date=date.today(), eos=False)
         for sample, record, rendering in zip(data, records, built.values(), strict=True):
             options = {"tools": record.get("tools"), "chat_template": source(name), "return_dict": False}
             assert sample["tokens"].tolist() == tokenizer.apply_chat_template(record["messages"], **options)

@@ -1,6 +1,7 @@
 """The oldest fixtures: a store of each kind in format 1, without the files that say where its inputs were."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -36,3 +37,17 @@ def test_a_store_opens_whole(name, cli):
     strategy = sb.AspectBuckets(16, 1, multiple_of=8) if photos else sb.Padded(batch_size=1)
     assert len(list(sb.Loader(data, strategy, shuffle=False, workers=0))) == len(expected["samples"])
     assert cli("check", FOLDER / name, *(["--root", FOLDER / "photos"] if photos else [])).status == 0
+
+
+@pytest.mark.filterwarnings("ignore::snugbatch.DataWarning")
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_a_store_from_before_the_default_eos_is_only_opened_by_its_call(overwrite, tmp_path):
+    old = sb.Tokens(shutil.copytree(FOLDER / "no-eos", tmp_path / "store"))
+    records = [{"text": "rain"}, {"prompt": "sun", "completion": "snow"}]
+    again = sb.Tokens.build(records, old.path, tokenizer=old.tokenizer, overwrite=overwrite)
+    assert again.built.unchanged
+    assert (again.fingerprint, again.describe(0)["text"]) == (old.fingerprint, "rain")
+    with pytest.raises(sb.DataError, match="overwrite"):
+        sb.Tokens.build(records, old.path, tokenizer=old.tokenizer, eos=True)
+    changed = sb.Tokens.build(records[:1], old.path, tokenizer=old.tokenizer, overwrite=True)
+    assert changed.describe(0)["text"] == "rain</s>"

@@ -11,6 +11,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::snugbatch.DataWarning")
 
 #: The stores whose images are linked files, with the folder where their paths start.
 ROOTS = {"photos": "photos", "photos-masked": "masked", "records-images": ".", "vision-llava": "."}
+#: In these runs, the releases made a target of the closing token that truncation puts there.
+MENDED = {"text-cut", "text-wordpiece-cut", "stream", "stream-files", "stream-uploaded"}
+LOSS_KEYS = {"labels", "num_items_in_batch"}
 
 
 def each_run_with(part, among=RUNS):
@@ -39,7 +42,10 @@ def test_samples_are_the_same(release, name, in_place):
 
 @each_run_with("state")
 def test_a_state_is_followed_by_the_same_batches(release, name, in_place):
-    assert_resumes(RUNS[name].start(), saved_runs(release)[name])
+    saved = saved_runs(release)[name]
+    if name in MENDED:
+        saved = {**saved, "batches": [{key: own[key] for key in own.keys() - LOSS_KEYS} for own in saved["batches"]]}
+    assert_resumes(RUNS[name].start(), saved)
 
 
 @pytest.mark.parametrize("local_files", ["stale", "lost"])

@@ -50,7 +50,7 @@ def build(tmp_path, tokenizer):
         (TURN.replace("BODY", GENERATION), ["yes<|im_end|>", " né \n<|im_end|>"]),
         (INSTRUCT, [" yes </s>", " né </s>"]),
         ("{% for m in messages %}{{ m.role }}: {{ m.content | trim }} END\n\n{% endfor %}", ["yes END", "né END"]),
-        ("{% for m in messages %}{{ m.role }}: {{ m.content | trim }}\n{% endfor %}", ["yes\n", "né\n"]),
+        ("{% for m in messages %}{{ m.role }}: {{ m.content | trim }}\n{% endfor %}", ["yes\n", "né\n</s>"]),
     ],
 )  # fmt: skip
 def test_loss_falls_on_the_assistants_turns_and_their_closing_token(build, template, trained):

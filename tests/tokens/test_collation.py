@@ -121,7 +121,8 @@ def test_truncation_that_leaves_no_target_is_reported_and_trains_no_eos(tmp_path
     data = opened(tmp_path, [[-5] * 6 + [6, 7], [-5, 6, 7, 8, 9]], eos=EOS)
     with pytest.warns(sb.DataWarning, match=r"leaves 1 sample with no target, the first at <records>:1"):
         loader = sb.Loader(data, sb.Padded(8, max_length=4, overlong="truncate"))
-    assert sorted(loader[0]["labels"].tolist()) == [[-100] * 4, [-100, 6, 7, EOS]]
+    assert sorted(loader[0]["labels"].tolist()) == [[-100] * 4, [-100, 6, 7, -100]]
+    assert (loader[0]["input_ids"][:, -1].tolist(), loader[0]["num_items_in_batch"]) == ([EOS, EOS], 2)
     assert cli("plan", data.path, "--pack", 4, "--overlong", "truncate", "--json").json["no_target"] == 1
 
 

@@ -42,13 +42,30 @@ def test_a_tokenizer_retrained_under_the_same_name_is_noticed(tmp_path):
 def test_published_tokenizers_by_name(tmp_path, name, ours):
     reference = AutoTokenizer.from_pretrained(tokenizer_folder(name))
     data = sb.Tokens.build(RECORDS, tmp_path / "store", tokenizer=name)
-    assert ids_of(data) == reference(TEXTS, split_special_tokens=True).input_ids
+    ending = [reference.eos_token_id] if "gpt2" in name else []  # The others add their own.
+    assert ids_of(data) == [ids + ending for ids in reference(TEXTS, split_special_tokens=True).input_ids]
     assert isinstance(data.tokenizer, sb.Tokenizer) == ours
     assert "Hello" in data.describe(0)["text"]
     bare = sb.Tokens.build(
-        RECORDS, tmp_path / "bare", tokenizer=reference, add_special_tokens=False, allow_special=True
+        RECORDS, tmp_path / "bare", tokenizer=reference, add_special_tokens=False, allow_special=True, eos=False
     )
     assert ids_of(bare) == reference(TEXTS, add_special_tokens=False).input_ids
+
+
+def test_text_ends_in_one_eos_unless_told_otherwise(tmp_path):
+    tokenizer = sb.Tokenizer.train(texts=["ab"], vocab_size=258, unit="byte", special=["</s>"])
+    records = ["x", "x</s>", {"prompt": "x", "completion": "y"}, {"prompt": "x", "completion": "y</s>\n"}, [5]]
+
+    def endings(tokenizer=tokenizer, **options):
+        data = sb.Tokens.build(records, tmp_path, tokenizer=tokenizer, allow_special=True, overwrite=True, **options)
+        return [ids.count(data.summary()["eos_id"]) for ids in ids_of(data)]
+
+    assert endings() == [1, 1, 1, 1, 0]
+    with pytest.warns(sb.DataWarning, match="no stop token"):
+        assert endings(eos=False) == [0, 1, 0, 1, 0]
+        assert endings("bytes") == [0] * 5
+    fields = {"labels": sb.fields.Text(tokenizer=tokenizer)}
+    assert len(sb.Records.build([{"labels": "x"}], tmp_path / "records", fields=fields)[0]["labels"]) == 1
 
 
 def test_a_file_that_our_encoder_refuses_is_run_by_hugging_faces_without_its_truncation(tmp_path):

@@ -38,7 +38,7 @@ def pieces(samples, batch, eos=None):
         start = 0 if batch.starts is None else batch.starts[entry]
         piece = samples[index][start : start + batch.lengths.reshape(-1)[entry]]
         if batch.truncated[entry] and samples[index][-1][0] == eos:
-            piece = [*piece[:-1], (eos, piece[-1][1])]
+            piece = [*piece[:-1], (eos, False)]
         found.append(piece)
     return found
 

@@ -57,7 +57,8 @@ def have_same_samples(old: Store, new: Store, root: str | None) -> bool:
         first, second = (open_field(field, field.store.table, root and Path(root)) for field in fields)  # type: ignore[arg-type]
         if first.traits() != second.traits() or fields[0].info.get("pad_id") != fields[1].info.get("pad_id"):
             return False
-        if not all(_are_equal(first.stored(row), second.stored(row)) for row in range(len(old.table))):
+        eos = fields[1].info.get("default_eos")
+        if not all(_are_equal(first.stored(row), second.stored(row), eos) for row in range(len(old.table))):
             return False
     return np.array_equal(old.table.per_row(repeats_in, np.float64), new.table.per_row(repeats_in, np.float64))
 
@@ -117,9 +118,12 @@ def _all_options(manifest: Manifest) -> dict[str, Any]:
     return options
 
 
-def _are_equal(first: Any, second: Any) -> bool:
+def _are_equal(first: Any, second: Any, eos: int | None) -> bool:
+    """The second may end in an `eos` that the first lacks, since a build of format 1 added none by default."""
     if isinstance(first, dict):
-        return _are_equal(list(first.values()), list(second.values()))
+        return _are_equal(list(first.values()), list(second.values()), eos)
     if isinstance(first, list | tuple):
-        return len(first) == len(second) and all(map(_are_equal, first, second))
-    return np.array_equal(first, second) if isinstance(first, np.ndarray) else bool(first == second)
+        return len(first) == len(second) and all(_are_equal(*pair, eos) for pair in zip(first, second, strict=True))
+    if not isinstance(first, np.ndarray):
+        return bool(first == second)
+    return np.array_equal(first, second) or (eos is not None and np.array_equal(np.append(first, eos), second))

@@ -124,7 +124,7 @@ class Dialogues:
         values = marked(ids.values, np.maximum(next_starts, places[:, 0]) < places[:, 1])
         if not (gets_eos := np.array([*map(self._gets_eos, renderings)])).any():
             return Ragged(values, ids.offsets)
-        closed = np.insert(values, ids.offsets[1:][gets_eos], self.tokenization.eos or 0)
+        closed = np.insert(values, ids.offsets[1:][gets_eos], self.tokenization.ending or 0)
         return Ragged(closed, ids.offsets + offsets_of(gets_eos))
 
     def _opening(self, conversation: Conversation) -> str | None:
@@ -146,7 +146,7 @@ class Dialogues:
 
     def _gets_eos(self, rendering: Rendering) -> bool:
         is_open = not rendering.stops and rendering.spans[-1][1] == len(rendering.text)
-        return is_open and self.tokenization.eos is not None
+        return is_open and self.tokenization.ending is not None
 
     @cached_property
     def _template(self) -> ChatTemplate:

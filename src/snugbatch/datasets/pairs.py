@@ -265,7 +265,7 @@ class Pairs(StoredDataset):
 
     def _collate(self, data: BaseDataset, batch: BatchPlan) -> Batch:
         if self._layout == "transformers":
-            return _for_transformers(data._padded(batch, SIDES), batch)
+            return _for_transformers(data._padded(batch, SIDES), batch, self._fields["target"].closing)
         plain = data._padded(batch, data._readers) | bookkeeping(batch)
         if (lengths := plain.pop("features_lengths", None)) is None:
             del plain["features"]
@@ -287,9 +287,12 @@ def _warn_of_few_frames(block: "Block", encoded: Mapping[str, Any]) -> None:
         block.warn(row, f"{fault}, so CTC cannot align them; check that they belong together")
 
 
-def _for_transformers(plain: Batch, batch: BatchPlan) -> Batch:
+def _for_transformers(plain: Batch, batch: BatchPlan, closing: tuple[int, ...]) -> Batch:
     """Nothing but what an encoder-decoder model of text takes, so that `model(**batch)` is safe."""
     trained = length_mask(plain["target_lengths"], batch.shape[1]) & ~batch.filler[:, None]
+    trained &= ~(
+        (batch.lengths < batch.sizes)[:, 1:2] & np.isin(plain["target"], closing)
+    )  # Truncation put those there.
     return {
         "input_ids": plain["source"],
         "attention_mask": length_mask(plain["source_lengths"], batch.shape[0]).astype(np.int64),

@@ -14,7 +14,7 @@ from snugbatch.building.options import BuildOptions, takes_build_options
 from snugbatch.core.checks import one_of, whole_number
 from snugbatch.core.findings import UNKNOWN
 from snugbatch.core.problems import DataError, quote
-from snugbatch.core.ragged import padded
+from snugbatch.core.ragged import length_mask, padded
 from snugbatch.core.types import Array, Batch, Document, StrPath
 from snugbatch.datasets.base import BaseDataset, Cost, truncation_cost
 from snugbatch.datasets.stored import StoredDataset
@@ -40,9 +40,10 @@ class Tokens(StoredDataset):
     """A store of token sequences. Its batches can go straight into a model of transformers: `model(**batch)`.
 
     `pad_id` defaults to the tokenizer's pad id, else its EOS, else 0. `extras` adds keys to each batch: "indices",
-    "segment_ids", "source_ids" (each token's part of a `Mix`), a 4-D "attention_mask", or a kept field. `labels` names
-    a kept field to be the batch's labels, for a classifier. `layout="internlm"` gives that trainer's keys instead.
-    `root` is where the paths of its images start, if that folder has moved.
+    "segment_ids", "seq_idx" (int32: each token's segment in its row, from 0, for convolutions and linear attention),
+    "source_ids" (each token's part of a `Mix`), a 4-D "attention_mask", or a kept field. `labels` names a kept field to
+    be the batch's labels, for a classifier. `layout="internlm"` gives that trainer's keys instead. `root` is where the
+    paths of its images start, if that folder has moved.
 
     `masking` is the share of tokens to hide from a masked language model, behind `mask_id` (by default the
     tokenizer's). With `fixed_shapes`, batches of one shape differ in nothing that `torch.compile` would compile for.
@@ -115,7 +116,8 @@ class Tokens(StoredDataset):
             quick: read only the images' headers, so that a damaged one is not found until it is loaded.
             field: the field to read, if it is none of the usual ones.
             group: join this many records into each sample, within one file.
-            eos: a token to add after each record: `True` for the tokenizer's EOS, or an id, or a token's text.
+            eos: a token to add after each record: `True` for the tokenizer's EOS, an id, a token's text, or `False`
+                for none. By default text gets the EOS, if the tokenizer names one and adds no ending itself.
             dtype: how ids are stored; by default in the narrowest type that holds them.
             document: what one record of a plain text file is: a "line", a "paragraph" or the "file".
             chat_template: Jinja text, or a file of it, in place of the tokenizer's; `False` for none.
@@ -139,7 +141,11 @@ class Tokens(StoredDataset):
         if kept and group > 1:
             raise ValueError("group joins several records into one sample, so it cannot keep their fields; drop one")
         resolve = partial(
-            Tokenization.resolve, eos=eos, add_special_tokens=add_special_tokens, allow_special=allow_special
+            Tokenization.resolve,
+            eos=eos,
+            add_special_tokens=add_special_tokens,
+            allow_special=allow_special,
+            closes=True,
         )
         chat: dict[str, Any] = {"chat_template": chat_template, "template_options": template_options, "date": date}
         chat["samples"] = with_all_reasoning
@@ -378,7 +384,8 @@ def _class_labels(data: BaseDataset, batch: BatchPlan, name: str) -> Array:
     reader = data._readers[name]
     if isinstance(data._lead._readers[name], IdsReader):  # A label for each token, cut as the tokens are.
         labels = padded(reader.read(batch), batch.shape[0], IGNORED)
-        labels[labels < 0] = IGNORED
+        own = batch.lengths.ravel() - data._readers["tokens"].per_entry(IdsReader.closing_lengths, batch)
+        labels[(labels < 0) | ~length_mask(own, batch.shape[0])] = IGNORED
     else:
         labels = np.asarray(data._padded(batch, [name])[name])
     labels = labels.astype(np.float32 if labels.dtype.kind == "f" else np.int64)

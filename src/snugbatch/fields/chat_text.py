@@ -17,7 +17,7 @@ from snugbatch.core.hashing import hash_columns
 from snugbatch.core.problems import BadRecordError, quote
 from snugbatch.core.ragged import Ragged
 from snugbatch.core.types import Array
-from snugbatch.fields.base import Columns, rows_of
+from snugbatch.fields.base import Columns, Learnt, rows_of
 from snugbatch.fields.prefixes import prefix_columns
 from snugbatch.fields.text import Run, Text
 from snugbatch.inputs.blocks import Block, Values
@@ -39,7 +39,7 @@ class ChatText(Text):
         super().__init__(tokenizer=dialogues.tokenization)
         self._dialogues, self._dtype = dialogues, _integer_type(dtype)
         self._largest_id = int(np.iinfo(self._dtype or "int64").max)
-        if (eos := self._tokenization.eos) is not None and eos > self._largest_id:
+        if (eos := self._tokenization.ending) is not None and eos > self._largest_id:
             raise ValueError(f"the eos id {eos} does not fit dtype {self._dtype}; leave dtype out to have it chosen")
 
     def encode(self, value: Any) -> Any:
@@ -69,6 +69,11 @@ class ChatText(Text):
         sealed = super().seal_columns(columns, found)
         return {**sealed, **prefix_columns(ids, self._added_ids)} if "loss" in sealed else sealed
 
+    def finish_build(self, found: Findings) -> Learnt:
+        info, asset = super().finish_build(found)
+        has_text = found.largest.get(f"{self._name} text")
+        return Learnt({**info, "default_eos": self._tokenization.default_eos if has_text else None}, asset)
+
     @cached_property
     def _added_ids(self) -> list[int]:
         if (encoder := self._tokenization.encoder) is None:
@@ -77,6 +82,7 @@ class ChatText(Text):
         return [token for token in ids if token is not None]
 
     def _runs(self, sort: type, rows: Array, values: Any, block: Block) -> Iterator[Run]:
+        block.found.note_largest(f"{self._name} text", sort is not MarkedIds and len(rows) > 0)
         if sort is Completion:
             yield rows, {"tokens": self._completions(values, rows, block), "subject": self._subjects(values)}
         elif sort is Conversation:
@@ -124,14 +130,14 @@ class ChatText(Text):
         pairs = ((each.prompt.removeprefix(bos), each.completion) for each in completions)
         texts = utf8.from_strings(text for pair in pairs for text in pair)
         ids, _ = self._encode_texts(texts, rows.repeat(2), block)
-        if not self._tokenization.suffix:
-            special, is_allowed = self._dialogues.special_tokens, self._tokenization.allow_special
-            is_open = [not (is_allowed and special.first_in(each.completion)) for each in completions]
-            block.doubt(rows[is_open], f"{NO_STOP}; add one with eos=True (--eos auto)")
+        special = self._dialogues.special_tokens
+        is_open = np.array([not (own.allow_special and special.first_in(each.completion)) for each in completions])
+        if not own.suffix:
+            block.doubt(rows[is_open], f"{NO_STOP}; give one with eos= (--eos)")
         trained = np.repeat(np.arange(len(ids)) % 2 == 1, ids.lengths)
         joined = Ragged(marked(ids.values, trained), ids.offsets[::2])
         self._check_lengths(joined, rows, block)
-        return self._tokenization.frame_texts(joined)
+        return own.frame_texts(joined, is_open)
 
     def _encode_texts(self, texts: Ragged, rows: Array, block: Block) -> tuple[Ragged, Ragged]:
         if not self._tokenization.allow_special:

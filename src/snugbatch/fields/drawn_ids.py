@@ -39,6 +39,7 @@ class CharactersReader(IdsReader):
     def read(self, batch: BatchPlan) -> Ragged:
         """A character that is to be masked comes marked."""
         ids = super().read(batch)
+        ids = Ragged(unmarked(ids.values), ids.offsets)
         if not self._mask_prob:
             return ids
         places = ranges((batch.copies << 32) - 1, ids.lengths)

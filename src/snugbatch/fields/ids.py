@@ -57,7 +57,7 @@ def first_with_id_from(reader: FieldReader, limit: int) -> int | None:
 
 
 class IdsReader(FieldReader):
-    """Reads marked ids. A truncated sample that ended in the last of `closing` still ends in those."""
+    """Reads marked ids. A truncated sample that ended in the last of `closing` still ends in those, with no loss."""
 
     def __init__(self, stored: StoredField, table: Table, *, pad_id: int | None = None) -> None:
         super().__init__(stored.name, table)
@@ -91,18 +91,24 @@ class IdsReader(FieldReader):
 
     def read(self, batch: BatchPlan) -> Ragged:
         pieces = self._marked(batch.indices, batch.starts, batch.lengths.ravel())
-        if self.closing and batch.truncated.any():
-            cut = np.flatnonzero(batch.truncated & (batch.lengths < batch.sizes).ravel())
-            last = self.table.pieces(self._ids, batch.indices[cut], batch.sizes.ravel()[cut] - 1, np.ones_like(cut))
-            close_again(pieces, cut[last.values == self.closing[-1]], self.closing)
+        if batch.truncated.any():
+            close_again(pieces, np.flatnonzero(self.closing_lengths(batch)), self.closing)
         return pieces
+
+    def closing_lengths(self, batch: BatchPlan) -> Array:
+        """For each entry, how many of its last tokens are closing ones that truncation has put there."""
+        lengths = np.zeros(len(batch), np.int64)
+        if self.closing and len(cut := np.flatnonzero(batch.truncated & (batch.lengths < batch.sizes).ravel())):
+            last = self.table.pieces(self._ids, batch.indices[cut], batch.sizes.ravel()[cut] - 1, np.ones_like(cut))
+            lengths[cut[last.values == self.closing[-1]]] = len(self.closing)
+        return np.minimum(lengths, batch.lengths.ravel())
 
     def pad(self, values: Any, batch: BatchPlan) -> Batch:
         is_labels = self.name == "labels"
         ids = padded(values, batch.shape[0], IGNORED if is_labels else self.pad_id)
         if is_labels:
             ids[(ids < 0) | batch.filler[:, None]] = IGNORED
-        return {self.name: ids, f"{self.name}_lengths": values.lengths}
+        return {self.name: ids if is_labels else unmarked(ids), f"{self.name}_lengths": values.lengths}
 
     def each(self, indices: ArrayLike) -> Iterator[Array]:
         """The marked ids of whole samples."""
@@ -120,14 +126,17 @@ class IdsReader(FieldReader):
 
     def targets(self, batch: BatchPlan) -> Array:
         """How many targets each entry has. Only pieces that are less than their sample are read."""
+        lengths = batch.lengths.ravel()
+        if batch.truncated.any():
+            lengths = lengths - self.closing_lengths(batch)
         if not self.masked:
-            targets: Array = np.maximum(batch.lengths.ravel(), 1)
+            targets: Array = np.maximum(lengths, 1)
             targets -= 1
         else:
             targets = gathered(self._whole_targets, batch.indices)
             if (cut := batch._partial_entries()).size:
-                starts, lengths = None if batch.starts is None else batch.starts[cut], batch.lengths.ravel()[cut]
-                flags = self.table.pieces(self.column("loss"), batch.indices[cut], starts, lengths)
+                starts = None if batch.starts is None else batch.starts[cut]
+                flags = self.table.pieces(self.column("loss"), batch.indices[cut], starts, lengths[cut])
                 targets[cut] = count_targets(flags)
         targets[batch.filler] = 0
         return targets

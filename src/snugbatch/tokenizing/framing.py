@@ -32,10 +32,7 @@ def framed(ids: Ragged, prefix: Sequence[int], suffix: Sequence[int], where: Arr
 
 
 def close_again(pieces: Ragged, cut: Array, closing: Sequence[int]) -> None:
-    """End the rows `cut` with the `closing` tokens, in place.
-
-    Each takes a token's place and its loss flag: a model must not learn to stop inside a prompt.
-    """
+    """End the rows `cut` with the `closing` tokens, in place. They carry no loss: the text did not stop there."""
     for back, token in enumerate(reversed(closing), 1):
         places = pieces.offsets[cut[pieces.lengths[cut] >= back] + 1] - back
-        pieces.values[places] = np.where(pieces.values[places] < 0, ~token, token)
+        pieces.values[places] = ~token

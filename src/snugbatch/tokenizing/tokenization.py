@@ -6,11 +6,14 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, Self
 
+import numpy as np
+
 from snugbatch.core import utf8
 from snugbatch.core.checks import whole_number
 from snugbatch.core.digests import digest_json
 from snugbatch.core.problems import quote
 from snugbatch.core.ragged import Ragged
+from snugbatch.core.types import Array
 from snugbatch.tokenizing import pieces
 from snugbatch.tokenizing.alphabet import Alphabet, Normalization, normalized
 from snugbatch.tokenizing.encoders import BytesEncoder, Encoder
@@ -27,6 +30,8 @@ class Tokenization:
     conventions: Conventions
     #: The id to add after each record.
     eos: int | None = None
+    #: The id to add, where none was asked for, after each text that lacks it. Ids that come ready do not get it.
+    default_eos: int | None = None
     #: What to learn from the data, in place of an encoder.
     learns: Literal["words", "characters"] | None = None
     #: Whether a special token in a text becomes that token.
@@ -41,18 +46,25 @@ class Tokenization:
 
     @classmethod
     def resolve(
-        cls, tokenizer: Any, eos: object, *, add_special_tokens: bool = True, allow_special: bool = False
+        cls,
+        tokenizer: Any,
+        eos: object,
+        *,
+        add_special_tokens: bool = True,
+        allow_special: bool = False,
+        closes: bool = False,
     ) -> Self:
-        """From the options `tokenizer` and `eos`, as users give them."""
+        """From the options `tokenizer` and `eos`, as users give them. With `closes`, an EOS is the default."""
         encoder, conventions = (None, Conventions()) if tokenizer is None else open_tokenizer(tokenizer)
         bare = cls(encoder, conventions if add_special_tokens else replace(conventions, prefix=(), suffix=()))
-        return replace(bare, eos=bare._eos_id(eos), allow_special=bool(allow_special))
+        default_eos = conventions.eos_id if closes and eos is None and not conventions.suffix else None
+        return replace(bare, eos=bare._eos_id(eos), default_eos=default_eos, allow_special=bool(allow_special))
 
     def options(self) -> dict[str, Any]:
         """As JSON, all that decides the ids."""
         conventions, encoder = asdict(self.conventions), self.encoder and self.encoder.digest
         tool_template = conventions.pop("tool_template")
-        plain = ("eos", "allow_special", "normalize", "prefix", "segmented", "keeps_text")
+        plain = ("eos", "default_eos", "allow_special", "normalize", "prefix", "segmented", "keeps_text")
         return {
             "tokenizer": encoder and digest_json([encoder, conventions]),
             "tool_template": tool_template and digest_json(tool_template),
@@ -95,10 +107,15 @@ class Tokenization:
         return not (self.learns or self.segmented or self.prefix) and (self.encoder is None or self.encoder.is_compiled)
 
     @property
+    def ending(self) -> int | None:
+        """The id that is added after a text, beyond what the tokenizer adds."""
+        return _first_given(self.eos, self.default_eos)
+
+    @property
     def suffix(self) -> tuple[int, ...]:
         """What ends each text."""
         own = self.conventions.suffix
-        return own if self.eos is None or own[-1:] == (self.eos,) else (*own, self.eos)
+        return own if self.ending is None or own[-1:] == (self.ending,) else (*own, self.ending)
 
     @property
     def eos_id(self) -> int | None:
@@ -108,8 +125,12 @@ class Tokenization:
     def pad_id(self) -> int:
         return _first_given(self.conventions.pad_id, self.conventions.eos_id, self.eos) or 0
 
-    def frame_texts(self, ids: Ragged) -> Ragged:
-        return framed(ids, self.conventions.prefix, self.suffix)
+    def frame_texts(self, ids: Ragged, is_open: Array | bool = True) -> Ragged:
+        """A text that spells its own ending, or of which `is_open` says so, does without the default EOS."""
+        if self.default_eos is None or not (self.allow_special and len(ids.values)):
+            return framed(ids, self.conventions.prefix, self.suffix)
+        is_open = is_open & (ids.values[ids.offsets[1:] - 1] != self.default_eos)
+        return framed(framed(ids, self.conventions.prefix, ()), (), self.suffix, np.asarray(is_open))
 
     def frame_ids(self, ids: Ragged) -> Ragged:
         """Ids that come ready have the tokenizer's own special tokens already."""

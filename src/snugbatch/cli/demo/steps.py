@@ -12,7 +12,7 @@ def tokens(folder: Path) -> sb.Loader:
     """Tokens: train a tokenizer, then pack prompts with their completions into rows"""
     tokenizer = sb.Tokenizer.train(folder / "inputs/stories.txt", vocab_size=400, special=["<|endoftext|>"])
     tokenizer.save(folder / "stores/tokenizer.json")
-    data = sb.Tokens.build(folder / "inputs/stories.jsonl", folder / "stores/tokens", tokenizer=tokenizer, eos=True)
+    data = sb.Tokens.build(folder / "inputs/stories.jsonl", folder / "stores/tokens", tokenizer=tokenizer)
     return sb.Loader(data, sb.Packed(512, rows=4))
 
 
