@@ -4,6 +4,6 @@ from tests.tokens.twins import write_jsonl
 
 
 def prepare(folder):
-    write_jsonl(folder / "pairs.jsonl", PREFERENCES)
+    write_jsonl(folder / "pairs.jsonl", [{**pair, "margin": None} for pair in PREFERENCES])
     tokenizer().save_pretrained(folder / "my-model")
     tiny_model().save_pretrained(folder / "my-model")
