@@ -1,26 +1,30 @@
-"""Work that has no peer, beside the least that it could take: builds from columns and from Python, and splits."""
+"""Work that has no peer, beside the least that it could take: builds, exports, splits and mixtures."""
 
 import json
 import lzma
 import os
 import tempfile
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import orjson
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+import tokenizers
 from huggingface_hub import hf_hub_download
 
 import snugbatch as sb
 from benchmarks.harness import Table, agree, data, race, run, scratch
+from benchmarks.streams import PACKED, drain, lengths_of, store_of
 from benchmarks.tokens import instruction_ids, peak_megabytes
 from snugbatch import fields
 from snugbatch.core.digests import digest_bytes
+from snugbatch.tokenizing.tokenizers import open_tokenizer
 
 _ROUNDS = 5
 
@@ -114,5 +118,94 @@ def splits() -> Table:
     return table
 
 
+def _write(path: Path, contents: Iterable[Any]) -> None:
+    with path.open("wb") as file:
+        file.writelines(contents)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def exports() -> Table:
+    table = Table(["200,000 samples, 30 million ids", "seconds", "beside", "times as long"])
+    with scratch(1) as folder:
+        store = store_of(folder / "store", np.array_split(lengths_of(200_000, 4.5), 4))
+        shards, copy = [shard.lists("tokens.tokens") for shard in store._table.shards], folder / "copy"
+
+        def write_ids() -> None:
+            _write(copy, (shard.values for shard in shards))
+
+        def write_lines() -> None:
+            options = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE
+            _write(copy, (orjson.dumps({"tokens": ids}, option=options) for shard in shards for ids in shard))
+
+        for name, format, out, floor_name, floor in [
+            ("for Megatron", "megatron", folder / "out.bin", "a copy of the ids", write_ids),
+            ("as JSON Lines", "jsonl", folder / "out.jsonl", "orjson", write_lines),
+        ]:
+            _add(
+                table, f"`export` {name}", partial(store.export, out, format=format, overwrite=True), floor_name, floor
+            )
+            written = out.read_bytes().replace(b" ", b"") if format == "jsonl" else out.read_bytes()
+            agree(written == copy.read_bytes(), name)
+    return table
+
+
+def mixtures() -> Table:
+    warnings.simplefilter("ignore", sb.DataWarning)
+    table = Table(["`Packed(2048, rows=8)`", "seconds", "beside", "times as long"])
+    with scratch(1) as folder:
+        lengths = [lengths_of(100_000, 5, seed) for seed in range(2)]
+        whole = store_of(folder / "whole", lengths, repeated=50).path
+        parts = [store_of(folder / f"part{number}", [own], repeated=50).path for number, own in enumerate(lengths)]
+
+        def first_batch(data: Any) -> None:
+            next(iter(sb.Loader(data, PACKED, workers=0)))
+
+        _add(
+            table,
+            "a weighted `Mix` of 10 million samples, to its first batch",
+            lambda: first_batch(sb.Mix(map(sb.Tokens, parts), [0.7, 0.3])),
+            "one store of as many",
+            lambda: first_batch(sb.Tokens(whole)),
+        )
+
+        sources = {"web": sb.Tokens(parts[0]), "tiny": store_of(folder / "tiny", [lengths_of(50, 5)])}
+
+        def stream(**weights: float) -> None:
+            drain(sb.Stream(sources, [sb.Phase(2000, PACKED, weights=weights)], workers=0))
+
+        for share in (0.01, 0.1, 0.5):
+            name = f"2,000 updates of a `Stream` that has {share:.0%} from a source of 50 samples"
+            _add(table, name, partial(stream, web=1 - share, tiny=share), "one store", partial(stream, web=1))
+    return table
+
+
+def tokenizer_calls() -> Table:
+    table = Table(["GPT-2's tokenizer", "seconds", "beside", "times as long"])
+    file, text = _gpt2(), "Twelve ids are about as many as a short answer has."
+    ours, theirs = sb.Tokenizer.load(file), tokenizers.Tokenizer.from_file(file)
+    ids = theirs.encode(text).ids
+    agree(ours.encode(text).tolist() == ids and ours.decode(ids) == theirs.decode(ids), "the ids or their text")
+    rows = [ids] * 50_000
+    name = f"`decode` of {len(ids)} ids, {len(rows):,} times"
+    _add(table, name, lambda: drain(map(ours.decode, rows)), "tokenizers", lambda: drain(map(theirs.decode, rows)))
+    for name, opening in {
+        "`Tokenizer.load`": partial(sb.Tokenizer.load, file),
+        "opening its file for a build, with its digest": lambda: open_tokenizer(file)[0].digest,
+        "the same from tokenizers' object": lambda: open_tokenizer(theirs)[0].digest,
+    }.items():
+        _add(table, name, opening, "tokenizers' `from_file`", partial(tokenizers.Tokenizer.from_file, file))
+    return table
+
+
 if __name__ == "__main__":
-    run({"column-builds": column_builds, "dialogue-memory": dialogue_memory, "splits": splits})
+    run(
+        {
+            "column-builds": column_builds,
+            "dialogue-memory": dialogue_memory,
+            "splits": splits,
+            "exports": exports,
+            "mixtures": mixtures,
+            "tokenizer-calls": tokenizer_calls,
+        }
+    )

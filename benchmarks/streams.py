@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Iterable
@@ -14,14 +15,14 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 import snugbatch as sb
 from benchmarks.harness import Table, agree, race, run, scratch
 from benchmarks.offline_s3 import refuse_unless_sealed, run_sealed
-from snugbatch.core.ragged import Ragged
+from snugbatch.core.ragged import offsets_of
 from snugbatch.dialects import megatron
-from snugbatch.storage.manifest import MANIFEST, Manifest, ShardEntry
-from snugbatch.storage.shards import write_shard
+from snugbatch.storage.manifest import MANIFEST
 
 SCALE = float(os.environ.get("BENCHMARK_SCALE", "1"))
 PACKED = sb.Packed(2048, rows=8)
@@ -34,19 +35,20 @@ def lengths_of(samples: int, mu: float, seed: int = 0) -> np.ndarray:
 
 
 def store_of(folder: Path, shards: Iterable[np.ndarray], *, repeated: int = 1) -> sb.Tokens:
-    """A store with these lengths in each shard, written directly. With `repeated`, each is linked under more names."""
+    """A store with these lengths in each shard, each built alone. With `repeated`, each is linked under more names."""
     folder.mkdir()
-    entries, rng = [], np.random.default_rng(0)
+    entries, manifests, rng = [], [], np.random.default_rng(0)
     for number, lengths in enumerate(shards):
-        ids = Ragged.from_lengths(rng.integers(1, 50_000, lengths.sum(), np.uint16), lengths)
-        path = write_shard(folder, f"{number:016x}{0:016x}", {"tokens": ids}, {"info": {"max_id": 50_000}})
-        for copy in range(repeated):
-            name = f"{number:016x}{copy:016x}{path.name[32:]}"
-            if copy:
-                (folder / name).hardlink_to(path)
-            entries.append(ShardEntry(name, path.stat().st_size, "samples", len(lengths), 0))
-    info = {"eos_id": None, "pad_id": 0, "max_id": 50_000, "masked": False, "tokenizer": None}
-    (folder / MANIFEST).write_bytes(Manifest("tokens", {}, {}, info, 0, 0, {}, entries).to_bytes())
+        ids = pa.LargeListArray.from_arrays(offsets_of(lengths), rng.integers(1, 50_000, lengths.sum(), np.uint16))
+        with tempfile.TemporaryDirectory(dir=folder) as alone:
+            built = sb.Tokens.build(pa.table({"tokens": ids}), alone, shard_bytes=1 << 40, jobs=1)
+            manifests.append(built._store.manifest)
+            [entry] = manifests[-1].shards
+            for copy in range(repeated):
+                entries.append(replace(entry, file=f"{number:016x}{copy:016x}{entry.file[32:]}"))
+                (folder / entries[-1].file).hardlink_to(Path(alone, entry.file))
+    longest = max(manifests, key=lambda manifest: manifest.fields[0].info["largest"])
+    (folder / MANIFEST).write_bytes(replace(longest, warnings=0, assets={}, shards=entries).to_bytes())
     return sb.Tokens(folder)
 
 
@@ -87,12 +89,11 @@ def stream_speed() -> Table:
 
 
 def _write_parquet(data: sb.Tokens, folder: Path) -> None:
-    import pyarrow as pa
     import pyarrow.parquet as pq
 
     folder.mkdir()
     for number, shard in enumerate(data._table.shards):
-        pq.write_table(pa.table({"input_ids": shard.column("tokens")}), folder / f"{number:03}.parquet")
+        pq.write_table(pa.table({"input_ids": shard.column("tokens.tokens")}), folder / f"{number:03}.parquet")
 
 
 def _zephon(folder: str) -> None:
