@@ -72,7 +72,7 @@ def encode_with_lengths(tokenizer: Tokenizer, spans: Spans) -> tuple[Ragged, Arr
     )
     flagged = tokenizer._encoder.encode(*spans, True, 0.0, NO_KEYS, flag_prefixes=True)
     ids = flagged.values & ~PREFIXED
-    lengths = tokenizer._texts.lengths[ids] - (flagged.values >= PREFIXED)
+    lengths = tokenizer._lengths[ids] - (flagged.values >= PREFIXED)
     certain = np.diff(offsets_of(lengths)[flagged.offsets]) == spans[2] - spans[1]
     if model.word_end or (model.unknown_id is not None and not model.byte_ids):
         certain[:] = False

@@ -14,7 +14,7 @@ from snugbatch.bpe.encoder.encoder import Encoder
 from snugbatch.bpe.encoder.words import NO_KEYS
 from snugbatch.bpe.formats import files as formats
 from snugbatch.bpe.model import SPACE_MARK, Model
-from snugbatch.bpe.spans import span_of, spans_of, spans_with_gaps, utf8
+from snugbatch.bpe.spans import span_of, spans_with_gaps, utf8
 from snugbatch.bpe.splitting.patterns import PUBLISHED_SPLITS, SPLITS
 from snugbatch.core import limits
 from snugbatch.core.arrays import frozen
@@ -172,7 +172,11 @@ class Tokenizer:
 
     def decode(self, ids: ArrayLike | Iterable[int]) -> str:
         """The text of a sequence of ids. Where they stop in the middle of a character, it has U+FFFD."""
-        text = self._texts.take(self._checked(ids)).values.tobytes().decode(errors="replace")
+        numbers = _whole_numbers(ids)
+        try:
+            text = b"".join(map(self._texts.__getitem__, numbers)).decode(errors="replace")
+        except KeyError as error:
+            raise self._unknown(error.args[0], numbers.index(error.args[0])) from None
         if self._model.rewriting and self._model.rewriting.strips_prefix:
             return text.removeprefix(" ")
         return text.removesuffix(" ") if self._model.word_end else text
@@ -183,35 +187,23 @@ class Tokenizer:
     def __repr__(self) -> str:
         return f"<Tokenizer of {self.vocab_size:,} ids, {len(self._model.merges):,} merges>"
 
-    def _checked(self, ids: Any) -> Array:
-        array = np.asarray(list(ids) if isinstance(ids, Iterable) and not hasattr(ids, "__array__") else ids)
-        is_whole = array.dtype.kind in "iu" or all(type(id_) is int for id_ in array.flat)
-        if array.ndim != 1 or not is_whole or isinstance(ids, bytes):
-            raise TypeError(f"ids must be one sequence of whole numbers, not {quote(ids)}")
-        numbers = (array.clip(-1, self.vocab_size) if array.dtype == object else array).astype(np.int64)
-        unknown = ~self._is_id[numbers.clip(-1, self.vocab_size)]
-        if unknown.any():
-            position = int(unknown.argmax())
-            id_ = array[position]
-            reason = "no token has it" if 0 <= id_ < self.vocab_size else f"ids run from 0 to {self.vocab_size - 1}"
-            raise DataError(
-                f"the id {id_} at position {position} is unknown: {reason}; check that the ids come from this tokenizer"
-            )
-        return numbers
+    def _unknown(self, id_: int, position: int) -> DataError:
+        reason = "no token has it" if 0 <= id_ < self.vocab_size else f"ids run from 0 to {self.vocab_size - 1}"
+        return DataError(
+            f"the id {id_} at position {position} is unknown: {reason}; check that the ids come from this tokenizer"
+        )
 
     @cached_property
     def _encoder(self) -> Encoder:
         return Encoder(self._model)
 
     @cached_property
-    def _texts(self) -> Ragged:
-        data, starts, ends = spans_of([token or b"" for token in self._model.tokens])
-        return Ragged.from_lengths(data, ends - starts)
+    def _texts(self) -> dict[int, bytes]:
+        return {id_: text for id_, text in enumerate(self._model.tokens) if text is not None}
 
     @cached_property
-    def _is_id(self) -> Array:
-        """With one more entry, for all that is out of range."""
-        return np.array([*(token is not None for token in self._model.tokens), False])
+    def _lengths(self) -> Array:
+        return np.array([len(text or b"") for text in self._model.tokens], np.int64)
 
     @cached_property
     def _ids(self) -> dict[bytes, int]:
@@ -220,6 +212,17 @@ class Tokenizer:
         fallback = set(model.byte_ids)
         ids |= {text: id_ for id_, text in enumerate(model.tokens) if text and id_ not in fallback}
         return ids | {token.text.encode(): token.id for token in model.added}
+
+
+def _whole_numbers(ids: Any) -> list[int]:
+    if type(ids) is list and set(map(type, ids)) == {int}:  # For a few ids, NumPy would take most of the time.
+        return ids
+    array = np.asarray(list(ids) if not hasattr(ids, "__array__") and isinstance(ids, Iterable) else ids)
+    is_whole = array.dtype.kind in "iu" or all(type(id_) is int for id_ in array.flat)
+    if array.ndim != 1 or not is_whole or isinstance(ids, bytes):
+        raise TypeError(f"ids must be one sequence of whole numbers, not {quote(ids)}")
+    numbers: list[int] = array.tolist()
+    return numbers
 
 
 def _dropout(dropout: float, seed: int, rows: int) -> tuple[float, Array]:
