@@ -2,12 +2,17 @@
 
 import errno
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+import pyarrow as pa
+
 from snugbatch.core.files import replacing
+from snugbatch.core.types import Array
+
+_ENCODER = json.JSONEncoder(ensure_ascii=False)
 
 
 def refuse_existing(path: Path, *, overwrite: bool) -> None:
@@ -26,7 +31,24 @@ def exported_file(path: Path, *, overwrite: bool) -> Iterator[BinaryIO]:
         yield file
 
 
-def write_json_lines(path: Path, records: Iterable[object], *, overwrite: bool) -> None:
+class JsonText(bytes):
+    """A record's value that is JSON already."""
+
+
+def json_lists(numbers: Array, offsets: Array) -> list[JsonText]:
+    """Rows of whole numbers as JSON, without a Python object for each number."""
+    import pyarrow.compute as pc  # Slow to import.
+
+    rows = pa.LargeListArray.from_arrays(offsets, pa.array(numbers).cast(pa.large_string()))
+    joined = pc.binary_join(rows, pa.scalar(", ", pa.large_string())).cast(pa.large_binary())
+    return [JsonText(b"[%b]" % row) for row in joined.to_pylist()]
+
+
+def write_json_lines(path: Path, records: Iterable[Mapping[str, object]], *, overwrite: bool) -> None:
     with exported_file(path, overwrite=overwrite) as file:
         for record in records:
-            file.write(json.dumps(record, ensure_ascii=False).encode(errors="backslashreplace") + b"\n")
+            file.write(b"{%b}\n" % b", ".join([_json(key) + b": " + _json(value) for key, value in record.items()]))
+
+
+def _json(value: object) -> bytes:
+    return value if isinstance(value, JsonText) else _ENCODER.encode(value).encode(errors="backslashreplace")

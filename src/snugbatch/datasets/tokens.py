@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from snugbatch.building.options import BuildOptions, takes_build_options
 from snugbatch.core.checks import one_of, whole_number
+from snugbatch.core.exporting import json_lists
 from snugbatch.core.findings import UNKNOWN
 from snugbatch.core.problems import DataError, quote
 from snugbatch.core.ragged import length_mask, padded
@@ -289,11 +290,12 @@ class Tokens(StoredDataset):
         return described | ({"spans": self._ids.spans(values)} if self._ids.encoder or not trained.all() else {})
 
     def _exported(self) -> Iterator[dict[str, Any]]:
-        for values in self._ids.each(range(len(self))):
-            if values.min(initial=0) >= 0:
-                yield {"tokens": values.tolist()}
-            else:
-                yield {"input_ids": unmarked(values).tolist(), "labels": np.where(values < 0, IGNORED, values).tolist()}
+        for run in self._ids.runs(np.arange(len(self))):
+            is_masked = run.values < 0
+            ids = json_lists(unmarked(run.values), run.offsets)
+            labels = json_lists(np.where(is_masked, IGNORED, run.values), run.offsets) if is_masked.any() else ids
+            for own_ids, own_labels in zip(ids, labels, strict=True):
+                yield {"tokens": own_ids} if own_ids == own_labels else {"input_ids": own_ids, "labels": own_labels}
 
     def _export_as(self, format: str, out: Path, *, overwrite: bool) -> None:
         from snugbatch.dialects import internlm, megatron
@@ -302,8 +304,8 @@ class Tokens(StoredDataset):
             return internlm.export(self._ids, out, overwrite=overwrite)
         if self._ids.masked:
             raise ValueError("Megatron's files cannot say which tokens carry no loss; export as 'jsonl', which does")
-        documents = map(unmarked, self._ids.each(range(len(self))))
-        return megatron.export(documents, self.sizes(), self.max_id, out, overwrite=overwrite)
+        ids = (run.values for run in self._ids.runs(np.arange(len(self))))
+        return megatron.export(ids, self.sizes(), self.max_id, out, overwrite=overwrite)
 
     def _traits(self) -> dict[str, object]:
         own = {"layout": self.layout, "extras": self.extras, "labels": self._labels}

@@ -114,8 +114,8 @@ class MegatronDocuments(Documents):
         raise DataError.at(self.path, None, f"is damaged: {cause}; {_AGAIN}")
 
 
-def export(documents: Iterable[Array], lengths: Array, max_id: int, out: Path, *, overwrite: bool) -> None:
-    """One sequence for each document. The index is written last."""
+def export(runs: Iterable[Array], lengths: Array, max_id: int, out: Path, *, overwrite: bool) -> None:
+    """One sequence for each document, whose ids come end to end in `runs`. The index is written last."""
     ids_path, index_path = pair_at(out)
     if max(max_id, int(lengths.max(initial=0))) >= 2**31:
         raise ValueError("Megatron's files hold ids and lengths below 2**31, and this store has larger ones")
@@ -129,5 +129,5 @@ def export(documents: Iterable[Array], lengths: Array, max_id: int, out: Path, *
         index.write((offsets_of(lengths)[:-1] * dtype.itemsize).data)
         index.write(np.arange(len(lengths) + 1, dtype="<i8").data)
         with exported_file(ids_path, overwrite=overwrite) as file:
-            file.writelines(ids.astype(dtype).data for ids in documents)
+            file.writelines(ids.astype(dtype).data for ids in runs)
             index_path.unlink(missing_ok=True)  # An earlier index must never stand beside the new ids.

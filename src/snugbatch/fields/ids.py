@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
@@ -112,10 +112,14 @@ class IdsReader(FieldReader):
 
     def each(self, indices: ArrayLike) -> Iterator[Array]:
         """The marked ids of whole samples."""
+        return chain.from_iterable(self.runs(indices))
+
+    def runs(self, indices: ArrayLike) -> Iterator[Ragged]:
+        """As `each`, many samples at a time."""
         indices = np.asarray(indices, np.int64)
         for start in range(0, len(indices), _ROWS_AT_A_TIME):
             some = indices[start : start + _ROWS_AT_A_TIME]
-            yield from self._marked(some, None, self.stored_sizes[some])
+            yield self._marked(some, None, self.stored_sizes[some])
 
     def value(self, index: int) -> Array:
         [ids] = self.each([index])
