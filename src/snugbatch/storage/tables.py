@@ -98,7 +98,15 @@ class Table:
     def lengths(self, name: str) -> Array:
         """The length of each row of a column of lists: int32 if that surely holds them all."""
         wide = any(len(shard) and shard.offsets(name)[-1] >= 2**31 for shard in self.shards)
-        return self.per_row(lambda shard: np.diff(shard.offsets(name)), np.int64 if wide else np.int32)
+        dtype = np.int64 if wide else np.int32
+        if len(self) * len(self.shards) >= self._first_rows[-1]:
+            return self.per_row(lambda shard: np.diff(shard.offsets(name)), dtype)
+        # With fewer rows than a shard has, as in a stream's window, it is quicker to look up each.
+        lengths, (numbers, rows) = np.empty(len(self), dtype), self._found(np.arange(len(self)))
+        for number in np.unique(numbers).tolist():
+            own, offsets = np.flatnonzero(numbers == number), self.shards[number].offsets(name)
+            lengths[own] = offsets[rows[own] + 1] - offsets[rows[own]]
+        return frozen(lengths)
 
     def pieces(self, name: str, indices: Array, starts: Array | None = None, lengths: Array | None = None) -> Ragged:
         """Many rows of a column of unsigned integers, booleans or `str` at once, as int64. Whole, without `lengths`."""
