@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from snugbatch.core.jit import kernel
 from snugbatch.core.randomness import stream_key, uniforms
 from snugbatch.core.types import Array
 from snugbatch.datasets.base import BaseDataset
 from snugbatch.planning.limits import delivered_sizes
-from snugbatch.planning.ordering import Shuffler, sort_by_columns
+from snugbatch.planning.ordering import Shuffler, sort_into_runs
 from snugbatch.planning.plan import Plan
 from snugbatch.planning.strategies import Strategy
 
@@ -22,8 +23,11 @@ def measure(data: BaseDataset, by: str, strategy: Strategy | None = None, column
     if columns > sizes.shape[1]:  # Pairs without frames, beside some that have them.
         sizes = np.pad(sizes, [(0, 0), (0, columns - sizes.shape[1])])
     samples, kept = delivered_sizes(sizes, strategy)
+    amounts = np.ones(len(kept), np.int8) if counts_samples(data, by) else _counted_columns(data, kept)
+    if len(samples) == len(data):
+        return amounts
     counts = np.zeros(len(data), np.int64)
-    counts[samples] = 1 if counts_samples(data, by) else _counted_columns(data, kept)
+    counts[samples] = amounts
     return counts
 
 
@@ -48,10 +52,17 @@ def first_phases(data: BaseDataset, sources: Array, seed: int) -> Array:
     """
     phases = np.empty(len(data))
     if len(data):
-        order, ties = sort_by_columns(np.column_stack([sources, _counted_columns(data, _sizes(data))]))
+        sizes = _counted_columns(data, _sizes(data))
+        order, ties = sort_into_runs(sources.astype(np.int64) * (int(sizes.max()) + 1) + sizes)
         Shuffler(seed, 0, shuffle=True).shuffle_runs("phases", order, ties)
-        phases[order] = np.arange(len(data)) * _GOLDEN + uniforms(stream_key(seed, 0, "first phase"), 0)
+        _step_round(order, float(uniforms(stream_key(seed, 0, "first phase"), 0)), phases)
     return phases
+
+
+@kernel
+def _step_round(order: Array, start: float, phases: Array) -> None:
+    for step in range(len(order)):
+        phases[order[step]] = step * _GOLDEN + start
 
 
 def _sizes(data: BaseDataset) -> Array:

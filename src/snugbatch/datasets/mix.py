@@ -274,4 +274,4 @@ def _fractions(weights: list[float]) -> list[float]:
 
 def _repeats(part: BaseDataset, strategy: Strategy | None = None) -> Array:
     repeats = part._repeats_under(strategy) if strategy and isinstance(part, Mix) else part.repeats()
-    return np.ones(len(part)) if repeats is None else repeats
+    return np.broadcast_to(1.0, len(part)) if repeats is None else repeats

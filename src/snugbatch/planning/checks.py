@@ -54,9 +54,11 @@ def checked_repeats(repeats: ArrayLike, samples: int) -> Array:
     array = _numbers("repeats", repeats)
     if array.shape != (samples,):
         raise ValueError(f"repeats must have shape [{samples}], one number a sample, not {list(array.shape)}")
-    _refuse("repeats", array, ~np.isfinite(array) | (array < 0), "finite and not negative")
-    floats = np.array(array, np.float64)
-    check_entry_count(int(np.minimum(floats, 2.0**53).sum()))
+    floats = np.ascontiguousarray(array, np.float64)
+    if not 0 <= floats.min(initial=0) <= floats.max(initial=0) < 2**53:
+        _refuse("repeats", array, ~np.isfinite(array) | (array < 0), "finite and not negative")
+        floats = np.minimum(floats, 2.0**53)
+    check_entry_count(int(floats.sum()))
     return floats
 
 

@@ -82,7 +82,8 @@ class Pieces:
             counts = np.empty(len(repeats), np.int32)
             _count_copies(stream_key(seed, 0, "plan/repeats"), repeats, epoch, counts)
         else:
-            counts = repeats.astype(np.int32) + (phases >= 1 - repeats % 1)
+            counts = repeats.astype(np.int32)
+            counts += phases >= 1 - (repeats - counts)
         if self.samples is not None:
             counts = counts[self.samples]
         check_entry_count(int(counts.sum(dtype=np.int64)))
