@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from snugbatch.building import account, changes, folder, tasks
+from snugbatch.building.like import refuse_other_ids
 from snugbatch.building.locks import LOCK, locked
 from snugbatch.building.options import BuildOptions
 from snugbatch.building.schema import Check, Schema
@@ -65,6 +66,9 @@ class BuildSummary:
 
 def build(out: StrPath, recipe: Recipe, options: BuildOptions) -> BuildSummary:
     """Make the store in `out` that of the recipe, with as little work as that takes."""
+    options.splits.refuse_if_unused()
+    if options.like is not None:
+        refuse_other_ids(options.like, {**recipe.fields, **recipe.kept})
     own = _Build(local_path(out), recipe, options)
     # Looking comes before locking, so that ranks may all call `build`, even on a read-only folder.
     if not own.is_up_to_date():
@@ -131,7 +135,7 @@ class _Build:
         self._refuse_changed_inputs()
         if old is not None and differing is not None:
             raise self._needs_overwrite(self._suspects(old, differing))
-        self._found.problems += self._recipe.warnings
+        self._found.problems += [*self._options.splits.warnings(), *self._recipe.warnings]
         manifest, assets = self._finish()
         problems = renamed(self._found.problems, self._paths)
         if self._found.refusal or (manifest.errors and not self._options.skip_bad):

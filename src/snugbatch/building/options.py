@@ -3,8 +3,8 @@
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from functools import cached_property, wraps
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
 from snugbatch.core.problems import quote
 from snugbatch.core.types import StrPath
@@ -12,6 +12,7 @@ from snugbatch.core.types import StrPath
 if TYPE_CHECKING:
     from snugbatch.inputs.edits import Edits
     from snugbatch.inputs.sources import Reading
+    from snugbatch.inputs.splits import SplitChoice
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -19,6 +20,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 @dataclass(frozen=True, kw_only=True)
 class BuildOptions:
     """Args:
+    like: another store of this kind, or its path. It gives the tokenizer, template, vocabulary, sizes and fields.
+    split: which of a folder's files to read: "train", "validation", "test", any that is there, or "all".
     keep: further fields of the records to store: their names, or a mapping from names to `fields`.
     convert: a function from a record to a record, a list of them, or `None` to drop it. It runs in the workers.
     rename: then, from the records' keys to ours. A dot goes into an object, or through a list.
@@ -32,6 +35,8 @@ class BuildOptions:
     engine: "local", or "ray" for a cluster that is running.
     """
 
+    like: Any = None
+    split: str = "train"
     keep: Mapping[str, Any] | Iterable[str] | None = None
     convert: Callable[[Any], Any] | None = None
     rename: Mapping[str, str] | None = None
@@ -52,7 +57,15 @@ class BuildOptions:
 
         encoding, shard_bytes = checked_encoding(self.encoding), whole_number("shard_bytes", self.shard_bytes)
         own["keys"] = [*own.get("keys", ()), *self.edits.rename]
-        return Reading(encoding, shard_bytes, root=self.root, skip=out, edits=self.edits, **own)
+        return Reading(encoding, shard_bytes, root=self.root, skip=out, edits=self.edits, splits=self.splits, **own)
+
+    @cached_property
+    def splits(self) -> "SplitChoice":
+        from snugbatch.inputs.splits import SplitChoice
+
+        if not isinstance(self.split, str):
+            raise TypeError(f"split must be a name such as 'validation', not {quote(self.split)}")
+        return SplitChoice(self.split)
 
     @cached_property
     def edits(self) -> "Edits":
@@ -80,10 +93,19 @@ class BuildOptions:
 
 
 def takes_build_options(build: F) -> F:
-    """Show a kind's `**options` as what they are, in its signature and at the end of the `Args:` of its docstring."""
+    """Send a kind's `build` through `call_build`, and show its `**options` in its signature and under its `Args:`."""
     own, shared = inspect.signature(build), inspect.signature(BuildOptions)
     named = [parameter for parameter in own.parameters.values() if parameter.kind is not parameter.VAR_KEYWORD]
-    build.__signature__ = own.replace(parameters=[*named, *shared.parameters.values()])  # type: ignore[attr-defined]
+    signature = own.replace(parameters=[*named, *shared.parameters.values()])
+
+    @wraps(build)
+    def call(cls: Any, *inputs: Any, **options: Any) -> Any:
+        from snugbatch.building.calls import call_build
+
+        given = signature.bind_partial(cls, *inputs, **options).arguments
+        return call_build(build, given.pop("cls"), given) if "out" in given else build(cls, *inputs, **options)
+
+    call.__signature__ = signature  # type: ignore[attr-defined]
     described = (f"    {line}" for line in inspect.cleandoc(BuildOptions.__doc__ or "").splitlines()[1:])
-    build.__doc__ = "\n".join([inspect.cleandoc(build.__doc__ or ""), *described])
-    return build
+    call.__doc__ = "\n".join([inspect.cleandoc(build.__doc__ or ""), *described])
+    return cast(F, call)

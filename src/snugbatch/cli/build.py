@@ -44,15 +44,15 @@ def _command(kind: str) -> Any:
         for flag in FLAGS.get(f"{kind} {option.name}", FLAGS.get(option.name, [Flag()]))
     }
 
-    def run(*, as_json: bool, **given: Any) -> None:
+    def run(*, context: typer.Context, as_json: bool, **given: Any) -> None:
         options: dict[str, Any] = {}
         for name, (option, flag) in flags.items():
-            if given[name] is None:
-                options.setdefault(option.name, None)
-            elif options.get(option.name) is None:
-                options[option.name] = flag.parse(given[name])
-            else:
+            if getattr(context.get_parameter_source(name), "name", "") == "DEFAULT":  # Then --like may decide.
+                options |= {option.name: None} if option.kind is not Parameter.KEYWORD_ONLY else {}
+            elif option.name in options:
                 raise ValueError(f"give {_spelt(option.name)} or {_spelt(name)}, not both")
+            else:
+                options[option.name] = flag.parse(given[name])
         print_built(build(**options), as_json=as_json)
 
     def parameters() -> Iterator[Parameter]:
@@ -61,6 +61,7 @@ def _command(kind: str) -> Any:
             annotation = Out if name == "out" else _annotation(name, option, flag, text)
             default = None if option.default is Parameter.empty and NoneType in get_args(flag.type) else option.default
             yield Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+        yield Parameter("context", Parameter.KEYWORD_ONLY, annotation=typer.Context)
         yield Parameter("as_json", Parameter.KEYWORD_ONLY, default=False, annotation=Json)
 
     run.__signature__ = inspect.Signature(list(parameters()))  # type: ignore[attr-defined]

@@ -103,6 +103,7 @@ FLAGS: dict[str, list[Flag]] = {
     "convert": [Flag("FILE.py:NAME", parse=_function)],
     "rename": [Flag("THEIRS=OURS", parse=_renames, type=list[str])],
     "ignore": [Flag("KEY", parse=lambda given: ",".join(given).split(","), type=list[str])],
+    "like": [Flag("STORE")],
     "root": [Flag("FOLDER")],
     "tokenizer": [Flag("FILE|NAME", _TOKENIZER)],
     "eos": [Flag("ID|TOKEN|auto|none", "what ends a record's text; 'auto' is the tokenizer's EOS.", _token)],

@@ -60,7 +60,13 @@ class Records(StoredDataset):
     @classmethod
     @takes_build_options
     def build(
-        cls, inputs: Any, out: StrPath, *, fields: Mapping[str, Field], document: Document = "line", **options: Any
+        cls,
+        inputs: Any,
+        out: StrPath,
+        *,
+        fields: Mapping[str, Field] | None = None,
+        document: Document = "line",
+        **options: Any,
     ) -> Self:
         """Store samples of any fields in the folder `out`.
 

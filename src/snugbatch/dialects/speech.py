@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from snugbatch.core.files import file_size
 from snugbatch.core.findings import DOUBTED, Findings
-from snugbatch.core.problems import BadRecordError, DataError, quote
+from snugbatch.core.problems import BadRecordError, quote
 from snugbatch.inputs.compression import ByteStream
 from snugbatch.inputs.files import InputFile
 from snugbatch.inputs.listing import Entry, ListedSource
@@ -21,7 +21,6 @@ _Lister: TypeAlias = Callable[[InputFile, str | None, Findings], Iterator[Entry]
 _Table: TypeAlias = dict[str, tuple[int, str]]
 
 _KALDI_FILES = ("wav.scp", "segments", "text", "utt2spk")
-_HELD_OUT = re.compile(r"(?i)(^|/)(dev|test|eval|val|valid|validation)([-_\d][^/]*)?/")
 _SEGMENT = re.compile(r"(\S+)\s+(\d*\.?\d+)\s+(?:-1(?:\.0*)?|(\d*\.?\d+))(?:\s+(\d+))?")
 _BYTES_A_SECOND = 16_000
 
@@ -34,9 +33,6 @@ def as_corpus(given: Any, found: Inputs, reading: Reading) -> Inputs:
     listers = {file: lister for file in files if (lister := _lister_for(file))}
     if not listers:
         return found
-    if is_folder and len({bool(_HELD_OUT.search(file.name)) for file in listers}) > 1:
-        fault = "this folder holds speech for training beside speech that is held out"
-        raise DataError.at(Path(given), None, f"{fault}; give the folder of one split, or a list of those to merge")
 
     def entries(findings: Findings) -> Iterator[Entry]:
         for file, lister in listers.items():

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -140,7 +141,7 @@ class Text(Field):
         info |= {"vocab_size": encoder and encoder.vocab_size, "prefix": own.conventions.prefix}
         info |= {"closing": own.suffix or [token for token in [own.eos_id] if token is not None], "eos_id": own.eos_id}
         info |= {"pad_id": self._pad_id, "max_id": max_id, "masked": bool(masked), "largest": [size]}
-        return Learnt(info, encoder and encoder.stored)
+        return Learnt(info, encoder and {**encoder.stored, "conventions": asdict(own.conventions)})
 
     @classmethod
     def open(cls, stored: StoredField, table: Table, root: Path | None, **options: Any) -> FieldReader:

@@ -17,6 +17,7 @@ from snugbatch.core.findings import LEFT_OUT, Findings
 from snugbatch.core.problems import DataError, quote
 from snugbatch.core.types import StrPath
 from snugbatch.inputs.folders import MAY_BE_DATA, sort_folder
+from snugbatch.inputs.splits import ALL, SplitChoice
 
 _NUMBER_RANGE = re.compile(r"\{(\d{1,18})\.\.(\d{1,18})\}")
 
@@ -44,26 +45,28 @@ def find_files(
     *,
     skip: StrPath | None = None,
     media: bool = False,
+    splits: SplitChoice | None = None,
     found: Findings | None = None,
 ) -> list[InputFile]:
     """The files named, in the order given, with each folder's or pattern's files in sorted order, and none twice.
 
     A name is relative to the folder given, or is the file's base name. Where two would be the same, they take as many
-    of their parent folders as tell them apart. `skip` and `media` are as for `sort_folder`. What the folders pass over
-    is noted in `found`; without that, the warnings are given at once.
+    of their parent folders as tell them apart. `skip`, `media` and `splits` are as for `sort_folder`. What the folders
+    pass over is noted in `found`; without that, the warnings are given at once.
     """
     if isinstance(paths, str | os.PathLike):
         paths = [paths]
-    given = [path for written in _in_order(paths) for path in _matches(written)]
+    given = [(path, written) for written in _in_order(paths) for path in _matches(written)]
     files: dict[str, tuple[str, str]] = {}
     passed_over: dict[str, tuple[str, str]] = {}
-    for path in given:
+    for path, written in given:
         root = os.path.abspath(path)  # Unlike `realpath`, this leaves a link its own name.
         if os.path.isfile(root):
             files.setdefault(root, (root, os.path.basename(root)))
             continue
         top = os.path.join(root, "")
-        data, reasons = _files_in(root, path, skip, media)
+        is_matched = not os.path.isdir(os.path.expanduser(written))
+        data, reasons = _files_in(root, path, skip, media, SplitChoice(ALL) if is_matched else splits)
         for relative in data:
             files.setdefault(top + relative, (root, relative))
         passed_over |= {top + relative: (relative, reason) for relative, reason in reasons.items()}
@@ -122,10 +125,12 @@ def _matches(written: StrPath) -> list[str]:
     raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), without_credentials(os.fspath(written)))
 
 
-def _files_in(folder: str, written: str, skip: StrPath | None, media: bool) -> tuple[list[str], dict[str, str]]:
+def _files_in(
+    folder: str, written: str, skip: StrPath | None, media: bool, splits: SplitChoice | None
+) -> tuple[list[str], dict[str, str]]:
     if not os.path.isdir(folder):
         fault = "this is a pipe or a device, which cannot be read twice; save it to a file"
-    elif (sorted_out := sort_folder(folder, skip=skip, media=media))[0]:
+    elif (sorted_out := sort_folder(folder, skip=skip, media=media, splits=splits))[0]:
         return sorted_out
     else:
         fault = "this folder has no JSON Lines, text, CSV, TSV, Parquet or tar file; check the path, or name the files"

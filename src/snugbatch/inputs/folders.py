@@ -18,6 +18,7 @@ from snugbatch.inputs.compression import ByteStream, plain_suffix
 from snugbatch.inputs.formats import DATA_SUFFIXES, JSON_LINES_SUFFIXES, PARQUET_SUFFIXES, TAR_SUFFIXES
 from snugbatch.inputs.jsontext import parse_json
 from snugbatch.inputs.records import list_keys
+from snugbatch.inputs.splits import SplitChoice
 from snugbatch.inputs.text import read_text
 
 # The sorts of file in a folder. For one that is passed over, its sort is the reason.
@@ -71,14 +72,20 @@ def relative_paths(folder: StrPath, *, skip: StrPath | None = None, hidden: list
     return found
 
 
-def sort_folder(folder: str, *, skip: StrPath | None = None, media: bool = False) -> tuple[list[str], dict[str, str]]:
+def sort_folder(
+    folder: str, *, skip: StrPath | None = None, media: bool = False, splits: SplitChoice | None = None
+) -> tuple[list[str], dict[str, str]]:
     """The relative paths of a folder's data, and those of its other files, each with the reason.
 
     The data are the files with a data extension; failing those, all text files; or else the tars. With `media`, tars
     come before text files, and before the indexes that img2dataset writes beside them. `skip` is a folder to leave out.
+    `splits` then chooses among the data, and keeps its own account.
     """
     top, hidden = os.path.join(folder, ""), list[str]()
-    sorts = _sorts(top, relative_paths(folder, skip=skip, hidden=hidden)) | dict.fromkeys(hidden, _HIDDEN)
+    paths = relative_paths(folder, skip=skip, hidden=hidden)
+    if splits is None:
+        _refuse_saved_splits(top, paths)
+    sorts = _sorts(top, paths) | dict.fromkeys(hidden, _HIDDEN)
     data, texts, tars = ([path for path, own in sorts.items() if own == sort] for sort in (_DATA, _TEXT, _TAR))
     stem = partial(_TAR_OR_ITS_INDEX.sub, "")
     if any(_is_internlm_shard(top + path) for path in data if ".bin" in path.lower()):
@@ -91,7 +98,7 @@ def sort_folder(folder: str, *, skip: StrPath | None = None, media: bool = False
         chosen = data or texts or tars
     for path in chosen:
         del sorts[path]
-    return chosen, sorts
+    return splits.among(folder, chosen) if splits and chosen else chosen, sorts
 
 
 def is_hidden(name: str) -> bool:
@@ -146,18 +153,22 @@ def _sort_of(path: str, name: str) -> str:
 def _saved_shards(top: str, paths: list[str]) -> set[str]:
     """The Arrow files that Hugging Face's `save_to_disk` lists: not its caches, nor an earlier save's shards."""
     shards: set[str] = set()
-    for path in (path for path in paths if path.endswith(("state.json", "dataset_dict.json"))):
+    for path in (path for path in paths if path.endswith("state.json")):
         parent, slash, name = path.rpartition("/")
-        if name == "dataset_dict.json" and len(splits := _listed(top + path, "splits")) > 1:
-            example = Path(top, parent, str(splits[0]))
-            fault = f"this folder holds the splits {list_keys(splits)}, which must not be merged"
-            raise DataError.at(Path(top, parent), None, f"{fault}; give the folder of one, such as {example}")
         for entry in _listed(top + path, "_data_files") if name == "state.json" else ():
             if isinstance(entry, dict) and (shard := str(entry.get("filename"))).startswith("data-"):
                 if not os.path.lexists(top + parent + slash + shard):
                     raise DataError.at(top + path, None, f"the shard {quote(shard)} is missing; save the dataset again")
                 shards.add(parent + slash + shard)
     return shards
+
+
+def _refuse_saved_splits(top: str, paths: list[str]) -> None:
+    for path in (Path(top, path) for path in paths if path.endswith("dataset_dict.json")):
+        if len(splits := _listed(str(path), "splits")) > 1:
+            fault = f"this folder holds the splits {list_keys(splits)}, which must not be merged"
+            fix = f"give the folder of one, such as {path.with_name(str(splits[0]))}"
+            raise DataError.at(path.parent, None, f"{fault}; {fix}")
 
 
 def _listed(path: str, key: str) -> list[Any]:

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 import unicodedata
 from collections.abc import Iterable
 from contextlib import suppress
@@ -15,6 +16,7 @@ from snugbatch.core.types import StrPath
 from snugbatch.inputs.compression import plain_suffix
 from snugbatch.inputs.files import InputFile, locate, stored_name
 from snugbatch.inputs.folders import relative_paths
+from snugbatch.inputs.splits import SplitChoice
 from snugbatch.inputs.text import read_text
 
 PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".jfif")
@@ -28,12 +30,27 @@ _MOST_NOTE_BYTES = 1 << 20
 class PictureFolder:
     """A path here is a string that starts below the `root`, has forward slashes, and is spelt as on the disk."""
 
-    def __init__(self, folder: StrPath, *, skip: StrPath | None) -> None:
+    def __init__(self, folder: StrPath, *, skip: StrPath | None, splits: SplitChoice | None = None) -> None:
         self.root = Path(os.path.abspath(os.path.expanduser(folder)))  # Unlike `resolve`, leaves a link its own name.
         self._top = os.path.join(self.root, "")
         self.paths = relative_paths(self.root, skip=skip)
         self.images = self.ending_in(*IMAGE_SUFFIXES)
+        #: The images of other splits.
+        self.left_out: set[str] = set()
+        if splits is not None and self.images:
+            self._keep_to(splits)
         self._files: dict[str, InputFile] = {}
+
+    def _keep_to(self, splits: SplitChoice) -> None:
+        """Leave out the images of other splits, and whatever else is named for those."""
+        chosen = splits.among(str(self.root), self.images, pictures=True)
+        self.left_out, self.images = set(self.images).difference(chosen), chosen
+        if self.left_out:
+            starts = {
+                part.partition(".")[0] if part in self.left_out else part
+                for part in splits.left_out.get(str(self.root), ())
+            }
+            self.paths = [path for path in self.paths if path not in self.left_out and not _is_below(path, starts)]
 
     @property
     def holds_records(self) -> bool:
@@ -71,6 +88,11 @@ class PictureFolder:
         if not os.path.lexists(location := os.path.join(self._top, written)):
             location = os.fspath(locate(self.root, written))
         return os.path.normpath(location).removeprefix(self._top).replace(os.sep, "/")
+
+
+def _is_below(path: str, starts: set[str]) -> bool:
+    """Whether it is in one of these folders, or is one of these names with an extension."""
+    return any(path[: end.start()] in starts for end in re.finditer(r"[./]", path))
 
 
 def stems(path: str) -> tuple[str, str]:

@@ -10,6 +10,7 @@ from snugbatch.core.types import Document, StrPath
 from snugbatch.inputs.blocks import Block
 from snugbatch.inputs.edits import Edits
 from snugbatch.inputs.files import InputFile
+from snugbatch.inputs.splits import SplitChoice
 
 SHARD_BYTES = 16 << 20
 
@@ -28,6 +29,8 @@ class Reading:
     root: StrPath | None = None
     #: A folder that is no input, wherever it lies: the store that is being built.
     skip: StrPath | None = None
+    #: Chooses among a folder's files. Without it, all are read.
+    splits: SplitChoice | None = field(default=None, compare=False, repr=False)
     #: Whether pictures or sound are wanted. A folder's tars then come first, and Pillow images are kept.
     media: bool = False
     #: The keys that will be looked for, by which a table's header is told from a title above it.

@@ -38,8 +38,8 @@ Described = tuple[FieldEntry, Callable[[], Any]]
 
 _SIDES = ("source", "target")
 _CHAT_OPTIONS = ("tokenizer", "eos", "dtype", "allow_special", "template_options", "date", "tool_template")
-_USUAL_READING = {"document": "line", "group": 1, "dialect": "plain", "strip_number": False, "features": False}
-_USUAL_READING |= {"labels": True, **dict.fromkeys(["encoding", "field", "folders", "fields", "header", "quotes"])}
+USUAL_READING = {"document": "line", "group": 1, "dialect": "plain", "strip_number": False, "features": False}
+USUAL_READING |= {"labels": True, **dict.fromkeys(["encoding", "field", "folders", "fields", "header", "quotes"])}
 _SCALE_OPTIONS = ("height", "min_width", "max_width", "multiple_of")
 _QUICK_CHECKSUM_BYTES = 4096
 
@@ -130,7 +130,7 @@ class Format1Manifest(Manifest):
     def was_read_as(self, asked: Manifest) -> bool:
         """Whether the kind and its own options are those asked for."""
         old, new = (
-            _USUAL_READING | {name: value for name, value in options.items() if value is not None}
+            USUAL_READING | {name: value for name, value in options.items() if value is not None}
             for options in (self.options, asked.options)
         )
         if self.kind == asked.kind == "lines":

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from snugbatch.bpe.encoding import rewrites_text
 from snugbatch.bpe.errors import UnsupportedTokenizerError
@@ -38,12 +38,21 @@ class Conventions:
     tool_template: str | None = None
 
 
+class StoredTokenizer(NamedTuple):
+    """The tokenizer of another store."""
+
+    encoder: Encoder
+    conventions: Conventions
+
+
 @collector_paused()
 def open_tokenizer(given: Any, *, as_target: bool = False) -> tuple[Encoder, Conventions]:
     """`"bytes"`, a `Tokenizer`, a file, a model's folder or name, or a tokenizer of transformers or tokenizers.
 
     `as_target` gives the ids of transformers' `text_target=`, which differ in a model for translation.
     """
+    if isinstance(given, StoredTokenizer):
+        return given
     if isinstance(given, Tokenizer):
         return _own(given)
     if isinstance(given, str) and given == "bytes":

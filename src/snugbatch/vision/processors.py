@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from PIL import Image
 
@@ -23,8 +23,18 @@ KNOWN_FAMILIES: tuple[type[KnownFamily], ...] = (Idefics, Llava, Qwen)
 _TRIAL_SIZES = ((190, 43), (30, 131))
 
 
+class StoredProcessor(NamedTuple):
+    """The processor of another store. Its tokenizer has the chat template."""
+
+    tokenizer: Any
+    family: Family
+    chat_template: None = None
+
+
 def open_processor(given: Any) -> Any:
     """A processor of transformers, or a model's folder or name."""
+    if isinstance(given, StoredProcessor):
+        return given
     processor = _from_name(str(Path(given).expanduser())) if isinstance(given, str | os.PathLike) else given
     if not (hasattr(processor, "image_processor") and hasattr(processor, "tokenizer")):
         raise TypeError(
@@ -36,6 +46,8 @@ def open_processor(given: Any) -> Any:
 
 def family_of(processor: Any) -> Family:
     """A known one only if it gives what the processor does: settings and releases differ."""
+    if isinstance(processor, StoredProcessor):
+        return processor.family
     names = {cls.__name__ for cls in type(processor).__mro__}
     for known in KNOWN_FAMILIES:
         with suppress(AttributeError, LookupError, TypeError, ValueError):

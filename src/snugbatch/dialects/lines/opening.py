@@ -34,7 +34,7 @@ def _at(path: Path, reading: Reading, labelled: bool) -> Inputs | None:
     if path.is_dir():
         if labelled and (listing := listing_in(path)):
             return _at(listing, reading, labelled)
-        folder = PictureFolder(path, skip=reading.skip)
+        folder = PictureFolder(path, skip=reading.skip, splits=reading.splits)
         return None if folder.holds_records else replace(folder_inputs(folder, reading, labelled), root=path)
     if not path.is_file() or is_packed(path.name):
         return None

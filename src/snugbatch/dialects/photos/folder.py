@@ -65,7 +65,7 @@ class PhotoFolder:
         photos = self._in_folder(found) if self._coco is None else self._in_coco(self._coco, found)
         rules: dict[str, FolderRule] = {}
         captions, images = Captions(self._folder, self._reading.encoding, found), set(self._folder.images)
-        for photo in sorted(photos, key=portable_name):
+        for photo in sorted(photos.keys() - self._folder.left_out, key=portable_name):
             file, parent = self._folder.file(photo), photo.rpartition("/")[0]
             if parent not in rules:
                 rules[parent] = self.repeats.rule_for(photo, found)

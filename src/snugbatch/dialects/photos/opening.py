@@ -52,7 +52,7 @@ def _folder_of(given: str | os.PathLike[str], reading: Reading) -> tuple[Picture
         return folder, InputFile(path, portable_name(path.name))
     if path.suffix.lower() in IMAGE_SUFFIXES and not path.is_dir():
         raise NotADirectoryError(errno.ENOTDIR, "is no folder; give the one that holds the images", os.fspath(given))
-    if not path.is_dir() or (folder := PictureFolder(path, skip=reading.skip)).holds_records:
+    if not path.is_dir() or (folder := PictureFolder(path, skip=reading.skip, splits=reading.splits)).holds_records:
         return None, None
     if reading.root is not None:
         raise ValueError("root is for records or COCO's file, whose paths start there; a folder is its own root")

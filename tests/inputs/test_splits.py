@@ -1,0 +1,69 @@
+import json
+
+import pytest
+from PIL import Image
+
+import snugbatch as sb
+from snugbatch.inputs.splits import SplitChoice
+
+
+def write(folder, *names):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        if name.endswith(".png"):
+            Image.new("RGB", (32, 32), (len(name), 0, 0)).save(folder / name)
+        else:
+            (folder / name).write_text(json.dumps({"text": name}) + "\n")
+    return folder
+
+
+def texts(data):
+    return [data.decode(sample["tokens"]) for sample in data]
+
+
+@pytest.mark.parametrize(
+    ("split", "chosen", "others"),
+    [
+        ("train", "contest.txt extra.txt train.txt", "test.txt wiki.valid.raw dev2.txt"),
+        ("train", "data/train-00000-of-00001.parquet", "data/test-00000-of-00001.parquet"),
+        ("train", "train/test_cases.txt train_test_split/train.txt", "val/train.txt train_test_split/test.txt"),
+        ("train", "a.txt unit_test.txt", ""),
+        ("validation", "dev-clean/a.txt val2017/a.txt", "train.txt test.txt extra.txt"),
+        ("test_sft", "test_sft-00000.parquet", "test_gen-00000.parquet train_sft-00000.parquet"),
+        ("unsupervised", "unsupervised.txt", "train.txt"),
+        ("all", "all.txt test.txt train.txt", ""),
+    ],
+)
+def test_names_decide_the_split(split, chosen, others):
+    assert SplitChoice(split).among("folder", chosen.split() + others.split()) == chosen.split()
+
+
+def test_a_folder_gives_its_training_split_and_names_the_rest(tmp_path):
+    folder = write(tmp_path / "in", "train.jsonl", "more.jsonl", "test.jsonl", "dev/a.jsonl")
+    with pytest.warns(UserWarning, match="left out 'dev', 'test.jsonl' as held-out data"):
+        train = sb.Tokens.build(folder, tmp_path / "train", tokenizer="bytes")
+    assert texts(train) == ["more.jsonl", "train.jsonl"]
+    assert texts(sb.Tokens.build(folder, tmp_path / "dev", like=train, split="validation")) == ["dev/a.jsonl"]
+    assert len(sb.Tokens.build(folder, tmp_path / "all", like=train, split="all")) == 4
+    assert len(sb.Tokens.build(folder / "*", tmp_path / "matched", like=train)) == 4
+    with pytest.raises(sb.DataError, match="named for the split 'tset'; pass one of 'test', 'train', 'validation'"):
+        sb.Tokens.build(folder, tmp_path / "none", like=train, split="tset")
+    with pytest.raises(ValueError, match="these inputs are read whole"):
+        sb.Tokens.build(folder / "*", tmp_path / "none", like=train, split="test")
+
+
+@pytest.mark.parametrize("has_metadata", [False, True])
+def test_folders_of_photos_have_splits(tmp_path, has_metadata):
+    photos = ["crash_test_dummy.png", "train/a.png", "test/bb.png"]
+    folder = write(tmp_path / "in", *photos)
+    if has_metadata:
+        (folder / "metadata.csv").write_text("file_name,text\n" + "".join(f"{name},{name}\n" for name in photos))
+    else:
+        for name in photos:
+            (folder / name).with_suffix(".txt").write_text(name)
+    with pytest.warns(UserWarning, match="left out 'test' as held-out data"):
+        train = sb.Images.build(folder, tmp_path / "train")
+    assert [sample["caption"] for sample in train] == photos[:2]
+    assert len(train.problems) == 1
+    test = sb.Images.build(folder, tmp_path / "test", split="test")
+    assert [sample["caption"] for sample in test] == photos[2:]
