@@ -255,6 +255,8 @@ def test_whispers_labels_start_with_the_records_language_or_else_the_tokenizers(
     assert [problem.line for problem in caught.value.problems] == [1, 3, 4]
     assert starts(bare, {"language": "de"}, {"locale": "zh-CN"}) == ["<|de|><|transcribe|>", "<|zh|><|transcribe|>"]
     assert starts(french, {"language": "de"}, {}) == ["<|de|><|translate|>", "<|fr|><|translate|>"]
+    held_out = sb.Records.build([{"text": "a", "language": "it"}], tmp_path / "held_out", like=tmp_path)
+    assert bare.decode(held_out[0]["labels"]).startswith("<|it|><|translate|>")
 
 
 def test_english_only_whisper_needs_no_language(tmp_path):

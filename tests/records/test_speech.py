@@ -131,10 +131,17 @@ def test_librispeech_is_read_one_split_at_a_time(tmp_path):
     for start in ("train-clean-100/19/198/19-198", "train-clean-100/26/495/26-495", "dev-clean/84/1/84-1"):
         files[f"{start}.trans.txt"] = f"{start.rpartition('/')[2]}-0000 CHAPTER ONE\n"
         files[f"{start}-0000.flac"] = encoded(chirp(0.1), "flac")
-    with pytest.raises(sb.DataError, match="give the folder of one split"):
-        corpus(tmp_path, files)
+    with pytest.warns(sb.DataWarning, match="left out 'dev-clean'"):
+        assert len(corpus(tmp_path, files)) == 2
+    assert len(corpus(tmp_path, {}, split="dev-clean", overwrite=True)) == 1
     with pytest.warns(sb.DataWarning, match="no line is about 1 clip, such as '19-198-0001.flac'"):
-        data = corpus(tmp_path, {"train-clean-100/19/198/19-198-0001.flac": b""}, "corpus/train-clean-100", ["speaker"])
+        data = corpus(
+            tmp_path,
+            {"train-clean-100/19/198/19-198-0001.flac": b""},
+            "corpus/train-clean-100",
+            ["speaker"],
+            overwrite=True,
+        )
     assert [(own["speaker"], own["text"], len(own["audio"])) for own in data] == [
         (speaker, "CHAPTER ONE", 1600) for speaker in ("19", "26")
     ]

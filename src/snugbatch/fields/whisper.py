@@ -24,7 +24,9 @@ def without_start(own: "Tokenization") -> "Tokenization":
 
 
 def is_multilingual(own: "Tokenization") -> bool:
-    return own.conventions.prefix[:1] == (start := _id(own, "startoftranscript"),) and start != _ENGLISH_ONLY_START
+    """The start token may be gone already, as in the tokenizer that `like` gives. Whisper's others have higher ids."""
+    start = _id(own, "startoftranscript") if own.conventions.prefix else None
+    return start is not None and start != _ENGLISH_ONLY_START and own.conventions.prefix[0] >= start
 
 
 def framed_in_languages(own: "Tokenization", ids: Ragged, rows: Array, block: "Block") -> Ragged:
