@@ -72,14 +72,12 @@ class Dialogues:
                 " tokenizer, or give one with chat_template= (--chat-template)"
             )
         renderings = self._samples(self._template, conversation)
-        if (opening := self._opening(conversation)) and opening == self.special_tokens.first_in(renderings[0].text):
-            raise BadRecordError(
-                f"the prompt starts with {quote(opening)}, so it has been through a chat template already; pass"
-                " chat_template=False (--chat-template none) with allow_special=True (--allow-special)"
-            )
+        if self.tokenization.allow_special:
+            self._refuse_templated(conversation, renderings[0].text)
         for turn, message in enumerate(conversation.messages):
             said = " ".join(map(str, message.values()))
             if not self.tokenization.allow_special and (token := self.special_tokens.first_in(said)):
+                self._refuse_templated(conversation, renderings[0].text)
                 raise BadRecordError(
                     f"message {turn} holds the special token {quote(token)}, which would pass for the"
                     " template's own; remove it, or pass allow_special=True (--allow-special)"
@@ -127,10 +125,13 @@ class Dialogues:
         closed = np.insert(values, ids.offsets[1:][gets_eos], self.tokenization.ending or 0)
         return Ragged(closed, ids.offsets + offsets_of(gets_eos))
 
-    def _opening(self, conversation: Conversation) -> str | None:
-        """The special token that the user's first turn starts with, if it does."""
-        token = self.special_tokens.first_in(start := conversation.question[:64])
-        return token if token and start.startswith(token) else None
+    def _refuse_templated(self, conversation: Conversation, text: str) -> None:
+        """Refuse a prompt that starts with the special token that the template itself starts with."""
+        if (opening := self.special_tokens.first_in(text)) and conversation.question.startswith(opening):
+            raise BadRecordError(
+                f"the prompt starts with {quote(opening)}, so it has been through a chat template already; pass"
+                " chat_template=False (--chat-template none) with allow_special=True (--allow-special)"
+            )
 
     def _uses(self, key: str, conversation: Conversation) -> bool:
         """Whether the text depends on that key in each turn that has it."""

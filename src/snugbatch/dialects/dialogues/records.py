@@ -117,7 +117,7 @@ def read_conversation(record: Record, turns: list[Message], prompt: Sequence[Mes
         if UNTRAINED in message:
             messages[number] = {key: value for key, value in message.items() if key != UNTRAINED}
             weightless.add(number)
-    if len(record.fields) == 1:
+    if not record.first("system", "system_prompt", "tools", "functions", "chat_template_kwargs"):
         return Conversation(messages, None, frozenset(weightless))
     if system := text_of(record, "system", "system_prompt"):
         if not messages or messages[0]["role"] != "system":
