@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from snugbatch.building import account, changes, folder, tasks
+from snugbatch.building import account, changes, folder, tasks, unread
 from snugbatch.building.like import refuse_other_ids
 from snugbatch.building.locks import LOCK, locked
 from snugbatch.building.options import BuildOptions
@@ -149,7 +149,7 @@ class _Build:
         if old is not None and is_guarded and old.fingerprint != manifest.fingerprint:
             raise self._needs_overwrite(())
         if self._schema.is_lenient:  # The old store is not kept, so today's rules apply.
-            account.settle_refused(self._found, 0, skip_bad=False)
+            unread.settle_refused(self._found, 0, skip_bad=False)
             if self._found.refusal:
                 raise DataError(f"Nothing was published: {self._found.refusal}.")
         links = [receipt.links_stamp for receipt in self._receipts if receipt.links_stamp]
@@ -223,7 +223,7 @@ class _Build:
         found.problems.sort(key=lambda problem: (order.get(problem.file, -1), problem.line or 0))
         learnt = {name: own.finish_build(found) for name, own in self._schema.fields.items()}
         if not self._schema.is_lenient:
-            account.settle_refused(found, sum(own.rows for own in self._shards), skip_bad=self._options.skip_bad)
+            unread.settle_refused(found, sum(own.rows for own in self._shards), skip_bad=self._options.skip_bad)
         notes = account.settle(found, [source for own in self._receipts for source in own.sources], self._options)
         found.problems[:] = renamed(found.problems, {path: name for name, path in self._paths.items()})
         values = {f"field {name}": own.asset for name, own in learnt.items()}

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from snugbatch.building.account import refuse_unread
+from snugbatch.building.unread import refuse_unread
 from snugbatch.core.arrays import narrowest
 from snugbatch.core.columns import Column, taken, to_arrow
 from snugbatch.core.findings import REPEATED, Findings

@@ -28,9 +28,9 @@ from snugbatch.core.checks import whole_number
 from snugbatch.core.columns import taken
 from snugbatch.core.digests import digest_bytes, digest_json
 from snugbatch.core.files import write_whole
+from snugbatch.core.functions import source_text
 from snugbatch.core.hashing import hash_columns
 from snugbatch.core.problems import DataError, Problems, count, quote, warn
-from snugbatch.core.source_text import source_text
 from snugbatch.core.types import Array, Batch
 from snugbatch.datasets.base import BaseDataset
 from snugbatch.datasets.epochs import epoch_sizes, groups_of
