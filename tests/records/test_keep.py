@@ -74,6 +74,7 @@ def test_pairs_from_any_records(form, tmp_path):
     assert [(data.decode(sample["target"]), sample["id"]) for sample in data] == [(p["target"], p["id"]) for p in PAIRS]
     batch = sb.Loader(data, sb.Padded(99))[0]
     assert batch["id"].tolist() == batch["indices"].tolist() == batch["features"][:, 0, 0].tolist()
+    data = sb.Pairs.build(PAIRS, None, tmp_path / "texts", keep=["id"])
     assert "id" not in sb.Loader(sb.Pairs(data.path, layout="transformers"), sb.Padded(99))[0]
 
 

@@ -127,7 +127,7 @@ def test_a_mask_gets_its_photos_crop_and_flip(tmp_path):
     (tmp_path / "masks").mkdir()
     photo = picture(12, 4).resize((96, 32))
     photo.save(folder / "a.png")
-    photo.resize((192, 32)).save(tmp_path / "masks/a.png")
+    photo.resize((192, 64)).save(tmp_path / "masks/a.png")
     row = {"file_name": "a.png", "text": "a", "mask": "../../masks/a.png", "weight": 2}
     as_jsonl(folder / "metadata.jsonl", [row])
 
