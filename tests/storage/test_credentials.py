@@ -71,7 +71,7 @@ def test_what_is_no_secret_stays(path):
     assert without_credentials(path) == path
 
 
-URL = "s3://QQ:ZZ/ZZ@bucket/a.wav?sig=QZ"
+URL = "memory://QQ:ZZ/ZZ@bucket/a.wav?sig=QZ"
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ URL = "s3://QQ:ZZ/ZZ@bucket/a.wav?sig=QZ"
         lambda _: sb.Tokens.from_bin(URL, dtype="uint16", eos=0),
         lambda _: sb.Tokens.from_megatron(URL),
         lambda _: sb.Tokens(Path(URL)),
-        lambda _: sb.Tokens(URL.replace("s3", "unknown")),
+        lambda _: sb.Tokens(URL.replace("memory", "unknown")),
         lambda _: sb.Tokenizer.load(URL),
         lambda _: sb.Tokenizer.train(URL, vocab_size=300),
     ],

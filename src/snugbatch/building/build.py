@@ -17,10 +17,12 @@ from snugbatch.building.locks import LOCK, locked
 from snugbatch.building.options import BuildOptions
 from snugbatch.building.schema import Check, Schema
 from snugbatch.building.shards import Receipt, ShardMaker, chunks_of, is_whole, links_now, refuse_changed
+from snugbatch.core.credentials import without_credentials
 from snugbatch.core.digests import digest_bytes, digest_json
 from snugbatch.core.files import local_path, stamp, write_whole
 from snugbatch.core.findings import Findings
-from snugbatch.core.problems import DataError, Problem, renamed
+from snugbatch.core.problems import DataError, Problem, renamed, warn
+from snugbatch.core.remote_files import RemoteFile, forget_blocks
 from snugbatch.core.types import StrPath
 from snugbatch.engines.progress import Progress
 from snugbatch.engines.tasks import run_tasks, worker_count
@@ -66,15 +68,18 @@ class BuildSummary:
 
 def build(out: StrPath, recipe: Recipe, options: BuildOptions) -> BuildSummary:
     """Make the store in `out` that of the recipe, with as little work as that takes."""
-    options.splits.refuse_if_unused()
     if options.like is not None:
         refuse_other_ids(options.like, {**recipe.fields, **recipe.kept})
     own = _Build(local_path(out), recipe, options)
+    if options.remote.failure is not None:
+        return own.open_unchecked(options.remote.failure)
+    options.splits.refuse_if_unused()
     # Looking comes before locking, so that ranks may all call `build`, even on a read-only folder.
     if not own.is_up_to_date():
         with locked(own.folder):
             if not own.is_up_to_date():  # The lock's last holder may have done it.
                 own.run()
+    forget_blocks()
     return own.summary
 
 
@@ -83,6 +88,8 @@ class _Build:
         self.folder, self.summary = out, BuildSummary()
         self._recipe, self._options, self._workers = recipe, options, worker_count(options.engine, options.jobs)
         self._paths = {file.name: file.location for file in recipe.inputs.files if file.location is not None}
+        self._remote = {name: path for name, path in self._paths.items() if isinstance(path, RemoteFile)}
+        self._local = [path for name, path in self._paths.items() if name not in self._remote]
         self._stamps = {name: stamp(path) for name, path in self._paths.items()}
         fields = {name: own.bound_to(name) for name, own in {**recipe.fields, **recipe.kept}.items()}
         self._root = self._root_for(fields.values())
@@ -101,7 +108,8 @@ class _Build:
         self._asked = Manifest(
             recipe.kind, _plain({**options.stored(), **recipe.options}), list(self._entries()), {}, 0, 0, {}, []
         )
-        self._digest = digest_json([self._asked.checksum, beside])
+        urls = [[without_credentials(host.url), options.split] for host in options.remote.hosts]
+        self._digest = digest_json([self._asked.checksum, beside, *urls])
         self._found = Findings()
         self._existing: dict[str, list[str]] = {}
         self._receipts: list[Receipt] = []
@@ -111,6 +119,8 @@ class _Build:
         """Tell by the files' stamps alone. With `overwrite`, only a store of an older format is left at that."""
         if len(self._paths) < len(self._recipe.inputs.files):  # Records from Python have no stamp.
             return False
+        if not all(file.version for file in self._remote.values()):
+            return False
         with suppress(DataError):
             store = Store(self.folder)
             if self._options.overwrite and (store.manifest.version == FORMAT_VERSION or find_damage(self.folder)):
@@ -119,6 +129,19 @@ class _Build:
         if self.summary.unchanged:
             self._leave(store)
         return self.summary.unchanged
+
+    def open_unchecked(self, failure: OSError) -> BuildSummary:
+        """With a host out of reach, accept the store that this call has made, if all else is unchanged."""
+        with suppress(DataError):
+            store = Store(self.folder)
+            was = {name: own for name, own in store.sources.stamps.items() if name != LINKS}
+            stamps = was | {name: own for name, own in self._stamps.items() if name not in self._remote}
+            self.summary.unchanged = changes.is_as_asked(store, self._asked, self._digest, self._root, stamps)
+        if not self.summary.unchanged:
+            raise failure
+        warn(f"{failure.filename}: {failure.strerror}; {self.folder} is opened as it is, and may be out of date")
+        self._leave(store)
+        return self.summary
 
     def run(self) -> None:
         old = folder.earlier_manifest(self.folder, overwrite=self._options.overwrite)
@@ -133,6 +156,8 @@ class _Build:
             self._refuse_changed_inputs()
             raise
         self._refuse_changed_inputs()
+        now = self._options.remote.stamps_now()
+        refuse_changed(file for file in self._remote.values() if now.get(file) != file.stamp)
         if old is not None and differing is not None:
             raise self._needs_overwrite(self._suspects(old, differing))
         self._found.problems += [*self._options.splits.warnings(), *self._recipe.warnings]
@@ -205,9 +230,7 @@ class _Build:
             tasks.tasks_of(sources, self._workers),
             engine=self._options.engine,
             jobs=self._workers,
-            paths=[lock, *map(Path, filter(None, [self._root, *self._paths.values()]))]
-            if self._options.engine == "ray"
-            else (),
+            paths=[lock, *map(Path, filter(None, [self._root, *self._local]))] if self._options.engine == "ray" else (),
             input_bytes=size,
             compiled=tasks.suits_threads(sources, self._schema, self._workers),
         )
@@ -290,7 +313,7 @@ class _Build:
         """The folder that stored paths start at, if there may be any."""
         root = self._recipe.inputs.root
         if root is None and any(own.takes_paths for own in fields):
-            root = os.path.commonpath({os.path.dirname(path) for path in self._paths.values()} or ["."])  # noqa: PTH120
+            root = os.path.commonpath({os.path.dirname(path) for path in self._local} or ["."])  # noqa: PTH120
         return None if root is None else str(Path(root).expanduser().absolute())
 
     def _refuse_changed_inputs(self) -> None:

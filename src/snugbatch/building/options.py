@@ -2,11 +2,12 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, wraps
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
 from snugbatch.core.problems import quote
+from snugbatch.core.remote_files import RemoteInputs
 from snugbatch.core.types import StrPath
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ class BuildOptions:
     rename: then, from the records' keys to ours. A dot goes into an object, or through a list.
     ignore: then, the keys to leave out as harmless.
     root: where the records' paths start; by default at the folder of each input.
+    storage_options: what fsspec needs for the inputs that are URLs, such as credentials.
     encoding: of text that is neither UTF-8 nor UTF-16.
     shard_bytes: about how much input goes into one shard.
     skip_bad: go on without the bad records.
@@ -42,6 +44,7 @@ class BuildOptions:
     rename: Mapping[str, str] | None = None
     ignore: Iterable[str] | None = None
     root: StrPath | None = None
+    storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
     encoding: str | None = None
     shard_bytes: int = 16 << 20
     skip_bad: bool = False
@@ -57,7 +60,12 @@ class BuildOptions:
 
         encoding, shard_bytes = checked_encoding(self.encoding), whole_number("shard_bytes", self.shard_bytes)
         own["keys"] = [*own.get("keys", ()), *self.edits.rename]
-        return Reading(encoding, shard_bytes, root=self.root, skip=out, edits=self.edits, splits=self.splits, **own)
+        own |= {"edits": self.edits, "splits": self.splits, "remote": self.remote}
+        return Reading(encoding, shard_bytes, root=self.root, skip=out, **own)
+
+    @cached_property
+    def remote(self) -> RemoteInputs:
+        return RemoteInputs(self.storage_options or {})
 
     @cached_property
     def splits(self) -> "SplitChoice":

@@ -82,8 +82,8 @@ class ShardMaker:
 
     def _place(self, file: InputFile) -> str | list[str]:
         """Its name and, if its records' paths start at its own folder, the way there from where stored paths start."""
-        if self.schema.paths_start_beside_input and file.location:
-            return [file.name, os.path.relpath(file.location, self.schema.root)]
+        if self.schema.paths_start_beside_input and file.path:
+            return [file.name, os.path.relpath(file.path, self.schema.root)]
         return file.name
 
 

@@ -4,7 +4,6 @@ import inspect
 import re
 from collections.abc import Iterator
 from inspect import Parameter
-from pathlib import Path
 from types import NoneType
 from typing import Annotated, Any, Literal, get_args, get_origin
 
@@ -75,7 +74,7 @@ def _annotation(name: str, option: Parameter, flag: Any, text: str) -> Any:
     """What Typer needs to know of an argument or a flag."""
     text = re.sub(r"^\w", lambda first: first[0].upper(), text).replace("`", "")
     if option.kind is not Parameter.KEYWORD_ONLY:
-        return Annotated[flag.type or Path, typer.Argument(metavar=flag.metavar, help=text, show_default=False)]
+        return Annotated[flag.type or str, typer.Argument(metavar=flag.metavar, help=text, show_default=False)]
     types = {*get_args(option.annotation), option.annotation}
     if flag.type is None and types & {bool} and types <= {bool, NoneType, bool | None}:
         spelt = _spelt(name) if option.default is False else f"{_spelt(name)}/{_spelt(f'no_{name}')}"

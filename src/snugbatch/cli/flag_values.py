@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from snugbatch import fields
+from snugbatch.core.credentials import is_url
 from snugbatch.core.problems import quote
 
 _WORDS = {"none": None, "true": True, "auto": True, "false": False}
@@ -70,6 +71,23 @@ def _json_object(flag: str, text: str) -> dict[str, Any]:
     raise ValueError(f"""{flag} must be a JSON object such as '{{"name": true}}', not {quote(text)}""")
 
 
+class _Url(str):
+    """Like a `Path`, it is never taken for a text."""
+
+    def __fspath__(self) -> str:
+        return str(self)
+
+
+def _input(text: str) -> Path | _Url:
+    return _Url(text) if is_url(text) else Path(text)
+
+
+def _storage_options(text: str) -> dict[str, Any]:
+    with suppress(ValueError):  # That message would quote the credentials.
+        return _json_object("", text)
+    raise ValueError("""--storage-options must be a JSON object such as '{"anon": true}'""")
+
+
 def _renames(given: list[str]) -> dict[str, str]:
     pairs = [text.partition("=") for texts in given for text in texts.split(",")]
     if not all(old and new for old, _, new in pairs):
@@ -91,7 +109,7 @@ _TYPES = "once for each field: text, audio, image, array or value, as in ids=tex
 
 #: By an option's name, or by a kind's and an option's.
 FLAGS: dict[str, list[Flag]] = {
-    "inputs": [Flag("INPUT", "files or folders.", type=list[Path])],
+    "inputs": [Flag("INPUT", "files, folders or URLs.", lambda given: list(map(_input, given)), list[str])],
     "keep": [
         Flag(
             "NAME[=TYPE]",
@@ -104,6 +122,7 @@ FLAGS: dict[str, list[Flag]] = {
     "rename": [Flag("THEIRS=OURS", parse=_renames, type=list[str])],
     "ignore": [Flag("KEY", parse=lambda given: ",".join(given).split(","), type=list[str])],
     "like": [Flag("STORE")],
+    "storage_options": [Flag("JSON", parse=_storage_options)],
     "root": [Flag("FOLDER")],
     "tokenizer": [Flag("FILE|NAME", _TOKENIZER)],
     "eos": [Flag("ID|TOKEN|auto|none", "what ends a record's text; 'auto' is the tokenizer's EOS.", _token)],
@@ -118,7 +137,7 @@ FLAGS: dict[str, list[Flag]] = {
         )
     ],
     "source": [Flag("SOURCE", "one text a line, or tables or records that hold both sides.")],
-    "target": [Flag("TARGET", type=Path | None)],
+    "target": [Flag("TARGET", type=str | None)],
     "source_tokenizer": _SIDE,
     "target_tokenizer": _SIDE,
     "source_vocab": _VOCAB,

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from snugbatch.core.problems import quote
+from snugbatch.core.remote_files import RemoteFile
 
 UNFINISHED_NAME = re.compile(r"\.snugbatch-[0-9a-f]{16}\.tmp")
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):/+")
@@ -87,6 +88,8 @@ def sync_folder(folder: Path) -> None:
 
 def stamp(path: str | Path) -> str:
     """Changes whenever the file does, even if its size and modification time are put back."""
+    if isinstance(path, RemoteFile):
+        return path.stamp  # From when it was listed.
     try:
         status = os.stat(path)  # noqa: PTH116
     except (OSError, ValueError):
@@ -96,6 +99,8 @@ def stamp(path: str | Path) -> str:
 
 def file_size(path: str | Path) -> int:
     """0 for a file that cannot be seen: whoever opens it will report that."""
+    if isinstance(path, RemoteFile):
+        return path.size
     try:
         return os.stat(path).st_size  # noqa: PTH116
     except (OSError, ValueError):

@@ -98,9 +98,9 @@ def _find_parallel(source: Any, target: Any, reading: Reading) -> Inputs:
             raise TypeError(f"{side} must be the path of a file, not {quote(path)}")
         if Path(path).expanduser().is_dir():
             raise IsADirectoryError(errno.EISDIR, f"is a folder; name the file of the {side}", os.fspath(path))
-        if len(matches := find_files([path], skip=None, media=False)) > 1:
+        if len(matches := find_files([path], remote=reading.remote)) > 1:
             raise ValueError(f"{side} must be one file, but {quote(path)} matches {len(matches):,}; Mix their stores")
-    files = find_files([source, target], skip=None, media=False)
+    files = find_files([source, target], remote=reading.remote)
     return Inputs(files, lambda: [ParallelFiles(files[0], files[-1], reading)])
 
 

@@ -55,7 +55,7 @@ def cut_by_images(inputs: Inputs, weigh: Callable[[int], float]) -> Inputs:
     """Have the files that only name their images cut by what those weigh. `weigh` is given an image's bytes."""
 
     def recut(source: Source) -> Source:
-        if source.file.location is None or is_packed(source.file.name):
+        if source.file.path is None or is_packed(source.file.name):
             return source
         return list_of_images(source.file, source.reading, partial(entries_of, source), weigh)
 

@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 from snugbatch.core import limits
 from snugbatch.core.digests import Hasher
 from snugbatch.core.problems import count
+from snugbatch.core.remote_files import RemoteFile
 from snugbatch.core.types import StrPath
 from snugbatch.inputs.arrow_rows import NO_ROWS, ArrowChunk, block_of_rows, cut_tables, sized_as_shares
 from snugbatch.inputs.blocks import Block
@@ -186,9 +187,15 @@ def _parquet_batches(path: StrPath, batch_rows: int) -> Iterator[pa.RecordBatch]
                 raise pa.ArrowInvalid(_WRONG_COUNT)
 
 
+def _open_arrow(path: StrPath) -> pa.NativeFile:
+    return pa.PythonFile(open_input(path), "r") if isinstance(path, RemoteFile) else pa.memory_map(str(path))
+
+
 def _arrow_batches(path: StrPath) -> Iterator[pa.RecordBatch]:
-    with _damage_reported("Arrow"), pa.memory_map(str(path)) as mapped:
-        if mapped.read_at(6, 0) == b"ARROW1":
+    with _damage_reported("Arrow"), _open_arrow(path) as mapped:
+        is_file_format = mapped.read(6) == b"ARROW1"
+        mapped.seek(0)
+        if is_file_format:
             reader = pa.ipc.open_file(mapped)
             batches = map(reader.get_batch, range(reader.num_record_batches))
         else:

@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any, BinaryIO
 
 from snugbatch.core.credentials import without_credentials
+from snugbatch.core.remote_files import RemoteFile, RemoteReader
 from snugbatch.core.types import StrPath
 
 SUFFIXES = frozenset({".gz", ".gzip", ".zst", ".zstd", ".xz", ".bz2"})
@@ -32,7 +33,9 @@ class UnreadableError(Exception):
 
 
 def open_input(path: StrPath) -> BinaryIO:
-    """Open a file of records. Only an Arrow file is opened otherwise, since it is mapped into memory."""
+    """Open a file of records. Only a local Arrow file is opened otherwise, since it is mapped into memory."""
+    if isinstance(path, RemoteFile):
+        return io.BufferedReader(RemoteReader(path))
     try:
         return open(path, "rb")
     except OSError as error:

@@ -184,13 +184,13 @@ class TableSource(Source):
         return _TableChunk(self.file, size, columns, np.array(lines, np.int64) - before, shifted, lines_before=before)
 
     @property
-    def _path(self) -> Path:
-        assert self.file.path is not None
-        return self.file.path
+    def _path(self) -> str:
+        assert self.file.location is not None
+        return self.file.location
 
     @property
     def _is_named_csv(self) -> bool:
-        return ".csv" in map(str.lower, self._path.suffixes)
+        return ".csv" in map(str.lower, Path(self._path).suffixes)
 
     def _lines(self, name: str, problems: Problems) -> Iterator[Line]:
         stretches = read_stretches(self._path, name, problems, encoding=self.reading.encoding)
@@ -198,7 +198,7 @@ class TableSource(Source):
 
     def _find_header(self) -> _Header:
         problems = Problems()
-        filled = (line for line in self._lines(str(self._path), problems) if line[1].strip(" \t\r,;|"))
+        filled = (line for line in self._lines(self._path, problems) if line[1].strip(" \t\r,;|"))
         lines = [(number, text[:_CHARACTERS_JUDGED]) for number, text in islice(filled, _LINES_JUDGED)]
         usual = "," if self._is_named_csv else "\t"
         delimiters = self.reading.delimiter or dict.fromkeys([usual, *_DELIMITERS])
@@ -256,7 +256,7 @@ class TableSource(Source):
             f"{bad_rows:,} of the first {rows:,} rows of {self._path} fail like this, so it is not the table that it"
             " seems to be, and skipping bad rows would not help. Save it again with a program that quotes its cells."
         )
-        return DataError(summary, [replace(problem, file=str(self._path)) for problem in problems])
+        return DataError(summary, [replace(problem, file=self._path) for problem in problems])
 
     def _warn(self, line: int, message: str) -> None:
         self.found.problems.warning(self.file.name, line, message)

@@ -12,19 +12,21 @@ from functools import cached_property, lru_cache
 from pathlib import Path, PurePath
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
-from snugbatch.core.credentials import without_credentials
+from snugbatch.core.credentials import is_url, without_credentials
 from snugbatch.core.findings import LEFT_OUT, Findings
 from snugbatch.core.problems import DataError, quote
+from snugbatch.core.remote_files import RemoteFile, RemoteInputs
 from snugbatch.core.types import StrPath
-from snugbatch.inputs.folders import MAY_BE_DATA, sort_folder
+from snugbatch.inputs.folders import MAY_BE_DATA, is_hidden, sort_folder, sort_paths
 from snugbatch.inputs.splits import ALL, SplitChoice
 
 _NUMBER_RANGE = re.compile(r"\{(\d{1,18})\.\.(\d{1,18})\}")
+_NO_DATA = "this folder has no JSON Lines, text, CSV, TSV, Parquet or tar file; check the path, or name the files"
 
 
 @dataclass(unsafe_hash=True, init=False)
 class InputFile:
-    """`location` is an absolute path, or None for records from Python. Problems and stores call the file `name`."""
+    """Problems and stores call it `name`. `location` is an absolute path, a `RemoteFile`, or None for Python's."""
 
     location: str | None
     name: str
@@ -37,7 +39,8 @@ class InputFile:
 
     @cached_property
     def path(self) -> Path | None:
-        return None if self.location is None else Path(self.location)
+        """Only a local file has one."""
+        return None if self.location is None or isinstance(self.location, RemoteFile) else Path(self.location)
 
 
 def find_files(
@@ -46,6 +49,7 @@ def find_files(
     skip: StrPath | None = None,
     media: bool = False,
     splits: SplitChoice | None = None,
+    remote: RemoteInputs | None = None,
     found: Findings | None = None,
 ) -> list[InputFile]:
     """The files named, in the order given, with each folder's or pattern's files in sorted order, and none twice.
@@ -60,6 +64,11 @@ def find_files(
     files: dict[str, tuple[str, str]] = {}
     passed_over: dict[str, tuple[str, str]] = {}
     for path, written in given:
+        if is_url(path):
+            at_url, reasons = _files_at(path, remote or RemoteInputs(), media, splits)
+            _add_remote(at_url, path, files)
+            passed_over |= {f"{path}/{relative}": (relative, reason) for relative, reason in reasons.items()}
+            continue
         root = os.path.abspath(path)  # Unlike `realpath`, this leaves a link its own name.
         if os.path.isfile(root):
             files.setdefault(root, (root, os.path.basename(root)))
@@ -112,8 +121,8 @@ def _in_order(inputs: Iterable[StrPath]) -> list[StrPath]:
 
 def _matches(written: StrPath) -> list[str]:
     """The path itself if it exists; else what it matches as a pattern; else each path of a range like `{00..12}`."""
-    text = os.path.expanduser(written)
-    if os.path.exists(text):
+    text = str(os.path.expanduser(written))
+    if os.path.exists(text) or (is_url(text) and not _NUMBER_RANGE.search(text)):
         return [text]
     if text and os.path.exists(respelled := locate("", text)):
         return [os.fspath(respelled)]
@@ -133,8 +142,30 @@ def _files_in(
     elif (sorted_out := sort_folder(folder, skip=skip, media=media, splits=splits))[0]:
         return sorted_out
     else:
-        fault = "this folder has no JSON Lines, text, CSV, TSV, Parquet or tar file; check the path, or name the files"
+        fault = _NO_DATA
     raise DataError.at(Path(written), None, fault)
+
+
+def _files_at(
+    url: str, remote: RemoteInputs, media: bool, splits: SplitChoice | None
+) -> tuple[dict[RemoteFile, str], dict[str, str]]:
+    """A URL's data with their names, and what it passes over with the reasons. A folder is judged by names alone."""
+    listed, is_folder = remote.files_at(url)
+    if not is_folder:
+        return {file: file.rpartition("/")[2] for file in listed.values()}, {}
+    folder, visible = without_credentials(url), [path for path in listed if not any(map(is_hidden, path.split("/")))]
+    data, reasons = sort_paths(folder, visible, media=media, splits=splits)
+    if not data:
+        raise DataError.at(folder, None, _NO_DATA)
+    return {listed[path]: path for path in data}, reasons
+
+
+def _add_remote(named: dict[RemoteFile, str], url: str, files: dict[str, tuple[str, str]]) -> None:
+    known = {file: file.path for file in files if isinstance(file, RemoteFile)}
+    for file, name in named.items():
+        if known.get(file, file.path) != file.path:
+            raise DataError.at(file, None, "two inputs differ only in their queries; download them")
+        files.setdefault(file, (file if name == file.rpartition("/")[2] else without_credentials(url), name))
 
 
 def _note_passed_over(files: list[tuple[str, str]], found: Findings) -> None:

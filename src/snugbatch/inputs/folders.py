@@ -75,17 +75,25 @@ def relative_paths(folder: StrPath, *, skip: StrPath | None = None, hidden: list
 def sort_folder(
     folder: str, *, skip: StrPath | None = None, media: bool = False, splits: SplitChoice | None = None
 ) -> tuple[list[str], dict[str, str]]:
+    """As `sort_paths`, for all that is in a local folder. `skip` is a folder to leave out."""
+    hidden: list[str] = []
+    paths = relative_paths(folder, skip=skip, hidden=hidden)
+    if splits is None:
+        _refuse_saved_splits(folder, paths)
+    data, reasons = sort_paths(folder, paths, media=media, splits=splits)
+    return data, reasons | dict.fromkeys(hidden, _HIDDEN)
+
+
+def sort_paths(
+    folder: str, paths: list[str], *, media: bool, splits: SplitChoice | None
+) -> tuple[list[str], dict[str, str]]:
     """The relative paths of a folder's data, and those of its other files, each with the reason.
 
     The data are the files with a data extension; failing those, all text files; or else the tars. With `media`, tars
-    come before text files, and before the indexes that img2dataset writes beside them. `skip` is a folder to leave out.
-    `splits` then chooses among the data, and keeps its own account.
+    come before text files, and before the indexes that img2dataset writes beside them. `splits` then chooses among the
+    data, and keeps its own account.
     """
-    top, hidden = os.path.join(folder, ""), list[str]()
-    paths = relative_paths(folder, skip=skip, hidden=hidden)
-    if splits is None:
-        _refuse_saved_splits(top, paths)
-    sorts = _sorts(top, paths) | dict.fromkeys(hidden, _HIDDEN)
+    sorts = _sorts(top := os.path.join(folder, ""), paths)
     data, texts, tars = ([path for path, own in sorts.items() if own == sort] for sort in (_DATA, _TEXT, _TAR))
     stem = partial(_TAR_OR_ITS_INDEX.sub, "")
     if any(_is_internlm_shard(top + path) for path in data if ".bin" in path.lower()):

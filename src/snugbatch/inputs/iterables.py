@@ -12,10 +12,11 @@ from typing import Any
 
 import pyarrow as pa
 
+from snugbatch.core.credentials import is_url, without_credentials
 from snugbatch.core.problems import quote, warn
 from snugbatch.core.types import StrPath
 from snugbatch.inputs.arrow_values import Mender, record_mender, without_inner_nulls
-from snugbatch.inputs.compression import SUFFIXES
+from snugbatch.inputs.compression import SUFFIXES, plain_suffix
 from snugbatch.inputs.formats import DATA_SUFFIXES, TAR_SUFFIXES
 from snugbatch.inputs.records import list_keys
 
@@ -134,6 +135,9 @@ def _are_paths(items: list[Any]) -> bool:
 def _is_like_a_path(text: str) -> bool:
     if len(text) > _LONGEST_PATH or "\n" in text or "\0" in text or not text.strip("/"):
         return False
+    if is_url(text) and " " not in text:  # The address of a web page is a text, and must not be fetched.
+        shown = without_credentials(text)
+        return not text.startswith("http") or "*" in shown or plain_suffix(shown) in DATA_SUFFIXES | TAR_SUFFIXES
     folder = text.rpartition("/")[0]
     if os.path.lexists(text) or (folder.strip("/") and os.path.lexists(folder)):
         return True

@@ -51,7 +51,7 @@ class Links(dict[str, Link]):
     def follow(self, written: str, named_in: InputFile) -> Link:
         if is_url(written.strip()):
             raise ValueError(f"{quote(written)} is a URL, and a build fetches nothing; download it, and give its path")
-        start = os.path.dirname(named_in.location) if self._beside_input and named_in.location else self._top
+        start = os.path.dirname(named_in.path) if self._beside_input and named_in.path else self._top
         if not os.path.lexists(path := os.path.normpath(os.path.join(start, written))):
             path = os.path.normpath(locate(start, written.strip()))
         if path.startswith(self._top) or os.path.isabs(written):

@@ -40,7 +40,14 @@ def find_inputs(given: Any, reading: Reading) -> Inputs:
         return Inputs([_RECORDS], lambda: [_open_records(records, given, reading)], reading.root)
     passed_over = Findings()
     try:
-        files = find_files(paths, skip=reading.skip, media=reading.media, splits=reading.splits, found=passed_over)
+        files = find_files(
+            paths,
+            skip=reading.skip,
+            media=reading.media,
+            splits=reading.splits,
+            remote=reading.remote,
+            found=passed_over,
+        )
     except FileNotFoundError as error:
         if not isinstance(given, str) and error.filename in paths:
             error.strerror = f"{error.strerror} (if this is a text and not a path, give it as {{'text': ...}})"

@@ -71,9 +71,9 @@ class _Feed:
     """Holds a shard's worth of a file's next lines, until it runs out. A line that cannot be read is left empty."""
 
     def __init__(self, file: InputFile, reading: Reading) -> None:
-        assert file.path is not None
+        assert file.location is not None
         self.name, self.problems, self.held, self.lines = file.name, Problems(), bytearray(), 0
-        self._stretches = read_stretches(file.path, file.name, self.problems, encoding=reading.encoding)
+        self._stretches = read_stretches(file.location, file.name, self.problems, encoding=reading.encoding)
         self._enough = reading.shard_bytes
         self._fill()
 

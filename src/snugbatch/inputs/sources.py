@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from snugbatch.core.files import file_size
 from snugbatch.core.findings import Findings
+from snugbatch.core.remote_files import RemoteInputs
 from snugbatch.core.types import Document, StrPath
 from snugbatch.inputs.blocks import Block
 from snugbatch.inputs.edits import Edits
@@ -31,6 +32,7 @@ class Reading:
     skip: StrPath | None = None
     #: Chooses among a folder's files. Without it, all are read.
     splits: SplitChoice | None = field(default=None, compare=False, repr=False)
+    remote: RemoteInputs | None = field(default=None, compare=False, repr=False)
     #: Whether pictures or sound are wanted. A folder's tars then come first, and Pillow images are kept.
     media: bool = False
     #: The keys that will be looked for, by which a table's header is told from a title above it.
