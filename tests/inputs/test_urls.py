@@ -219,6 +219,9 @@ def test_without_its_host_a_store_opens_only_for_the_call_that_made_it(tmp_path,
     for other, options in ((url, {"eos": True}), (url, {"split": "test"}), (f"{server.url}/b.jsonl", {})):
         with pytest.raises(OSError, match="cannot list it"):
             build(other, tmp_path, **options)
+    server.fault = lambda _: 404
+    with pytest.raises(FileNotFoundError, match=r"a\.jsonl"):
+        build(url, tmp_path)
 
 
 def test_what_cannot_be_read_rightly_is_refused(tmp_path, server):

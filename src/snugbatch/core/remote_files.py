@@ -171,4 +171,6 @@ def forget_blocks() -> None:
 def _real_cause(error: FileNotFoundError) -> BaseException:
     """For the web, fsspec reports any failure as a missing file."""
     status = getattr(cause := error.__cause__, "status", None)
-    return PermissionError(f"the server answers {status}") if status in (401, 403) else cause or error
+    if status in (401, 403):
+        return PermissionError(f"the server answers {status}")
+    return error if cause is None or status == 404 else cause
