@@ -31,6 +31,26 @@ def labelled_texts() -> Path:
     return path
 
 
+def annotated_pairs() -> Path:
+    """Each has a query, its translation as a passage, another text with its language as a label, and tagged words."""
+    path, chance, records = _scratch_folder() / "train.jsonl", random.Random(0), []
+    for english, german in zip(_phrases(ENGLISH), _phrases(GERMAN), strict=True):
+        label, other = chance.choice([("English", english), ("German", german)])
+        record = {"query": " ".join(english), "passage": " ".join(german), "other": " ".join(other), "label": label}
+        records.append(
+            {**record, "words": english, "tags": ["odd" if word in ENGLISH[::2] else "even" for word in english]}
+        )
+    path.write_text("".join(json.dumps(record) + "\n" for record in records), "utf-8")
+    return path
+
+
+def word_tokenizer():
+    from transformers import BertTokenizer
+
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *ENGLISH, *GERMAN]
+    return BertTokenizer({token: number for number, token in enumerate(tokens)}, do_lower_case=False)
+
+
 def preferences() -> Path:
     path = _scratch_folder() / "pairs.jsonl"
     answers = zip(_phrases(ENGLISH), _phrases(GERMAN), strict=True)

@@ -12,7 +12,7 @@ from tests.integrations.examples import EXAMPLES, assert_learns
 
 # test_two_ranks.py runs torchrun_loop.py, so that one launch serves both. tests/streaming runs pretraining.py.
 ON_ONE_PROCESS = sorted(
-    {path.stem for path in EXAMPLES.glob("*.py")} - {"toy_data", "torchrun_loop", "jax_loop", "pretraining"}
+    {path.stem for path in EXAMPLES.glob("*.py")} - {"toy_data", "torchrun_loop", "jax_loop", "pretraining", "encoders"}
 )
 
 
@@ -33,6 +33,13 @@ def run(monkeypatch, tmp_path, capsys):
 @pytest.mark.parametrize("name", ON_ONE_PROCESS)
 def test_on_one_process(run, name):
     assert_learns(run(name))
+
+
+def test_each_encoder_learns_and_goes_on_where_it_stopped(run):
+    lines = run("encoders").splitlines()
+    assert [line.split()[1] for line in lines] == ["0", "1", "2"] * 3
+    for start in (0, 3, 6):
+        assert_learns("\n".join(lines[start : start + 3]))
 
 
 def test_jax_compiles_its_step_once():

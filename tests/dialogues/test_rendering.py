@@ -113,9 +113,7 @@ def test_lost_arguments_are_an_error(build):
     ("template", "record", "lost"),
     [
         ("qwen2_5", {"messages": [Q, A | {"reasoning_content": "Hm"}]}, "reasoning"),
-        ("phi3", {"messages": [{"role": "developer", "content": "Be brief."}, Q, A]}, "developer turn"),
         ("llama3_1", {"messages": [Q, assistant("Wait.", tool_calls=[WEATHER]), SNOW, A]}, "text beside a call"),
-        ("smollm2", {"messages": [Q, A], "tools": TOOLS}, "tools"),
         ("gemma4", {"messages": [Q, assistant("<|channel>thought\nHm<channel|>Very.")]}, "part of an answer"),
     ],
 )
@@ -126,12 +124,22 @@ def test_whatever_else_is_lost_is_one_warning_with_its_count(build, template, re
     assert lost in warning.message and "3 times" in warning.message
 
 
-@pytest.mark.parametrize(("system", "is_lost"), [("/no_think", False), ("thinking off", False), ("Be brief.", True)])
-def test_a_template_may_test_the_system_prompt(build, system, is_lost):
+def test_a_lost_context_is_an_error(build):
+    with pytest.raises(sb.DataError, match="drops the developer turn 'Be brief"):
+        build([{"messages": [{"role": "developer", "content": "Be brief."}, Q, A]}], "phi3")
+    with pytest.raises(sb.DataError, match=r"drops the tools 'findweather'.*ignore=\['tools'\]"):
+        build(records := [{"messages": [Q, A], "tools": TOOLS}], "smollm2")
+    assert trained(build(records, "smollm2", ignore=["tools"])) == ["Very.<|im_end|>"]
+
+
+@pytest.mark.parametrize("system", ["/no_think", "thinking off"])
+def test_a_template_may_test_the_system_prompt(build, system):
     switch = "{{ 'thinking off' if messages[0].content in ['/no_think', 'thinking off', 'Be brief.'] }}"
     turns = "{% for m in messages[1:] %}[{{ m.role }}]{{ m.content }}</s>{% endfor %}"
     data = build([{"system": system, "messages": [Q, A]}], None, chat_template=switch + turns)
-    assert (trained(data), len(data.problems)) == (["Very.</s>"], is_lost)
+    assert (trained(data), data.problems) == (["Very.</s>"], [])
+    with pytest.raises(sb.DataError, match="drops the system turn"):
+        build([{"system": "Be brief.", "messages": [Q, A]}], None, chat_template=switch + turns)
 
 
 def test_no_loss_falls_on_an_id_that_follows_a_result(build):
@@ -140,7 +148,7 @@ def test_no_loss_falls_on_an_id_that_follows_a_result(build):
         "{% elif m.role == 'user' %}[{{ m.content }}]{% else %}"
         "{{ m.tool_calls | tojson if m.tool_calls else m.content }}</s>{% endif %}{% endfor %}"
     )
-    assert trained(build([DIALOGUES["call"]], None, chat_template=template))[1] == "Très froid.</s>"
+    assert trained(build([DIALOGUES["call"]], None, chat_template=template, ignore=["tools"]))[1] == "Très froid.</s>"
 
 
 def test_empty_answers_are_counted(build):

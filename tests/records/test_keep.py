@@ -44,8 +44,7 @@ def test_labels_for_a_classifier(tmp_path):
 
     with pytest.raises(ValueError, match="each sample needs a row of its own"):
         sb.plan(data, sb.Packed(99))
-    with pytest.raises(ValueError, match="labels must be numbers, but 'id' holds 'r0'"):
-        sb.Tokens(path, labels="id")
+    assert "r0" in sb.Tokens(path, labels="id").classes
     with pytest.raises(ValueError, match=r"build the store with keep=\['class'\]"):
         sb.Tokens(path, labels="class")
 

@@ -68,6 +68,14 @@ def test_text_ends_in_one_eos_unless_told_otherwise(tmp_path):
     assert len(sb.Records.build([{"labels": "x"}], tmp_path / "records", fields=fields)[0]["labels"]) == 1
 
 
+def test_text_that_is_marked_up_is_refused_and_then_gets_no_second_bos(tmp_path):
+    reference = AutoTokenizer.from_pretrained(tokenizer_folder("FacebookAI/roberta-base"))
+    with pytest.raises(sb.DataError, match=r"most texts spell a special token, first '<s>'.*allow_special=True"):
+        sb.Tokens.build(["<s>Hello"] * 10 + ["Hello"], tmp_path, tokenizer=reference)
+    data = sb.Tokens.build(["<s>Hello", "Hello"], tmp_path, tokenizer=reference, allow_special=True)
+    assert ids_of(data) == [reference("Hello").input_ids] * 2
+
+
 def test_a_file_that_our_encoder_refuses_is_run_by_hugging_faces_without_its_truncation(tmp_path):
     reference = tokenizers.Tokenizer(tokenizers.models.WordPiece(unk_token="[UNK]"))
     reference.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()

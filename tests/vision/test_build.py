@@ -181,3 +181,16 @@ def test_workers_build_the_same_store(build, folder):
     assert build(folder / "train.jsonl", jobs=2, **options).fingerprint == (
         build(folder / "train.jsonl", jobs=1, **options).fingerprint
     )
+
+
+def test_each_sample_of_a_dialogue_that_reasons_has_the_images_so_far(build):
+    template = (
+        "{% for m in messages %}{{ m.role }}:{{ m.reasoning if loop.last }}{{ m.content }}</s>{% endfor %}"
+        "{{ 'assistant:' if add_generation_prompt }}"
+    )
+    turns = []
+    for question in ("Hi", "<image>And this?", "<image>"):
+        turns += [{"role": "user", "content": question}, {"role": "assistant", "content": "Yes", "reasoning": "Hm"}]
+    data = build([{"messages": turns, "images": ["wide.png", "tiny.png"]}], chat_template=template)
+    assert [len(sample["images"]) for sample in data] == [0, 1, 2]
+    assert data.overlap(data.select([0])).tolist() == [0, 1, 2]

@@ -169,3 +169,18 @@ def test_no_vision_tower_is_given_the_bounds_of_the_text(family, store):
         model(family, "watched")(**sb.Loader(store(family), sb.Packed(512), tensors="torch")[0])
     assert seen
     assert not any(seen)
+
+
+@pytest.mark.parametrize("family", FAMILIES + OTHERS)
+def test_a_batch_of_prompts_generates_as_each_does_alone(family, build, store):
+    def generated(data):
+        [batch] = sb.Loader(data, sb.Padded(batch_size=len(data), sort=False), shuffle=False, tensors="torch")
+        options = {"max_new_tokens": 1, "do_sample": False, "output_logits": True, "return_dict_in_generate": True}
+        return net.generate(**batch, **options).logits[0]
+
+    data, net = build(RECORDS[:3], family, prompts=True), model(family).eval()
+    assert [sample["reference"] for sample in data] == ["Noise.", "Four.", "Yes!"]
+    for prompt, whole in zip(data, store(family), strict=False):
+        assert prompt["tokens"][:-1].tolist() == whole["tokens"][: len(prompt["tokens"]) - 1].tolist()
+    alone = torch.cat([generated(data.select([index])) for index in range(3)])
+    torch.testing.assert_close(generated(data), alone, atol=1e-4, rtol=0)

@@ -59,8 +59,8 @@ def _arguments(field: StoredField) -> dict[str, Any]:
 
         options |= {**scale, "scale": LineScale(**scale)}
     if "encoder" in field.info:
-        eos = options.get("eos")
-        options |= {"tokenizer": stored_tokenizer(field.asset(), field.info), "eos": False if eos is None else eos}
+        eos = False if options.get("eos") is None and options.get("default_eos") is None else options["eos"]
+        options |= {"tokenizer": stored_tokenizer(field.asset(), field.info), "eos": eos}
     if "processor" in options:
         from snugbatch.vision.processors import StoredProcessor, stored_family
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from snugbatch.chat.contents import MESSAGE_KEYS, Conversation
 from snugbatch.chat.template import DEFAULT_DATE, ChatTemplate, Rendering
-from snugbatch.chat.traces import ANSWER, BESIDE_CALL, REASONING, TOOLS
+from snugbatch.chat.traces import ANSWER, BESIDE_CALL, REASONING, TOOLS, WRITTEN
 from snugbatch.core.findings import DOUBTED, GUESSED, LOST
 from snugbatch.core.problems import BadRecordError, quote
 from snugbatch.core.ragged import Ragged, offsets_of
@@ -33,6 +33,7 @@ _NO_STOP_IN_TEMPLATE = (
 )
 _EMPTY_ANSWER = "{n empty answer} would teach the model to say nothing; fill them in or remove them"
 _KEEP_IT = "{n time}, first {first}; give a template that keeps it (--chat-template)"
+_ANY_ANSWER = {"role": "assistant", "content": "Answer"}
 _OWN_VARIABLES = {"messages", "tools", "add_generation_prompt"}
 _LOST_NAMES = {ANSWER: "part of an answer", REASONING: REASONING, BESIDE_CALL: BESIDE_CALL, TOOLS: TOOLS}
 
@@ -98,6 +99,12 @@ class Dialogues:
     def _note_losses(self, rendering: Rendering, block: Block, row: int) -> None:
         for trace in rendering.lost:
             name = _LOST_NAMES.get(trace.kind, f"{trace.kind} turn")
+            if trace.kind not in WRITTEN and trace.end < 0:
+                fix = "pass ignore=['tools'] (--ignore tools)" if trace.kind == TOOLS else "change it with convert="
+                raise BadRecordError(
+                    f"the chat template drops the {name} {quote(trace.text)}, on which the answer may rest; give a"
+                    f" template that keeps it (--chat-template), or {fix}"
+                )
             block.tally(LOST, name, row)
             block.doubt([row], f"the chat template drops text ({name}) {_KEEP_IT}", quote(trace.text))
         if rendering.empty_answers:
@@ -171,6 +178,13 @@ class Dialogues:
 
 def _whole(template: ChatTemplate, conversation: Conversation) -> list[Rendering]:
     return [template.render(conversation)]
+
+
+def as_prompt(template: ChatTemplate, conversation: Conversation) -> list[Rendering]:
+    """The dialogue up to the generation prompt. It is first rendered with an answer, to find what would be lost."""
+    answered = template.render(replace(conversation, messages=[*conversation.messages, _ANY_ANSWER]))
+    lost = [trace for trace in answered.lost if trace.kind != REASONING]
+    return [replace(answered, text=template.prompt(conversation), spans=[], lost=lost, stops=True, empty_answers=0)]
 
 
 def _source(given: str | os.PathLike[str] | bool) -> str | None:

@@ -142,6 +142,7 @@ FLAGS: dict[str, list[Flag]] = {
     "target_tokenizer": _SIDE,
     "source_vocab": _VOCAB,
     "target_vocab": _VOCAB,
+    "tokens field": [Flag("KEY[,KEY]", parse=lambda text: text.split(",") if "," in text else text)],
     "pairs fields": [Flag("SOURCE,TARGET[,KEY]", parse=lambda text: text.split(","))],
     "records fields": [Flag("NAME=TYPE[,OPTION=VALUE]", _TYPES, partial(_fields, "--field"), list[str], "field")],
     "annotations_or_lmdb": [Flag("ANNOTATIONS|FOLDER")],

@@ -2,10 +2,10 @@
 
 import datetime
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,6 +20,7 @@ from snugbatch.core.types import Array, Batch, Document, StrPath
 from snugbatch.datasets.base import BaseDataset, Cost, truncation_cost
 from snugbatch.datasets.stored import StoredDataset
 from snugbatch.fields import rows
+from snugbatch.fields.classes import classes_in, lent_classes, unknown_class
 from snugbatch.fields.ids import IdsReader, first_with_id_from
 from snugbatch.fields.masking import Masking
 from snugbatch.fields.prefixes import lack_of_prefixes, read_prefixes
@@ -35,6 +36,7 @@ from snugbatch.tokenizing.marks import IGNORED, unmarked
 
 if TYPE_CHECKING:
     from snugbatch.fields.illustrated_reader import ImageIdsReader
+    from snugbatch.inputs.blocks import Block
 
 
 class Tokens(StoredDataset):
@@ -77,6 +79,16 @@ class Tokens(StoredDataset):
         self.layout = one_of("layout", layout, (None, "internlm"))
         if self._has_images and (layout or masking is not None or fixed_shapes):
             raise ValueError("layout, masking and fixed_shapes are for text alone, not for images; leave them out")
+        self._prompts = bool(self._store.manifest.options.get("prompts"))
+        self._has_tags = "tags" in self._store.manifest.options
+        if (self._prompts or self._has_tags) and (
+            layout or labels or masking is not None or "attention_mask" in self.extras
+        ):
+            raise ValueError(
+                "tags and prompts have batches of their own; drop layout, labels, masking and attention_mask"
+            )
+        #: The names of labels or tags that are strings, in the order of their numbers; or else `None`.
+        self.classes = classes_in(self._store, labels or "tokens")
         self._labels = None if labels is None else self._checked_labels(labels)
         if masking is not None and (labels or layout or "attention_mask" in self.extras):
             raise ValueError("masking makes its own labels and looks both ways; drop labels, layout and attention_mask")
@@ -93,7 +105,9 @@ class Tokens(StoredDataset):
         tokenizer: Any = None,
         processor: Any = None,
         quick: bool = False,
-        field: str | None = None,
+        field: str | Sequence[str] | None = None,
+        tags: str | None = None,
+        prompts: bool = False,
         group: int = 1,
         eos: int | str | bool | None = None,
         dtype: Any = None,
@@ -115,7 +129,9 @@ class Tokens(StoredDataset):
             tokenizer: `"bytes"`, a `Tokenizer`, a path, or a Hugging Face tokenizer or model name.
             processor: in its place, for dialogues with images: a Hugging Face processor, or a model's folder or name.
             quick: read only the images' headers, so that a damaged one is not found until it is loaded.
-            field: the field to read, if it is none of the usual ones.
+            field: the field to read, if it is none of the usual ones; or two, for a pair of texts.
+            tags: the field with a tag for each word, where `field` (by default "tokens") is a list of words.
+            prompts: store what the model is given for `generate`, and keep a final answer as the "reference".
             group: join this many records into each sample, within one file.
             eos: a token to add after each record: `True` for the tokenizer's EOS, an id, a token's text, or `False`
                 for none. By default text gets the EOS, if the tokenizer names one and adds no ending itself.
@@ -127,55 +143,73 @@ class Tokens(StoredDataset):
             allow_special: let special tokens in the text become those tokens.
             add_special_tokens: keep what a Hugging Face tokenizer puts around any text, such as Llama's BOS.
         """
-        from snugbatch.chat.dialogues import Dialogues
+        from snugbatch.chat.dialogues import Dialogues, as_prompt
         from snugbatch.chat.reasoning import with_all_reasoning
         from snugbatch.dialects import bare_ids, internlm
+        from snugbatch.dialects.encoders import read_together
+        from snugbatch.dialects.prompts import REFERENCE, PromptDialect
         from snugbatch.dialects.token_records import TABLE_KEYS
-        from snugbatch.dialects.tokens import TokenDialect, checked_field, warn_of_no_target
+        from snugbatch.dialects.tokens import TokenDialect, checked_field
         from snugbatch.fields.chat_text import ChatText
+        from snugbatch.fields.sentence_pair import SentencePair
+        from snugbatch.fields.string import String
+        from snugbatch.fields.tagged_words import TaggedWords
         from snugbatch.inputs.opening import find_inputs
         from snugbatch.tokenizing.tokenization import Tokenization
 
         bare_ids.refuse_as_inputs(inputs)
-        shared, field, group = BuildOptions(**options), checked_field(field), whole_number("group", group)
+        shared, group, has_images = BuildOptions(**options), whole_number("group", group), processor is not None
+        together = _keys_together(field, tags)
+        single = None if together else checked_field(cast(str | None, field))
+        if together and (prompts or has_images):
+            raise ValueError("prompts and processor are for dialogues; with two fields or tags, leave them out")
+        if group > 1 and (together or prompts or has_images):
+            raise ValueError("group cannot join pairs of texts, tags, prompts or dialogues with images; leave it out")
         kept = chosen_fields("keep", shared.keep, taken=["tokens", "loss_mask", "input_ids", *rows.EXTRAS])
         if kept and group > 1:
             raise ValueError("group joins several records into one sample, so it cannot keep their fields; drop one")
+        classes = lent_classes(shared.like, kept)
         resolve = partial(
             Tokenization.resolve,
-            eos=eos,
+            eos=False if prompts else eos,
             add_special_tokens=add_special_tokens,
             allow_special=allow_special,
-            closes=True,
+            closes=not together,
         )
         chat: dict[str, Any] = {"chat_template": chat_template, "template_options": template_options, "date": date}
-        chat["samples"] = with_all_reasoning
-        if processor is not None:
+        chat["samples"] = as_prompt if prompts else with_all_reasoning
+        if has_images:
             from snugbatch.fields.illustrated import IllustratedText
             from snugbatch.vision.dialogues import ImageDialogues
 
-            if tokenizer is not None or group > 1:
-                raise ValueError(
-                    "processor brings its own tokenizer, and joins no records; leave out tokenizer and group"
-                )
+            if tokenizer is not None:
+                raise ValueError("processor brings its own tokenizer; leave out tokenizer")
             dialogues: Dialogues = ImageDialogues(processor, resolve, quick=bool(quick), **chat)
             text: ChatText = IllustratedText(dialogues, dtype=dtype)
         elif quick:
             raise ValueError("quick is for dialogues with images; pass processor= (--processor), or leave it out")
+        elif tags is not None:
+            known = shared.like and classes_in(shared.like, "tokens")
+            text = TaggedWords(dialogues := Dialogues(resolve(tokenizer), **chat), dtype=dtype, classes=known)
         else:
-            text = ChatText(dialogues := Dialogues(resolve(tokenizer), **chat), dtype=dtype)
-        encoder, has_images = dialogues.tokenization.encoder, processor is not None
-        keys, media = [field] if field else TABLE_KEYS, has_images or bool(kept)
+            form = SentencePair if together else ChatText
+            text = form(dialogues := Dialogues(resolve(tokenizer), **chat), dtype=dtype)
+        reading = PromptDialect if prompts else TokenDialect
+        dialect = reading(single, dialogues.tokenization.encoder, dialogues.has_template, has_images)
+
+        keys, media = together or ([single] if single else TABLE_KEYS), has_images or bool(kept)
         found = find_inputs(inputs, shared.reading(out, document=document, group=group, keys=keys, media=media))
+        own = {"tags": tags, "prompts": bool(prompts), "classes": classes}
         return cls._build(
             out,
             shared,
             inputs=found,
-            dialect=TokenDialect(field, encoder, dialogues.has_template, has_images),
+            dialect=partial(read_together, together) if together else dialect,
             fields={"tokens": text},
-            kept=kept,
-            options={"document": document, "group": group, "field": field},
-            check=warn_of_no_target if group == 1 else None,
+            kept=kept | {REFERENCE: String()} if prompts else kept,
+            options={"document": document, "group": group, "field": field if together else single}
+            | {name: value for name, value in own.items() if value},
+            check=partial(_check, classes, group == 1 and not prompts),
             warnings=internlm.wrong_metas(file.location for file in found.files if file.location),
         )
 
@@ -232,6 +266,8 @@ class Tokens(StoredDataset):
         """Write these samples in another tool's format. Each file appears whole or not at all."""
         if self._has_images:
             raise ValueError("dialogues with images cannot be exported, since no format would keep their images")
+        if self._form != "Text":
+            raise ValueError("tags, prompts and pairs of texts cannot be exported, since no format would keep them")
         super().export(out, format=format, overwrite=overwrite)
 
     def summary(self) -> dict[str, Any]:
@@ -250,6 +286,16 @@ class Tokens(StoredDataset):
     def _has_images(self) -> bool:
         return "processor" in self._store.fields[0].options
 
+    @property
+    def _form(self) -> str:
+        """What the parts of a mix must agree on. Text may be mixed with dialogues that have images."""
+        own = self._store.fields[0].type.rpartition(".")[2] if self._store.fields else "Text"
+        return "prompts" if self._prompts else own.removeprefix("Illustrated")
+
+    @cached_property
+    def _class_numbers(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self.classes or ())}
+
     @cached_property
     def _readers(self) -> dict[str, FieldReader]:
         return {name: reader for name, reader in self._fields.items() if name in ("tokens", *self.extras, self._labels)}
@@ -258,11 +304,13 @@ class Tokens(StoredDataset):
         if name not in self._kept or self.layout is not None:
             fix = "leave layout out" if name in self._kept else f"build the store with keep=[{quote(name)}]"
             raise ValueError(f"labels={quote(name)} needs that kept field, and the default layout; {fix}")
-        if len(self) and np.asarray(first := self._kept[name].value(0)).dtype.kind not in "biuf":
-            raise ValueError(
-                f"labels must be numbers, but {quote(name)} holds {quote(first)}; number the classes from 0"
-            )
         reader = self._kept[name]
+        if self.classes is not None:
+            for index, label in enumerate(self.column(name)):
+                if label not in self._class_numbers:
+                    raise DataError.at(*self._place(index), unknown_class(name, label, self.classes))
+        elif len(self) and np.asarray(first := reader.value(0)).dtype.kind not in "biuf":
+            raise ValueError(f"labels must be numbers or strings, but {quote(name)} holds {quote(first)}")
         if isinstance(reader, IdsReader) and len(
             wrong := np.flatnonzero(reader.stored_sizes != self._ids.stored_sizes)
         ):
@@ -275,6 +323,8 @@ class Tokens(StoredDataset):
         own: dict[str, Any] = {"tokens": unmarked(values)} | (
             {"loss_mask": values >= 0} if self._ids.info["masked"] else {}
         )
+        if self._has_tags:
+            own["labels"] = self._fields["tokens"].tags(index)
         if (images := _images_of(self)) is not None:
             own["images"] = [images.picture(index, number) for number in range(len(images.images(index)))]
         return own | super()._sample(index)
@@ -308,14 +358,19 @@ class Tokens(StoredDataset):
         return megatron.export(ids, self.sizes(), self.max_id, out, overwrite=overwrite)
 
     def _traits(self) -> dict[str, object]:
-        own = {"layout": self.layout, "extras": self.extras, "labels": self._labels}
+        own: dict[str, object] = {"layout": self.layout, "extras": self.extras, "labels": self._labels}
+        own |= {"form": self._form, "classes": self.classes and tuple(self.classes)}
         return {**own, "masking": self._masking, "fixed_shapes": self._fixed_shapes, **super()._traits()}
 
     def _fit(self, data: BaseDataset, strategy: Strategy) -> Strategy:
         if strategy.resizes:
             raise ValueError("AspectBuckets is for images; tokens need Packed (--pack) or Padded (--budget)")
-        if strategy.packs and self._labels is not None:
-            raise ValueError("with labels=, each sample needs a row of its own; use Padded (--budget or --batch-size)")
+        if strategy.packs and (self._labels is not None or self._has_tags):
+            raise ValueError("with labels, each sample needs a row of its own; use Padded (--budget or --batch-size)")
+        if self._prompts and not (strategy.pads and strategy.overlong in ("error", "skip")):
+            raise ValueError(
+                "a prompt needs its end, and a row of its own; use Padded, with overlong='skip' if need be"
+            )
         return super()._fit(data, strategy)
 
     def _sharing_obstacle(self) -> str | None:
@@ -335,9 +390,12 @@ class Tokens(StoredDataset):
         has_both = self._labels is not None and batch.filler.any() and not batch.filler.all()
         if has_both and _class_labels(data, batch, str(self._labels)).dtype.kind == "f":
             batch = batch.take(~batch.filler)  # No number tells a regression to pass over a filler.
-        if (images := _images_of(data)) is not None:
-            return images.collate(data._readers["tokens"], batch, partial(self._collate_text, data))
-        return self._collate_text(data, batch)
+        collate_text = partial(self._collate_text, data)
+        if (images := _images_of(data)) is None:
+            collated = collate_text(batch)
+        else:
+            collated = images.collate(data._readers["tokens"], batch, collate_text, blank=not self._prompts)
+        return rows.for_generation(collated, batch, [*self._kept, "pixel_values"]) if self._prompts else collated
 
     def _collate_text(self, data: BaseDataset, batch: BatchPlan) -> Batch:
         ids = data._readers["tokens"]
@@ -351,6 +409,7 @@ class Tokens(StoredDataset):
             collated = rows.for_transformers(batch, laid_out, ids)
             if self._fixed_shapes:
                 collated |= rows.fixed_shapes(batch, collated)
+            cast(IdsReader, ids.lead).complete(collated, ids, batch)
             if self._masking is not None:
                 collated |= self._masking.inputs_and_labels(batch, pieces, self.pad_id)
                 del collated["num_items_in_batch"]
@@ -376,9 +435,28 @@ class Tokens(StoredDataset):
         return costs
 
 
+def _keys_together(field: Any, tags: Any) -> list[str]:
+    """The two keys of a pair of texts, or of words and their tags; none if a sample is read from one."""
+    if tags is None and not isinstance(field, list | tuple):
+        return []
+    keys = list(field) if tags is None else [field or "tokens", tags]
+    if len(keys) != 2 or not all(isinstance(key, str) for key in keys):
+        raise TypeError(f"field must be one name, or two without tags, and tags one name; not {quote(keys)}")
+    return keys
+
+
+def _check(classes: Mapping[str, list[str]], needs_targets: bool, block: "Block", encoded: Mapping[str, Any]) -> None:
+    from snugbatch.dialects.encoders import refuse_unknown_labels
+    from snugbatch.dialects.tokens import warn_of_no_target
+
+    refuse_unknown_labels(classes, block, encoded)
+    if needs_targets:
+        warn_of_no_target(block, encoded)
+
+
 def _images_of(data: BaseDataset) -> "ImageIdsReader | None":
     lead: Any = data._readers["tokens"].lead
-    return None if type(lead) is IdsReader else lead  # The other class is slow to import.
+    return lead if "processor" in lead.traits() else None  # Its class is slow to import.
 
 
 def _class_labels(data: BaseDataset, batch: BatchPlan, name: str) -> Array:
@@ -389,7 +467,8 @@ def _class_labels(data: BaseDataset, batch: BatchPlan, name: str) -> Array:
         own = batch.lengths.ravel() - data._readers["tokens"].per_entry(IdsReader.closing_lengths, batch)
         labels[(labels < 0) | ~length_mask(own, batch.shape[0])] = IGNORED
     else:
-        labels = np.asarray(data._padded(batch, [name])[name])
+        values, numbers = data._padded(batch, [name])[name], cast(Tokens, data._lead)._class_numbers
+        labels = np.asarray([numbers[value] for value in values] if numbers else values)
     labels = labels.astype(np.float32 if labels.dtype.kind == "f" else np.int64)
     if labels.dtype.kind == "i":
         labels[batch.filler] = IGNORED

@@ -54,7 +54,7 @@ class TokenDialect:
         return {"tokens": contents}
 
     def _read(self, record: Record) -> Content:
-        content = read_record(record, self.field, has_template=self.has_template)
+        content = self._content(record)
         if isinstance(content, MarkedIds) and self.encoder and not self.field:
             _refuse_foreign_ids(record, content, self.encoder)
         if self.has_processor:
@@ -62,6 +62,9 @@ class TokenDialect:
         if HAS_IMAGE_PARTS in record.notes:
             raise BadRecordError("this dialogue has an image; pass processor= (--processor) in place of the tokenizer")
         return content
+
+    def _content(self, record: Record) -> Content:
+        return read_record(record, self.field, has_template=self.has_template)
 
     def _whole_column(self, block: Block) -> Values | None:
         """Texts or marked ids without a Python object each, if `read_record` would give the same for every record."""

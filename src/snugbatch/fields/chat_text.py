@@ -11,7 +11,7 @@ from snugbatch.chat.contents import Completion, Conversation
 from snugbatch.chat.dialogues import NO_STOP, Dialogues
 from snugbatch.chat.template import Rendering
 from snugbatch.core import utf8
-from snugbatch.core.findings import Findings
+from snugbatch.core.findings import DOUBTED, Findings
 from snugbatch.core.garbage import collector_paused
 from snugbatch.core.hashing import hash_columns
 from snugbatch.core.problems import BadRecordError, quote
@@ -26,6 +26,7 @@ from snugbatch.tokenizing.tokenization import NEEDS_TOKENIZER
 
 # Finding each token's place in its text takes some hundred bytes of memory a token.
 _CHARACTERS_AT_A_TIME = 1 << 19
+_FEWEST_MARKED_UP = 10
 _SPELT = (
     "the text spells a special token in {n record}, first {first}, which is encoded as ordinary letters; if it is meant"
     " as the token, pass allow_special=True (--allow-special)"
@@ -71,6 +72,12 @@ class ChatText(Text):
 
     def finish_build(self, found: Findings) -> Learnt:
         info, asset = super().finish_build(found)
+        spelt = found.tallies.get(DOUBTED, {}).get(_SPELT)
+        if spelt and spelt.count >= max(_FEWEST_MARKED_UP, found.counts(".texts")[self._name] / 2):
+            found.refusal = (
+                f"most texts spell a special token, first {spelt.example}, so it is markup, and would be trained on as"
+                " letters; pass allow_special=True (--allow-special), or remove it with convert= (--convert)"
+            )
         has_text = found.largest.get(f"{self._name} text")
         return Learnt({**info, "default_eos": self._tokenization.default_eos if has_text else None}, asset)
 
@@ -124,11 +131,8 @@ class ChatText(Text):
 
     def _completions(self, completions: Sequence[Completion], rows: Array, block: Block) -> Ragged:
         """Without a chat template. The prompt is encoded on its own, as it will be when the model is used."""
-        own, bos = self._tokenization, ""
-        if own.allow_special and own.encoder:  # A prompt that has been through a template has the BOS already.
-            bos = own.encoder.decode(np.array(own.conventions.prefix, np.int64))
-        pairs = ((each.prompt.removeprefix(bos), each.completion) for each in completions)
-        texts = utf8.from_strings(text for pair in pairs for text in pair)
+        own = self._tokenization
+        texts = utf8.from_strings(text for each in completions for text in (each.prompt, each.completion))
         ids, _ = self._encode_texts(texts, rows.repeat(2), block)
         special = self._dialogues.special_tokens
         is_open = np.array([not (own.allow_special and special.first_in(each.completion)) for each in completions])
@@ -143,6 +147,8 @@ class ChatText(Text):
         if not self._tokenization.allow_special:
             places, token = self._dialogues.special_tokens.spans_with_one(*utf8.as_spans(texts))
             block.doubt(np.unique(rows[places]), _SPELT, quote(token))
+            if len(rows):
+                block.tally(".texts", self._name, rows[0], 1 + int(np.count_nonzero(np.diff(rows))))
         return super()._encode_texts(texts, rows, block)
 
     def _check_lengths(self, ids: Ragged, rows: Array, block: Block) -> None:

@@ -110,6 +110,9 @@ class IdsReader(FieldReader):
             ids[(ids < 0) | batch.filler[:, None]] = IGNORED
         return {self.name: ids if is_labels else unmarked(ids), f"{self.name}_lengths": values.lengths}
 
+    def complete(self, collated: Batch, ids: FieldReader, batch: BatchPlan) -> None:
+        """Add what the field has for each token beside its id. `ids` is this reader, or that of a mix which has it."""
+
     def each(self, indices: ArrayLike) -> Iterator[Array]:
         """The marked ids of whole samples."""
         return chain.from_iterable(self.runs(indices))

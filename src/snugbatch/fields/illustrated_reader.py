@@ -84,11 +84,13 @@ class ImageIdsReader(IdsReader):
                 pieces[entry][lost[0].start :] = ~self.pad_id
         return pieces
 
-    def collate(self, ids: FieldReader, batch: BatchPlan, collate_text: Callable[[BatchPlan], Batch]) -> Batch:
+    def collate(
+        self, ids: FieldReader, batch: BatchPlan, collate_text: Callable[[BatchPlan], Batch], *, blank: bool
+    ) -> Batch:
         """`ids` is this reader, or that of a mix which has it.
 
-        A batch without an image gets a blank one in its padding. Otherwise its rank would not run the vision tower,
-        and the others would wait for it for ever.
+        With `blank`, a batch without an image gets a blank one in its padding. Otherwise its rank would not run the
+        vision tower, and in training the others would wait for it for ever.
         """
         shown = ids.per_entry(_shown, batch)
         if any(each.images for each in shown):
@@ -97,6 +99,8 @@ class ImageIdsReader(IdsReader):
                 shown = [Shown([image for entry in row for image in shown[entry].images]) for row in by_row]
             self.family.add_images(collated := collate_text(batch), shown)
             return collated
+        if not blank:
+            return collate_text(batch)
         batch = _with_room(batch, needed := self.family.blank_length)
         if _passes_budget(batch) and self._stored.store not in _WARNED_OF_BLANKS:
             _WARNED_OF_BLANKS.add(self._stored.store)

@@ -19,6 +19,7 @@ _NAME = re.compile(r"[^\W\d]\w*")
 #: The module of each of our types, which is imported only for a store that has it.
 _MODULES = {name: name.lower() for name in (*own_fields.__all__, "Preference", "String")}
 _MODULES |= {"Field": "base", "IllustratedText": "illustrated"}
+_MODULES |= {"SentencePair": "sentence_pair", "TaggedWords": "tagged_words"}
 
 
 class _NotImported(Field):

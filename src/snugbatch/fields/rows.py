@@ -90,6 +90,17 @@ def for_transformers(batch: BatchPlan, rows: Rows, ids: FieldReader) -> Batch:
     return collated
 
 
+def for_generation(collated: Batch, batch: BatchPlan, apart: Collection[str]) -> Batch:
+    """A padded batch with its padding on the left, and nothing for a loss. The keys `apart` stay as they are."""
+    height, width = collated["input_ids"].shape
+    cells = np.arange(height)[:, None], (np.arange(width) + batch.lengths.reshape(-1, 1)) % width
+    return {
+        key: value[cells] if key not in apart and np.shape(value)[:2] == (height, width) else value
+        for key, value in collated.items()
+        if key not in ("labels", "num_items_in_batch")
+    }
+
+
 def packing_keys(rows: Rows) -> Batch:
     """The keys that tell a model which tokens of a packed row belong together."""
     # With a cache, transformers lets the documents of a row attend to each other.

@@ -34,7 +34,7 @@ _THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
 _BOOLEANS = {"true": True, "false": False}
 _MAY_START_A_NUMBER = np.isin(np.arange(256), list(b" -.0123456789tTfF"))
 _LONGEST_NUMBER = 32
-_CLASS_NAME = re.compile(r"(?i)(?<![a-z])(labels?|class(es)?)(?![a-z])")
+CLASS_NAME = re.compile(r"(?i)(?<![a-z])(labels?|class(es)?)(?![a-z])")
 #: Each holds those before it.
 _TYPES = ("bool", "int64", "float64", "str")
 _BOOL, _INT, _FLOAT, _STR = range(4)
@@ -147,9 +147,7 @@ class Value(Field):
                 block.tally(f".{self._name} types", name, rows[0], len(rows), example)
                 if block.content.untyped and kind != _STR:
                     block.tally(f".{self._name} types", "cells", rows[0], len(rows))
-        if _CLASS_NAME.search(f"{self._name} {self.key}") and len(
-            rows := np.flatnonzero(block.sound & (numeric == -1))
-        ):
+        if CLASS_NAME.search(f"{self._name} {self.key}") and len(rows := np.flatnonzero(block.sound & (numeric == -1))):
             block.tally(".unlabelled", self._name, rows[0], len(rows))
 
 

@@ -18,6 +18,7 @@ from snugbatch.tokenizing import pieces
 from snugbatch.tokenizing.alphabet import Alphabet, Normalization, normalized
 from snugbatch.tokenizing.encoders import BytesEncoder, Encoder
 from snugbatch.tokenizing.framing import framed
+from snugbatch.tokenizing.marks import unmarked
 from snugbatch.tokenizing.tokenizers import Conventions, open_tokenizer
 from snugbatch.tokenizing.vocabulary import Vocabulary, WordEncoder, count_tokens
 
@@ -64,6 +65,7 @@ class Tokenization:
         """As JSON, all that decides the ids."""
         conventions, encoder = asdict(self.conventions), self.encoder and self.encoder.digest
         tool_template = conventions.pop("tool_template")
+        del conventions["between"], conventions["second_type"]  # Only a pair of texts depends on these.
         plain = ("eos", "default_eos", "allow_special", "normalize", "prefix", "segmented", "keeps_text")
         return {
             "tokenizer": encoder and digest_json([encoder, conventions]),
@@ -126,11 +128,15 @@ class Tokenization:
         return _first_given(self.conventions.pad_id, self.conventions.eos_id, self.eos) or 0
 
     def frame_texts(self, ids: Ragged, is_open: Array | bool = True) -> Ragged:
-        """A text that spells its own ending, or of which `is_open` says so, does without the default EOS."""
-        if self.default_eos is None or not (self.allow_special and len(ids.values)):
-            return framed(ids, self.conventions.prefix, self.suffix)
-        is_open = is_open & (ids.values[ids.offsets[1:] - 1] != self.default_eos)
-        return framed(framed(ids, self.conventions.prefix, ()), (), self.suffix, np.asarray(is_open))
+        """A text that spells its BOS gets no other. One that spells its end, or is not open, gets no default EOS."""
+        prefix = self.conventions.prefix
+        if not (self.allow_special and len(ids.values)):
+            return framed(ids, prefix, self.suffix)
+        first, last = (unmarked(ids.values.take(ends, mode="clip")) for ends in (ids.offsets[:-1], ids.offsets[1:] - 1))
+        needs_end = (is_open & (last != self.default_eos)) | (self.default_eos is None)
+        return framed(
+            framed(ids, prefix, (), ~np.isin(first, prefix[:1]) | (len(prefix) > 1)), (), self.suffix, needs_end
+        )
 
     def frame_ids(self, ids: Ragged) -> Ragged:
         """Ids that come ready have the tokenizer's own special tokens already."""

@@ -36,6 +36,9 @@ class Conventions:
     named_tokens: Mapping[str, str] = field(default_factory=dict)
     #: The chat template for records with tools, where that is another one.
     tool_template: str | None = None
+    #: What parts a pair of texts, if it takes pairs, and the token type from there on, if its model has types.
+    between: tuple[int, ...] = ()
+    second_type: int = 0
 
 
 class StoredTokenizer(NamedTuple):
@@ -124,6 +127,8 @@ def _from_transformers(tokenizer: Any, as_target: bool) -> tuple[Encoder, Conven
         conventions = _around(tokenizer.encode("a", add_special_tokens=False), tokenizer.encode("a"))
     if as_target and getattr(tokenizer, "tgt_lang", "") is not None:  # Without one, it is set to its side's language.
         encoder, conventions = _for_targets(tokenizer, encoder, conventions)
+    if "token_type_ids" not in getattr(tokenizer, "model_input_names", ()):  # As in DistilBERT.
+        conventions = replace(conventions, second_type=0)
     settings = {**tokenizer.special_tokens_map, "chat_template": getattr(tokenizer, "chat_template", None)}
     return encoder, _configured(encoder, conventions, settings)
 
@@ -165,7 +170,9 @@ def _from_tokenizers(
         backend.model.dropout = None
     bare = backend.encode("a", add_special_tokens=False)
     framed = bare if backend.post_processor is None else backend.post_processor.process(bare)
-    conventions = _around(bare.ids, framed.ids, framed.special_tokens_mask)
+    conventions = _for_pairs(
+        _around(bare.ids, framed.ids, framed.special_tokens_mask), bare.ids, backend.encode("a", "a")
+    )
     backend.post_processor = None
     definition = backend.to_str()
     try:
@@ -175,7 +182,7 @@ def _from_tokenizers(
         _say_slower(error.problems[0].message)
         return HuggingFaceEncoder(json.dumps(json.loads(definition), ensure_ascii=False)), conventions
     encoder, roles = _own(own)
-    return encoder, replace(roles, prefix=conventions.prefix, suffix=conventions.suffix)
+    return encoder, replace(conventions, eos_id=roles.eos_id, pad_id=roles.pad_id, named_tokens=roles.named_tokens)
 
 
 def _say_slower(cause: str) -> None:
@@ -187,6 +194,16 @@ def _around(bare: list[int], framed: list[int], is_added: list[int] | None = Non
     places = (i for i in range(len(framed)) if framed[i : i + len(bare)] == bare and not (is_added and is_added[i]))
     start = next(places, len(framed))
     return Conventions(prefix=tuple(framed[:start]), suffix=tuple(framed[start + len(bare) :]))
+
+
+def _for_pairs(conventions: Conventions, bare: list[int], pair: Any) -> Conventions:
+    """`pair` is the encoding of a text with itself. Only BERT's form is known, with any tokens between the two."""
+    head, tail = [*conventions.prefix, *bare], [*bare, *conventions.suffix]
+    between, second_type = pair.ids[len(head) : len(pair.ids) - len(tail)], max(pair.type_ids, default=0)
+    types = [0] * len(head + between) + [second_type] * len(tail)
+    if (pair.ids, pair.type_ids) != (head + between + tail, types):
+        return conventions
+    return replace(conventions, between=tuple(between), second_type=second_type)
 
 
 def _configured(encoder: Encoder, conventions: Conventions, settings: Mapping[str, Any]) -> Conventions:
