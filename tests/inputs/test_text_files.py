@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from snugbatch.core.problems import DataError
-from snugbatch.inputs.spans import as_array, find_records, invalid_utf8, is_utf8
+from snugbatch.inputs.spans import as_array, find_records, is_utf8
 from tests.inputs import twins
 from tests.inputs.support import open_sources, read, save
 
@@ -61,13 +61,6 @@ def test_a_large_plain_file_gives_chunks_that_workers_read_for_themselves(tmp_pa
     assert len(reading.chunks) > 4
     assert not open_sources(path)[0].sequential
     assert max(len(pickle.dumps(chunk)) for chunk in reading.chunks) < 1000
-
-
-def test_all_sequences_of_edge_bytes_are_judged_as_python_does():
-    sequences = np.array(np.meshgrid(*[EDGE_BYTES] * 4), np.uint8).reshape(4, -1).T[::5].copy()
-    starts = np.arange(len(sequences)) * 4
-    found = invalid_utf8(as_array(sequences.tobytes()), starts, starts + 4)
-    assert (~found).tolist() == [twins.is_utf8(sequence.tobytes()) for sequence in sequences]
 
 
 @given(st.text(min_size=100, max_size=300), st.integers(0, 400), st.lists(st.sampled_from(EDGE_BYTES), max_size=2))

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 from numba import types
 
+from snugbatch.core.columns import as_strings
 from snugbatch.core.jit import kernel, subroutine
 from snugbatch.core.ragged import Ragged, offsets_of
 from snugbatch.core.types import Array
@@ -56,15 +57,13 @@ def find_records(data: Array, unit: Unit, *, skip_marks: bool = False) -> Record
         room = found
 
 
-def invalid_utf8(data: Array, starts: Array, ends: Array) -> Array:
-    """Whether each span breaks the rules of UTF-8."""
-    invalid = np.empty(len(starts), np.bool_)
-    _check_utf8(data, starts, ends, invalid)
-    return invalid
-
-
 def is_utf8(data: Array) -> bool:
-    return not invalid_utf8(data, np.array([0]), np.array([len(data)]))[0]
+    """Asks Arrow, which makes no copy and releases the GIL."""
+    try:
+        as_strings(Ragged.from_lengths(data, [len(data)])).validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True
 
 
 def gathered(data: Array, starts: Array, ends: Array, *, as_lines: bool = False) -> Ragged:
@@ -171,22 +170,3 @@ def _find_values(data: Array, starts: Array, ends: Array, lines: Array) -> tuple
         if found <= len(starts):
             ends[found - 1] = at
     return found, line_count
-
-
-@kernel
-def _check_utf8(data: Array, starts: Array, ends: Array, invalid: Array) -> None:
-    """Each byte is judged by the three before it alone, without a branch, so the compiler can take dozens at once."""
-    for i in range(len(starts)):
-        span = data[starts[i] : ends[i]]
-        bad = False
-        back1 = back2 = back3 = np.uint8(0)
-        for at in range(len(span)):
-            byte = span[at]
-            must_continue = (back1 >= 0xC0) | (back2 >= 0xE0) | (back3 >= 0xF0)
-            bad |= must_continue != ((byte >= 0x80) & (byte < 0xC0))
-            bad |= (
-                (byte == 0xC0) | (byte == 0xC1) | ((back1 == 0xE0) & (byte < 0xA0)) | ((back1 == 0xF0) & (byte < 0x90))
-            )
-            bad |= ((back1 == 0xED) & (byte >= 0xA0)) | ((back1 == 0xF4) & (byte >= 0x90)) | (byte >= 0xF5)
-            back1, back2, back3 = byte, back1, back2
-        invalid[i] = bad | (back1 >= 0xC0) | (back2 >= 0xE0) | (back3 >= 0xF0)

@@ -20,7 +20,7 @@ from snugbatch.inputs.files import InputFile
 from snugbatch.inputs.formats import Format, text_format
 from snugbatch.inputs.json_records import JsonRecords
 from snugbatch.inputs.sources import Chunk, Reading, Source
-from snugbatch.inputs.spans import RecordBounds, Unit, as_array, find_records, gathered, invalid_utf8, is_utf8
+from snugbatch.inputs.spans import RecordBounds, Unit, as_array, find_records, gathered, is_utf8
 from snugbatch.inputs.text import checked_encoding, endless, refuse_other_encoding, too_long
 
 # How far from the end of a window a record's start is looked for, before the whole window is read.
@@ -64,13 +64,12 @@ def sound_records(
     starts, ends, lines, line_count = bounds = syntax.find_records(data)
     faults: dict[int, tuple[int, str]] = {}
     if not is_utf8(data):
-        invalid = np.flatnonzero(invalid_utf8(data, starts, ends)).tolist()
-        refuse_other_encoding(file.location or "", syntax.encoding, len(invalid), len(starts))
-        for row in invalid:
+        for row, (start, end) in enumerate(zip(starts.tolist(), ends.tolist(), strict=True)):
             try:
-                text[starts[row] : ends[row]].decode()
+                text[start:end].decode()
             except UnicodeDecodeError as error:
                 faults[row] = error.object.count(b"\n", 0, error.start), undecodable(error, syntax.encoding)
+                refuse_other_encoding(file.location or "", syntax.encoding, len(faults), len(starts))
     if len(text) > limits.MAX_RECORD_BYTES:
         for row in np.flatnonzero(ends - starts > limits.MAX_RECORD_BYTES).tolist():
             faults[row] = 0, too_long(*_TOO_LONG[syntax.unit])
