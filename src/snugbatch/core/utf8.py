@@ -10,13 +10,10 @@ from snugbatch.core.types import Array
 
 _BLANKS = [chr(code).encode() for code in range(0x3001) if chr(code).isspace()]
 _RARE_BLANKS = [blank for blank in _BLANKS if not blank.isspace()]
-_MAY_START_A_BLANK = np.isin(np.arange(256), [blank[0] for blank in _BLANKS])
 
 
 def from_strings(texts: Iterable[str]) -> Ragged:
-    encoded = list(map(str.encode, texts))
-    lengths = np.fromiter(map(len, encoded), np.int64, len(encoded))
-    return Ragged.from_lengths(np.frombuffer(b"".join(encoded), np.uint8), lengths)
+    return columns.to_ragged(columns.to_arrow(list(texts)))
 
 
 def as_strings(texts: Ragged) -> list[str]:
@@ -30,14 +27,6 @@ def as_spans(texts: Ragged) -> tuple[Array, Array, Array]:
 
 def text_at(texts: Ragged, row: int) -> str:
     return texts[row].tobytes().decode()
-
-
-def are_blank(texts: Ragged) -> Array:
-    blank: Array = texts.lengths == 0
-    filled = np.flatnonzero(~blank)
-    doubtful = filled[_MAY_START_A_BLANK[texts.values[texts.offsets[filled]]]]
-    blank[doubtful] = list(map(str.isspace, as_strings(texts.take(doubtful))))
-    return blank
 
 
 def with_plain_blanks(texts: Ragged) -> Ragged:

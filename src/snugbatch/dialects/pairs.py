@@ -13,10 +13,9 @@ import numpy as np
 import pyarrow as pa
 
 from snugbatch.core.checks import one_of
-from snugbatch.core.columns import to_arrow, to_ragged
+from snugbatch.core.columns import to_arrow, to_numpy, to_ragged
 from snugbatch.core.findings import GUESSED
 from snugbatch.core.problems import BadRecordError, DataError, encodable, quote
-from snugbatch.core.utf8 import are_blank
 from snugbatch.dialects.sides import Naming
 from snugbatch.dialects.sltunet import key_of_index, split_index
 from snugbatch.inputs.blocks import Block, Dialect, Values
@@ -194,7 +193,9 @@ class PairDialect:
 
 def _drop_blanks(block: Block, *texts: pa.Array) -> None:
     """Pass over the pairs that are blank on both sides. A blank on one side is an error."""
-    blank = np.array([are_blank(to_ragged(side)) for side in texts])
+    import pyarrow.compute as pc  # Slow to import, and only a build needs it.
+
+    blank = np.array([to_numpy(pc.utf8_is_space(side)) | (to_ragged(side).lengths == 0) for side in texts])
     block.drop(blank[0] & blank[1])
     for row in np.flatnonzero(block.present & blank.any(axis=0)).tolist():
         side = int(blank[1, row])
