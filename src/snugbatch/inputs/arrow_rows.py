@@ -28,6 +28,8 @@ class Columns(Content):
     """A table that is known to be sound."""
 
     rows: pa.Table
+    untyped: bool = False
+    delimiter: str = ""
 
     def table(self) -> pa.Table | None:
         return self.rows

@@ -23,7 +23,8 @@ from snugbatch.core.digests import digest_bytes, digest_json
 from snugbatch.core.findings import Findings
 from snugbatch.core.problems import DataError, Problem, Problems, count, quote
 from snugbatch.core.types import Array
-from snugbatch.inputs.blocks import Block, Content
+from snugbatch.inputs.arrow_rows import Columns
+from snugbatch.inputs.blocks import Block
 from snugbatch.inputs.records import folded, list_keys
 from snugbatch.inputs.sources import Chunk, Source
 from snugbatch.inputs.text import read_stretches
@@ -178,8 +179,8 @@ class TableSource(Source):
     def _chunk(
         self, size: int, keys: list[str], cells: list[str], lines: list[int], problems: list[Problem], before: int
     ) -> Chunk:
-        arrays = {key: to_arrow(cells[place :: len(keys)]) for place, key in enumerate(keys)}
-        columns = _Columns(arrays, self._delimiter)
+        table = pa.Table.from_arrays([to_arrow(cells[place :: len(keys)]) for place in range(len(keys))], keys)
+        columns = Columns(table, untyped=True, delimiter=self._delimiter)
         shifted = [problem.shifted(-before) for problem in problems]
         return _TableChunk(self.file, size, columns, np.array(lines, np.int64) - before, shifted, lines_before=before)
 
@@ -276,30 +277,16 @@ def _fitted(cells: list[str] | None, text: str, header: _Header) -> list[str]:
     raise ValueError(f"{quote(text)} has {count(len(cells), 'cell')}, but {rule}, parted by {delimiter}s; {fix}")
 
 
-@dataclass(frozen=True)
-class _Columns(Content):
-    columns: dict[str, pa.Array]
-    delimiter: str = ""
-    untyped = True
-
-    def values(self) -> Iterable[dict[str, str]]:
-        rows = zip(*(column.to_pylist() for column in self.columns.values()), strict=True)
-        return (dict(zip(self.columns, row, strict=True)) for row in rows)
-
-    def table(self) -> pa.Table:
-        return pa.Table.from_arrays(list(self.columns.values()), list(self.columns))
-
-
 @dataclass(frozen=True, eq=False)
 class _TableChunk(Chunk):
-    content: _Columns
+    content: Columns
     lines: Array
     problems: Sequence[Problem]
 
     def digest(self) -> str:
-        columns = self.content.columns
-        about = digest_json([list(columns), len(self.lines), [(each.line, each.message) for each in self.problems]])
-        buffers = (buffer for column in columns.values() for buffer in column.buffers() if buffer)
+        table, faults = self.content.rows, [(problem.line, problem.message) for problem in self.problems]
+        about = digest_json([table.column_names, len(self.lines), faults])
+        buffers = (buffer for column in table.columns for buffer in column.chunk(0).buffers() if buffer)
         return digest_bytes((about + self.content.delimiter).encode(), self.lines, *buffers)
 
     def read(self) -> Block:

@@ -16,7 +16,8 @@ from snugbatch.core.findings import Findings
 from snugbatch.core.problems import Problem, Problems, count, quote
 from snugbatch.core.ragged import Ragged
 from snugbatch.core.types import Array
-from snugbatch.inputs.blocks import Block, Content
+from snugbatch.inputs.arrow_rows import Columns
+from snugbatch.inputs.blocks import Block
 from snugbatch.inputs.files import InputFile
 from snugbatch.inputs.opening import open_records
 from snugbatch.inputs.sources import Chunk, Reading, Source
@@ -131,24 +132,12 @@ class _ParallelChunk(Chunk):
             lines = np.setdiff1d(lines, [problem.line or 0 for problem in self.problems])
             sides = [side.take(lines - 1) for side in sides]
         table = pa.Table.from_arrays(list(map(as_strings, sides)), SIDES)
-        return Block(_Texts(table), [self.file], lines, line_count, self.problems)
+        return Block(Columns(table), [self.file], lines, line_count, self.problems)
 
 
 def _as_rows(text: bytes) -> Ragged:
     ends = np.append(0, _line_ends(text))
     return Ragged(np.frombuffer(text.replace(b"\n", b""), np.uint8), ends - np.arange(len(ends)))
-
-
-@dataclass(frozen=True)
-class _Texts(Content):
-    sides: pa.Table
-
-    def values(self) -> Iterable[Any]:
-        records: list[Any] = self.sides.to_pylist()
-        return records
-
-    def table(self) -> pa.Table:
-        return self.sides
 
 
 class ParallelTexts(Source):
