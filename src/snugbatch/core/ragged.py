@@ -66,9 +66,9 @@ def ranges(starts: Array, lengths: Array) -> Array:
     return numbers
 
 
-def padded(rows: Ragged, width: int, pad: int, dtype: DTypeLike = np.int64) -> Array:
-    """`[rows, width]`, filled up on the right."""
-    block = np.full((len(rows), width), pad, dtype)
+def padded(rows: Ragged, width: int, pad: int) -> Array:
+    """int64 `[rows, width]`, filled up on the right."""
+    block = np.full((len(rows), width), pad, np.int64)
     block[length_mask(rows.lengths, width)] = rows.values
     return block
 

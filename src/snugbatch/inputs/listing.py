@@ -54,11 +54,9 @@ class ListedSource(Source):
         *,
         name: Callable[[Entry], str] | None = None,
         fetch: Fetch | None = None,
-        repeatable: bool = True,
     ) -> None:
         super().__init__(file, reading)
         self._entries, self._weigh, self._name, self._fetch = entries, weigh, name, fetch
-        self.repeatable = repeatable
 
     @property
     def size(self) -> None:

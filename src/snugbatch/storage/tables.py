@@ -115,10 +115,6 @@ class Table:
             return reader.read_whole(rows)
         return reader.read(rows, np.zeros(len(rows), np.int64) if starts is None else starts, lengths)
 
-    def rows_of(self, name: str) -> Ragged:
-        """A whole column of short lists of unsigned integers, as int64."""
-        return self.pieces(name, np.arange(len(self)))
-
     def byte_rows(self, name: str, indices: Array, lengths: Array, width: int) -> Array:
         """uint8 `[indices, width]`: the first `lengths` of many rows of a column of `bytes`, each followed by zeros."""
         return self._reader(name).read_bytes(self._shard_rows(indices), lengths, width)
