@@ -170,6 +170,13 @@ def test_a_decimal_comma_is_not_guessed_at(tmp_path):
         assert sb.Records.build(tmp_path / "a.csv", tmp_path / "store", fields={"x": fields.Value()})[1]["x"] == "1,250"
 
 
+@pytest.mark.parametrize("space", " \u00a0\u202f")
+def test_a_decimal_comma_after_spaced_thousands_is_named_too(tmp_path, space):
+    (tmp_path / "a.csv").write_text(f"x;y\n1{space}234,5;a\n2{space}000{space}000,25;b\n", "utf-8")
+    with pytest.warns(sb.DataWarning, match=r"a\.csv:2: warning: 'x' is kept as strings, since a comma"):
+        sb.Records.build(tmp_path / "a.csv", tmp_path / "store", fields={"x": fields.Value()})
+
+
 shapes = st.lists(st.tuples(st.integers(1, 3), st.integers(1, 4)), min_size=1, max_size=8)
 
 

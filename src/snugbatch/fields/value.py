@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 # As programs write numbers. "007" is a name, and so is a whole number that 64 bits may not hold.
 _WHOLE = re.compile(r"-?(0|[1-9][0-9]{0,17})")
 _REAL = re.compile(r"-?(0|[1-9][0-9]*)?\.[0-9]+([eE][+-]?[0-9]{1,2})?|-?[1-9][eE][+-][0-9]{1,2}")
-_WITH_COMMA = re.compile(r"-?[0-9.]+,[0-9.,]+")
+_WITH_COMMA = re.compile(r"-?[0-9.]+(\s[0-9]{3})*,[0-9.,]+")
 _THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
 _BOOLEANS = {"true": True, "false": False}
 _MAY_START_A_NUMBER = np.isin(np.arange(256), list(b" -.0123456789tTfF"))
