@@ -2,11 +2,13 @@ import csv
 import io
 import pickle
 import tracemalloc
+from functools import partial
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import snugbatch as sb
 from snugbatch.core.findings import Findings
 from snugbatch.core.problems import DataError
 from snugbatch.inputs.delimited import TableSource
@@ -93,6 +95,20 @@ def test_a_digest_follows_the_cells_and_not_how_they_were_saved(tmp_path):
     assert digests("id,text\n1,ab\n") == digests('id;text\r\n"1";ab')
     others = ["id,text\n1,ab\n", "id,text\n1a,b\n", "text,id\n1,ab\n", "id,text\n\n1,ab\n", "id,text\n1,ab\n2\n"]
     assert len({digest for content in others for digest in digests(content)}) == len(others)
+
+
+@pytest.mark.parametrize(
+    "edited", ["1,ab\n2,cx\n", "1,abc\n2,d\n", "1,cd\n2,ab\n"], ids=["changed", "moved", "swapped"]
+)
+def test_an_edit_that_keeps_a_tables_length_is_noticed(tmp_path, edited):
+    path = save(tmp_path / "a.csv", "id,text\n1,ab\n2,cd\n")
+    build = partial(sb.Tokens.build, path, tmp_path / "store", tokenizer="bytes", eos=False)
+    build()
+    save(path, f"id,text\n{edited}")
+    with pytest.raises(DataError, match=r"a\.csv: this input changed"):
+        build()
+    texts = [bytes(sample["tokens"].tolist()).decode() for sample in build(overwrite=True)]
+    assert texts == [line[2:] for line in edited.split()]
 
 
 def test_stray_quotes_in_tsv_are_text_and_join_no_rows(tmp_path):
