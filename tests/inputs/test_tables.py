@@ -92,8 +92,9 @@ def test_a_digest_follows_the_cells_and_not_how_they_were_saved(tmp_path):
     def digests(content):
         return [chunk.digest() for chunk in source_of(save(tmp_path / "a.csv", content)).chunks()]
 
-    assert digests("id,text\n1,ab\n") == digests('id;text\r\n"1";ab')
+    assert digests("id,text\n1,ab\n") == digests('id,text\r\n"1",ab')
     others = ["id,text\n1,ab\n", "id,text\n1a,b\n", "text,id\n1,ab\n", "id,text\n\n1,ab\n", "id,text\n1,ab\n2\n"]
+    others.append("id;text\n1;ab\n")  # Among semicolons, a point may mark thousands.
     assert len({digest for content in others for digest in digests(content)}) == len(others)
 
 
