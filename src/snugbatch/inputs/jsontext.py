@@ -1,15 +1,15 @@
 """Parsing JSON within the stated limits, with messages that say what to mend."""
 
 import json
+import re
+from itertools import accumulate
 from typing import Any
-
-import numpy as np
 
 from snugbatch.core import limits
 from snugbatch.core.problems import BadRecordError, quote
 
 _ALL_BUT_QUOTES_AND_BRACKETS = bytes(set(range(256)) - set(b'"[]{}'))
-_MARKS_AT_A_TIME = 1 << 18
+_BRACKETS_AS_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # 1 and -1, as signed bytes.
 
 
 class BrokenJsonError(BadRecordError):
@@ -44,15 +44,7 @@ def _fix(error: json.JSONDecodeError) -> str:
 
 def _is_too_deep(text: str) -> bool:
     unescaped = text.encode(errors="replace").replace(b"\\\\", b"").replace(b'\\"', b"")
-    marks = np.frombuffer(unescaped.translate(None, _ALL_BUT_QUOTES_AND_BRACKETS), np.uint8)
-    quotes = depth = 0
-    for start in range(0, len(marks), _MARKS_AT_A_TIME):
-        some = marks[start : start + _MARKS_AT_A_TIME]
-        is_quote = some == ord('"')
-        quote_counts = quotes + np.cumsum(is_quote)
-        steps = np.where((some == ord("[")) | (some == ord("{")), 1, -1)
-        depths = depth + np.cumsum(steps * (~is_quote & (quote_counts % 2 == 0)))
-        if depths.max() > limits.MAX_JSON_DEPTH:
-            return True
-        quotes, depth = quote_counts[-1], depths[-1]
-    return False
+    # Taking out the strings that hold no bracket first leaves little for the pattern to do.
+    marks = unescaped.translate(_BRACKETS_AS_STEPS, _ALL_BUT_QUOTES_AND_BRACKETS).replace(b'""', b"")
+    steps = memoryview(re.sub(rb'"[^"]*"?', b"", marks)).cast("b")
+    return limits.MAX_JSON_DEPTH + 1 in accumulate(steps)
