@@ -161,6 +161,12 @@ def test_quotes_have_one_rule_with_or_without_a_header(tmp_path, has_header):
     assert_reads_as(path, [row for _, row in rows], quotes=False, **options)
 
 
+def test_rows_without_a_header_are_held_to_the_columns_that_were_named(tmp_path):
+    path = save(tmp_path / "a.tsv", "a.png\tone\tnote\nb.png\ttwo\tnote\n")
+    _, problems = rows_and_problems(path, name_columns=lambda _: ["image", "text"])
+    assert ["has 3 cells, but a row should have 2" in problem.message for problem in problems] == [True, True]
+
+
 def test_whoever_names_the_columns_may_refuse_the_table(tmp_path):
     def refuse(row):
         raise ValueError(f"{row} will not do")

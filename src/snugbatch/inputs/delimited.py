@@ -272,7 +272,7 @@ def _fitted(cells: list[str] | None, text: str, header: _Header) -> list[str]:
         return [header.syntax.delimiter.join(cells)]
     if not any(header.names[len(cells) :]) and not "".join(cells[width:]).strip():
         return cells[:width] + [""] * (width - len(cells))
-    rule = f"the header has {width} ({list_keys(header.names)})" if header.line else f"most rows have {width}"
+    rule = f"the header has {width} ({list_keys(header.names)})" if header.line else f"a row should have {width}"
     fix = f"put quotes round each cell that holds a {delimiter}" if len(cells) > width else "add what is missing"
     raise ValueError(f"{quote(text)} has {count(len(cells), 'cell')}, but {rule}, parted by {delimiter}s; {fix}")
 
