@@ -19,6 +19,7 @@ from benchmarks.released import RELEASE, ROOT, unpacked_release
 from snugbatch.core.ragged import offsets_of
 
 SNUGBATCH = Path(sys.executable).with_name("snugbatch")
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 BASELINE = "import numpy, numba, pyarrow"
 FOUR_KINDS = """
 import sys
@@ -48,6 +49,22 @@ def commands() -> Table:
     table = Table(["command", "seconds", "times the imports"])
     for name, timing in seconds.items():
         table.add(name, timing.shown(".2f"), f"{timing / seconds[f'`{BASELINE}`']:.2f}")
+    return table
+
+
+def unchanged_build() -> Table:
+    """What each rank pays for calling `build` by a model's name, when the store is up to date."""
+    build = f"sb.Tokens.build('texts.txt', 'store', tokenizer={MODEL!r})"
+    programs = {"`sb.Tokens(path)`": "sb.Tokens('store')", "an unchanged `build`": f"assert {build}.built.unchanged"}
+    with scratch(0.1) as folder:
+        (folder / "texts.txt").write_text("".join(f"This is text {number}.\n" for number in range(50_000)), "utf-8")
+        python = partial(_runner, folder, sys.executable, "-c")
+        python(f"import snugbatch as sb; {build}; {build}")()  # The first may have had to download the tokenizer.
+        runners = {name: python(f"import snugbatch as sb; {program}") for name, program in programs.items()}
+        seconds = race(runners, rounds=5, clock=lambda: sum(os.times()[2:4]))
+    table = Table(["in a new process", "CPU seconds", "times opening"])
+    for name, timing in seconds.items():
+        table.add(name, timing.shown(".2f"), f"{timing / seconds['`sb.Tokens(path)`']:.2f}")
     return table
 
 
@@ -86,4 +103,4 @@ def _write_large_store(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    run({"startup": commands, "first-run": first_run})
+    run({"startup": commands, "unchanged-build": unchanged_build, "first-run": first_run})

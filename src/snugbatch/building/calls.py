@@ -5,6 +5,9 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
+from snugbatch.building import reruns
+from snugbatch.building.build import BuildSummary
+from snugbatch.building.like import with_lent_options
 from snugbatch.core.files import local_path
 from snugbatch.core.problems import DataError, quote
 from snugbatch.inputs.splits import ALL, SplitChoice
@@ -14,12 +17,25 @@ from snugbatch.storage.store import Store, find_damage
 
 
 def call_build(build: Callable[..., Any], cls: Any, given: dict[str, Any]) -> Any:
-    """Call a kind's `build` with these arguments, and with those that `like` adds."""
+    """Call a kind's `build` with these arguments, and those that `like` adds, unless it has nothing to do."""
+    known, folder = inspect.signature(cls.build).parameters, local_path(given["out"])
     if given.get("like") is not None:
-        from snugbatch.building.like import with_lent_options
+        given["like"] = _as_store(given["like"])
+    inputs = [name for name in given if known[name].kind is not known[name].KEYWORD_ONLY]
+    call = reruns.digest_call(cls.kind, given, inputs)
+    if call and reruns.is_repeated(folder, call):
+        data = cls(folder)
+        data.built = BuildSummary(unchanged=True)
+        return data
+    if given.get("like") is not None:
+        given = with_lent_options(given["like"], cls.kind, given, known)
+    data = _built(build, cls, given)
+    if call:
+        reruns.remember(folder, data._store, call)
+    return data
 
-        given["like"] = like = _as_store(given["like"])
-        given = with_lent_options(like, cls.kind, given, inspect.signature(cls.build).parameters)
+
+def _built(build: Callable[..., Any], cls: Any, given: dict[str, Any]) -> Any:
     if _may_have_made_merged_store(given):
         with suppress(DataError):
             return build(cls, **given | {"split": ALL, "overwrite": False})

@@ -27,7 +27,12 @@ def is_as_asked(store: Store, asked: Manifest, recipe: str, root: str | None, st
     else:
         is_same = (sources.recipe, inputs) == (recipe, list(stamps.items()))
     has_other_root = root is not None and sources.root not in (None, root)
-    if not is_same or has_other_root or sources.fingerprint != manifest.checksum:
+    return is_same and not has_other_root and has_current_sources(store)
+
+
+def has_current_sources(store: Store) -> bool:
+    """Whether its `sources.json` describes this store, and the files that its records name as they are now."""
+    if (sources := store.sources).fingerprint != store.manifest.checksum:
         return False
     return LINKS not in sources.stamps or sources.stamps[LINKS] == links_stamp(store, sources.root)
 

@@ -60,7 +60,7 @@ def find_files(
     """
     if isinstance(paths, str | os.PathLike):
         paths = [paths]
-    given = [(path, written) for written in _in_order(paths) for path in _matches(written)]
+    given = [(path, written) for written in _in_order(paths) for path in matching_paths(written)]
     files: dict[str, tuple[str, str]] = {}
     passed_over: dict[str, tuple[str, str]] = {}
     for path, written in given:
@@ -119,7 +119,7 @@ def _in_order(inputs: Iterable[StrPath]) -> list[StrPath]:
     return sorted(paths, key=os.fspath) if isinstance(inputs, Set) else paths
 
 
-def _matches(written: StrPath) -> list[str]:
+def matching_paths(written: StrPath) -> list[str]:
     """The path itself if it exists; else what it matches as a pattern; else each path of a range like `{00..12}`."""
     text = str(os.path.expanduser(written))
     if os.path.exists(text) or (is_url(text) and not _NUMBER_RANGE.search(text)):
@@ -130,7 +130,7 @@ def _matches(written: StrPath) -> list[str]:
         return sorted(matches, key=lambda match: match.split(os.sep))
     if (found := _NUMBER_RANGE.search(text)) and int(found[1]) <= int(found[2]):
         numbers = (f"{number:0{len(found[1])}}" for number in range(int(found[1]), int(found[2]) + 1))
-        return [path for each in numbers for path in _matches(_NUMBER_RANGE.sub(each, text, count=1))]
+        return [path for each in numbers for path in matching_paths(_NUMBER_RANGE.sub(each, text, count=1))]
     raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), without_credentials(os.fspath(written)))
 
 

@@ -29,6 +29,8 @@ class SourcesFile:
     stamps: Mapping[str, str] = field(default_factory=dict)
     #: The hash of the options of the build that gave these samples.
     recipe: str = ""
+    #: The hash of the last call that gave this store by a model's name, with the stamps of all that it named.
+    call: str = ""
     #: By checksum. This file is replaced just before the manifest, so after a crash it must serve the earlier store.
     earlier_roots: Mapping[str, str] = field(default_factory=dict)
     #: The folder that holds both the store and its inputs, and its relative path from the store.
