@@ -3,6 +3,7 @@ from importlib.util import find_spec
 
 import pytest
 
+from tests.integrations import sharing
 from tests.integrations.losses import build_stores
 from tests.integrations.tiny import build_store
 
@@ -19,4 +20,4 @@ def store(tmp_path_factory):
 def stores(tmp_path_factory):
     with warnings.catch_warnings():  # The first test to ask may be one that makes errors of warnings.
         warnings.filterwarnings("ignore", ".*'WordLevel', so Hugging Face's runs this tokenizer")
-        return build_stores(tmp_path_factory.mktemp("losses"))
+        return sharing.build_stores(build_stores(tmp_path_factory.mktemp("losses")))

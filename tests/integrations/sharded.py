@@ -18,7 +18,7 @@ from torch.distributed.fsdp import fully_shard
 
 import snugbatch as sb
 from snugbatch.integrations.torch import updates
-from snugbatch.integrations.transformers import Trainer, check_packing
+from snugbatch.integrations.transformers import Trainer, check_packing, use_packed_attention
 from tests.integrations.losses import relative_error
 from tests.integrations.tiny import arguments, one_at_a_time, tiny_model, train_one_at_a_time, updates_of, weights
 
@@ -26,6 +26,7 @@ from tests.integrations.tiny import arguments, one_at_a_time, tiny_model, train_
 CASES = {
     "packed": ({}, sb.Packed(32), None),
     "padded": ({}, sb.Padded(40), None),
+    "shared": ({}, sb.Packed(32, share=True), None),
 }
 UPDATES, ACCUMULATION, HELD_OUT = 2, 4, range(7)
 
@@ -66,6 +67,8 @@ def _sharded(model, layers):
 def _plain_loop(store, case, folder):
     def run(*, resumes):
         model, (loader, held_out) = model_for(case), loaders_for(store, case)
+        if loader.strategy.shares:
+            use_packed_attention(model)
         assert check_packing(_sharded(model, model.model.layers), loader)
         optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
         if resumes:

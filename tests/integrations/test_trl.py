@@ -47,8 +47,6 @@ def test_what_cannot_work_is_refused_by_name(stores, tmp_path):
     for name in ("GRPOTrainer", "KTOTrainer"):
         with pytest.raises(TypeError, match=f"TRL's {name} makes batches of its own kind"):
             type("Mine", (TrainerMixin, getattr(trl, name)), {})(tiny_model(), train_loader=pairs)
-    with pytest.raises(ValueError, match="precompute_ref_log_probs reads a dataset"):
-        make("dpo", tmp_path, {"precompute_ref_log_probs": True}, train_loader=pairs)
     with pytest.raises(ValueError, match=r"RewardTrainer compares pairs of answers; give it sb\.Preferences"):
         make("reward", tmp_path, train_loader=tokens).train()
     sft, args = type("Mine", (TrainerMixin, trl.SFTTrainer), {}), arguments(tmp_path, trl.SFTConfig, bf16=False)

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import snugbatch as sb
-from tests.integrations import lit, parallel, sharded
+from tests.integrations import lit, parallel, sharded, sharing
 from tests.integrations.examples import assert_learns
 from tests.integrations.losses import CUTS, LOSSES, assert_same_outcome, stock_outcome
 from tests.integrations.tiny import (
@@ -86,6 +86,12 @@ def test_resumed_on_one_rank_again_the_run_ends_with_its_second_epoch(store, lau
 def test_each_loss_gives_what_the_stock_trainer_does_on_one_batch(stores, launch, name, cut):
     for results in launch.ranks:
         assert_same_outcome(results["losses"][name, cut], stock_outcome(name, stores))
+
+
+@pytest.mark.parametrize("case", sharing.CASES, ids="-".join)
+def test_packed_and_shared_rows_give_what_the_stock_trainer_does(stores, launch, case):
+    for results in launch.ranks:
+        sharing.assert_as_stock(results["sharing"][case], *case[:2], stores)
 
 
 def test_a_killed_run_of_lightning_resumes_to_the_same_weights(store, launch):

@@ -18,7 +18,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 import snugbatch as sb
 from snugbatch.integrations.transformers import Trainer
-from tests.integrations import lit, parallel, sharded
+from tests.integrations import lit, parallel, sharded, sharing
 from tests.integrations.examples import EXAMPLES
 from tests.integrations.losses import CUTS, LOSSES, planned_outcome
 from tests.integrations.tiny import arguments, logged, tiny_model, weights
@@ -135,6 +135,7 @@ def main(store, stores, folder):
     results["losses"] = {
         (name, cut): planned_outcome(name, cut, stores, folder / "losses", ranks=2) for name in LOSSES for cut in CUTS
     }
+    results["sharing"] = {case: sharing.planned(*case, stores, folder / "sharing", ranks=2) for case in sharing.CASES}
     runs = [lightning_run(store, folder, checkpoint=at) for at in (None, folder / f"killed/step={KILLED_AT}.ckpt")]
     results["lightning"] = exit_code, *((run.seen, weights(run)) for run in runs)
     results["tensor"] = parallel.with_tensor_parallelism(store, folder / "tensor")

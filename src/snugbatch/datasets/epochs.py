@@ -145,8 +145,8 @@ def usual_strategies(data: BaseDataset) -> list[Strategy]:
         Padded(budget) if has_lengths else Padded(batch_size=32),
     ):
         with suppress(ValueError):
-            if data._lead._fit(data, strategy).sides == 1 or strategy.pads:  # Not every trainer takes packed pairs.
-                allowed.setdefault(strategy.name, strategy)
+            data._lead._fit(data, strategy)
+            allowed.setdefault(strategy.name, strategy)
     return list(allowed.values())
 
 

@@ -57,6 +57,22 @@ def use_packed_attention(model: Any) -> None:
         decoder.register_forward_pre_hook(_bounds_to_mask, with_kwargs=True)
 
 
+def has_packed_attention(model: Any) -> bool:
+    return any(name.startswith(_PREFIX) for _, name in _attentions_in(model))
+
+
+def restore_attention(model: Any) -> None:
+    """Undo `use_packed_attention`."""
+    for config, name in _attentions_in(model):
+        if name.startswith(_PREFIX):
+            _name_attention(config, name.removeprefix(_PREFIX))
+
+
+def _attentions_in(model: Any) -> list[tuple[Any, str]]:
+    configs = [module.config for module in model.modules() if isinstance(module, PreTrainedModel)]
+    return [(config, str(config._attn_implementation)) for config in configs]
+
+
 def _unfit_layers(model: Any, decoder: Any) -> str | None:
     if model.config.is_encoder_decoder:
         return "it has an encoder and a decoder"
@@ -79,6 +95,8 @@ def _bounds_to_mask(decoder: Any, arguments: Any, inputs: dict[str, Any]) -> tup
     mask, is_shared = inputs.get("attention_mask"), "node_bounds" in inputs
     bounds = inputs.get("node_bounds", inputs.get("cu_seq_lens_q"))
     if bounds is None or not decoder.config._attn_implementation.startswith(_PREFIX):
+        if is_shared:
+            raise ValueError("the model's attention was replaced, so call use_packed_attention(model) again")
         return None
     if torch.is_tensor(mask) or isinstance(mask, dict):
         if is_shared:

@@ -9,7 +9,7 @@ from snugbatch.datasets.mix import Mix
 from snugbatch.fields.ids import first_with_id_from
 from snugbatch.fields.preference import SIDES
 from snugbatch.integrations.transformers import trl
-from snugbatch.integrations.transformers.losses import head_of
+from snugbatch.integrations.transformers.losses import head_of, own_loss
 from snugbatch.integrations.transformers.models import language_model_in, takes_4d_mask, token_table_of, unwrapped
 from snugbatch.integrations.transformers.packing import NO_4D_MASK
 from snugbatch.integrations.vocabularies import check_tokenizer
@@ -102,6 +102,11 @@ def check_fit(loader: Loader | Stream, trainer: Any) -> None:
             raise ValueError(
                 "SFTTrainer would learn the rejected answers too; give it Tokens built with field='chosen'"
             )
+        if kind == "preferences" and any(strategy.packs for strategy in loader._strategies):
+            if not (on_pairs or own_loss(trainer) or trainer.compute_loss_func):
+                raise ValueError("the model's own loss would learn the rejected answers too; use TRL's DPOTrainer")
+            if "RewardTrainer" in trl.trainers_in(trainer) and not hasattr(model, "score"):
+                raise ValueError(f"{type(model).__name__} scores a whole row, not its last token; use sb.Padded")
         if kind == "tokens" and head_of(model).endswith("ForMaskedLM") and not (_is_masked(data) or first._labels):
             raise ValueError(f"without masks, {type(model).__name__} would only learn to copy its input; {_MASKING}")
         if _is_masked(data) and head_of(model).endswith(("ForCausalLM", "LMHeadModel")):

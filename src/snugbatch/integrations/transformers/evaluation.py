@@ -21,7 +21,13 @@ class Evaluation:
     """Stands in for a DataLoader. It leaves the loader's position alone, so each evaluation sees the same batches."""
 
     def __init__(
-        self, loader: Loader, adapter: Adapter, reduction: Reduction | None, device: Any, replicas: int
+        self,
+        loader: Loader,
+        adapter: Adapter,
+        reduction: Reduction | None,
+        device: Any,
+        replicas: int,
+        on_begin: Callable[[], None],
     ) -> None:
         """`replicas` processes in a row are given the same batches."""
         self.dataset = loader.data  # from which Trainer counts the samples
@@ -32,12 +38,14 @@ class Evaluation:
         self._loader, self._adapter, self._device, self._replicas = loader, adapter, device, replicas
         self._plan = loader._whole_current_epoch().plan
         self._at_last_step, self._loss_sum, self._total = False, 0.0, 0
+        self._on_begin = on_begin
         self._rows = [np.empty(0, np.int64)]
 
     def __len__(self) -> int:
         return len(self._plan)
 
     def __iter__(self) -> Iterator[Batch]:
+        self._on_begin()
         parts = parts_in_place(self._loader, self._plan, self.reduction or "tokens", self._adapter.ahead)
         with closing(parts):
             for step, part in enumerate(parts):

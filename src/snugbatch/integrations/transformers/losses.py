@@ -16,9 +16,8 @@ _LIBRARIES = ("snugbatch.", "transformers.", "trl.")
 def known_reduction(trainer: Any) -> Reduction | None:
     """That of the loss that this trainer computes. If it cannot be known, None and a warning."""
     model = unwrapped(trainer.model)
-    overriding = [base for base in type(trainer).__mro__ if "compute_loss" in vars(base)]
-    if own := [base for base in overriding if not base.__module__.startswith(_LIBRARIES)]:
-        source, reduction = f"{own[0].__name__}.compute_loss", None
+    if own := own_loss(trainer):
+        source, reduction = own, None
     elif trl.compares_pairs(trainer):
         source, reduction = trl.pair_loss(trainer)
     elif trainer.compute_loss_func is not None:
@@ -32,6 +31,14 @@ def known_reduction(trainer: Any) -> Reduction | None:
             'mean over samples, or "sum"'
         )
     return reduction
+
+
+def own_loss(trainer: Any) -> str | None:
+    """The name of the user's own `compute_loss`, if the trainer has one."""
+    overriding = (base for base in type(trainer).__mro__ if "compute_loss" in vars(base))
+    return next(
+        (f"{base.__name__}.compute_loss" for base in overriding if not base.__module__.startswith(_LIBRARIES)), None
+    )
 
 
 def shifts_labels(model: Any) -> bool:

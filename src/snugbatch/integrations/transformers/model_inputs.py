@@ -8,6 +8,7 @@ import torch
 
 from snugbatch.core.types import Batch
 from snugbatch.integrations.transformers import trl
+from snugbatch.integrations.transformers.losses import own_loss
 from snugbatch.integrations.transformers.models import key_filter, unwrapped
 from snugbatch.loading.tensors import Tensors
 from snugbatch.tokenizing.marks import IGNORED
@@ -24,7 +25,8 @@ class Adapter(NamedTuple):
     at_hand: Callable[[Batch], Batch]
 
 
-def batch_adapter(trainer: Any, *, generates: bool = False) -> Adapter:
+def batch_adapter(trainer: Any, *, generates: bool = False, reference: Any = None) -> Adapter:
+    """`reference` has the log-probabilities of each sample's two sides, if DPO's were computed beforehand."""
     args, model = trainer.args, unwrapped(trainer.model)
     pins = args.dataloader_pin_memory and args.device.type == "cuda"
     tensors, pinning = Tensors("torch"), Tensors("torch", args.device if pins else None)
@@ -37,9 +39,15 @@ def batch_adapter(trainer: Any, *, generates: bool = False) -> Adapter:
     needs_decoder_inputs = loss_is_outside and getattr(getattr(model, "config", None), "is_encoder_decoder", False)
     extractor = getattr(trainer.processing_class, "feature_extractor", trainer.processing_class)
 
+    passes_bounds = not own_loss(trainer) and "node_bounds" in accepted({"node_bounds": None})
+
     def adapt(batch: Batch) -> Batch:
         batch = tensors.convert(batch)
         batch.pop("num_items_in_batch", None)  # Counted by the trainer instead, so that any dataset and model will do.
+        if passes_bounds and "node_bounds" in batch:
+            del batch["attention_mask"]  # Trainer has readied the model, and would take this guard for a tensor.
+        if reference is not None:
+            batch |= zip(trl.REFERENCE_KEYS, reference[batch["indices"].cpu()].unbind(1), strict=True)
         if (main := getattr(model, "main_input_name", None)) in _SOUND_INPUTS and "attention_mask" not in batch:
             _name_sound(batch, main, extractor)
         if "input_ids_lengths" in batch and "attention_mask" not in batch:  # as from Records
@@ -53,7 +61,7 @@ def batch_adapter(trainer: Any, *, generates: bool = False) -> Adapter:
 
 def _with_mask_for(model: Any, batch: Batch) -> Batch:
     """Gives a 4-D mask the type that the model has by now."""
-    if (mask := batch.get("attention_mask")) is not None and mask.ndim == 4 and mask.is_floating_point():
+    if isinstance(mask := batch.get("attention_mask"), torch.Tensor) and mask.ndim == 4 and mask.is_floating_point():
         dtype = next((weight.dtype for weight in model.parameters() if weight.is_floating_point()), mask.dtype)
         batch["attention_mask"] = mask.to(dtype).clamp(min=torch.finfo(dtype).min)
     return batch

@@ -1,8 +1,8 @@
 """Looking into a model, which may be one of transformers', a wrapper around one, or any torch module."""
 
 import inspect
-from collections.abc import Callable, Collection
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from accelerate.utils import extract_model_from_parallel
@@ -29,12 +29,32 @@ def token_table_of(module: Any) -> Any:
     return None
 
 
-def takes_4d_mask(model: Any) -> bool:
-    """FlashAttention reads any mask as one of padding. It indexes out of bounds then, which ends a CUDA context."""
+def attention_of(model: Any) -> str:
+    """transformers' name for the attention of the model's text, or "" for any other model."""
     for module in model.modules():
         if hasattr(getattr(module, "config", None), "get_text_config"):
-            return "flash" not in str(module.config.get_text_config()._attn_implementation)
-    return True
+            return str(module.config.get_text_config()._attn_implementation)
+    return ""
+
+
+def takes_4d_mask(model: Any) -> bool:
+    """FlashAttention reads any mask as one of padding. It indexes out of bounds then, which ends a CUDA context."""
+    return "flash" not in attention_of(model)
+
+
+@contextmanager
+def scores_by_token(model: Any) -> Iterator[None]:
+    """Within the block, a decoder that scores each row gives the score of every token as its logits."""
+    if (head := getattr(unwrapped(model), "score", None)) is None:
+        yield
+        return
+    scores: list[Any] = []
+    with (
+        head.register_forward_hook(lambda _, inputs, output: scores.append(output)),
+        # First, since a sharded model's own hook must see the tensor that the backward pass starts from.
+        model.register_forward_hook(lambda _, inputs, output: setattr(output, "logits", scores.pop()), prepend=True),
+    ):
+        yield
 
 
 def unwrapped(model: Any) -> Any:

@@ -1,8 +1,8 @@
-"""Finding out whether a model keeps packed documents apart."""
+"""Finding out whether a model keeps packed documents apart, and giving it our attention where that is exact."""
 
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,10 +11,20 @@ import torch
 from PIL import Image
 
 from snugbatch.core.types import Array, Batch
-from snugbatch.integrations.transformers.models import key_filter, language_model_in, takes_4d_mask, token_table_of
+from snugbatch.integrations.transformers.attention import has_packed_attention, restore_attention, use_packed_attention
+from snugbatch.integrations.transformers.logits import logits_at_targets
+from snugbatch.integrations.transformers.models import (
+    attention_of,
+    key_filter,
+    language_model_in,
+    scores_by_token,
+    takes_4d_mask,
+    token_table_of,
+)
 from snugbatch.integrations.transformers.runs import run_of
 from snugbatch.loading.loader import Loader
 from snugbatch.loading.streaming.stream import Stream
+from snugbatch.tokenizing.marks import IGNORED
 from snugbatch.vision.family import KnownFamily, Shown
 from snugbatch.vision.processors import KNOWN_FAMILIES
 
@@ -24,6 +34,13 @@ _IMAGE = Image.linear_gradient("L").resize((192, 128)).convert("RGB")
 
 # A shift within the row changes only the rounding, far less than this share of a logit even in half precision.
 _SHIFT_TOLERANCE = 0.1
+
+# A tree of three samples: the bounds of its nodes, the ends of their subtrees, and the places of each sample's tokens.
+_NODE_BOUNDS, _SUBTREE_ENDS = (0, 4, 7, 9, 12, 16), (16, 7, 16, 12, 16)
+_PATHS = (np.r_[0:7], np.r_[0:4, 7:12], np.r_[0:4, 7:9, 12:16])
+# Rounding moves a trained model's gradients by less than this, in float32 (with TF32) and in half precision.
+_FULL_TOLERANCE, _HALF_TOLERANCE = 0.03, 0.3
+_FAILURES = (TypeError, ValueError, LookupError, RuntimeError)
 
 NO_4D_MASK = 'FlashAttention cannot take a 4-D mask, and needs none; open the data without extras=["attention_mask"]'
 
@@ -41,6 +58,8 @@ class _Layout:
     family: KnownFamily | None
     rows: int = 2
     seq_idx: bool = False
+    shares: bool = False
+    pairs: bool = False
 
 
 def check_packing(
@@ -49,7 +68,8 @@ def check_packing(
     """Whether `model` treats each document of a packed row as if it were alone. If not, a warning says what to do.
 
     It runs a few tiny batches with the keys and rows of the `loader`'s, and leaves the model as it was. If the model
-    is sharded, all ranks must call this.
+    is sharded, all ranks must call this. After `use_packed_attention`, it also compares the logits and gradients of a
+    small tree of samples with those of each sample alone.
 
     Without a loader, `attention_mask` adds the 4-D mask that `Tokens(path, extras=["attention_mask"])` gives. A
     vision-language model then gets the batches of a store that was built with `processor=`, or with `images=False`
@@ -65,19 +85,47 @@ def check_packing(
     return advice is None
 
 
-def packing_advice(model: Any, loaders: Iterable[Loader | Stream]) -> str | None:
-    """What is wrong with the loaders' packed batches for this model and what to do, or None if nothing is."""
-    return _first_advice(model, [layout for loader in loaders for layout in _layouts_of(loader, model)])
+def prepare_for_packing(model: Any, loaders: Iterable[Loader | Stream], *, is_optional_too: bool) -> str | None:
+    """Give the model packed attention if the rows share tokens, or else if it is allowed, faster and proves exact.
+
+    Returns what is wrong with the loaders' packed batches for this model and what to do, or None if nothing is.
+    """
+    layouts = [layout for loader in loaders for layout in _layouts_of(loader, model)]
+    if any(layout.shares for layout in layouts):
+        use_packed_attention(model)
+        if advice := _first_advice(model, layouts):
+            restore_attention(model)
+        return advice
+    if is_optional_too and attention_of(model) in ("sdpa", "eager") and not all(one.attention_mask for one in layouts):
+        with suppress(TypeError, ValueError):
+            use_packed_attention(model)
+            if _first_advice(model, layouts) is None:
+                return None
+        restore_attention(model)
+    return _first_advice(model, layouts)
+
+
+def takes_logits_at_targets(model: Any) -> bool:
+    """Whether the model gives the same loss from the logits at its targets alone. Some ignore `shift_labels`."""
+    table = _token_table(model)
+    ids = _distinct_ids(table.num_embeddings, 8, but=None)[None]
+    batch = _tensors({"input_ids": ids, "labels": np.where(np.arange(8) % 3, IGNORED, ids)}, table.weight)
+    with suppress(*_FAILURES, AttributeError), _leaving_no_trace(model):
+        whole, spared = model(**batch), model(**logits_at_targets(batch))
+        return bool(spared.logits.shape[1] == 2 and torch.isclose(spared.loss, whole.loss, rtol=0.01))
+    return False
 
 
 def _layouts_of(loader: Loader | Stream, model: Any) -> list[_Layout]:
     rows = 1 if all(strategy.rows == 1 for strategy in loader._strategies if strategy.packs) else 2
     return [
         _Layout(
-            attention_mask="attention_mask" in batch,
+            attention_mask="attention_mask" in batch and "node_bounds" not in batch,
             family=_family_of(model) if "pixel_values" in batch else None,
             rows=rows,
             seq_idx="seq_idx" in batch,
+            shares=any(strategy.shares for strategy in loader._strategies),
+            pairs="last_tokens" in batch,
         )
         for batch in run_of(loader).packed_examples()
         if "position_ids" in batch
@@ -86,12 +134,18 @@ def _layouts_of(loader: Loader | Stream, model: Any) -> list[_Layout]:
 
 def _first_advice(model: Any, layouts: Sequence[_Layout]) -> str | None:
     distinct = (layout for number, layout in enumerate(layouts) if layout not in layouts[:number])
-    return next(filter(None, (_advice(model, layout) for layout in distinct)), None)
+    with scores_by_token(model) if any(layout.pairs for layout in layouts) else nullcontext():
+        return next(filter(None, (_advice(model, layout) for layout in distinct)), None)
 
 
 def _advice(model: Any, layout: _Layout) -> str | None:
     if layout.attention_mask and not takes_4d_mask(model):
         return NO_4D_MASK
+    if has_packed_attention(model) and not layout.attention_mask:
+        if fault := _tree_fault(model):
+            return f"{type(model).__name__} is not exact with packed attention: {fault}"
+    elif layout.shares:
+        return "the samples of these batches share tokens; call use_packed_attention(model), or leave share=True out"
     masked = replace(layout, attention_mask=takes_4d_mask(model))
     remedies = {
         'open the data with extras=["attention_mask"], which this model heeds': masked,
@@ -130,7 +184,7 @@ def _fault(model: Any, layout: _Layout) -> str | None:
         raise UncheckableError(model, f"it gives no logits for input_ids alone ({error!r})") from error
     try:
         packed, after_another, beside_another = watched(None), watched(0), watched(2)
-    except (TypeError, ValueError, LookupError, RuntimeError) as error:
+    except _FAILURES as error:
         if isinstance(error, torch.OutOfMemoryError):
             raise
         return f"it fails on a packed batch ({type(error).__name__}: {error})"
@@ -142,6 +196,50 @@ def _fault(model: Any, layout: _Layout) -> str | None:
     if (packed - alone).abs().mean() > _SHIFT_TOLERANCE * alone.abs().mean():
         return "a document's logits depend on its place in the row, so position_ids are ignored"
     return None
+
+
+def _tree_fault(model: Any) -> str | None:
+    ids, depths = _distinct_ids(_token_table(model).num_embeddings, _NODE_BOUNDS[-1], but=None), np.zeros(16, int)
+    for path in _PATHS:
+        depths[path] = np.arange(len(path))
+    tree = {"input_ids": ids[None], "position_ids": depths[None]}
+    tree |= {"node_bounds": np.array(_NODE_BOUNDS), "subtree_ends": np.array(_SUBTREE_ENDS)}
+    fix = "use sb.Padded, or sb.Packed without share"
+    for path in _PATHS:
+        try:
+            logits, gradient, tolerance = _logits_and_gradient(model, tree, path)
+            *alone, _ = _logits_and_gradient(model, {"input_ids": ids[None, path]}, np.arange(len(path)))
+        except _FAILURES as error:
+            if isinstance(error, torch.OutOfMemoryError):
+                raise
+            return f"it fails on a tree of samples ({type(error).__name__}: {error})"
+        if gradient.count_nonzero() > gradient[path].count_nonzero():
+            return f"a sample's loss depends on another's tokens; {fix}"
+        for name, actual, expected in zip(("logits", "gradients"), (logits, gradient[path]), alone, strict=True):
+            if not (off := float((actual - expected).norm() / expected.norm().clamp(min=1e-30))) <= tolerance:
+                return f"a sample's {name} in a tree differ by {off:.0%} from its own; {fix}"
+    return None
+
+
+def _logits_and_gradient(model: Any, batch: Batch, places: Array) -> tuple[Any, Any, float]:
+    """The logits at these places, the gradient of a loss on them, and how far rounding may move either.
+
+    The gradient is that of the row's embeddings. It passes through every layer, and leaves the weights' own alone.
+    """
+    table, probes, is_full = _token_table(model), [], all(one.dtype.itemsize >= 4 for one in model.parameters())
+
+    def add_probe(module: Any, inputs: Any, embeddings: Any) -> Any:
+        nonlocal is_full
+        is_full &= not torch.is_autocast_enabled(embeddings.device.type)
+        probes.append(torch.zeros_like(embeddings, requires_grad=True))
+        return embeddings + probes[-1]
+
+    with _leaving_no_trace(model), torch.enable_grad(), table.register_forward_hook(add_probe):
+        for module in model.modules():
+            module.training = hasattr(module, "is_causal")  # Attention then shows any dropout that it has.
+        logits = model(**key_filter(model)(_tensors(batch, table.weight)), use_cache=False)["logits"][0, places].float()
+        (gradient,) = torch.autograd.grad(logits.norm(), probes[0])
+    return logits.detach(), gradient[0].float(), _FULL_TOLERANCE if is_full else _HALF_TOLERANCE
 
 
 def _token_table(model: Any) -> Any:
@@ -204,7 +302,7 @@ def _logits(model: Any, batch: Batch) -> Any:
 
 @contextmanager
 def _leaving_no_trace(model: Any) -> Iterator[None]:
-    """For one forward pass without dropout or gradients, which compiles nothing and leaves the weights sharded."""
+    """For passes without dropout or gradients, which compile nothing and leave the weights sharded."""
     modes = {module: module.training for module in model.modules()}
     uncompiled = getattr(torch.compiler, "set_stance", nullcontext)  # since torch 2.6
     try:

@@ -94,7 +94,8 @@ class StreamRun:
         if not any(strategy.packs for strategy in self.loader._strategies):
             return []
         sample = next(data for data in self.loader.sources.values() if len(data)).select([0])
-        return [sample.collate(plan(sample, Packed(max(int(sample.sizes().max()), 1))).batch(0))]
+        # The row has room for both sides of a pair.
+        return [sample.collate(plan(sample, Packed(2 * max(int(sample.sizes().max()), 1))).batch(0))]
 
 
 Run: TypeAlias = LoaderRun | StreamRun

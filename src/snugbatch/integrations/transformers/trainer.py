@@ -1,6 +1,6 @@
 """transformers' Trainer on a snugbatch Loader. Every use of its private parts is in this file."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 from functools import partial
 from itertools import pairwise
@@ -14,13 +14,16 @@ from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, get_last_checkpoin
 from snugbatch.core.problems import warn
 from snugbatch.core.types import Batch
 from snugbatch.integrations.held_out import check_held_out
-from snugbatch.integrations.transformers import checks, trl
+from snugbatch.integrations.transformers import checks, reference, trl
+from snugbatch.integrations.transformers.attention import has_packed_attention, use_packed_attention
 from snugbatch.integrations.transformers.evaluation import Evaluation
 from snugbatch.integrations.transformers.feeding import TrainingFeed
 from snugbatch.integrations.transformers.gathering import gather_rows
-from snugbatch.integrations.transformers.losses import known_reduction, shifts_labels
-from snugbatch.integrations.transformers.model_inputs import batch_adapter
-from snugbatch.integrations.transformers.packing import UncheckableError, packing_advice
+from snugbatch.integrations.transformers.logits import logits_at_targets
+from snugbatch.integrations.transformers.losses import known_reduction, own_loss, shifts_labels
+from snugbatch.integrations.transformers.model_inputs import Adapter, batch_adapter
+from snugbatch.integrations.transformers.models import attention_of
+from snugbatch.integrations.transformers.packing import UncheckableError, prepare_for_packing, takes_logits_at_targets
 from snugbatch.integrations.transformers.runs import run_of
 from snugbatch.integrations.weighing import Reduction, checked_reduction, count_of
 from snugbatch.loading.loader import Loader
@@ -41,8 +44,11 @@ class TrainerMixin(_Host):  # type: ignore[misc]
     The loader decides the batches, so the arguments on batch sizes, sampling and workers have no effect. The loss
     of an update, and `eval_loss`, are those of their samples in one batch. For a loss of your own, `loss_reduction`
     says what it is: the mean over a batch's "tokens" (its labels other than -100), over its "samples", or a "sum".
-    Each checkpoint holds the loader's state, and resumes under any world size. `verify_packing=False` skips
-    `check_packing`.
+    Each checkpoint holds the loader's state, and resumes under any world size.
+
+    For packed rows the model gets `use_packed_attention`, unless it has a variable-length kernel or `check_packing`
+    fails with it, and computes logits only at targets. `verify_packing=False` skips the check, and with it both of
+    these, but for the attention that shared rows need.
     """
 
     def __init__(
@@ -67,16 +73,17 @@ class TrainerMixin(_Host):  # type: ignore[misc]
         self._feed: TrainingFeed | None = None
         self._start_feed: Callable[[], None] | None = None
         self._evaluation: Evaluation | None = None
-        self._is_weighing = self._shifted = self._ignores_data_skip = False
+        self._is_weighing = self._shifted = self._ignores_data_skip = self._spares_logits = False
+        self._references: dict[int, Any] = {}  # by the id of the loader
         self._stand_in = None
 
         # Subclasses differ in what comes before these two, but the collator always follows the arguments.
         given = (pair for pair in pairwise([*args, None]) if isinstance(pair[0], transformers.TrainingArguments))
-        arguments, collator = next(given, (kwargs.get("args"), None))
+        _, collator = next(given, (None, None))
         self._collator = kwargs.get("data_collator", collator)
         self._has_dataset = any(kwargs.get(name) is not None for name in ("train_dataset", "eval_dataset"))
         if self._loaders():
-            trl.check_supported(self, arguments)
+            trl.check_supported(self)
             if trl.trainers_in(self) and (train_loader is not None or kwargs.get("train_dataset") is None):
                 self._stand_in = kwargs.setdefault("train_dataset", trl.stand_in_dataset())
         if eval_loader is not None:
@@ -101,6 +108,25 @@ class TrainerMixin(_Host):  # type: ignore[misc]
     def _prepare_dataset(self, dataset: Any, *args: Any, **kwargs: Any) -> Any:
         """TRL's trainers tokenize their datasets here."""
         return dataset if dataset is self._stand_in else super()._prepare_dataset(dataset, *args, **kwargs)
+
+    def _precompute_ref_logps(self, dataset: Any, name: str, *args: Any, **kwargs: Any) -> Any:
+        """DPOTrainer calls this as it is made, while the model is still its own reference."""
+        loaders = self._loaders() if name == "train" else {}
+        for role, loader in loaders.items():
+            checks.place_loader(role, loader, self, replicas=self._replicas())
+            if not isinstance(loader, Loader):
+                raise ValueError("precompute_ref_log_probs would go through a Stream's whole data; turn it off")
+            if self.is_deepspeed_enabled and self.ref_model is None:
+                raise ValueError("under DeepSpeed, precompute_ref_log_probs needs a ref_model; pass one")
+            checks.check_fit(loader, self)
+            self._prepare_models([loader], trl.models_of(self)[-1:])
+            self._references[id(loader)] = reference.precomputed(self, loader, self._replicas())
+        return dataset if dataset is self._stand_in else super()._precompute_ref_logps(dataset, name, *args, **kwargs)
+
+    def _adapter(self, loader: Loader | Stream, *, generates: bool = False) -> Adapter:
+        if getattr(self.args, "precompute_ref_log_probs", False) and id(loader) not in self._references:
+            raise ValueError("under precompute_ref_log_probs, give each loader to the trainer as it is made")
+        return batch_adapter(self, generates=generates, reference=self._references.get(id(loader)))
 
     def _loaders(self) -> dict[str, Loader | Stream]:
         loaders = {"train_loader": self.train_loader}
@@ -151,7 +177,7 @@ class TrainerMixin(_Host):  # type: ignore[misc]
         if self.model_wrapped is self.model and self.accelerator.distributed_type.value.startswith("MULTI_"):
             # After an `evaluate`, Accelerate would not wrap the model in DDP, and each rank would train its own.
             self.model._is_accelerate_prepared = False
-        feed = TrainingFeed(run_of(loader), batch_adapter(self), self._reduction(), self._check_packing)
+        feed = TrainingFeed(run_of(loader), self._adapter(loader), self._reduction(), self._begin_training)
         run.enter_context(closing(feed))
         steps = feed.start(checkpoint, self.args)
         for name, each in self._loaders().items():
@@ -161,16 +187,32 @@ class TrainerMixin(_Host):  # type: ignore[misc]
         self.callback_handler.callbacks.insert(0, feed)  # first, so that the others see the true epoch
         run.callback(self.remove_callback, feed)
 
-    def _check_packing(self) -> None:
-        loaders = self._loaders().values() if self._verify_packing else ()
+    def _begin_training(self) -> None:
+        self._prepare_models(self._loaders().values(), trl.models_of(self))
+        is_usual = not (own_loss(self) or self.compute_loss_func or self.label_smoother or self.args.torch_compile)
+        # The rows are joined into one, which only a variable-length kernel does not mind.
+        takes_one_row = has_packed_attention(self.model) or "flash" in attention_of(self.model)
+        packs = any(strategy.packs for strategy in self._loaders()["train_loader"]._strategies)
+        self._spares_logits = self._verify_packing and packs and is_usual and takes_one_row and self._shifted
+        if self._spares_logits and not trl.trainers_in(self):
+            self._spares_logits = takes_logits_at_targets(self.model)
+
+    def _prepare_models(self, loaders: Collection[Loader | Stream], models: list[Any]) -> None:
+        """Give them the attention that the loaders' packed rows call for, and check that it keeps samples apart."""
+        if not self._verify_packing:
+            if any(map(_shares, loaders)):
+                for model in models:
+                    use_packed_attention(model)
+            return
         if self.get_cp_size() > 1 and any(run_of(loader).packed_examples() for loader in loaders):
             raise ValueError(
                 "context parallelism attends over whole rows, so packed documents would see each other; use sb.Padded, "
                 "or pass verify_packing=False to train all the same"
             )
         try:
-            if advice := packing_advice(self.model, loaders):
-                raise ValueError(f"{advice}; or pass verify_packing=False to train all the same")
+            for model in models:  # Packed attention would break a compiled graph at every layer.
+                if advice := prepare_for_packing(model, loaders, is_optional_too=not self.args.torch_compile):
+                    raise ValueError(f"{advice}; or pass verify_packing=False to train all the same")
         except UncheckableError as error:
             warn(f"{error}; if you know that it does, pass verify_packing=False")
 
@@ -226,12 +268,23 @@ class TrainerMixin(_Host):  # type: ignore[misc]
         self, model: Any, inputs: Batch, return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
         """The loss of this batch alone, weighed by its share of the update."""
+        source = self._source()
         with ExitStack() as stack:
-            if (source := self._source()) is not None and trl.compares_pairs(self):
+            if source is not None and trl.compares_pairs(self):
                 pairs = int(gather_rows(torch.tensor(source.samples, device=self.args.device)).sum())
                 stack.enter_context(_set(self.accelerator, gather=trl.gather_by_pair(self, source.samples, pairs)))
                 stack.enter_context(trl.metrics_counted(self, pairs))
+                model, inputs = trl.as_padded(self, model, stack.enter_context(trl.packed_reference(self, inputs)))
+            elif isinstance(source, TrainingFeed) and self._spares_logits and not return_outputs:
+                inputs = self._at_targets(inputs)
             return self._weighed_loss(super().compute_loss, model, inputs, return_outputs, num_items_in_batch)
+
+    def _at_targets(self, inputs: Batch) -> Batch:
+        if "labels" not in inputs or "shift_labels" in inputs:  # as a collate function may have it
+            return inputs
+        if trl.trainers_in(self):
+            return inputs | trl.at_targets(self.model, inputs["labels"])
+        return logits_at_targets(inputs)
 
     def _weighed_loss(
         self,
@@ -292,8 +345,10 @@ class TrainerMixin(_Host):  # type: ignore[misc]
         self._adopt("the evaluation's loader", loader)
         checks.check_fit(loader, self)
         checks.check_generation(self)
-        adapter = batch_adapter(self, generates=getattr(self.args, "predict_with_generate", False))
-        return Evaluation(loader, adapter, self._reduction(), self.args.device, self._replicas())
+        adapter = self._adapter(loader, generates=getattr(self.args, "predict_with_generate", False))
+        unready = [model for model in trl.models_of(self) if _shares(loader) and not has_packed_attention(model)]
+        on_begin = partial(self._prepare_models, [loader] if unready else [], unready)
+        return Evaluation(loader, adapter, self._reduction(), self.args.device, self._replicas(), on_begin)
 
     def evaluation_loop(self, dataloader: Any, *args: Any, metric_key_prefix: str = "eval", **kwargs: Any) -> Any:
         kwargs["metric_key_prefix"] = metric_key_prefix
@@ -330,6 +385,10 @@ class Trainer(TrainerMixin, transformers.Trainer):  # type: ignore[misc]
 
 class Seq2SeqTrainer(TrainerMixin, transformers.Seq2SeqTrainer):  # type: ignore[misc]
     """As `Trainer`. Under `predict_with_generate`, what is generated comes in the data's order."""
+
+
+def _shares(loader: Loader | Stream) -> bool:
+    return any(strategy.shares for strategy in loader._strategies)
 
 
 @contextmanager

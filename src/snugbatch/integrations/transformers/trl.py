@@ -5,14 +5,23 @@ from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
+import torch
+
 from snugbatch.core.types import Batch
 from snugbatch.integrations.transformers.gathering import gather_rows
+from snugbatch.integrations.transformers.models import scores_by_token, unwrapped
 from snugbatch.integrations.weighing import Reduction
+from snugbatch.tokenizing.marks import IGNORED
 
 _ON_PAIRS = {"DPOTrainer", "RewardTrainer"}
 _SUPPORTED = {"SFTTrainer", *_ON_PAIRS}
 # These sort the pairs of a batch, or take the mean over its tokens.
 _NOT_BY_PAIR = {"aot", "aot_unpaired", "sft"}
+REFERENCE_KEYS = ("ref_chosen_logps", "ref_rejected_logps")
+# The keys of a packed batch that are for the model, and those that say where its sides are.
+_BOUNDS = ("cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k", "node_bounds", "subtree_ends")
+_ROW_KEYS = ("input_ids", "position_ids", *_BOUNDS)
+_SIDE_KEYS = ("labels", "side_ids", "side_lengths", "last_tokens")
 
 
 def trainers_in(trainer: Any) -> list[str]:
@@ -25,14 +34,12 @@ def compares_pairs(trainer: Any) -> bool:
     return not _ON_PAIRS.isdisjoint(trainers_in(trainer))
 
 
-def check_supported(trainer: Any, args: Any) -> None:
+def check_supported(trainer: Any) -> None:
     if others := [name for name in trainers_in(trainer) if name not in _SUPPORTED]:
         raise TypeError(
             f"TRL's {others[0]} makes batches of its own kind, so it cannot train on a loader; use it without "
             f"TrainerMixin, which works with {', '.join(sorted(_SUPPORTED))}"
         )
-    if getattr(args, "precompute_ref_log_probs", False):
-        raise ValueError("precompute_ref_log_probs reads a dataset, and a loader has none to add them to; turn it off")
 
 
 def pair_loss(trainer: Any) -> tuple[str, Reduction | None]:
@@ -43,8 +50,103 @@ def pair_loss(trainer: Any) -> tuple[str, Reduction | None]:
 
 def pair_filter(trainer: Any) -> Callable[[Batch], Batch]:
     """A function that keeps what the trainer's own collator would give: it passes all else on to the model."""
-    own = ["margin"] if "RewardTrainer" in trainers_in(trainer) else ["completion_mask"]
-    return lambda batch: {key: batch[key] for key in ("input_ids", "attention_mask", *own) if key in batch}
+    own = ["margin"] if "RewardTrainer" in trainers_in(trainer) else ["completion_mask", *REFERENCE_KEYS]
+
+    def kept(batch: Batch) -> Batch:
+        sides = _SIDE_KEYS if "side_ids" in batch else ()
+        return {key: batch[key] for key in (*_ROW_KEYS, "attention_mask", *sides, *own) if key in batch}
+
+    return kept
+
+
+def models_of(trainer: Any) -> list[Any]:
+    """The trainer's model, and any reference model."""
+    return [model for model in (trainer.model, getattr(trainer, "ref_model", None)) if model is not None]
+
+
+def at_targets(model: Any, labels: Any, places: Any = None) -> Batch:
+    """The inputs with which TRL's head scores only the targets, or those that follow these flat `places`, as one row.
+
+    By itself it does so only on a GPU.
+    """
+    backbone = unwrapped(getattr(model, "module", model)).base_model
+    if _keep_hidden_states not in backbone._forward_hooks.values():
+        backbone.register_forward_hook(_keep_hidden_states, with_kwargs=True)
+    places = _before_targets(labels) if places is None else places
+    return {"hidden_to_keep": places, "shift_labels": labels.flatten()[places + 1][None]}
+
+
+def _before_targets(labels: Any) -> Any:
+    return torch.nn.functional.pad(labels[:, 1:] != IGNORED, (0, 1)).flatten().nonzero()[:, 0]
+
+
+def _keep_hidden_states(backbone: Any, arguments: Any, inputs: Batch, output: Any) -> None:
+    if (places := inputs.get("hidden_to_keep")) is not None:
+        states = output.last_hidden_state.flatten(0, 1)
+        output.last_hidden_state = states[places.to(states.device)][None]
+
+
+def as_padded(trainer: Any, model: Any, batch: Batch) -> tuple[Any, Batch]:
+    """For packed pairs, a model and a batch with which TRL's own loss sees a row for each side.
+
+    That batch holds only what the loss reads. That model runs the packed rows, and deals out the results by side.
+    """
+    if "side_ids" not in batch:
+        return model, batch
+    rows = {key: batch[key] for key in _ROW_KEYS if key in batch} | {"use_cache": False}
+    padded = {key: batch[key] for key in ("margin", *REFERENCE_KEYS) if key in batch}
+    padded["attention_mask"] = batch["side_lengths"]  # TRL only adds it up.
+
+    def rewards(**_: Any) -> Any:
+        with scores_by_token(trainer.model):
+            output = model(**rows)
+        output.logits = output.logits.flatten(0, 1)[batch["last_tokens"]]
+        return output
+
+    if "RewardTrainer" in trainers_in(trainer):
+        return rewards, padded
+    places = _before_targets(batch["labels"])
+    sides, order = batch["side_ids"].flatten()[places + 1].sort(stable=True)
+    counts = sides.bincount(minlength=len(batch["side_lengths"]))
+    is_target = torch.arange(max(int(counts.max()), 1), device=counts.device) < counts[:, None]
+
+    def log_probs(fused_lm_head: bool = False, **options: Any) -> Any:
+        inputs = rows | {key: options[key] for key in options.keys() & {"output_router_logits"}}
+        if not fused_lm_head:
+            return model(**inputs)
+        output = model(**inputs, **at_targets(model, batch["labels"], places[order]), fused_lm_head=True)
+        for name, values in list(output.items()):
+            if values.ndim == 2:
+                output[name] = values.new_zeros(is_target.shape).masked_scatter(is_target.to(values.device), values)
+        return output
+
+    mask = torch.nn.functional.pad(is_target, (1, 0)).long()
+    return log_probs, padded | {"input_ids": torch.zeros_like(mask), "completion_mask": mask}
+
+
+def reference_log_probs(trainer: Any, batch: Batch) -> tuple[Any, Any]:
+    """Those of the chosen and of the rejected sides. Without a reference model, TRL turns the adapter off."""
+    chosen, rejected = trainer.compute_ref_log_probs(*as_padded(trainer, models_of(trainer)[-1], batch))
+    return chosen, rejected
+
+
+def reference_name(trainer: Any) -> list[Any]:
+    """All that the reference's log-probabilities depend on, besides the data."""
+    config = unwrapped(models_of(trainer)[-1]).config.to_diff_dict()
+    return [trainer._precompute_model_hash, config, trainer.ld_alpha, trainer.accelerator.mixed_precision]
+
+
+@contextmanager
+def packed_reference(trainer: Any, batch: Batch) -> Iterator[Batch]:
+    """Gives packed pairs their reference's log-probabilities, which DPO's loss would compute from padded rows."""
+    if "side_ids" not in batch or getattr(trainer, "precompute_ref_logps", True):
+        yield batch
+        return
+    trainer.precompute_ref_logps = True
+    try:
+        yield batch | dict(zip(REFERENCE_KEYS, reference_log_probs(trainer, batch), strict=True))
+    finally:
+        trainer.precompute_ref_logps = False
 
 
 def stand_in_dataset() -> Any:
