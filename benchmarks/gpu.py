@@ -3,13 +3,14 @@
     torchrun --nproc-per-node 8 -m benchmarks.gpu --attention flash_attention_2
 
 `use_packed_attention` is always among the runs, and needs nothing installed; without FlashAttention, give `sdpa`.
-It makes up its data, with long-tailed lengths, and is not among those that `python -m benchmarks` runs.
+It makes up its data, and is not among those that `python -m benchmarks` runs. The first table is of documents with
+long-tailed lengths; the second, of prompts with four answers each.
 """
 
 import argparse
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -19,10 +20,10 @@ from torch.nn.parallel import DistributedDataParallel
 
 import snugbatch as sb
 from benchmarks.harness import Table, agree, scratch
-from snugbatch.integrations.transformers import check_packing, use_packed_attention
+from snugbatch.integrations.transformers import check_packing, logits_at_targets, use_packed_attention
 
 VOCABULARY, WARM_UP = 8192, 3
-OURS = "use_packed_attention"
+OURS, AT_TARGETS = "use_packed_attention", "`logits_at_targets`"
 
 
 def options_from(arguments: Sequence[str] | None) -> argparse.Namespace:
@@ -54,7 +55,22 @@ def documents(options: argparse.Namespace, ranks: int) -> list[np.ndarray]:
     return [rng.integers(0, VOCABULARY, length) for length in lengths[: lengths.cumsum().searchsorted(wanted)]]
 
 
-def epoch(model: torch.nn.Module, loader: sb.Loader, device: str) -> tuple[float, float]:
+def answers(options: argparse.Namespace, ranks: int) -> Iterator[dict]:
+    """A prompt is about twice as long as an answer."""
+    rng, left = np.random.default_rng(0), options.tokens * options.steps * ranks
+
+    def text(median: float) -> list[int]:
+        length = int(np.clip(rng.lognormal(np.log(median), 0.7), 3, options.tokens // 4))
+        return rng.integers(0, VOCABULARY, length).tolist()
+
+    while left > 0:
+        prompt = text(options.tokens / 32)
+        for answer in [text(options.tokens / 64) for _ in range(4)]:
+            yield {"input_ids": prompt + answer, "labels": [-100] * len(prompt) + answer}
+            left -= len(prompt) + len(answer)
+
+
+def epoch(model: torch.nn.Module, loader: sb.Loader, device: str, at_targets: bool) -> tuple[float, float]:
     """The seconds of one epoch, after a few steps to warm up, and its summed loss over all ranks.
 
     The optimizer does all its work at a rate of 0, so that every run must give the same loss.
@@ -64,7 +80,7 @@ def epoch(model: torch.nn.Module, loader: sb.Loader, device: str) -> tuple[float
 
     def step(batch: dict) -> torch.Tensor:
         batch = {key: value.to(device) if torch.is_tensor(value) else value for key, value in batch.items()}
-        (loss := model(**batch).loss).backward()
+        (loss := model(**logits_at_targets(batch) if at_targets else batch).loss).backward()
         optimizer.step()
         optimizer.zero_grad()
         return loss.detach() * batch["num_items_in_batch"]
@@ -80,7 +96,6 @@ def epoch(model: torch.nn.Module, loader: sb.Loader, device: str) -> tuple[float
 
 
 def measure(options: argparse.Namespace) -> Table:
-    ranks = distributed.get_world_size() if distributed.is_initialized() else 1
     packed, kernel, pinned = sb.Packed(options.tokens), options.attention, {"device": options.device}
     runs = [
         ("`Padded`", sb.Padded(options.tokens), "sdpa", pinned),
@@ -90,15 +105,37 @@ def measure(options: argparse.Namespace) -> Table:
         ("`Packed`", packed, kernel, pinned),
         ("`Packed(balance=True)`", sb.Packed(options.tokens, balance=True), kernel, pinned),
     ]
+    return compare(options, documents, runs)
+
+
+def measure_sharing(options: argparse.Namespace) -> Table:
+    packed, shared, pinned = (
+        sb.Packed(options.tokens),
+        sb.Packed(options.tokens, share=True),
+        {"device": options.device},
+    )
+    runs = [
+        ("`Padded`", sb.Padded(options.tokens), "sdpa", pinned),
+        ("`Packed`", packed, options.attention, pinned),
+        ("`Packed`", packed, OURS, pinned),
+        ("`Packed(share=True)`", shared, OURS, pinned),
+        (f"`Packed(share=True)`, {AT_TARGETS}", shared, OURS, pinned),
+    ]
+    return compare(options, answers, runs)
+
+
+def compare(options: argparse.Namespace, records: Callable, runs: list[tuple]) -> Table:
+    ranks = distributed.get_world_size() if distributed.is_initialized() else 1
     table, losses = Table(["batches", "attention", "ms a step", "real tokens a second", "loss a token"]), []
     with scratch(1) as folder:
-        data = sb.Tokens.build(documents(options, ranks), folder / "store")
+        data = sb.Tokens.build(list(records(options, ranks)), folder / "store")
+        targets = sum(int(sample["loss_mask"][1:].sum()) for sample in data)
         for name, strategy, attention, moving in runs:
             model, loader = llama(options, attention), sb.Loader(data, strategy, tensors="torch", **moving)
-            agree(strategy.pads or check_packing(model), f"{attention} lets packed documents see each other")
+            agree(strategy.pads or check_packing(model, loader), f"{attention} lets packed documents see each other")
             steps, tokens = len(loader), loader.plan.stats.tokens
-            seconds, loss = epoch(model, loader, options.device)
-            losses.append(loss / (tokens - len(data)))
+            seconds, loss = epoch(model, loader, options.device, AT_TARGETS in name)
+            losses.append(loss / targets)
             table.add(name, attention, f"{1000 * seconds / steps:.1f}", f"{tokens / seconds:,.0f}", f"{losses[-1]:.4f}")
     agree(max(losses) < 1.001 * min(losses), "the runs have different losses")
     return table
@@ -112,9 +149,9 @@ def main() -> None:
         torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
     if "RANK" in os.environ:
         distributed.init_process_group()
-    table = measure(options)
+    tables = measure(options), measure_sharing(options)
     if os.environ.get("RANK", "0") == "0":
-        print(table)
+        print(*tables, sep="\n\n")
     if distributed.is_initialized():
         distributed.destroy_process_group()
 
