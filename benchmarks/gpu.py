@@ -129,7 +129,9 @@ def compare(options: argparse.Namespace, records: Callable, runs: list[tuple]) -
     table, losses = Table(["batches", "attention", "ms a step", "real tokens a second", "loss a token"]), []
     with scratch(1) as folder:
         data = sb.Tokens.build(list(records(options, ranks)), folder / "store")
-        targets = sum(int(sample["loss_mask"][1:].sum()) for sample in data)
+        targets = sum(
+            int(batch["num_items_in_batch"]) for batch in sb.Loader(data, sb.Packed(options.tokens), world_size=1)
+        )
         for name, strategy, attention, moving in runs:
             model, loader = llama(options, attention), sb.Loader(data, strategy, tensors="torch", **moving)
             agree(strategy.pads or check_packing(model, loader), f"{attention} lets packed documents see each other")

@@ -219,6 +219,7 @@ def planned_outcome(name, cut, stores, folder, ranks=1):
     }
     with warnings.catch_warnings():
         warnings.simplefilter("error", sb.DataWarning)
+        warnings.filterwarnings("ignore", ".*whose subject is also trained on")
         trainer = loss.ours(model, args=_arguments(loss, folder), **loaders, **loss.options(), **loss.own_options)
         return outcome(trainer, weights(model))
 

@@ -3,10 +3,11 @@ import copy
 import pytest
 import torch
 import transformers
+from accelerate.state import AcceleratorState
 from torch.nn.functional import cross_entropy
 
 import snugbatch as sb
-from snugbatch.integrations.transformers import logits_at_targets, use_packed_attention
+from snugbatch.integrations.transformers import Trainer, logits_at_targets, use_packed_attention
 from tests.integrations import tiny
 from tests.integrations.test_tree_attention import DEVICES, nodes_of
 
@@ -76,6 +77,21 @@ def test_gradients_are_those_of_the_samples_one_by_one(family, changes, shared, 
     with torch.autocast(device, torch.bfloat16):
         loss = model(**batch).loss
     assert error(gradient(model, loss), expected) < 0.05
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(("bf16", "tolerance"), [(False, 1e-5), (True, 0.05)])
+def test_trainer_checks_the_model_on_its_device_and_learns_from_shared_rows(tmp_path, device, bf16, tolerance):
+    model, (_, samples) = model_of("mistral", sliding_window=5).to(device), batch_of(True, device)
+    expected, before = gradient(model, one_by_one(model, samples)), tiny.weights(model)
+    records = [{"input_ids": ids.tolist(), "labels": labels.tolist()} for ids, labels in samples]
+    records += records
+    loader = sb.Loader(sb.Tokens.build(records, tmp_path / "store", jobs=1), sb.Packed(256, share=True))
+    assert loader.plan.stats.reuse > 1
+    args = tiny.arguments(tmp_path, use_cpu=device == "cpu", bf16=bf16, learning_rate=1e3)
+    Trainer(model, args, train_loader=loader).train()
+    AcceleratorState._reset_state(reset_partial_state=True)
+    assert error((before - tiny.weights(model)) / 1e3, expected) < tolerance
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
