@@ -164,7 +164,7 @@ def test_bad_conversations_are_all_named(build):
 )
 def test_a_template_that_gives_no_certain_mask_is_refused(build, template, words):
     with pytest.raises(ValueError, match=words):
-        build([chat("q1", "a1", "q2", "a2")], template)
+        build([chat("q1", "a1", "q2", "a longer answer")], template)
 
 
 def test_smollm2_gives_the_ids_of_its_own_template(tmp_path, cli):

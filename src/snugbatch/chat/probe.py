@@ -55,6 +55,7 @@ class TemplateProbe:
         self._learn_calls()
         self._any_stop = _any_of(self._stops)
         self._shared_end = lru_cache(1024)(self._find_shared_end)
+        self.frame = lru_cache(256)(self._find_frame)
 
     def prompt_after(self, speaker: str) -> str:
         return self._prompts.get(speaker) or self._prompts["user"]
@@ -82,6 +83,11 @@ class TemplateProbe:
         elif text.endswith(self._epilogue, start):
             end -= len(self._epilogue)
         return start + len(text[start:end].rstrip() or text[start:end])
+
+    def _find_frame(self, roles: tuple[str, ...]) -> list[str] | None:
+        """What is written before, between and after the texts of such turns, if each text comes once and in order."""
+        cells = re.split(r"Probe(\d+)x", self._probe([_turn(role, f"Probe{n}x") for n, role in enumerate(roles)]))
+        return cells[::2] if cells[1::2] == list(map(str, range(len(roles)))) else None
 
     def _find_shared_end(self, prompt: str, gap: str) -> int:
         """Earlier turns often lack the prompt's last part, such as `<think>`."""

@@ -15,7 +15,7 @@ from snugbatch.chat.contents import Conversation, Message, function_of
 from snugbatch.chat.forms import with_image_parts
 from snugbatch.chat.probe import Render, TemplateProbe
 from snugbatch.chat.sandbox import compile_template
-from snugbatch.chat.traces import ANSWER, CALL, WRITTEN, Trace, find_traces
+from snugbatch.chat.traces import ANSWER, CALL, WRITTEN, Trace, find_traces, framed_traces
 from snugbatch.core.problems import BadRecordError, encodable, quote
 
 #: The day that a template is told unless another is given, so that a store does not depend on when it was built.
@@ -82,7 +82,8 @@ class ChatTemplate:
             except BadRecordError:
                 return None
 
-        if not probe.is_known or (traced := find_traces(conversation, text, render_marked)) is None:
+        traced = framed_traces(conversation, text, probe.frame) or find_traces(conversation, text, render_marked)
+        if not probe.is_known or traced is None:
             raise _uncertain()
         found, lost = traced
         traceless = sorted(set(turns).difference([trace.turn for trace in found]))

@@ -1,7 +1,8 @@
 """Where each text of a conversation lies in its rendering, and which have vanished.
 
 The conversation is rendered a second time with numbered markers on its texts. If taking the markers out gives the true
-rendering, their places are certain, and a text whose marker is missing is lost.
+rendering, their places are certain, and a text whose marker is missing is lost. Most conversations need no second
+rendering, since theirs is just their texts within the frame that made-up turns of the same roles get.
 """
 
 import re
@@ -37,6 +38,29 @@ class Trace:
         if self.end - self.start >= len(self.text) or self.kind in (CALL, TOOLS):
             return False
         return len("".join(rendering[self.start : self.end].split())) < len("".join(self.text.split()))
+
+
+def framed_traces(
+    conversation: Conversation, rendering: str, frame_of: Callable[[tuple[str, ...]], list[str] | None]
+) -> tuple[list[Trace], list[Trace]] | None:
+    """As `find_traces`, if the rendering is nothing but each turn's text within the usual frame for these roles."""
+    messages = conversation.messages
+    if conversation.tools is not None or conversation.images or not all(map(_is_plain, messages)):
+        return None
+    if (frame := frame_of(tuple([message["role"] for message in messages]))) is None:
+        return None
+    found, expected = [], frame[0]
+    for turn, message in enumerate(messages):
+        kind, text = ANSWER if message["role"] == "assistant" else message["role"], message["content"].strip()
+        found.append(Trace(kind, turn, text, len(expected), len(expected) + len(text)))
+        expected += text + frame[turn + 1]
+    return (found, []) if expected == rendering else None
+
+
+def _is_plain(message: Message) -> bool:
+    """Whether it is a role and one text, without reasoning."""
+    text = message.get("content", "")
+    return len(message) == 2 and bool(text.strip()) and "</think>" not in text
 
 
 def find_traces(
