@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from snugbatch.chat.contents import Content, Conversation
 from snugbatch.core.columns import row_offsets, to_ragged
+from snugbatch.core.garbage import collector_paused
 from snugbatch.core.problems import BadRecordError, DataError, quote
 from snugbatch.core.ragged import Ragged
 from snugbatch.dialects.dialogues.images import with_images
@@ -39,6 +40,7 @@ class TokenDialect:
     has_template: bool
     has_processor: bool = False
 
+    @collector_paused()
     def __call__(self, block: Block) -> dict[str, Values]:
         if (column := self._whole_column(block)) is not None:
             return {"tokens": column}

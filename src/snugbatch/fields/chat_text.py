@@ -1,5 +1,6 @@
 """`Text` that is a whole sample for a language model: it may also be a prompt with its completion, or a dialogue."""
 
+import gc
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -25,7 +26,7 @@ from snugbatch.tokenizing.marks import MarkedIds, marked, unmarked
 from snugbatch.tokenizing.tokenization import NEEDS_TOKENIZER
 
 # Finding each token's place in its text takes some hundred bytes of memory a token.
-_CHARACTERS_AT_A_TIME = 1 << 19
+_CHARACTERS_AT_A_TIME = 1 << 17
 _FEWEST_MARKED_UP = 10
 _SPELT = (
     "the text spells a special token in {n record}, first {first}, which is encoded as ordinary letters; if it is meant"
@@ -116,6 +117,7 @@ class ChatText(Text):
             if characters >= _CHARACTERS_AT_A_TIME:
                 yield held
                 held, characters = [], 0
+                gc.collect(0)  # The collector is paused, and a template's macros leave cycles behind.
         if held:
             yield held
 

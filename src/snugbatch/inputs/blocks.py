@@ -283,6 +283,7 @@ class Block:
             self.found.problems.error(*self.place(row), "; also, ".join(dict.fromkeys(messages)))
         order = {file.name: number for number, file in enumerate(self.files)} if self.found.problems else {}
         self.found.problems.sort(key=lambda problem: (order.get(problem.file, 0), problem.line or 0))
+        vars(self).pop("_values", None)  # They take far more memory than the columns that are yet to be sealed.
         return self.found
 
     def _spellings(self, keys: Iterable[str]) -> list[str]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from snugbatch.core.problems import BadRecordError, quote
-from snugbatch.core.ragged import Ragged, offsets_of
+from snugbatch.core.ragged import Ragged
 from snugbatch.core.types import Array
 
 #: The label that PyTorch's losses pass over.
@@ -34,9 +34,9 @@ def unmarked(values: Array) -> Array:
 
 def count_targets(trained: Ragged) -> Array:
     """For each row of flags, its targets. The first token is none: nothing comes before it to predict it from."""
-    before = offsets_of(trained.values)
-    ends = trained.offsets[1:]
-    counts: Array = before[ends] - before[np.minimum(trained.offsets[:-1] + 1, ends)]
+    counts, filled = np.zeros(len(trained), np.int64), trained.lengths > 0
+    firsts = trained.offsets[:-1][filled]
+    counts[filled] = np.add.reduceat(trained.values, firsts, dtype=np.uint32) - trained.values[firsts]
     return counts
 
 

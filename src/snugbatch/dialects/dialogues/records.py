@@ -118,7 +118,8 @@ def read_conversation(record: Record, turns: list[Message], prompt: Sequence[Mes
             messages[number] = {key: value for key, value in message.items() if key != UNTRAINED}
             weightless.add(number)
     if not record.first("system", "system_prompt", "tools", "functions", "chat_template_kwargs"):
-        return Conversation(messages, None, frozenset(weightless))
+        # Even an empty set of its own would take a sixth of a short dialogue's memory.
+        return Conversation(messages, None, frozenset(weightless)) if weightless else Conversation(messages)
     if system := text_of(record, "system", "system_prompt"):
         if not messages or messages[0]["role"] != "system":
             messages, weightless = [{"role": "system", "content": system}, *messages], {turn + 1 for turn in weightless}
