@@ -74,6 +74,8 @@ def test_a_key_that_the_template_writes_is_read(build):
         ({"instruction": "", "query": "Hi", "output": "Hello"}, "query"),
         ({"question": "Hi", "answer": "Hello", "passage": SENTENCE}, "passage"),
         ({"question": "Hi", "answer": "Hello", "choices": ["Hello", "Bye"]}, "choices"),
+        ({"question": "Hi", "answer": "Hello", "B": "Bye"}, "B"),
+        ({"question": "Hi", "answer": "Hello", "option1": "Bye"}, "option1"),
         ({"instruction": "Hi", "output": "Hello", "response": "Bye"}, "response"),
         ({"prompt": "Hi", "completion": "Hello", "history": [["a", "b"]]}, "history"),
     ],

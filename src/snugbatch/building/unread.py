@@ -1,5 +1,6 @@
 """Each key of a record is read, known to be harmless, or refused. This judges those that nothing has read."""
 
+import math
 import re
 import shlex
 from collections import defaultdict
@@ -35,6 +36,7 @@ _TIME = re.compile(
     r"(.*_)?(start|end|begin|stop|offset|onset|duration|from|to|time|sec|second|ms|segment|span|channel)s?(_.*)?"
     r"|t_?(0|1|min|max)|(start|end|begin|stop)time"
 )
+_CHOICE = re.compile(r"[a-e]|(op|option|choice|ending)_?[a-e\d]|options|choices")
 _WEIGHT = re.compile(r"(sample_|loss_)?weight")
 _TWIN_ENDING = re.compile(r"(_?\d|_a|_b|_pair)$")
 
@@ -137,6 +139,8 @@ def _reason_in(scope: Scope, name: str, value: Any) -> str | None:
     value = from_json(value)
     if name in scope.known:
         reason: str | None = _KNOWN
+    elif math.isfinite(scope.least_text) and _CHOICE.fullmatch(name):
+        reason = "a question's choice"
     elif isinstance(value, str):
         is_long = len(value.encode(errors="replace")) >= scope.least_text
         reason = "text" if is_long and (scope.least_text <= 1 or " " in value or not value.isascii()) else None
