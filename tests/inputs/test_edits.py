@@ -98,6 +98,21 @@ def test_a_table_of_pairs_and_a_folder_of_photos_are_renamed(tmp_path):
     assert "a red fox" in photos.describe(0).values() and not photos.problems
 
 
+@pytest.mark.parametrize(("kind", "key"), [(sb.Images, "caption"), (sb.Lines, "label")])
+@pytest.mark.parametrize("written_as", ["text", "caption"])
+def test_convert_gets_a_folders_pictures_under_plain_keys(kind, key, written_as, tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    Image.new("RGB", (64, 64)).save(folder / "a.png")
+    (folder / "a.txt").write_text("fox")
+
+    def convert(record):
+        assert record == {"image": "a.png", "text": "fox"}
+        return {"image": record["image"], written_as: f"red {record['text']}"}
+
+    data = kind.build(folder, tmp_path / "s", convert=convert)
+    assert (data[0]["path"], data[0][key]) == ("a.png", "red fox")
+
+
 @pytest.mark.parametrize(
     ("beside", "inside", "key"),
     [

@@ -13,6 +13,9 @@ import pyarrow as pa
 from snugbatch.core.problems import BadRecordError, quote
 from snugbatch.inputs.records import Spread, find_key, from_json, is_empty
 
+#: The keys that a listing gives a picture and its text, and the names under which `convert` gets them.
+_LISTED_AS = {"__image": "image", "__text": "text"}
+
 
 @dataclass(frozen=True)
 class Edits:
@@ -58,6 +61,11 @@ class Edits:
     def _converted(self, record: Any) -> list[Any]:
         if self.convert is None:
             return [record]
+        keys = record if isinstance(record, Mapping) else {}
+        listed = {key: record[key] for key in keys if str(key).startswith("__")}  # What a folder's listing has added.
+        shown = {key: name for key, name in _LISTED_AS.items() if key in keys and name not in keys}
+        if _LISTED_AS.keys() & listed:
+            record = {shown.get(key, key): value for key, value in record.items() if key in shown or key not in listed}
         try:
             made = self.convert(_copied(record))
             made = list(made) if isinstance(made, Iterator) else made
@@ -65,9 +73,7 @@ class Edits:
             raise BadRecordError(f"convert raised {error!r:.200}; mend it, or have it return None") from None
         if not isinstance(made, list) or (made and isinstance(made[0], Number)):  # Ids are one record.
             made = [made]
-        keys = record if isinstance(record, Mapping) else {}
-        listed = {key: record[key] for key in keys if str(key).startswith("__")}  # What a folder's listing has added.
-        return [{**listed, **own} if isinstance(own, Mapping) else own for own in made if own is not None]
+        return [_relisted(own, listed, shown) if isinstance(own, Mapping) else own for own in made if own is not None]
 
     def _with_our_keys(self, record: Any, met: Counter[str]) -> Any:
         if isinstance(record, list) and any(path.startswith("messages.") for path in (*self.rename, *self.ignore)):
@@ -83,6 +89,14 @@ class Edits:
         ignored = {path: _take(record, path) for path in self.ignore}
         met.update(path for own in (moves, later, ignored) for path, taken in own.items() if taken)
         return record
+
+
+def _relisted(made: Mapping[str, Any], listed: Mapping[str, Any], shown: Mapping[str, str]) -> dict[str, Any]:
+    """Give a converted record the listing's keys back, with what was made of them. It may lose its text, no more."""
+    record = {**listed, **made}
+    for key, name in shown.items():
+        record[key] = record.pop(name, None if name == "text" else listed[key])
+    return record
 
 
 #: A value that was taken out, the object that it is to go into, and its path from there.
