@@ -28,6 +28,7 @@ def texts(data):
         ("train", "data/train-00000-of-00001.parquet", "data/test-00000-of-00001.parquet"),
         ("train", "train/test_cases.txt train_test_split/train.txt", "val/train.txt train_test_split/test.txt"),
         ("train", "a.txt unit_test.txt", ""),
+        ("train", "trainset.txt trainData.txt", "testset.txt devData.txt"),
         ("validation", "dev-clean/a.txt val2017/a.txt", "train.txt test.txt extra.txt"),
         ("test_sft", "test_sft-00000.parquet", "test_gen-00000.parquet train_sft-00000.parquet"),
         ("unsupervised", "unsupervised.txt", "train.txt"),
@@ -50,6 +51,20 @@ def test_a_folder_gives_its_training_split_and_names_the_rest(tmp_path):
         sb.Tokens.build(folder, tmp_path / "none", like=train, split="tset")
     with pytest.raises(ValueError, match="these inputs are read whole"):
         sb.Tokens.build(folder / "*", tmp_path / "none", like=train, split="test")
+
+
+@pytest.mark.parametrize(
+    ("taken", "said"),
+    [
+        (["train.jsonl", "validated.jsonl"], "but took 'validated.jsonl', which must not repeat it"),
+        (["data.jsonl", "test.jsonl"], "took 'test.jsonl' too, since nothing here is named for training"),
+    ],
+)
+def test_what_is_taken_and_may_be_held_out_is_named(tmp_path, taken, said):
+    folder = write(tmp_path / "in", "test.jsonl", *taken)
+    with pytest.warns(UserWarning, match=said):
+        assert texts(sb.Tokens.build(folder, tmp_path / "train", tokenizer="bytes")) == taken
+    assert not sb.Tokens.build(folder, tmp_path / "all", tokenizer="bytes", split="all").problems
 
 
 @pytest.mark.parametrize("has_metadata", [False, True])

@@ -12,6 +12,7 @@ TRAIN, ALL = "train", "all"
 
 _SPLITS = dict.fromkeys(["train", "training"], TRAIN) | dict.fromkeys(["test", "testing"], "test")
 _SPLITS |= dict.fromkeys(["validation", "valid", "val", "dev", "eval", "evaluation"], "validation")
+_SPLITS |= {word + ending: split for word, split in _SPLITS.items() for ending in ("set", "data")}
 _WORD = re.compile(r"[^-_.\d]+|\d+")
 # A picture's name may be its caption, as in `crash_test_dummy.jpg`, so it counts only if it says nothing else.
 _BARE_NAME = re.compile(r"[a-z]+[-_\d]*\.[.\w]+", re.IGNORECASE)
@@ -25,12 +26,18 @@ class SplitChoice:
     has_met_folder: bool = False
     #: By folder, the files and folders in it that were left out for being named for another split.
     left_out: dict[str, list[str]] = field(default_factory=dict)
+    #: By folder, those that were taken by default although they may hold data of another split.
+    doubted: dict[str, list[str]] = field(default_factory=dict)
 
     def among(self, folder: str, paths: Sequence[str], *, pictures: bool = False) -> list[str]:
         """Choose among a folder's relative paths. For "train", those that are named for no split are chosen too."""
         self.has_met_folder = True
         named = {path: own for path in paths if (own := _named_part(path, self.split, pictures))}
         splits = {split for _, split in named.values()}
+        unnamed = [path for path in paths if path not in named]
+        if unnamed and splits - {TRAIN}:
+            parts = dict.fromkeys(part for part, _ in named.values())
+            self.doubted[folder] = unnamed if TRAIN in splits else list(parts)
         if self.split == ALL or (self.split == TRAIN and TRAIN not in splits):
             return list(paths)
         if self.split not in splits:
@@ -49,10 +56,17 @@ class SplitChoice:
             )
 
     def warnings(self) -> Iterator[Problem]:
-        """Only the default needs to say what it has left out."""
-        for parts in self.left_out.values() if self.split == TRAIN else ():
-            message = f"left out {list_keys(parts)} as held-out data; split= (--split) takes another split, or 'all'"
-            yield Problem(parts[0], None, message, "warning")
+        """Only the default needs to say what it has left out, and what it has taken in doubt."""
+        for folder in self.left_out | self.doubted if self.split == TRAIN else ():
+            parts, doubted = self.left_out.get(folder), self.doubted.get(folder, [])
+            if parts:
+                fact = f"left out {list_keys(parts)} as held-out data"
+                fact += f", but took {list_keys(doubted)}, which must not repeat it" if doubted else ""
+                fix = "split= (--split) takes another split, or 'all'"
+            else:
+                fact = f"took {list_keys(doubted)} too, since nothing here is named for training"
+                fix = "if that is held-out data, give the other files alone, and if not, pass split='all' (--split all)"
+            yield Problem((parts or doubted)[0], None, f"{fact}; {fix}", "warning")
 
 
 def _named_part(path: str, asked: str, pictures: bool) -> tuple[str, str] | None:
