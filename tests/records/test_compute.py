@@ -405,7 +405,8 @@ function, other = lambda batch: {"x": batch["pixel_values"][:, 0]}, "the rest of
     [
         ((512, 50), None, (512, 40)),
         ((8, 64), None, (8, 40)),
-        ((77, 768), None, (40, 768)),
+        ((80, 3000), None, "fit several axes .* axes={'z': 0} or axes={'z': 1}"),
+        ((77, 768), {"z": 0}, (40, 768)),
         ((512, 64), None, "fit several axes .* axes={'z': 1}"),
         ((50, 50), None, "fit several axes"),
         ((512, 64), {"z": 1}, (512, 40)),

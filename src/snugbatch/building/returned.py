@@ -76,7 +76,7 @@ def _column(name: Any, given: Any, samples: int) -> Any:
 
 
 def _padded_axis(name: str, values: Any, lengths: Any, given: int | None, earlier: Any) -> int:
-    """The axis that the lengths fill best. Unless it is the first, it must be the only one that they fit or fill."""
+    """The axis of the earlier batches, or else the only one that the lengths fit, or the only one that they fill."""
     shapes = _shapes(values)
     if lengths.ndim != 1 or lengths.dtype.kind not in "iu" or lengths.min() < 0 or len(set(map(len, shapes))) > 1:
         raise ValueError(f"{name}_lengths must be a whole number for each array of {name}, not {quote(lengths)}")
@@ -86,15 +86,16 @@ def _padded_axis(name: str, values: Any, lengths: Any, given: int | None, earlie
         for axis, own in enumerate(sizes.T)
         if (own >= lengths).all() and given in (None, axis, axis - len(sizes.T))
     }
-    best = [axis for axis in room if room[axis] == min(room.values())]
-    if len(best) == 1 and (best == [0] or len(room) == 1 or room[best[0]] == 0):
-        return best[0]
     if earlier in room:
         return int(earlier)
+    best = [axis for axis in room if room[axis] == min(room.values())]
+    if len(best) == 1 and (len(room) == 1 or room[best[0]] == 0):
+        return best[0]
     facts = f"{name}_lengths, up to {lengths.max()}, fit {{}} of a sample's {name}, of the shape {sizes[0].tolist()}"
     if not room:
         raise ValueError(facts.format("no axis" if given is None else f"no axis {given}") + "; count in its own steps")
-    raise ValueError(facts.format("several axes") + f"; name the padded one, as in axes={{{name!r}: {best[0]}}}")
+    choices = " or ".join(f"axes={{{name!r}: {axis}}}" for axis in room)
+    raise ValueError(facts.format("several axes") + f"; name the padded one: {choices}")
 
 
 def _shapes(values: Any) -> set[tuple[int, ...]]:
