@@ -212,6 +212,15 @@ def test_an_arrow_column_keeps_its_type(tmp_path):
     assert sb.Records.build(table, tmp_path, fields={"x": fields.Array()})[1]["x"].dtype == np.float32
 
 
+@pytest.mark.parametrize("dtype", ["float32", "int16"])
+@pytest.mark.parametrize("bad", [None, [1, None]])
+def test_a_skipped_null_does_not_change_a_columns_type(tmp_path, dtype, bad):
+    table = pa.table({"x": pa.array([[1, 2], bad, [3, 4]], pa.list_(pa.type_for_alias(dtype)))})
+    with pytest.warns(sb.DataWarning, match="Skipped 1 bad record"):
+        data = sb.Records.build(table, tmp_path, fields={"x": fields.Array()}, skip_bad=True)
+    assert [(sample["x"].tolist(), sample["x"].dtype) for sample in data] == [([1, 2], dtype), ([3, 4], dtype)]
+
+
 def test_a_file_that_a_record_names_is_an_input_too(tmp_path):
     for folder in "ab":
         (tmp_path / folder).mkdir()

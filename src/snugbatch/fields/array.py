@@ -80,6 +80,10 @@ class Array(Field):
     def collate(self, values: Sequence[Any], size: int | None) -> Any:
         return np.stack(values) if self.axis is None else stack_padded(values, size or 0, axis=self.axis)
 
+    def values_in(self, block: "Block", *, is_alone: bool) -> "Values":
+        values = super().values_in(block, is_alone=is_alone)
+        return block.typed(str(self.key), values) if isinstance(values, list) else values
+
     def linked_bytes(self, value: Any) -> float:
         return 0 if _is_json(value) else super().linked_bytes(value)
 

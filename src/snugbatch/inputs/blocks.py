@@ -198,6 +198,18 @@ class Block:
                 values[row] = self._values[row][key]
         return values
 
+    def typed(self, key: str, values: list[Any]) -> list[Any]:
+        """Give a key's lists of numbers their column's type back, if a null has made Python's objects of them."""
+        if self._table is None or len(spellings := self._spellings([key])) != 1:
+            return values
+        kind = self._table.column(spellings[0]).type
+        while hasattr(kind, "value_type"):
+            kind = kind.value_type
+        if not (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
+            return values
+        dtype = to_numpy(pa.nulls(0, kind)).dtype
+        return [_as_array(value, dtype) if isinstance(value, list) else value for value in values]
+
     def rows(self) -> Iterator[tuple[int, Record]]:
         """Read the present records one by one, which is the slow way."""
         values = self._values
@@ -322,7 +334,7 @@ def as_objects(values: Values) -> list[Any]:
 def _as_array(lists: list[Any], dtype: np.dtype[Any]) -> Any:
     try:
         return np.array(lists, dtype)
-    except ValueError:  # Rows of unequal length are for the field to judge.
+    except (ValueError, TypeError):  # Nulls, and rows of unequal length, are for the field to judge.
         return lists
 
 
