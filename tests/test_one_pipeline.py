@@ -155,6 +155,7 @@ def test_other_samples_have_another_fingerprint(name, draws, pictures, fresh):
     values=st.lists(st.one_of(INTEGERS, REALS, st.booleans(), WORDS), min_size=1, max_size=6), shard_bytes=SHARD_BYTES
 )
 @example(values=[1, 0.5, True, 2, "cat"], shard_bytes=20)
+@example(values=[2**53 + 1, 0.5, 0.5], shard_bytes=1)
 @example(values=[1, 0.5, 2, 0.5, "cat"], shard_bytes=30)
 def test_values_of_mixed_types_do_not_depend_on_which_share_a_shard(values, shard_bytes, fresh):
     path, chosen = saved([{"x": value} for value in values], "jsonl", fresh()), {"x": fields.Value()}

@@ -4,6 +4,7 @@ import math
 import numbers
 import re
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, final
 
@@ -70,7 +71,9 @@ class Value(Field):
             # What spells a number has that number's key, so that a key does not depend on the format of the file.
             rows, spelt, is_exact = _numbers_among(texts)
             keys[kinds != _STR] = _hash_numbers(numeric[kinds != _STR])
-            keys[rows[is_exact]] = _hash_numbers(_as_array(spelt)[is_exact])
+            is_real = np.array([isinstance(number, float) for number in spelt], bool)
+            for alike in (is_exact & is_real, is_exact & ~is_real):  # Among floats, a large integer would be rounded.
+                keys[rows[alike]] = _hash_numbers(_as_array(list(compress(spelt, alike))))
             if block.content.untyped:
                 kinds[rows] = [_KINDS[type(number)] for number in spelt]
                 numeric = numeric.astype(np.result_type(numeric, _as_array(spelt)))
