@@ -16,6 +16,7 @@ from PIL import Image
 
 from snugbatch.core.arrays import frozen
 from snugbatch.core.checks import fraction, one_of
+from snugbatch.core.hashing import hash_content
 from snugbatch.core.problems import DataError, Problem
 from snugbatch.core.randomness import stream_key, uniforms
 from snugbatch.core.types import Array, Batch
@@ -84,6 +85,11 @@ class ImageFiles:
                 progress.advance()
         return list(problems)
 
+    def _checksum(self, content: bytes) -> int:
+        if self.stored.store.manifest.version == 1:
+            return zlib.crc32(content[: self.stored.info.get("checksum_bytes")])
+        return hash_content(content) & 0xFFFFFFFF
+
     def _linked(self, shard: ShardEntry, name: str, file_bytes: int, checksum: int) -> tuple[Path | str, bytes]:
         if self.root is None:
             if (content := self.stored.store.carried_image(shard, name)) is None:
@@ -95,7 +101,7 @@ class ImageFiles:
                 content = file.read(file_bytes + 1)
         except OSError as error:
             raise DataError.at(path, None, f"cannot be read ({error.strerror}); {_MOVED}, or else {REBUILD}") from None
-        if (len(content), zlib.crc32(content[: self.stored.info.get("checksum_bytes")])) != (file_bytes, checksum):
+        if (len(content), self._checksum(content)) != (file_bytes, checksum):
             raise _changed(path)
         return path, content
 

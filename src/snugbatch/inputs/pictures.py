@@ -2,7 +2,6 @@
 
 import base64
 import io
-import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -24,7 +23,7 @@ class Picture(NamedTuple):
     width: int
     height: int
     file_bytes: int
-    #: A CRC, which is checked whenever a linked file is loaded.
+    #: The low half of the hash, which is checked whenever a linked file is loaded.
     checksum: int
     hash: int
 
@@ -40,7 +39,8 @@ def take_picture(value: Any, block: Block, row: int, *, quick: bool) -> tuple[Pi
     with naming(source):
         content = _large_file(link.path) if link.content is None else link.content
         size = read_size(io.BytesIO(content)) if quick else check_image(content)
-    return Picture(link.name, b"", *size, len(content), zlib.crc32(content), link.hash or 0), content
+    content_hash = link.hash or 0
+    return Picture(link.name, b"", *size, len(content), content_hash & 0xFFFFFFFF, content_hash), content
 
 
 @contextmanager
