@@ -82,3 +82,16 @@ def test_folders_of_photos_have_splits(tmp_path, has_metadata):
     assert len(train.problems) == 1
     test = sb.Images.build(folder, tmp_path / "test", split="test")
     assert [sample["caption"] for sample in test] == photos[2:]
+
+
+def test_one_list_of_the_files_of_several_splits_is_refused(tmp_path):
+    folder, names = tmp_path / "in", ["train/a.png", "test/b.png"]
+    for name in names:
+        (folder / name).parent.mkdir(parents=True)
+        Image.new("RGB", (9, 9)).save(folder / name)
+    (folder / "metadata.jsonl").write_text("\n".join(json.dumps({"file_name": name}) for name in names))
+    chosen = {"image": sb.fields.Image("file_name")}
+    with pytest.raises(sb.DataError, match=r"several splits, such as 'test/b.png', 'train/a.png'.* split='all'"):
+        sb.Records.build(folder, tmp_path / "store", fields=chosen)
+    assert len(sb.Records.build(folder, tmp_path / "store", fields=chosen, split="all")) == 2
+    assert len(sb.Records.build(folder / "metadata.jsonl", tmp_path / "named", fields=chosen)) == 2

@@ -161,6 +161,8 @@ class _Build:
         if old is not None and differing is not None:
             raise self._needs_overwrite(self._suspects(old, differing))
         self._found.problems += [*self._options.splits.warnings(), *self._recipe.warnings]
+        if not self._schema.is_lenient:
+            self._found.refusal = self._found.refusal or self._options.splits.merged_by_records(self._found)
         manifest, assets = self._finish()
         problems = renamed(self._found.problems, self._paths)
         if self._found.refusal or (manifest.errors and not self._options.skip_bad):

@@ -18,6 +18,7 @@ from snugbatch.core.problems import DataError, Problem
 from snugbatch.inputs.files import InputFile, stored_path
 from snugbatch.inputs.links import Link
 from snugbatch.inputs.sources import Chunk, Source
+from snugbatch.inputs.splits import tally_linked_splits
 from snugbatch.storage.manifest import SHARD_NAME
 from snugbatch.storage.shards import KEY, REPEATS, map_file, read_receipt, write_shard
 
@@ -71,6 +72,7 @@ class ShardMaker:
             stamps = {link.path: link.stamp for link in links} | stamps
         finally:  # A shard of the new content must not be kept under the hash of the old.
             refuse_changed(path for path, was in stamps.items() if stamp(path) != was)
+        tally_linked_splits((link.name for link in links), block.found)
         rows = np.bincount(block.file_numbers[starts], minlength=len(block.files)).tolist()
         info = {
             "sources": [[file.name, own] for file, own in zip(block.files, rows, strict=True)],

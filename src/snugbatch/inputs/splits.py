@@ -1,15 +1,17 @@
 """Which of a folder's files belong to the split that was asked for."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
+from snugbatch.core.findings import Findings
 from snugbatch.core.problems import DataError, Problem, quote
 from snugbatch.inputs.records import list_keys
 
 TRAIN, ALL = "train", "all"
 
+_LINKED = ".linked splits"
 _SPLITS = dict.fromkeys(["train", "training"], TRAIN) | dict.fromkeys(["test", "testing"], "test")
 _SPLITS |= dict.fromkeys(["validation", "valid", "val", "dev", "eval", "evaluation"], "validation")
 _SPLITS |= {word + ending: split for word, split in _SPLITS.items() for ending in ("set", "data")}
@@ -24,6 +26,7 @@ class SplitChoice:
 
     split: str = TRAIN
     has_met_folder: bool = False
+    has_chosen: bool = False
     #: By folder, the files and folders in it that were left out for being named for another split.
     left_out: dict[str, list[str]] = field(default_factory=dict)
     #: By folder, those that were taken by default although they may hold data of another split.
@@ -43,6 +46,7 @@ class SplitChoice:
         if self.split not in splits:
             fault = f"nothing here is named for the split {quote(self.split)}"
             raise DataError.at(folder, None, f"{fault}; pass one of {list_keys([*sorted(splits), ALL])}")
+        self.has_chosen = True
         others = {path: part for path, (part, split) in named.items() if split != self.split}
         if others:
             self.left_out[folder] = list(dict.fromkeys(others.values()))
@@ -54,6 +58,16 @@ class SplitChoice:
                 f"split={quote(self.split)} chooses among a folder's files, but these inputs are read whole; give the"
                 " folder, or only that split's files and no split"
             )
+
+    def merged_by_records(self, found: Findings) -> str | None:
+        """The refusal for a folder whose one list of records names files in the folders of several splits."""
+        linked = found.tallies.get(_LINKED, {})
+        if self.split == ALL or self.has_chosen or not self.has_met_folder or TRAIN not in linked or len(linked) < 2:
+            return None
+        return (
+            f"the records name files of several splits, such as {list_keys(own.example for own in linked.values())};"
+            " give each split's folder its own list, or pass split='all' (--split all) to train on them all"
+        )
 
     def warnings(self) -> Iterator[Problem]:
         """Only the default needs to say what it has left out, and what it has taken in doubt."""
@@ -67,6 +81,13 @@ class SplitChoice:
                 fact = f"took {list_keys(doubted)} too, since nothing here is named for training"
                 fix = "if that is held-out data, give the other files alone, and if not, pass split='all' (--split all)"
             yield Problem((parts or doubted)[0], None, f"{fact}; {fix}", "warning")
+
+
+def tally_linked_splits(names: Iterable[str], found: Findings) -> None:
+    """Note the splits whose folders hold these files, which records name."""
+    for name in names:
+        if "/" in name and (split := _split_named(name.partition("/")[0], TRAIN)):
+            found.tally(_LINKED, split, name, None, example=name)
 
 
 def _named_part(path: str, asked: str, pictures: bool) -> tuple[str, str] | None:
