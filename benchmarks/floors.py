@@ -4,6 +4,7 @@ import json
 import lzma
 import os
 import tempfile
+import unicodedata
 import warnings
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -181,6 +182,7 @@ def mixtures() -> Table:
 
 
 def tokenizer_calls() -> Table:
+    warnings.simplefilter("ignore", sb.DataWarning)
     table = Table(["GPT-2's tokenizer", "seconds", "beside", "times as long"])
     file, text = _gpt2(), "Twelve ids are about as many as a short answer has."
     ours, theirs = sb.Tokenizer.load(file), tokenizers.Tokenizer.from_file(file)
@@ -195,6 +197,18 @@ def tokenizer_calls() -> Table:
         "the same from tokenizers' object": lambda: open_tokenizer(theirs)[0].digest,
     }.items():
         _add(table, name, opening, "tokenizers' `from_file`", partial(tokenizers.Tokenizer.from_file, file))
+    with scratch(1) as folder:
+        theirs.normalizer = tokenizers.normalizers.NFC()
+        theirs.save(str(folder / "nfc.json"))
+        english = unicodedata.normalize("NFC", lzma.decompress(data("text/en.txt.xz").read_bytes()).decode())
+        (folder / "en.txt").write_text(english * round(100e6 / len(english)), "utf-8")
+
+        def build(tokenizer: Any) -> Any:
+            return sb.Tokens.build(folder / "en.txt", tempfile.mkdtemp(dir=folder), tokenizer=tokenizer, jobs=1)
+
+        with_nfc, without = partial(build, folder / "nfc.json"), partial(build, file)
+        agree(np.array_equal(with_nfc().sizes(), without().sizes()), "the lengths")
+        _add(table, "a build of 100 MB, with an NFC normalizer added", with_nfc, "without", without)
     return table
 
 

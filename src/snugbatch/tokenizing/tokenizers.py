@@ -65,7 +65,7 @@ def open_tokenizer(given: Any, *, as_target: bool = False) -> tuple[Encoder, Con
     if hasattr(given, "special_tokens_map") and hasattr(given, "get_vocab"):
         return _from_transformers(given, as_target)
     if hasattr(given, "to_str") and hasattr(given, "encode_batch"):
-        return _from_tokenizers(given.to_str())
+        return _from_tokenizers(given)
     raise TypeError(
         f"tokenizer must be 'bytes', a Tokenizer, a path, or a Hugging Face tokenizer or model name, not {quote(given)}"
     )
@@ -101,7 +101,7 @@ def _from_file(path: Path, as_target: bool) -> tuple[Encoder, Conventions]:
     with suppress(UnsupportedTokenizerError):
         own = Tokenizer.load(path)
     if own is None or rewrites_text(own):
-        encoder, conventions = _from_tokenizers(read_text(path, limit=MAX_TOKENIZER_BYTES), path, own)
+        encoder, conventions = _from_tokenizers(_backend(read_text(path, limit=MAX_TOKENIZER_BYTES), path), own)
     else:
         encoder, conventions = _own(own)
     if path.name != "tokenizer.json" or not (config := path.with_name("tokenizer_config.json")).is_file():
@@ -120,7 +120,7 @@ def _from_file(path: Path, as_target: bool) -> tuple[Encoder, Conventions]:
 
 def _from_transformers(tokenizer: Any, as_target: bool) -> tuple[Encoder, Conventions]:
     if hasattr(getattr(tokenizer, "backend_tokenizer", None), "to_str"):
-        encoder, conventions = _from_tokenizers(tokenizer.backend_tokenizer.to_str())
+        encoder, conventions = _from_tokenizers(tokenizer.backend_tokenizer)
     else:
         _say_slower("snugbatch's encoder needs a tokenizer.json, and there is none")
         encoder = PythonEncoder(tokenizer.get_vocab(), tokenizer)
@@ -155,10 +155,8 @@ def _in_target_language(encoder: Encoder, conventions: Conventions, settings: Ma
     return replace(conventions, prefix=prefix, suffix=suffix)
 
 
-def _from_tokenizers(
-    definition: str, path: Path | None = None, own: Tokenizer | None = None
-) -> tuple[Encoder, Conventions]:
-    """Our encoder, which may be at hand as `own`, if it gives the same ids once the later steps are set apart."""
+def _backend(definition: str, path: Path | None = None) -> Any:
+    """A new tokenizer of the tokenizers library, which neither truncates, pads nor drops merges."""
     tokenizers = require("tokenizers", extra="hf", purpose="This tokenizer")
     try:
         backend = tokenizers.Tokenizer.from_str(definition)
@@ -168,19 +166,26 @@ def _from_tokenizers(
     backend.no_padding()
     if getattr(backend.model, "dropout", None):
         backend.model.dropout = None
+    return backend
+
+
+def _from_tokenizers(backend: Any, own: Tokenizer | None = None) -> tuple[Encoder, Conventions]:
+    """Our encoder, which may be at hand as `own`, if it gives the same ids once the later steps are set apart."""
+    if backend.truncation or backend.padding or getattr(backend.model, "dropout", None):
+        backend = _backend(backend.to_str())  # The user's own must stay as it is.
     bare = backend.encode("a", add_special_tokens=False)
     framed = bare if backend.post_processor is None else backend.post_processor.process(bare)
     conventions = _for_pairs(
         _around(bare.ids, framed.ids, framed.special_tokens_mask), bare.ids, backend.encode("a", "a")
     )
-    backend.post_processor = None
-    definition = backend.to_str()
     try:
-        own = own or Tokenizer.from_json(definition)
+        own = own or Tokenizer.from_json(backend.to_str())
     except DataError as error:
         # Hugging Face's library has loaded it, so whatever we object to is no fault of the file.
         _say_slower(error.problems[0].message)
-        return HuggingFaceEncoder(json.dumps(json.loads(definition), ensure_ascii=False)), conventions
+        backend = _backend(backend.to_str())
+        backend.post_processor = None
+        return HuggingFaceEncoder(json.dumps(json.loads(backend.to_str()), ensure_ascii=False)), conventions
     encoder, roles = _own(own)
     return encoder, replace(conventions, eos_id=roles.eos_id, pad_id=roles.pad_id, named_tokens=roles.named_tokens)
 
