@@ -33,6 +33,8 @@ def _at(path: Path, reading: Reading, labelled: bool) -> Inputs | None:
         return Inputs([file], lambda: [database_source(file, reading, labelled)], reading.root)
     if path.is_dir():
         if labelled and (listing := listing_in(path)):
+            if reading.splits:  # So that a list which merges the folder's splits is refused.
+                reading.splits.among(str(path), [listing.name])
             return _at(listing, reading, labelled)
         folder = PictureFolder(path, skip=reading.skip, splits=reading.splits)
         return None if folder.holds_records else replace(folder_inputs(folder, reading, labelled), root=path)
