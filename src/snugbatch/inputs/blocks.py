@@ -202,12 +202,10 @@ class Block:
         """Give a key's lists of numbers their column's type back, if a null has made Python's objects of them."""
         if self._table is None or len(spellings := self._spellings([key])) != 1:
             return values
-        kind = self._table.column(spellings[0]).type
-        while hasattr(kind, "value_type"):
-            kind = kind.value_type
-        if not (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
+        no_rows = _plain(pa.chunked_array([pa.nulls(0, self._table.column(spellings[0]).type)]))
+        if not hasattr(no_rows, "values"):
             return values
-        dtype = to_numpy(pa.nulls(0, kind)).dtype
+        dtype = to_numpy(_innermost(no_rows)).dtype
         return [_as_array(value, dtype) if isinstance(value, list) else value for value in values]
 
     def rows(self) -> Iterator[tuple[int, Record]]:
