@@ -70,3 +70,10 @@ def test_alpaca_needs_no_further_option(cli, outside_data, tmp_path):
     assert "Alpaca" in built.err
     shown = cli("show", tmp_path).out
     assert "user\nDescribe a process of making crepes.<|im_end|>\n<|im_start|>assistant\n⟦Making crepes" in shown
+
+
+def test_no_prompt_that_one_file_holds_out_is_trained_on_from_another(build, outside_data):
+    alpaca, other = (build(outside_data / "dialogues" / name) for name in ("alpaca_en_demo.json", "v1_sft_demo.jsonl"))
+    assert (len(alpaca), len(other)) == (999, 500)
+    held_out = alpaca.split(0.05)[1]
+    assert len(held_out.overlap(other)) and not len(held_out.overlap(other.split(0.05)[0]))

@@ -466,3 +466,10 @@ def test_an_update_carries_over_every_sort_of_result(texts, tmp_path):
         "odd": True,
         "name": "3",
     }
+
+
+def test_a_mix_of_caches_holds_out_the_photos_that_their_store_does(photos, tmp_path):
+    caches = [compute(sb.Images(photos.path, flip=0.5), tmp_path / str(seed), seed=seed) for seed in range(3)]
+    for part, expected in zip(sb.Mix(caches).split(0.3), photos.split(0.3), strict=True):
+        batches = sb.Loader(part, sb.Padded(batch_size=8), shuffle=False)
+        assert {text for batch in batches for text in batch["caption"]} == {photo["caption"] for photo in expected}
