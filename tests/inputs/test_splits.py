@@ -91,7 +91,7 @@ def test_one_list_of_the_files_of_several_splits_is_refused(tmp_path):
         Image.new("RGB", (9, 9)).save(folder / name)
     (folder / "metadata.jsonl").write_text("\n".join(json.dumps({"file_name": name}) for name in names))
     chosen = {"image": sb.fields.Image("file_name")}
-    with pytest.raises(sb.DataError, match=r"several splits, such as 'test/b.png', 'train/a.png'.* split='all'"):
+    with pytest.raises(sb.DataError, match=r"several splits: they name 'test/b.png', 'train/a.png'.* split='all'"):
         sb.Records.build(folder, tmp_path / "store", fields=chosen)
     assert len(sb.Records.build(folder, tmp_path / "store", fields=chosen, split="all")) == 2
     assert len(sb.Records.build(folder / "metadata.jsonl", tmp_path / "named", fields=chosen)) == 2
@@ -103,3 +103,24 @@ def test_a_folder_of_lines_whose_labels_merge_its_splits_is_refused(tmp_path):
     with pytest.raises(sb.DataError, match="name files of several splits"):
         sb.Lines.build(folder, tmp_path / "s")
     assert len(sb.Lines.build(folder, tmp_path / "s", split="all")) == 2
+
+
+def test_records_that_are_marked_as_several_splits_are_refused(tmp_path):
+    records = [{"text": split, "split": split} for split in ("train", "train", "val")]
+
+    def build(out, **options):
+        return sb.Tokens.build(records, tmp_path / out, tokenizer="bytes", shard_bytes=1, jobs=1, **options)
+
+    with pytest.raises(sb.DataError, match="several splits: 'split' is 'train', 'val'; keep one with convert="):
+        build("a")
+    assert len(build("a", convert=lambda record: record if record["split"] == "train" else None)) == 2
+    assert len(build("b", split="all")) == len(build("c", keep=["split"])) == 3
+
+
+def test_a_span_of_sound_or_a_box_of_a_line_is_not_passed_over(tmp_path):
+    clip, chosen = {"audio": {"array": [0.1, -0.1] * 800, "sampling_rate": 16_000}}, {"audio": sb.fields.Audio()}
+    assert len(sb.Records.build([clip | {"timestamp": 1_700_000_000}], tmp_path / "dated", fields=chosen)) == 1
+    with pytest.raises(sb.DataError, match="nothing reads 'timestamp'"):
+        sb.Records.build([clip | {"timestamp": [0.01, 0.05]}], tmp_path / "cut", fields=chosen)
+    with pytest.raises(sb.DataError, match="nothing reads 'bbox'"):
+        sb.Lines.build([{"image": Image.new("L", (40, 40)), "text": "a", "bbox": [0, 0, 9, 9]}], tmp_path / "line")

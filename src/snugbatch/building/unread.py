@@ -17,6 +17,7 @@ from snugbatch.fields.audio import Audio
 from snugbatch.fields.base import Field
 from snugbatch.inputs.blocks import Block
 from snugbatch.inputs.records import Scope, Spread, folded, from_json, is_empty, list_keys, snake_case
+from snugbatch.inputs.splits import tally_marked_splits
 
 #: Topics of tallies: the keys that were refused, each with why; and the records that have any.
 _REFUSED, _REFUSED_RECORDS = ".refused", ".refused records"
@@ -24,7 +25,7 @@ _REFUSED, _REFUSED_RECORDS = ".refused", ".refused records"
 # These match a key's name in snake case.
 _DESCRIBES = re.compile(
     r"(.*_)?(id|uid|uuid|idx|index|hash|source|dataset|score|rating|url|license|category|tag|model)s?(?<!_ids)"
-    r"|(score|rating|num|n)_.*|meta|metadata|date|timestamp|created_at|split|language"
+    r"|(score|rating|num|n)_.*|meta|metadata|date|created_at|split|language"
 )
 _HARMLESS_WITHIN = re.compile(
     r"(.*_)?(id|uuid)|index|timestamp|created(_at)?|model|usage|(finish|stop)_reason|cache_control|signature|status"
@@ -91,7 +92,9 @@ def _unread_at_top(block: Block, fields: Collection[Field]) -> Iterator[tuple[in
         name = snake_case(key)
         if has_media and folded(key) not in stored_whole:
             _enter_structs(block, key, read)
-        describes = _DESCRIBES.fullmatch(name) and not _MEDIUM.fullmatch(name)
+        if name == "split":
+            tally_marked_splits(block.peek(key, unread), block.found)
+        describes = not has_sound if name == "timestamp" else _DESCRIBES.fullmatch(name) and not _MEDIUM.fullmatch(name)
         if describes or not len(unread) or (has_media and _FILE.fullmatch(name)):
             continue
         reason = _reason_for(block, key, unread, read_keys, has_sound=has_sound)
@@ -110,7 +113,8 @@ def _reason_for(block: Block, key: str, rows: Array, read_keys: Sequence[str], *
     name, first_rows = snake_case(key), rows[:_VALUES_SAMPLED]
     if not name.endswith("url") and any(map(_is_medium, block.peek(key, first_rows))):
         return _IMAGE_OR_SOUND
-    if has_sound and _TIME.fullmatch(name):
+    is_span = name.startswith("timestamp") and any(isinstance(own, list) for own in block.peek(key, first_rows))
+    if has_sound and (is_span or _TIME.fullmatch(name)):
         return "a time or a channel"
     if _WEIGHT.fullmatch(name):
         return _A_WEIGHT

@@ -11,7 +11,7 @@ from snugbatch.inputs.records import list_keys
 
 TRAIN, ALL = "train", "all"
 
-_LINKED = ".linked splits"
+_LINKED, _MARKED = ".linked splits", ".marked splits"
 _SPLITS = dict.fromkeys(["train", "training"], TRAIN) | dict.fromkeys(["test", "testing"], "test")
 _SPLITS |= dict.fromkeys(["validation", "valid", "val", "dev", "eval", "evaluation"], "validation")
 _SPLITS |= {word + ending: split for word, split in _SPLITS.items() for ending in ("set", "data")}
@@ -60,14 +60,17 @@ class SplitChoice:
             )
 
     def merged_by_records(self, found: Findings) -> str | None:
-        """The refusal for a folder whose one list of records names files in the folders of several splits."""
-        linked = found.tallies.get(_LINKED, {})
-        if self.split == ALL or self.has_chosen or not self.has_met_folder or TRAIN not in linked or len(linked) < 2:
+        """The refusal for records that say themselves that they are of several splits, or whose files' folders do."""
+        linked, marked = (found.tallies.get(topic, {}) for topic in (_LINKED, _MARKED))
+        if TRAIN in marked and len(marked) > 1:
+            fault, fix = f"'split' is {list_keys(own.example for own in marked.values())}", "keep one with convert="
+        elif TRAIN in linked and len(linked) > 1 and self.has_met_folder and not self.has_chosen:
+            fault = f"they name {list_keys(own.example for own in linked.values())}"
+            fix = "give each split's folder its own list"
+        else:
             return None
-        return (
-            f"the records name files of several splits, such as {list_keys(own.example for own in linked.values())};"
-            " give each split's folder its own list, or pass split='all' (--split all) to train on them all"
-        )
+        message = f"the records are of several splits: {fault}; {fix}, or pass split='all' (--split all) to take all"
+        return None if self.split == ALL else message
 
     def warnings(self) -> Iterator[Problem]:
         """Only the default needs to say what it has left out, and what it has taken in doubt."""
@@ -88,6 +91,13 @@ def tally_linked_splits(names: Iterable[str], found: Findings) -> None:
     for name in names:
         if "/" in name and (split := _split_named(name.partition("/")[0], TRAIN)):
             found.tally(_LINKED, split, name, None, example=name)
+
+
+def tally_marked_splits(marks: Iterable[object], found: Findings) -> None:
+    """Note the splits that records name under their key "split"."""
+    for mark in dict.fromkeys(map(str, marks)):
+        if split := _split_named(mark, TRAIN):
+            found.tally(_MARKED, split, mark, None, example=mark)
 
 
 def _named_part(path: str, asked: str, pictures: bool) -> tuple[str, str] | None:

@@ -14,6 +14,7 @@ LABEL_KEYS = (
 
 def name_lines(block: Block, *, labelled: bool) -> dict[str, Values]:
     """Give the images, their labels, and a path for people to know each image by."""
+    block.known = ("bbox", "box", "bounding_box", "polygon", "crop")  # The line would be only a part of its image.
     images = images_of(block)
     labels = list(map(_checked, texts_of(block, LABEL_KEYS))) if labelled else [""] * len(block)
     return {"images": images, "path": [_as_stored(path_of(image)) for image in images], "labels": labels}
