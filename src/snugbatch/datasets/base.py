@@ -105,7 +105,8 @@ class BaseDataset(DropsCaches, ABC):
 
         Samples of one subject, such as a photo or a prompt, stay together. Under a share, a subject is on the same side
         whatever is added, removed or mixed. `by` gives other subjects: a kept field's name, or one value a sample.
-        The second part has no random changes, such as a flip, unless `augment` is set.
+        The second part has no random changes, such as a flip, unless `augment` is set. Splitting a part again
+        divides it further.
         """
         amount, seed = splitting.checked_amount(held_out, len(self)), whole_number("seed", seed, minimum=None)
         has_subjects = np.ones(len(self), bool) if by is not None else self._per_source(_has_subjects)

@@ -1,4 +1,7 @@
-"""What format a file is in, by its name and by how it starts."""
+"""What format a file is in, by its name and by how it starts.
+
+A `.txt` file whose first lines are all JSON objects counts as JSON Lines, unless `document` says otherwise.
+"""
 
 import re
 from contextlib import suppress

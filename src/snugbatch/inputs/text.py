@@ -1,4 +1,7 @@
-"""The text reader for annotations, captions, vocabularies and whatever else is wanted whole or line by line."""
+"""The text reader for annotations, captions, vocabularies and whatever else is wanted whole or line by line.
+
+U+2028 and form feed never end a line, and a lone CR only in a file without LF.
+"""
 
 import codecs
 import io

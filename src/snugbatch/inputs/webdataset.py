@@ -1,4 +1,8 @@
-"""WebDataset: a tar archive in which neighbouring members of one stem, such as 7.jpg and 7.txt, are one record."""
+"""WebDataset: a tar archive in which neighbouring members of one stem, such as 7.jpg and 7.txt, are one record.
+
+`txt`, `text` and `caption` are text, `cls` is a whole number, `npy` is an array, `json` adds its keys, and other
+members are bytes. `__meta__` is passed over. Of a cut-off archive, the records before the damage can still be read.
+"""
 
 import io
 import os
