@@ -50,6 +50,10 @@ def _from_sharegpt(record: dict) -> dict:
     return {"messages": messages, "tools": tools or None}
 
 
+def _shortened(record: dict) -> dict:
+    return {"messages": [{**turn, "content": turn["content"][:110]} for turn in record["messages"]]}
+
+
 def _compare(records: list[dict], template: str | None) -> list[str]:
     from transformers import AutoTokenizer
 
@@ -88,8 +92,10 @@ def dialogue_build() -> Table:
     instructions = [_from_alpaca(record) for record in _read("alpaca_en_demo.json")]
     calls = [_from_sharegpt(record) for record in _read("glaive_toolcall_en_demo.json")]
     table.add("instructions", "SmolLM2", *_compare(instructions, None))
-    table.add("instructions", "Qwen3", *_compare(instructions, "qwen3"))
-    table.add("instructions", "gpt-oss", *_compare(instructions, "gptoss"))
+    short = list(map(_shortened, instructions))
+    for name, template in {"Qwen3": "qwen3", "gpt-oss": "gptoss"}.items():
+        table.add("instructions", name, *_compare(instructions, template))
+        table.add("the same, cut to 110 characters a turn", name, *_compare(short, template))
     table.add("with tool calls", "Qwen3", *_compare(calls, "qwen3"))
     return table
 
