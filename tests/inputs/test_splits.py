@@ -100,7 +100,7 @@ def test_one_list_of_the_files_of_several_splits_is_refused(tmp_path):
 def test_a_folder_of_lines_whose_labels_merge_its_splits_is_refused(tmp_path):
     folder = write(tmp_path / "in", "train/a.png", "test/bb.png")
     (folder / "labels.txt").write_text("train/a.png\ta\ntest/bb.png\tb\n")
-    with pytest.raises(sb.DataError, match="name files of several splits"):
+    with pytest.raises(sb.DataError, match="several splits: they name"):
         sb.Lines.build(folder, tmp_path / "s")
     assert len(sb.Lines.build(folder, tmp_path / "s", split="all")) == 2
 
