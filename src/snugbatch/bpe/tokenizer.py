@@ -176,7 +176,10 @@ class Tokenizer:
         try:
             text = b"".join(map(self._texts.__getitem__, numbers)).decode(errors="replace")
         except KeyError as error:
-            raise self._unknown(error.args[0], numbers.index(error.args[0])) from None
+            [id_] = error.args
+            reason = "no token has it" if 0 <= id_ < self.vocab_size else f"ids run from 0 to {self.vocab_size - 1}"
+            fix = "check that the ids come from this tokenizer"
+            raise DataError(f"the id {id_} at position {numbers.index(id_)} is unknown: {reason}; {fix}") from None
         if self._model.rewriting and self._model.rewriting.strips_prefix:
             return text.removeprefix(" ")
         return text.removesuffix(" ") if self._model.word_end else text
@@ -186,12 +189,6 @@ class Tokenizer:
 
     def __repr__(self) -> str:
         return f"<Tokenizer of {self.vocab_size:,} ids, {len(self._model.merges):,} merges>"
-
-    def _unknown(self, id_: int, position: int) -> DataError:
-        reason = "no token has it" if 0 <= id_ < self.vocab_size else f"ids run from 0 to {self.vocab_size - 1}"
-        return DataError(
-            f"the id {id_} at position {position} is unknown: {reason}; check that the ids come from this tokenizer"
-        )
 
     @cached_property
     def _encoder(self) -> Encoder:

@@ -3,15 +3,12 @@
 import json
 import re
 from collections.abc import Callable
-from types import BuiltinMethodType
 from typing import Any, NoReturn
 
 from snugbatch.core.extras import require
 
 _GENERATION_TAG = re.compile(r"(\{%[-+]?\s*)(end)?generation(\s*[-+]?%\})")
 _DICT_ATTRIBUTES = frozenset(dir(dict))
-# The sandbox lets these be called, and does nothing round them.
-_TEXT_METHODS = frozenset(("endswith", "lstrip", "replace", "rstrip", "split", "startswith", "strip"))
 
 
 def compile_template(source: str, strftime_now: Callable[[str], str]) -> Callable[[dict[str, Any]], str]:
@@ -35,15 +32,13 @@ def compile_template(source: str, strftime_now: Callable[[str], str]) -> Callabl
 
 
 def _quicken(environment: Any) -> None:
-    """Most of a rendering's time goes on look-ups and calls. This changes none of the sandbox's answers."""
-    look_up, is_safe, checked_call = environment.getattr, environment.is_safe_attribute, environment.call
+    """Most of a rendering's time goes on looking up attributes. This changes none of the sandbox's answers."""
+    look_up, is_safe = environment.getattr, environment.is_safe_attribute
     verdicts: dict[tuple[type, str], bool] = {}
 
     def attribute(owner: Any, name: str) -> Any:
         if type(owner) is dict and name not in _DICT_ATTRIBUTES:  # Jinja finds a key by catching an AttributeError.
             return owner[name] if name in owner else environment.undefined(obj=owner, name=name)
-        if type(owner) is str and name in _TEXT_METHODS:
-            return getattr(owner, name)
         if verdicts.get((type(owner), name)) and not callable(value := getattr(owner, name, look_up)):
             return value  # Methods, and what is missing, have further checks.
         return look_up(owner, name)
@@ -53,13 +48,7 @@ def _quicken(environment: Any) -> None:
             verdicts[key] = is_safe(owner, name, value)
         return verdicts[key]
 
-    def call(context: Any, function: Any, /, *arguments: Any, **named: Any) -> Any:
-        is_of_text = type(function) is BuiltinMethodType and type(function.__self__) is str
-        if is_of_text and function.__name__ in _TEXT_METHODS and named.keys() <= {"_loop_vars"}:  # Jinja's own
-            return function(*arguments)
-        return checked_call(context, function, *arguments, **named)
-
-    environment.getattr, environment.is_safe_attribute, environment.call = attribute, is_safe_attribute, call
+    environment.getattr, environment.is_safe_attribute = attribute, is_safe_attribute
 
 
 def _to_json(

@@ -31,24 +31,21 @@ def exported_file(path: Path, *, overwrite: bool) -> Iterator[BinaryIO]:
         yield file
 
 
-class JsonText(bytes):
-    """A record's value that is JSON already."""
-
-
-def json_lists(numbers: Array, offsets: Array) -> list[JsonText]:
+def json_lists(numbers: Array, offsets: Array) -> list[bytes]:
     """Rows of whole numbers as JSON, without a Python object for each number."""
     import pyarrow.compute as pc  # Slow to import.
 
     rows = pa.LargeListArray.from_arrays(offsets, pa.array(numbers).cast(pa.large_string()))
     joined = pc.binary_join(rows, pa.scalar(", ", pa.large_string())).cast(pa.large_binary())
-    return [JsonText(b"[%b]" % row) for row in joined.to_pylist()]
+    return [b"[%b]" % row for row in joined.to_pylist()]
 
 
 def write_json_lines(path: Path, records: Iterable[Mapping[str, object]], *, overwrite: bool) -> None:
+    """A value that is `bytes` is JSON already."""
     with exported_file(path, overwrite=overwrite) as file:
         for record in records:
             file.write(b"{%b}\n" % b", ".join([_json(key) + b": " + _json(value) for key, value in record.items()]))
 
 
 def _json(value: object) -> bytes:
-    return value if isinstance(value, JsonText) else _ENCODER.encode(value).encode(errors="backslashreplace")
+    return value if isinstance(value, bytes) else _ENCODER.encode(value).encode(errors="backslashreplace")

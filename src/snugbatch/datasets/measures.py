@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from snugbatch.core.jit import kernel
 from snugbatch.core.randomness import stream_key, uniforms
 from snugbatch.core.types import Array
 from snugbatch.datasets.base import BaseDataset
@@ -23,11 +22,8 @@ def measure(data: BaseDataset, by: str, strategy: Strategy | None = None, column
     if columns > sizes.shape[1]:  # Pairs without frames, beside some that have them.
         sizes = np.pad(sizes, [(0, 0), (0, columns - sizes.shape[1])])
     samples, kept = delivered_sizes(sizes, strategy)
-    amounts = np.ones(len(kept), np.int8) if counts_samples(data, by) else _counted_columns(data, kept)
-    if len(samples) == len(data):
-        return amounts
     counts = np.zeros(len(data), np.int64)
-    counts[samples] = amounts
+    counts[samples] = 1 if counts_samples(data, by) else _counted_columns(data, kept)
     return counts
 
 
@@ -55,14 +51,8 @@ def first_phases(data: BaseDataset, sources: Array, seed: int) -> Array:
         sizes = _counted_columns(data, _sizes(data))
         order, ties = sort_into_runs(sources.astype(np.int64) * (int(sizes.max()) + 1) + sizes)
         Shuffler(seed, 0, shuffle=True).shuffle_runs("phases", order, ties)
-        _step_round(order, float(uniforms(stream_key(seed, 0, "first phase"), 0)), phases)
+        phases[order] = np.arange(len(data)) * _GOLDEN + uniforms(stream_key(seed, 0, "first phase"), 0)
     return phases
-
-
-@kernel
-def _step_round(order: Array, start: float, phases: Array) -> None:
-    for step in range(len(order)):
-        phases[order[step]] = step * _GOLDEN + start
 
 
 def _sizes(data: BaseDataset) -> Array:
