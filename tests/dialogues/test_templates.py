@@ -104,7 +104,11 @@ def test_the_ids_and_their_flags(build):
         built = {key: rendering for key, rendering in renderings(name).items() if rendering}
         records = [DIALOGUES[key] for key in built]
         data = build(records, name, tokenizer=tokenizer, date=date.today(), eos=False)
-        for sample, record, rendering in zip(data, records, built.values(), strict=True):
+        lines = [data.place(index)[1] for index in range(len(data))]
+        for line, (record, rendering) in enumerate(zip(records, built.values(), strict=True), 1):
+            if lines.count(line) > 1:  # It has a sample for each turn's reasoning, which has tests of its own.
+                continue
+            sample = data[lines.index(line)]
             options = {"tools": record.get("tools"), "chat_template": source(name), "return_dict": False}
             assert sample["tokens"].tolist() == tokenizer.apply_chat_template(record["messages"], **options)
             places = tokenizer(rendering.text, add_special_tokens=False, return_offsets_mapping=True).offset_mapping
