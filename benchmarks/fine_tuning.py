@@ -177,7 +177,7 @@ class Race:
         given = {"train_loader": sb.Loader(self.store, strategy, workers=0)}
         trainer = self._trainer(PlannedDPO if self.on_pairs else Trainer, given, {})
         if not at_targets:
-            trainer._at_targets = lambda inputs: inputs
+            trainer._may_spare_logits = lambda: False
             if self.on_pairs:
                 score_every_token(trainer.model)
                 score_every_token(trainer.ref_model)

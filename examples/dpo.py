@@ -26,9 +26,10 @@ class PlannedDPO(TrainerMixin, DPOTrainer):
 
 path, tokenizer = sys.argv[1] if len(sys.argv) > 1 else toy_data.preferences(), ByT5Tokenizer()
 train, held_out = sb.Preferences.build(path, "dpo.store", tokenizer=tokenizer, overwrite=True).split(0.1)
-strategy = sb.Padded(2048, max_length=512, overlong="skip")
+strategy = sb.Packed(2048, share=True, max_length=512, overlong="skip")  # A pair's prompt is computed once.
 
-model = GPT2LMHeadModel(GPT2Config(vocab_size=len(tokenizer), n_embd=32, n_layer=1, n_head=2, eos_token_id=None))
+config = GPT2Config(vocab_size=len(tokenizer), n_embd=32, n_layer=1, n_head=2, attn_pdrop=0, eos_token_id=None)
+model = GPT2LMHeadModel(config)
 args = DPOConfig(
     "dpo_output",
     num_train_epochs=3,

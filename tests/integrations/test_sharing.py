@@ -6,7 +6,7 @@ import torch
 import snugbatch as sb
 from snugbatch.integrations.transformers import Trainer, attention, check_packing, use_packed_attention
 from tests.integrations import sharing
-from tests.integrations.losses import DPO
+from tests.integrations.losses import DPO, tokenizer
 from tests.integrations.sharing import model_of, trainer_of
 from tests.integrations.tiny import arguments, assert_close, weights
 
@@ -136,3 +136,12 @@ def test_the_references_log_probs_are_computed_once_for_what_they_depend_on(stor
     assert make(sb.Padded(256, max_length=30, overlong="truncate"), ref_model=None).passes
     with pytest.raises(ValueError, match="give each loader to the trainer as it is made"):
         first.evaluate(sb.Loader(data, SHARED, shuffle=False))
+
+
+def test_a_side_without_a_prompt_learns_nothing_from_the_side_before_it(tmp_path):
+    pairs = [{"prompt_ids": [], "chosen_ids": [5, 6, 7], "rejected_ids": [8, 9]}] * 2
+    data = sb.Preferences.build(pairs, tmp_path / "store", tokenizer=tokenizer(), jobs=1)
+    trainer = trainer_of(DPO, "dpo", "llama", tmp_path, eval_loader=sb.Loader(data, sb.Padded(64)))
+    padded, shared = trainer.evaluate(), trainer.evaluate(sb.Loader(data, SHARED))
+    for key in ("eval_loss", "eval_logps/chosen", "eval_logps/rejected"):
+        assert shared[key] == pytest.approx(padded[key], rel=1e-5)

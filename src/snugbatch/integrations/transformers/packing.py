@@ -85,8 +85,8 @@ def check_packing(
     return advice is None
 
 
-def prepare_for_packing(model: Any, loaders: Iterable[Loader | Stream], *, is_optional_too: bool) -> str | None:
-    """Give the model packed attention if the rows share tokens, or else if it is allowed, faster and proves exact.
+def prepare_for_packing(model: Any, loaders: Iterable[Loader | Stream], *, also_unshared: bool) -> str | None:
+    """Give the model packed attention for shared rows and, if that is faster and proves exact, `also_unshared` ones.
 
     Returns what is wrong with the loaders' packed batches for this model and what to do, or None if nothing is.
     """
@@ -96,7 +96,7 @@ def prepare_for_packing(model: Any, loaders: Iterable[Loader | Stream], *, is_op
         if advice := _first_advice(model, layouts):
             restore_attention(model)
         return advice
-    if is_optional_too and attention_of(model) in ("sdpa", "eager") and not all(one.attention_mask for one in layouts):
+    if also_unshared and attention_of(model) in ("sdpa", "eager") and not all(one.attention_mask for one in layouts):
         with suppress(TypeError, ValueError):
             use_packed_attention(model)
             if _first_advice(model, layouts) is None:
@@ -199,7 +199,8 @@ def _fault(model: Any, layout: _Layout) -> str | None:
 
 
 def _tree_fault(model: Any) -> str | None:
-    ids, depths = _distinct_ids(_token_table(model).num_embeddings, _NODE_BOUNDS[-1], but=None), np.zeros(16, int)
+    ids = _distinct_ids(_token_table(model).num_embeddings, _NODE_BOUNDS[-1], but=None)
+    depths = np.zeros_like(ids)
     for path in _PATHS:
         depths[path] = np.arange(len(path))
     tree = {"input_ids": ids[None], "position_ids": depths[None]}

@@ -189,13 +189,15 @@ class TrainerMixin(_Host):  # type: ignore[misc]
 
     def _begin_training(self) -> None:
         self._prepare_models(self._loaders().values(), trl.models_of(self))
-        is_usual = not (own_loss(self) or self.compute_loss_func or self.label_smoother or self.args.torch_compile)
+        self._spares_logits = self._verify_packing and self._shifted and self._may_spare_logits()
+
+    def _may_spare_logits(self) -> bool:
+        if own_loss(self) or self.compute_loss_func or self.label_smoother or trl.trainers_in(self):
+            return False  # These read other logits, or have a head of their own.
         # The rows are joined into one, which only a variable-length kernel does not mind.
         takes_one_row = has_packed_attention(self.model) or "flash" in attention_of(self.model)
         packs = any(strategy.packs for strategy in self._loaders()["train_loader"]._strategies)
-        self._spares_logits = self._verify_packing and packs and is_usual and takes_one_row and self._shifted
-        if self._spares_logits and not trl.trainers_in(self):
-            self._spares_logits = takes_logits_at_targets(self.model)
+        return packs and takes_one_row and not self.args.torch_compile and takes_logits_at_targets(self.model)
 
     def _prepare_models(self, loaders: Collection[Loader | Stream], models: list[Any]) -> None:
         """Give them the attention that the loaders' packed rows call for, and check that it keeps samples apart."""
@@ -211,7 +213,7 @@ class TrainerMixin(_Host):  # type: ignore[misc]
             )
         try:
             for model in models:  # Packed attention would break a compiled graph at every layer.
-                if advice := prepare_for_packing(model, loaders, is_optional_too=not self.args.torch_compile):
+                if advice := prepare_for_packing(model, loaders, also_unshared=not self.args.torch_compile):
                     raise ValueError(f"{advice}; or pass verify_packing=False to train all the same")
         except UncheckableError as error:
             warn(f"{error}; if you know that it does, pass verify_packing=False")
@@ -276,15 +278,8 @@ class TrainerMixin(_Host):  # type: ignore[misc]
                 stack.enter_context(trl.metrics_counted(self, pairs))
                 model, inputs = trl.as_padded(self, model, stack.enter_context(trl.packed_reference(self, inputs)))
             elif isinstance(source, TrainingFeed) and self._spares_logits and not return_outputs:
-                inputs = self._at_targets(inputs)
+                inputs = logits_at_targets(inputs) if "labels" in inputs and "shift_labels" not in inputs else inputs
             return self._weighed_loss(super().compute_loss, model, inputs, return_outputs, num_items_in_batch)
-
-    def _at_targets(self, inputs: Batch) -> Batch:
-        if "labels" not in inputs or "shift_labels" in inputs:  # as a collate function may have it
-            return inputs
-        if trl.trainers_in(self):
-            return inputs | trl.at_targets(self.model, inputs["labels"])
-        return logits_at_targets(inputs)
 
     def _weighed_loss(
         self,

@@ -64,23 +64,8 @@ def models_of(trainer: Any) -> list[Any]:
     return [model for model in (trainer.model, getattr(trainer, "ref_model", None)) if model is not None]
 
 
-def at_targets(model: Any, labels: Any, places: Any = None) -> Batch:
-    """The inputs with which TRL's head scores only the targets, or those that follow these flat `places`, as one row.
-
-    By itself it does so only on a GPU.
-    """
-    backbone = unwrapped(getattr(model, "module", model)).base_model
-    if _keep_hidden_states not in backbone._forward_hooks.values():
-        backbone.register_forward_hook(_keep_hidden_states, with_kwargs=True)
-    places = _before_targets(labels) if places is None else places
-    return {"hidden_to_keep": places, "shift_labels": labels.flatten()[places + 1][None]}
-
-
-def _before_targets(labels: Any) -> Any:
-    return torch.nn.functional.pad(labels[:, 1:] != IGNORED, (0, 1)).flatten().nonzero()[:, 0]
-
-
 def _keep_hidden_states(backbone: Any, arguments: Any, inputs: Batch, output: Any) -> None:
+    """Hands TRL's head only the targets, in our order. By itself it passes over the rest only on a GPU."""
     if (places := inputs.get("hidden_to_keep")) is not None:
         states = output.last_hidden_state.flatten(0, 1)
         output.last_hidden_state = states[places.to(states.device)][None]
@@ -105,8 +90,12 @@ def as_padded(trainer: Any, model: Any, batch: Batch) -> tuple[Any, Batch]:
 
     if "RewardTrainer" in trainers_in(trainer):
         return rewards, padded
-    places = _before_targets(batch["labels"])
-    sides, order = batch["side_ids"].flatten()[places + 1].sort(stable=True)
+    backbone, labels = unwrapped(model).base_model, batch["labels"].flatten()
+    if _keep_hidden_states not in backbone._forward_hooks.values():
+        backbone.register_forward_hook(_keep_hidden_states, with_kwargs=True)
+    places = labels.ne(IGNORED).nonzero()[:, 0]
+    sides, order = batch["side_ids"].flatten()[places].sort(stable=True)
+    targets = {"hidden_to_keep": places[order] - 1, "shift_labels": labels[None, places[order]]}
     counts = sides.bincount(minlength=len(batch["side_lengths"]))
     is_target = torch.arange(max(int(counts.max()), 1), device=counts.device) < counts[:, None]
 
@@ -114,7 +103,7 @@ def as_padded(trainer: Any, model: Any, batch: Batch) -> tuple[Any, Batch]:
         inputs = rows | {key: options[key] for key in options.keys() & {"output_router_logits"}}
         if not fused_lm_head:
             return model(**inputs)
-        output = model(**inputs, **at_targets(model, batch["labels"], places[order]), fused_lm_head=True)
+        output = model(**inputs, **targets, fused_lm_head=True)
         for name, values in list(output.items()):
             if values.ndim == 2:
                 output[name] = values.new_zeros(is_target.shape).masked_scatter(is_target.to(values.device), values)
