@@ -27,7 +27,6 @@ from benchmarks.harness import Table, agree, data, run, scratch, take_turns
 from snugbatch.integrations.transformers import Trainer, TrainerMixin
 
 VOCABULARY, WIDTH, ROUNDS = 2048, 512, 2
-UPDATE = 8  # samples, as by Trainer's default
 SOLVERS = ("6b_finetuning", "6b_verification", "175b_finetuning", "175b_verification")
 
 
@@ -82,12 +81,13 @@ class Work:
     peer_batches: tuple[int, ...]
     template: str = "qwen2_5"
     shares: tuple[bool, ...] = (True,)
+    update: int = 8  # samples, as by Trainer's default
 
 
 WORKS = {
     "dpo": Work(partial(singly, "dpo_en_demo.json"), 16, sb.Preferences, (1, 2)),
     "solutions": Work(right_against_wrong, 10, sb.Preferences, (1, 4)),
-    "reasoning": Work(with_reasoning, 2, sb.Tokens, (1,), "qwen3"),
+    "reasoning": Work(with_reasoning, 3, sb.Tokens, (1,), "qwen3", update=32),
     "instructions": Work(partial(singly, "alpaca_en_demo.json"), 64, sb.Tokens, (1, 4), shares=(False, True)),
 }
 
@@ -156,7 +156,7 @@ class Race:
     def __init__(self, work: Work, folder: Path) -> None:
         self.store, self.tokenizer = store_of(work, folder)
         self.folder, self.on_pairs = folder, work.kind is sb.Preferences
-        self.updates = -(-len(self.store) // UPDATE)
+        self.update, self.updates = work.update, -(-len(self.store) // work.update)
         self.computed: dict[str, int] = {}
 
     def peer(self, batch_size: int) -> transformers.Trainer:
@@ -164,7 +164,7 @@ class Race:
         given = {"train_dataset": datasets.Dataset.from_list(list(map(as_record, self.store)))}
         if not self.on_pairs:
             given["data_collator"] = transformers.DataCollatorForSeq2Seq(self.tokenizer)
-        sizes = {"per_device_train_batch_size": batch_size, "gradient_accumulation_steps": UPDATE // batch_size}
+        sizes = {"per_device_train_batch_size": batch_size, "gradient_accumulation_steps": self.update // batch_size}
         trainer = self._trainer(TokenizedDPO if self.on_pairs else transformers.Trainer, given, sizes)
         trainer._get_train_sampler = lambda dataset: np.argsort(self.store.sizes()).tolist()
         return trainer
