@@ -6,7 +6,7 @@ import torch
 import snugbatch as sb
 from snugbatch.integrations.transformers import Trainer, attention, check_packing, use_packed_attention
 from tests.integrations import sharing
-from tests.integrations.losses import DPO, tokenizer
+from tests.integrations.losses import DPO, relative_error, tokenizer
 from tests.integrations.sharing import model_of, trainer_of
 from tests.integrations.tiny import arguments, assert_close, weights
 
@@ -145,3 +145,16 @@ def test_a_side_without_a_prompt_learns_nothing_from_the_side_before_it(tmp_path
     padded, shared = trainer.evaluate(), trainer.evaluate(sb.Loader(data, SHARED))
     for key in ("eval_loss", "eval_logps/chosen", "eval_logps/rejected"):
         assert shared[key] == pytest.approx(padded[key], rel=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:snugbatch does not know how the loss")
+def test_losses_that_read_each_token_see_shared_rows_as_padded_ones(stores, tmp_path):
+    def trained(strategy):
+        changes = {"loss_type": ["ipo", "sft"], "ld_alpha": 0.5, "use_weighting": True}
+        loader = sb.Loader(sb.Preferences(stores / "alike pairs"), strategy)
+        trainer = trainer_of(DPO, "dpo", "llama", tmp_path, changes, train_loader=loader)
+        before = weights(trainer.model)
+        trainer.train()
+        return (weights(trainer.model) - before).numpy()
+
+    assert relative_error(trained(sb.Packed(1024, share=True)), trained(sb.Padded(batch_size=9))) < 1e-5

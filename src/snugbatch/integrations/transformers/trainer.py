@@ -248,7 +248,7 @@ class TrainerMixin(_Host):  # type: ignore[misc]
 
     def _count(self, batch: Batch, samples: int, reduction: Reduction | None) -> Any:
         """What the batch's loss is a mean over. An unknown loss with labels is taken for a mean over those."""
-        if reduction is None and "labels" not in batch:
+        if reduction is None and ("labels" not in batch or trl.compares_pairs(self)):
             return None
         count = count_of(batch, samples, reduction or "tokens", shifted=self._shifted)
         return torch.as_tensor(count, device=self.args.device)
