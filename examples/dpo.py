@@ -26,8 +26,7 @@ class PlannedDPO(TrainerMixin, DPOTrainer):
 
 path, tokenizer = sys.argv[1] if len(sys.argv) > 1 else toy_data.preferences(), ByT5Tokenizer()
 data = sb.Preferences.build(path, "dpo.store", tokenizer=tokenizer, overwrite=True)
-# The toy pairs have one prompt. Without `by`, all the pairs of a prompt stay on one side.
-train, held_out = data.split(0.1, by=range(len(data)))
+train, held_out = data.split(0.1)  # All the pairs of a prompt stay on one side.
 strategy = sb.Packed(2048, share=True, max_length=512, overlong="skip")  # A pair's prompt is computed once.
 
 config = GPT2Config(vocab_size=len(tokenizer), n_embd=32, n_layer=1, n_head=2, attn_pdrop=0, eos_token_id=None)

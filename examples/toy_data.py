@@ -54,7 +54,10 @@ def word_tokenizer():
 def preferences() -> Path:
     path = _scratch_folder() / "pairs.jsonl"
     answers = zip(_phrases(ENGLISH), _phrases(GERMAN), strict=True)
-    records = ({"prompt": "Count: ", "chosen": " ".join(good), "rejected": " ".join(bad)} for good, bad in answers)
+    records = (
+        {"prompt": f"Say phrase {number}: ", "chosen": " ".join(good), "rejected": " ".join(bad)}
+        for number, (good, bad) in enumerate(answers)
+    )
     path.write_text("".join(json.dumps(record) + "\n" for record in records), "utf-8")
     return path
 

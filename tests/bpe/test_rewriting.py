@@ -62,7 +62,7 @@ def test_tokens_are_located_as_that_library_locates_them(name, batch):
     encoder = _encoder(name)
     (ids, places), (expected_ids, expected) = (
         encoder.encode_located(batch),
-        HuggingFaceEncoder.encode_located(encoder, batch),
+        HuggingFaceEncoder(pair(name)[1].to_str()).encode_located(batch),
     )
     assert ids.values.tolist() == expected_ids.values.tolist() and places.tolist() == expected.tolist()
 
@@ -113,13 +113,16 @@ def test_a_store_is_the_same_whoever_runs_its_tokenizer_and_a_fallback_is_named(
     theirs, records = pair("qwen")[1], [{"text": text} for text in CORPUS]
     with warnings.catch_warnings(action="error"):
         fast = sb.Tokens.build(records, tmp_path / "fast", tokenizer=theirs)
-    assert isinstance(fast.tokenizer, tokenizers.Tokenizer)
+    assert isinstance(fast.tokenizer, sb.Tokenizer)
     monkeypatch.setattr("snugbatch.bpe.formats.huggingface_stages._NFC", None)
     with pytest.warns(
         sb.DataWarning, match="does not implement the normalizer 'NFC', so Hugging Face's runs"
     ) as caught:
         slow = sb.Tokens.build(records, tmp_path / "slow", tokenizer=theirs)
-    assert len(caught) == 1 and slow.fingerprint == fast.fingerprint
+    assert len(caught) == 1 and isinstance(slow.tokenizer, tokenizers.Tokenizer)
+    assert [sample["tokens"].tolist() for sample in slow] == [sample["tokens"].tolist() for sample in fast]
+    monkeypatch.undo()
+    assert len(sb.Mix([fast, sb.Tokens(slow.path)])) == 2 * len(CORPUS)
 
 
 def test_an_older_files_metaspace():
