@@ -12,7 +12,6 @@ import numpy as np
 import snugbatch as sb
 from benchmarks.harness import Table, agree, data, race, run
 from snugbatch.planning.packing.placements import Histogram, fewest_rows
-from snugbatch.planning.planner import plan as plan_by_version
 
 MILLION = 10**6
 
@@ -191,25 +190,19 @@ def karmarkar_karp(costs, ranks):
 
 
 def levelling():
-    table = Table(
-        ["μ, σ, capacity", "ranks", "accumulation", "planner 1", "default", "Karmarkar-Karp", "`balance=True`"]
-    )
+    table = Table(["μ, σ, capacity", "ranks", "accumulation", "default", "Karmarkar-Karp", "`balance=True`"])
     for mu, sigma, capacity in (7.2, 1.5, 32_768), (7.6, 1.8, 131_072):
         lengths = long_tailed(mu, sigma, capacity, 200_000)
         pieces = lengths + lengths.astype(float) ** 2 / 24_576
         for ranks, accumulation in (8, 1), (64, 1), (8, 4), (64, 4):
-            make = partial(plan_by_version, lengths, world_size=ranks, accumulation=accumulation)
-            plans = (
-                make(sb.Packed(capacity), version=1),
-                make(sb.Packed(capacity)),
-                make(sb.Packed(capacity, balance=True)),
-            )
-            before, default, balanced = (plan.stats.idle_at(24_576) for plan in plans)
-            costs = np.reshape([pieces[batch].sum() for batch in batches_in(plans[1])], (-1, accumulation, ranks))
+            make = partial(sb.plan, lengths, world_size=ranks, accumulation=accumulation)
+            plans = make(sb.Packed(capacity)), make(sb.Packed(capacity, balance=True))
+            default, balanced = (plan.stats.idle_at(24_576) for plan in plans)
+            costs = np.reshape([pieces[batch].sum() for batch in batches_in(plans[0])], (-1, accumulation, ranks))
             dearest = costs.sum(axis=1).max(axis=1).sum()
             agree(np.isclose(default, 1 - costs.sum() / ranks / dearest), "idle_at is not what the batches cost")
             theirs = 1 - costs.sum() / ranks / sum(karmarkar_karp(update.ravel(), ranks) for update in costs)
-            shares = (f"{share:.1%}" for share in (before, default, theirs, balanced))
+            shares = (f"{share:.1%}" for share in (default, theirs, balanced))
             table.add(f"{mu}, {sigma}, {capacity:,}", str(ranks), str(accumulation), *shares)
     return table
 
@@ -240,9 +233,9 @@ def shuffling():
         "the same, instructions 4 times, `Padded(16384)`": twins(instructions, sb.Padded(16384), 4),
         "the same, 200 photos 10 times, `AspectBuckets(512, 4)`": twins(photos, sb.AspectBuckets(512, 4), 10),
     }
-    table = Table(["share of", "planner 1", "planner 2"])
+    table = Table(["what is counted", "share"])
     for title, measure in measures.items():
-        table.add(title, *(f"{measure(partial(plan_by_version, version=version)):.1%}" for version in (1, 2)))
+        table.add(title, f"{measure(sb.plan):.1%}")
     return table
 
 
