@@ -155,9 +155,8 @@ class Lines(StoredDataset):
         encoder, stored = self._labels.encoder, self._store.fields[1]
         if encoder is None or isinstance(encoder, PythonEncoder):
             raise ValueError(f"{self.path} cannot keep the code of its tokenizer; encode with that itself")
-        side = replace(
-            sides.side(encoder, stored.info["prefix"], self._labels.closing, 0), normalize=stored.options["normalize"]
-        )
+        side = sides.side(encoder, stored.info["prefix"], self._labels.closing, 0)
+        side = replace(side, normalize=stored.options["normalize"])
         ids, texts = side.encode(side.prepare(utf8.from_strings([text])))
         for _, fault in encoder.faults(texts, ids):
             raise ValueError(fault)
@@ -208,10 +207,10 @@ class Lines(StoredDataset):
         return {name: reader for name, reader in self._fields.items() if not unused.get(name)}
 
     def _own(self, index: int) -> dict[str, Any]:
-        labelled = (
-            {"label": self._labels.stored_text(index), "ids": self._labels.value(index)} if self._labelled else {}
-        )
-        return {"path": self._fields["path"].value(index), **labelled, "width": int(self._images.stored_sizes[index])}
+        own = {"path": self._fields["path"].value(index)}
+        if self._labelled:
+            own |= {"label": self._labels.stored_text(index), "ids": self._labels.value(index)}
+        return own | {"width": int(self._images.stored_sizes[index])}
 
     def _sample(self, index: int) -> dict[str, Any]:
         return self._own(index) | super()._sample(index)

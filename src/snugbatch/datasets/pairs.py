@@ -254,9 +254,8 @@ class Pairs(StoredDataset):
             )
         super()._fit(data, strategy)
         if "features" not in self._fields:
-            return replace(
-                strategy, budget=_without_frames(strategy.budget), max_length=_without_frames(strategy.max_length)
-            )
+            budget, max_length = map(_without_frames, (strategy.budget, strategy.max_length))
+            return replace(strategy, budget=budget, max_length=max_length)
         *text_budgets, frames = strategy.for_columns(_ALL_COLUMNS, SIDES).caps("budget", len(_ALL_COLUMNS))
         most_pairs = min(filter(None, [*text_budgets, strategy.batch_size]), default=np.inf)
         if self._layout == "sltunet" and frames and frames < most_pairs:  # The dummy frames count too.

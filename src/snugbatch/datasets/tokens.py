@@ -311,18 +311,16 @@ class Tokens(StoredDataset):
                     raise DataError.at(*self._place(index), unknown_class(name, label, self.classes))
         elif len(self) and np.asarray(first := reader.value(0)).dtype.kind not in "biuf":
             raise ValueError(f"labels must be numbers or strings, but {quote(name)} holds {quote(first)}")
-        if isinstance(reader, IdsReader) and len(
-            wrong := np.flatnonzero(reader.stored_sizes != self._ids.stored_sizes)
-        ):
-            file, line = self._place(int(wrong[0]))
+        if isinstance(reader, IdsReader) and (is_wrong := reader.stored_sizes != self._ids.stored_sizes).any():
+            file, line = self._place(int(is_wrong.argmax()))
             raise DataError.at(file, line, f"{quote(name)} must have a label for each token, special ones included")
         return name
 
     def _sample(self, index: int) -> dict[str, Any]:
         [values] = self._ids.each([index])
-        own: dict[str, Any] = {"tokens": unmarked(values)} | (
-            {"loss_mask": values >= 0} if self._ids.info["masked"] else {}
-        )
+        own: dict[str, Any] = {"tokens": unmarked(values)}
+        if self._ids.info["masked"]:
+            own["loss_mask"] = values >= 0
         if self._has_tags:
             own["labels"] = self._fields["tokens"].tags(index)
         if (images := _images_of(self)) is not None:

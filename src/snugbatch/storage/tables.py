@@ -154,9 +154,8 @@ class Table:
         shard, row = self.find(index)
         line = int(shard.numbers("line")[row]) if shard.has("line") else 0
         names, lengths = shard.runs("sources")
-        return names[
-            int(np.cumsum(lengths).searchsorted(row, "right"))
-        ], shard.entry.line_offset + line if line else None
+        name = names[int(np.cumsum(lengths).searchsorted(row, "right"))]
+        return name, shard.entry.line_offset + line if line else None
 
     def _found(self, indices: Array) -> tuple[Array, Array]:
         """As `find`, for many: the number of each one's shard, and its number there."""
