@@ -66,9 +66,12 @@ class VariantsReader(PackedReader):
     def read(self, batch: BatchPlan) -> list[Array]:
         """Each entry in the variant that has its planned size: the drawn, or else the first."""
         planned, first = batch.sizes.ravel(), self.stored_sizes[batch.indices]
-        starts, sizes = self._drawn(batch.indices, batch.seed, batch.epoch) if self.draws else (0 * first, first)
-        refuse_unplanned(self.name, np.where(sizes == planned, sizes, first), planned)
-        entries = zip(batch.indices.tolist(), np.where(sizes == planned, starts, 0), batch.lengths.ravel(), strict=True)
+        starts, sizes = np.zeros_like(first), first
+        if self.draws:
+            starts, sizes = self._drawn(batch.indices, batch.seed, batch.epoch)
+            starts, sizes = np.where(sizes == planned, [starts, sizes], [np.zeros_like(first), first])
+        refuse_unplanned(self.name, sizes, planned)
+        entries = zip(batch.indices.tolist(), starts.tolist(), batch.lengths.ravel().tolist(), strict=True)
         return [self.stored(index)[start : start + length] for index, start, length in entries]
 
     def pad(self, values: Any, batch: BatchPlan) -> Batch:
