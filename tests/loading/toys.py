@@ -66,5 +66,6 @@ def saved(loader):
 
 
 def workers_alive():
-    running = [*threading.enumerate(), *multiprocessing.active_children()]
-    return [worker.name for worker in running if worker.name.startswith("snugbatch-")]
+    """The fetchers of remote shards are not among them: once any test has started those, they serve the process."""
+    names = [worker.name for worker in [*threading.enumerate(), *multiprocessing.active_children()]]
+    return [name for name in names if name.startswith("snugbatch-") and name != "snugbatch-fetcher"]
