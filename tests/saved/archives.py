@@ -8,6 +8,8 @@ from pathlib import Path
 
 FOLDER = Path(__file__).parents[1] / "fixtures/saved"
 RELEASES = ["4d40fcf", "405a657"]
+#: The last has today's formats: store 2, uploaded index 2 and loader state 3.
+ARCHIVES = [*RELEASES, "format-2"]
 #: Where the archives say that they were made.
 ORIGIN = "/data/saved"
 

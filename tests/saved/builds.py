@@ -158,3 +158,15 @@ IS_FIRST_RELEASE = not hasattr(sb, "Records")
 BUILDS = builds_of_both_releases() | {"empty": from_nothing}
 if not IS_FIRST_RELEASE:
     BUILDS |= builds_of_the_second_release()
+
+#: The keys that these calls leave unread, which today's builds refuse.
+UNREAD = {
+    "preferences-chats": ["margin"],
+    "records-speech": ["image", "spans"],
+    "records-arrays": ["audio", "image", "weight"],
+    "records-images": ["audio", "weight"],
+}
+
+
+def build_anew(name, out, **options):
+    return BUILDS[name](out, **({"ignore": UNREAD[name]} if name in UNREAD else {}) | options)

@@ -6,7 +6,7 @@ from tests.saved import archives
 @pytest.fixture(scope="session")
 def unmoved(tmp_path_factory):
     """By release, its archive in a folder that the stores take for the one where they were built."""
-    folders = {release: tmp_path_factory.mktemp(release).resolve() for release in archives.RELEASES}
+    folders = {release: tmp_path_factory.mktemp(release).resolve() for release in archives.ARCHIVES}
     for release, folder in folders.items():
         archives.unpack(release, folder)
         archives.replace_paths(folder, archives.ORIGIN, folder.as_posix())

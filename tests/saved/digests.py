@@ -30,7 +30,7 @@ def plain(value):
 
 def digest(value):
     """A short value stands for itself, and an array shows its type and shape."""
-    text = json.dumps(plain(value), sort_keys=True)
+    text = json.dumps(plain(value), sort_keys=True, default=lambda other: type(other).__name__)
     hashed = hashlib.sha256(text.encode()).hexdigest()[:8]
     if isinstance(value, np.ndarray):
         return f"{value.dtype}{list(value.shape)} {hashed}"

@@ -10,6 +10,7 @@ import shutil
 import sys
 import tempfile
 import warnings
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -17,8 +18,8 @@ import fsspec
 
 import snugbatch as sb
 from tests.saved import archives, digests, inputs
-from tests.saved.builds import BUILDS, IS_FIRST_RELEASE
-from tests.saved.runs import RUNS, STORES, UPLOADED, UPLOADS, StreamRun, store
+from tests.saved.builds import BUILDS, IS_FIRST_RELEASE, build_anew
+from tests.saved.runs import HAS_SUBJECTS, RUNS, STORES, UPLOADED, UPLOADS, StreamRun, store
 
 
 def interrupted(run):
@@ -43,7 +44,7 @@ def record(run):
 def write_stores():
     inputs.write_all()
     for name, build in BUILDS.items():
-        build(STORES / name)
+        (partial(build_anew, name) if HAS_SUBJECTS else build)(STORES / name)
     shutil.rmtree("small")
     if not IS_FIRST_RELEASE:
         inputs.write_token_file()

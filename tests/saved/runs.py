@@ -13,7 +13,8 @@ from tests.saved.builds import BUILDS, IS_FIRST_RELEASE
 
 STORES, UPLOADS = Path("../stores"), Path("../uploads")
 # The releases left a held-out part augmented. They run this file too, to save their data.
-AS_RELEASED = {"augment": True} if hasattr(sb.Tokens, "overlap") else {}
+HAS_SUBJECTS = hasattr(sb.Tokens, "overlap")
+AS_RELEASED = {"augment": True} if HAS_SUBJECTS else {}
 UPLOADED = ["text", "pairs-keyed", "photos-embedded", "records-speech"]
 
 PADDED = sb.Padded(batch_size=2)
@@ -189,3 +190,10 @@ def runs_of_the_second_release():
 RUNS = {name: run(name) for name in BUILDS} | runs_of_both_releases()
 if not IS_FIRST_RELEASE:
     RUNS |= runs_of_the_second_release()
+if HAS_SUBJECTS:
+    RUNS |= {
+        "chats-shared": run("chats", sb.Packed(96, share=True, overlong="truncate"), extras=["indices"]),
+        "preferences-shared": run("preferences", sb.Packed(96, share=True, overlong="truncate")),
+        "text-unsorted": run("text", sb.Padded(batch_size=3, sort=False, distinct=True)),
+        "records-speed": run("records-speech", speed=(0.9, 1.1)),
+    }

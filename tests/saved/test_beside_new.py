@@ -9,23 +9,12 @@ import pytest
 import snugbatch as sb
 from tests.saved import digests, inputs
 from tests.saved.archives import RELEASES, saved_runs
-from tests.saved.builds import BUILDS
+from tests.saved.builds import BUILDS, build_anew
 from tests.saved.runs import STORES, store, usual_strategy
 
 pytestmark = pytest.mark.filterwarnings("ignore::snugbatch.DataWarning")
 
 NEW = Path("../new")
-#: The keys that these calls leave unread, which today's builds refuse.
-UNREAD = {
-    "preferences-chats": ["margin"],
-    "records-speech": ["image", "spans"],
-    "records-arrays": ["audio", "image", "weight"],
-    "records-images": ["audio", "weight"],
-}
-
-
-def build_anew(name, out, **options):
-    return BUILDS[name](out, **({"ignore": UNREAD[name]} if name in UNREAD else {}) | options)
 
 
 def each_store(names):

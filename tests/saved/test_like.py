@@ -9,7 +9,7 @@ import pytest
 import snugbatch as sb
 from snugbatch.building.changes import have_same_samples
 from snugbatch.storage.store import Store
-from tests.saved.builds import BUILDS
+from tests.saved.builds import BUILDS, UNREAD
 from tests.saved.runs import STORES
 
 pytestmark = pytest.mark.filterwarnings("ignore::snugbatch.DataWarning")
@@ -18,8 +18,6 @@ RELEASE = "405a657"
 NAMES = [name for name, build in BUILDS.items() if isinstance(build, partial) and hasattr(build.func, "__self__")]
 #: What describes the input, and so is given again.
 OF_INPUT = ("features", "skip_bad", "root", "encoding", "jobs")
-UNREAD = {"preferences-chats": ["margin"], "records-speech": ["image", "spans"]}
-UNREAD["records-arrays"] = ["audio", "image", "weight"]
 
 
 @pytest.fixture

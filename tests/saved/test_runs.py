@@ -3,7 +3,7 @@
 import pytest
 
 from tests.saved import archives, digests
-from tests.saved.archives import RELEASES, saved_runs
+from tests.saved.archives import ARCHIVES, RELEASES, saved_runs
 from tests.saved.builds import BUILDS
 from tests.saved.runs import RUNS, STORES, Run, store
 
@@ -17,7 +17,7 @@ LOSS_KEYS = {"labels", "num_items_in_batch"}
 
 
 def each_run_with(part, among=RUNS):
-    found = [(release, name) for release in RELEASES for name, run in saved_runs(release).items() if part in run]
+    found = [(release, name) for release in ARCHIVES for name, run in saved_runs(release).items() if part in run]
     return pytest.mark.parametrize(("release", "name"), [(release, name) for release, name in found if name in among])
 
 
@@ -27,7 +27,7 @@ def assert_resumes(loader, saved):
 
 
 def test_the_newest_archive_has_every_run():
-    assert saved_runs(RELEASES[-1]).keys() == RUNS.keys()
+    assert saved_runs(ARCHIVES[-1]).keys() == RUNS.keys()
 
 
 @each_run_with("facts")
@@ -43,7 +43,7 @@ def test_samples_are_the_same(release, name, in_place):
 @each_run_with("state")
 def test_a_state_is_followed_by_the_same_batches(release, name, in_place):
     saved = saved_runs(release)[name]
-    if name in MENDED:
+    if name in MENDED and release in RELEASES:
         saved = {**saved, "batches": [{key: own[key] for key in own.keys() - LOSS_KEYS} for own in saved["batches"]]}
     assert_resumes(RUNS[name].start(), saved)
 
