@@ -197,7 +197,7 @@ def building():
             tokenizer.save(str(paths[name]))
 
         def build(name, tokenizer):
-            stores[name] = sb.Tokens.build(texts, tempfile.mkdtemp(dir=folder), tokenizer=tokenizer, jobs=1)
+            stores[name] = sb.Tokens.build(texts, tempfile.mkdtemp(dir=folder), tokenizer=tokenizer, eos=False, jobs=1)
 
         paths = {"GPT-2's": gpt2_path(), **paths}
         seconds = race({name: partial(build, name, path) for name, path in paths.items()}, rounds=5)
