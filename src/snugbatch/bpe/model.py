@@ -12,7 +12,7 @@ Unit: TypeAlias = Literal["char", "byte"]
 SPACE_MARK = "\u2581"
 
 # By convention, in order of preference.
-EOS_NAMES = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "<|eos|>", "[eos]", "<|end|>", "<|im_end|>")
+_EOS_NAMES = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "<|eos|>", "[eos]", "<|end|>", "<|im_end|>")
 _PAD_NAMES = ("<pad>", "<|pad|>", "[pad]", "<|padding|>")
 
 
@@ -91,7 +91,7 @@ class Model:
 
 
 def eos_among(added: Sequence[AddedToken]) -> int | None:
-    return _first_named(added, EOS_NAMES)
+    return _first_named(added, _EOS_NAMES)
 
 
 def pad_among(added: Sequence[AddedToken]) -> int | None:

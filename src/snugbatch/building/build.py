@@ -244,13 +244,14 @@ class _Build:
     def _finish(self) -> tuple[Manifest, dict[str, bytes]]:
         """Have the fields and the account give their warnings. Gives the manifest, and its assets by their files."""
         found, order = self._found, {name: place for place, name in enumerate(self._paths)}
-        found.problems[:] = renamed(found.problems, {path: name for name, path in self._paths.items()})
+        names = {path: name for name, path in self._paths.items()}
+        found.problems[:] = renamed(found.problems, names)
         found.problems.sort(key=lambda problem: (order.get(problem.file, -1), problem.line or 0))
         learnt = {name: own.finish_build(found) for name, own in self._schema.fields.items()}
         if not self._schema.is_lenient:
             unread.settle_refused(found, sum(own.rows for own in self._shards), skip_bad=self._options.skip_bad)
         notes = account.settle(found, [source for own in self._receipts for source in own.sources], self._options)
-        found.problems[:] = renamed(found.problems, {path: name for name, path in self._paths.items()})
+        found.problems[:] = renamed(found.problems, names)
         values = {f"field {name}": own.asset for name, own in learnt.items()}
         values["problems"] = list(map(astuple, found.problems))
         contents = {name: json.dumps(value).encode() for name, value in values.items() if value}

@@ -103,6 +103,16 @@ def to_ragged(array: pa.Array) -> Ragged:
     return Ragged(values[offsets[0] : offsets[-1]], offsets - offsets[0] if offsets[0] else offsets)
 
 
+def signed_rows(array: pa.Array | None) -> Ragged | None:
+    """Lists of whole numbers as int32 or int64; `None` for anything else, and for uint64, which may not fit."""
+    if array is None or not hasattr(array, "values") or not pa.types.is_integer(array.values.type):
+        return None
+    if array.values.type == pa.uint64():
+        return None
+    rows = to_ragged(array)
+    return Ragged(rows.values.astype(np.result_type(rows.values, np.int32), copy=False), rows.offsets)
+
+
 def row_offsets(array: pa.Array) -> Array:
     """Where each row starts among the array's values, and the last ends, as int64. No value is touched."""
     if not len(array):

@@ -51,6 +51,11 @@ def hash_content(content: bytes) -> int:
     return hash_pieces(view[start : start + PIECE_BYTES] for start in range(0, len(view) or 1, PIECE_BYTES))
 
 
+def short_hash(content_hash: int) -> int:
+    """The half of a linked image's hash that a store keeps, to check the file by whenever it is loaded."""
+    return content_hash & 0xFFFFFFFF
+
+
 def hash_pieces(pieces: Iterable[Any]) -> int:
     hashes = np.zeros(1, np.uint64)
     for piece in pieces:

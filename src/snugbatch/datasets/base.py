@@ -157,10 +157,10 @@ class BaseDataset(DropsCaches, ABC):
         else:
             subjects = splitting.hash_values(self.column(by) if isinstance(by, str) else by, len(self))
         is_held_out, keyed = np.zeros(len(self), bool), slice(None) if has_subjects.all() else has_subjects
-        for source in () if has_subjects.all() else np.unique(self._sources()[~has_subjects]):
-            own = self._sources() == source
-            share = amount / len(self) if isinstance(amount, int) else amount
-            is_held_out[own] = splitting.by_position(int(own.sum()), share, seed)
+        if not has_subjects.all():
+            sources, share = self._sources(), amount / len(self) if isinstance(amount, int) else amount
+            for own in (sources == source for source in np.unique(sources[~has_subjects])):
+                is_held_out[own] = splitting.by_position(int(own.sum()), share, seed)
         if isinstance(amount, int):
             amount = int(np.clip(amount - is_held_out.sum(), 0, has_subjects.sum()))
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from snugbatch.chat.contents import Content, Conversation
-from snugbatch.core.columns import row_offsets, to_ragged
+from snugbatch.core.columns import row_offsets, signed_rows, to_ragged
 from snugbatch.core.garbage import collector_paused
 from snugbatch.core.problems import BadRecordError, DataError, quote
 from snugbatch.core.ragged import Ragged
@@ -150,14 +150,14 @@ def _refuse_image_tags(content: Content, block: Block, row: int) -> None:
 
 def _marked_ids(block: Block, key: str, column: pa.Array) -> Ragged | None:
     """Ids with the labels and masks beside them, unless something is unusual."""
-    if (ids := _whole_numbers(column)) is None or (lowest := ids.values.min()) == np.iinfo(ids.values.dtype).min:
+    if (ids := signed_rows(column)) is None or (lowest := ids.values.min()) == np.iinfo(ids.values.dtype).min:
         return None
     beside = [name for name in BESIDE_IDS if key in ID_FIELDS and block.has(name)]
     if block.kept.intersection(beside):
         return None
     tokens, trained = (np.abs(ids.values), ids.values >= 0) if lowest < 0 else (ids.values, np.True_)
     for name in beside:
-        flags = _whole_numbers(block.plain_column(name))
+        flags = signed_rows(block.plain_column(name))
         if flags is None or not np.array_equal(flags.offsets, ids.offsets):
             return None
         yes, no = {"labels": (tokens, IGNORED), "attention_mask": (1, 1)}.get(name, (1, 0))
@@ -168,12 +168,3 @@ def _marked_ids(block: Block, key: str, column: pa.Array) -> Ragged | None:
     for name in (key, *beside):
         block.column(name, bare=True)
     return Ragged(tokens if trained.all() else marked(tokens, np.asarray(trained)), ids.offsets)
-
-
-def _whole_numbers(column: pa.Array | None) -> Ragged | None:
-    if column is None or not hasattr(column, "values") or not pa.types.is_integer(column.values.type):
-        return None
-    if column.values.type == pa.uint64():
-        return None
-    lists = to_ragged(column)
-    return Ragged(lists.values.astype(np.result_type(lists.values, np.int32), copy=False), lists.offsets)

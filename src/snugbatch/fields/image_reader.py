@@ -16,7 +16,7 @@ from PIL import Image
 
 from snugbatch.core.arrays import frozen
 from snugbatch.core.checks import fraction, one_of
-from snugbatch.core.hashing import hash_content
+from snugbatch.core.hashing import hash_content, short_hash
 from snugbatch.core.problems import DataError, Problem
 from snugbatch.core.randomness import stream_key, uniforms
 from snugbatch.core.types import Array, Batch
@@ -88,7 +88,7 @@ class ImageFiles:
     def _checksum(self, content: bytes) -> int:
         if self.stored.store.manifest.version == 1:
             return zlib.crc32(content[: self.stored.info.get("checksum_bytes")])
-        return hash_content(content) & 0xFFFFFFFF
+        return short_hash(hash_content(content))
 
     def _linked(self, shard: ShardEntry, name: str, file_bytes: int, checksum: int) -> tuple[Path | str, bytes]:
         if self.root is None:

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from snugbatch.core import utf8
 from snugbatch.core.arrays import narrowest
-from snugbatch.core.columns import as_strings, spread, to_ragged
+from snugbatch.core.columns import as_strings, signed_rows, spread, to_ragged
 from snugbatch.core.findings import DOUBTED, UNKNOWN, Findings
 from snugbatch.core.hashing import hash_columns, hash_ids
 from snugbatch.core.problems import encodable, quote
@@ -182,11 +182,8 @@ class Text(Field):
             return (MarkedIds, values) if isinstance(values, Ragged) else None
         if values.type == pa.large_string():
             return (str, to_ragged(values)) if self._tokenization.encoder or self.needs_learning else None
-        if hasattr(values, "values") and pa.types.is_integer(values.values.type) and values.values.type != pa.uint64():
-            ids = to_ragged(values)
-            if ids.values.min(initial=0) >= 0:
-                signed = ids.values.astype(np.result_type(ids.values, np.int32), copy=False)
-                return MarkedIds, Ragged(signed, ids.offsets)
+        if (ids := signed_rows(values)) is not None and ids.values.min(initial=0) >= 0:
+            return MarkedIds, ids
         return None
 
     def _runs(self, sort: type, rows: Array, values: Any, block: "Block") -> Iterator[Run]:

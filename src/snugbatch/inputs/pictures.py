@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from snugbatch.core.hashing import hash_content
+from snugbatch.core.hashing import hash_content, short_hash
 from snugbatch.core.problems import quote
 from snugbatch.inputs.blocks import Block
 from snugbatch.inputs.images import check_image, read_size
@@ -40,7 +40,7 @@ def take_picture(value: Any, block: Block, row: int, *, quick: bool) -> tuple[Pi
         content = _large_file(link.path) if link.content is None else link.content
         size = read_size(io.BytesIO(content)) if quick else check_image(content)
     content_hash = link.hash or 0
-    return Picture(link.name, b"", *size, len(content), content_hash & 0xFFFFFFFF, content_hash), content
+    return Picture(link.name, b"", *size, len(content), short_hash(content_hash), content_hash), content
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from snugbatch.bpe.encoding import rewrites_text
 from snugbatch.bpe.errors import UnsupportedTokenizerError
-from snugbatch.bpe.model import EOS_NAMES
+from snugbatch.bpe.model import AddedToken, eos_among
 from snugbatch.bpe.tokenizer import Tokenizer
 from snugbatch.core.extras import require
 from snugbatch.core.garbage import collector_paused
@@ -186,8 +186,8 @@ def _from_tokenizers(backend: Any, own: Tokenizer | None = None) -> tuple[Encode
         _say_slower(error.problems[0].message)
         backend = _backend(backend.to_str())
         backend.post_processor = None
-        added = {token.content.lower(): number for number, token in backend.get_added_tokens_decoder().items()}
-        conventions = replace(conventions, eos_id=next((added[name] for name in EOS_NAMES if name in added), None))
+        added = [AddedToken(token.content, number) for number, token in backend.get_added_tokens_decoder().items()]
+        conventions = replace(conventions, eos_id=eos_among(added))
         return HuggingFaceEncoder(json.dumps(json.loads(backend.to_str()), ensure_ascii=False)), conventions
     encoder, roles = _own(own)
     return encoder, replace(conventions, eos_id=roles.eos_id, pad_id=roles.pad_id, named_tokens=roles.named_tokens)
